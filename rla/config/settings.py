@@ -1,0 +1,151 @@
+"""Checks entries against the schema and gives the rest of rla typed access to the result."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rla import notices
+from rla.config.entries import Entry, entries_of
+from rla.config.schema import SCHEMA, Section, Setting
+from rla.errors import ConfigError, did_you_mean
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
+
+_VARIABLE = r"(\$?)\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}"
+
+
+class Config:
+    """`values` has every known key, as the schema spells it, and the user's own keys."""
+
+    def __init__(self, values: dict[str, Any], path: Path | None = None) -> None:
+        self.values = values
+        self.path = path
+
+    @property
+    def views(self) -> list[str]:
+        return list(self.values["LOG_USED"])
+
+    @property
+    def framework(self) -> str | None:
+        framework: str | None = self.values["DL_FRAMEWORK"]
+        return framework
+
+    @property
+    def private_files(self) -> list[Path]:
+        """Files that no snapshot or diff may contain."""
+        files = [self.path] if self.path else []
+        if key_file := self.values["REMOTE_SETTING"]["key_file"]:
+            files.append(self.resolve(key_file))
+        return files
+
+    def resolve(self, path: str) -> Path:
+        """A path in the config is relative to the config's folder."""
+        return Path(os.path.abspath((self.path.parent if self.path else Path()) / os.path.expanduser(path)))
+
+
+def load_config(source: ConfigSource = None) -> Config:
+    path = None
+    if source is None or isinstance(source, Mapping):
+        entries = entries_of(source or {})
+    elif isinstance(source, str | os.PathLike):
+        from rla.config.yaml_file import read_entries
+
+        path = Path(os.path.abspath(os.path.expanduser(source))) if source else None
+        entries = read_entries(path) if path else []
+    else:
+        raise ConfigError(f"The config must be a path, a dict or None, not a {type(source).__name__}.")
+    warnings: list[str] = []
+    values = _read_section(entries, SCHEMA, "", warnings)
+    for text in warnings:
+        notices.warn(text)
+    _join_remote_roots(values["REMOTE_SETTING"], path)
+    return Config(values, path)
+
+
+def _read_section(entries: list[Entry], schema: Section, prefix: str, warnings: list[str]) -> dict[str, Any]:
+    spellings = {name.casefold(): name for name in schema}
+    given: dict[str, Entry] = {}
+    unknown: dict[Any, Any] = {}
+    for entry in entries:
+        name = spellings.get(re.sub(r"[- ]", "_", str(entry.key).strip()).casefold())
+        if name is None:
+            unknown[entry.key] = entry.plain()
+            warnings.append(_unknown_key(entry, schema, prefix))
+        elif name in given:
+            raise ConfigError(f"{entry.where}: {prefix}{name} is also set at {given[name].where}. Keep one.")
+        else:
+            given[name] = entry
+    values: dict[str, Any] = {}
+    for name, rule in schema.items():
+        if isinstance(rule, Setting):
+            values[name] = _read_setting(given.get(name), rule, prefix + name)
+        else:
+            values[name] = _read_section(_children(given.get(name), name, rule), rule, f"{name}.", warnings)
+    return values | unknown
+
+
+def _children(entry: Entry | None, name: str, schema: Section) -> list[Entry]:
+    if entry is None or entry.value is None or entry.value == "":
+        return []
+    if entry.children is None:
+        raise ConfigError(f"{entry.where}: {name} must hold indented 'key: value' lines: {', '.join(schema)}.")
+    return entry.children()
+
+
+def _read_setting(entry: Entry | None, rule: Setting, name: str) -> Any:
+    if entry is not None:
+        try:
+            value = _with_environment(entry.value, whole_only=rule.is_credential)
+            if value is not None and value != "":
+                return rule.read(value)
+        except ValueError as error:
+            raise ConfigError(f"{entry.where}: {name} {error}") from None
+    return list(rule.default) if isinstance(rule.default, tuple) else rule.default
+
+
+def _with_environment(value: Any, whole_only: bool) -> Any:
+    if isinstance(value, list):
+        return [_with_environment(item, whole_only) for item in value]
+    # A password may well contain "${"; it is a reference only when that is all it is.
+    if not isinstance(value, str) or "${" not in value or (whole_only and not re.fullmatch(_VARIABLE, value)):
+        return value
+
+    def substitute(match: re.Match[str]) -> str:
+        escape, variable, fallback = match.groups()
+        if escape:
+            return match[0][1:]
+        if variable not in os.environ and fallback is None:
+            raise ValueError(
+                f"needs the environment variable {variable}. Set it, or write ${{{variable}:-}} to allow none."
+            )
+        return os.environ.get(variable) or fallback or ""
+
+    return re.sub(_VARIABLE, substitute, value)
+
+
+def _unknown_key(entry: Entry, schema: Section, prefix: str) -> str:
+    # In `{password:abc}`, the missing space makes the password a part of the key.
+    key, *rest = re.split(r"[:=]", str(entry.key), maxsplit=1)
+    homes = {name: f"under {top}" for top, rule in SCHEMA.items() if isinstance(rule, dict) for name in rule}
+    homes |= dict.fromkeys(SCHEMA, "at the top level")
+    if rest:
+        hint = " Put a colon and a space after the key."
+    elif key in homes:
+        hint = f" It belongs {homes[key]}: check the indentation."
+    else:
+        hint = did_you_mean(key, schema)
+    return f"{entry.where}: unknown key {prefix}{key} has no effect on rla.{hint}"
+
+
+def _join_remote_roots(remote: dict[str, Any], path: Path | None) -> None:
+    roots = {remote["remote_data_root"], remote["remote_log_root"]} - {None}
+    if len(roots) > 1:
+        raise ConfigError(
+            f"{path or 'the config dict'}: remote_data_root and remote_log_root are one setting, "
+            "but they differ. Keep one."
+        )
+    remote["remote_data_root"] = remote["remote_log_root"] = roots.pop() if roots else None

@@ -1,0 +1,45 @@
+"""The command line, the main script and the installed packages."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from rla.redaction import redact_value
+
+
+def main_script() -> Path | None:
+    """None in a shell or notebook, and when an installed tool such as pytest is the main program."""
+    file = getattr(sys.modules.get("__main__"), "__file__", None)
+    if not isinstance(file, str) or not os.path.isfile(file):
+        return None
+    script = Path(os.path.realpath(file))
+    is_installed = {"site-packages", "dist-packages"} & set(script.parts) or script.parent in (
+        Path(os.path.realpath(os.path.dirname(sys.executable))),
+        Path(os.path.realpath(os.path.dirname(os.__file__))),
+    )
+    return None if is_installed else script
+
+
+def describe_environment() -> dict[str, Any]:
+    words = sys.orig_argv
+    return {
+        "command": [redact_value(flag, word) for flag, word in zip(["", *words], words, strict=False)],
+        "python": ".".join(map(str, sys.version_info[:3])),
+        "packages": package_versions(),
+    }
+
+
+def package_versions() -> dict[str, str]:
+    """Read from the names of metadata folders: importlib.metadata would open and parse each one."""
+    versions: dict[str, str] = {}
+    for folder in reversed(sys.path):
+        with contextlib.suppress(OSError, TypeError, ValueError):
+            for entry in os.listdir(folder) if folder else ():
+                if entry.endswith((".dist-info", ".egg-info")) and "-" in (stem := entry.rpartition(".")[0]):
+                    name, version, *_ = stem.split("-")
+                    versions[name.lower().replace("_", "-")] = version
+    return dict(sorted(versions.items()))

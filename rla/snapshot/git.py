@@ -1,0 +1,108 @@
+"""Questions for git. Any of them may go unanswered: git can be missing, slow, or unhappy."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from rla.notices import Warn
+from rla.redaction import redact_bytes
+
+TIME_LIMIT_SECONDS = 10.0
+MAX_DIFF_BYTES = 10 << 20
+
+# No lock in the user's repository, no daemon, no fetch, and no giant text diffs.
+_OPTIONS = ("--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "core.bigFileThreshold=5m")
+_ENVIRONMENT = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "", "GIT_TERMINAL_PROMPT": "0"}
+_DIFF = (
+    "diff",
+    "--no-ext-diff",
+    "--no-textconv",
+    "--no-color",
+    "--no-renames",
+    "--src-prefix=a/",
+    "--dst-prefix=b/",
+)
+_YAML_WITH_PASSWORD = re.compile(rb"(?is)[^\n]*\.ya?ml[^\n]*\n.*password\W?\s*:")
+
+
+class Repository:
+    def __init__(self, top: Path, warn: Warn) -> None:
+        self.top = top
+        self._warn = warn
+        self._seconds_left = TIME_LIMIT_SECONDS
+
+    @classmethod
+    def around(cls, folder: Path, warn: Warn) -> Repository | None:
+        top = next((path for path in (folder, *folder.parents) if os.path.exists(path / ".git")), None)
+        return cls(top, warn) if top else None
+
+    def exclude_files(self) -> list[Path]:
+        """The user's and the repository's own ignore lists, weakest first."""
+        config_home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+        personal = self._text("config", "--path", "core.excludesFile") or os.path.join(config_home, "git", "ignore")
+        local = self._text("rev-parse", "--git-path", "info/exclude") or os.path.join(".git", "info", "exclude")
+        return [self.top / personal, self.top / local]
+
+    def tracked_despite_rules(self) -> list[Path]:
+        listing = self._ask("ls-files", "-z", "--cached", "--ignored", "--exclude-standard") or b""
+        return [self.top / os.fsdecode(name) for name in listing.split(b"\0") if name]
+
+    def state(self, left_out: Iterable[Path]) -> tuple[dict[str, Any], bytes]:
+        """The manifest's `git` entry, and the uncommitted changes to tracked files."""
+        commit, _, branch = self._text("rev-parse", "HEAD", "--abbrev-ref", "HEAD").partition("\n")
+        inside = [path for path in left_out if self.top in path.parents]
+        excluded = [f":(top,literal,exclude){path.relative_to(self.top).as_posix()}" for path in inside]
+        diff = self._ask(*_DIFF, "HEAD", "--", ".", *excluded) if commit else None
+        state = {
+            "commit": commit or None,
+            "branch": branch if branch not in ("", "HEAD") else None,
+            "dirty": None if diff is None else bool(diff),
+        }
+        return state, self._publishable(diff or b"")
+
+    def _publishable(self, diff: bytes) -> bytes:
+        # Another YAML may hold a password too, and a changed one shows a password that rla never saw.
+        files = [part for part in re.split(rb"(?m)^(?=diff --git )", diff) if not _YAML_WITH_PASSWORD.match(part)]
+        if sum(map(len, files)) > MAX_DIFF_BYTES:
+            self._warn(
+                f"the uncommitted changes exceed {MAX_DIFF_BYTES >> 20} MB, so git.diff omits the largest files."
+            )
+            files.sort(key=len)
+            total = 0
+            files = [part for part in files if (total := total + len(part)) <= MAX_DIFF_BYTES]
+        return redact_bytes(b"".join(files))
+
+    def _text(self, *arguments: str) -> str:
+        return os.fsdecode(self._ask(*arguments) or b"").strip()
+
+    def _ask(self, *arguments: str) -> bytes | None:
+        if self._seconds_left <= 0:
+            return None
+        # Inside a git hook these would point at another repository.
+        inherited = {
+            key: value for key, value in os.environ.items() if key not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+        }
+        start = time.monotonic()
+        try:
+            result = subprocess.run(
+                ["git", *_OPTIONS, *arguments],
+                cwd=self.top,
+                env=inherited | _ENVIRONMENT,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=self._seconds_left,
+            )
+        except subprocess.TimeoutExpired:
+            self._warn(f"git did not answer within {TIME_LIMIT_SECONDS:g} s, so the run's git state is incomplete.")
+            return None
+        except OSError:
+            return None
+        finally:
+            self._seconds_left -= time.monotonic() - start
+        return result.stdout if result.returncode == 0 else None

@@ -1,0 +1,1 @@
+"""Where a run's files go, and how they get there safely."""

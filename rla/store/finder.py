@@ -1,0 +1,89 @@
+"""Finds runs in a data root from directory names alone."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+
+from rla.errors import RunNotFoundError, did_you_mean
+from rla.store.names import TIME_LENGTH, TIME_PATTERN, format_record_date, parse_record_date, task_folder
+from rla.store.paths import LOG, RunPaths
+
+MAX_TASK_DEPTH = 8
+
+_YEAR = re.compile(r"[0-9]{4}")
+_MONTH_OR_DAY = re.compile(r"[0-9]{2}")
+
+
+def list_runs(root: Path, task: str | None = None) -> list[RunPaths]:
+    """The runs of one task, or of all, oldest first."""
+    folders = list_tasks(root / LOG) if task is None else [task_folder(task)]
+    found = [
+        RunPaths(root, folder, day, name)
+        for folder in folders
+        for day, name in _dated_entries(root / LOG / folder, directories=True)
+    ]
+    return sorted(found, key=lambda paths: (paths.record_date, paths.task_folder))
+
+
+def find_run(root: Path, task: str, record_date: str | datetime) -> RunPaths:
+    return RunPaths(root, task_folder(task), *find_entry(root / LOG, task, record_date, directories=True))
+
+
+def find_entry(kind_root: Path, task: str, record_date: str | datetime, directories: bool) -> tuple[str, str]:
+    """The day and the name of a run's directory, or file, under one kind such as `<root>/log`."""
+    task_root = kind_root / task_folder(task)
+    if moment := parse_record_date(record_date):
+        day, _, time = format_record_date(moment).rpartition("/")
+        for name in _names(task_root / day, directories):
+            if name.startswith(time) and TIME_PATTERN.match(name):
+                return day, name
+    dates = [f"{day}/{name[:TIME_LENGTH]}" for day, name in _dated_entries(task_root, directories)]
+    if not dates:
+        hint = did_you_mean(task, list_tasks(kind_root)) or " Check the data root."
+        raise RunNotFoundError(f"{kind_root} has no runs of task {task!r}.{hint}")
+    form = "" if moment else " A record date has the form YYYY/MM/DD/HH-MM-SS-ffffff."
+    listed = "".join(f"\n  {date}" for date in _nearest(dates, moment, str(record_date)))
+    raise RunNotFoundError(f"Task {task!r} has no run {str(record_date)!r}.{form} The nearest are:{listed}")
+
+
+def list_tasks(kind_root: Path) -> list[str]:
+    def below(folder: Path, prefix: str, depth: int) -> Iterator[str]:
+        for name in _names(folder, directories=True):
+            if prefix and next(_days(folder, [name]), None):
+                yield prefix[:-1]
+            elif depth < MAX_TASK_DEPTH:
+                yield from below(folder / name, f"{prefix}{name}/", depth + 1)
+
+    return list(dict.fromkeys(below(kind_root, "", 0)))
+
+
+def _nearest(dates: list[str], moment: datetime | None, typed: str) -> list[str]:
+    if moment is None:
+        return ([date for date in dates if typed in date] or dates)[::-1][:5]
+    return sorted(dates, key=lambda date: abs((parse_record_date(date) or datetime.min) - moment))[:5]
+
+
+def _dated_entries(task_root: Path, directories: bool) -> Iterator[tuple[str, str]]:
+    for day in _days(task_root, _names(task_root, directories=True)):
+        for name in _names(task_root / day, directories):
+            if TIME_PATTERN.match(name):
+                yield day, name
+
+
+def _days(task_root: Path, names: list[str]) -> Iterator[str]:
+    for year in filter(_YEAR.fullmatch, names):
+        for month in filter(_MONTH_OR_DAY.fullmatch, _names(task_root / year, directories=True)):
+            for day in filter(_MONTH_OR_DAY.fullmatch, _names(task_root / year / month, directories=True)):
+                yield f"{year}/{month}/{day}"
+
+
+def _names(folder: Path, directories: bool) -> list[str]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(entry.name for entry in entries if entry.is_dir() == directories)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []

@@ -1,0 +1,112 @@
+"""Tells whether the process that writes a run is still there.
+
+On its own machine the process table answers at once. From elsewhere only the heartbeat can.
+File locks are avoided because cluster file systems often lack them.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import time
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from rla.store.manifest import CRASHED, RUNNING, Manifest, read_manifest
+
+HEARTBEAT_SECONDS = 10.0
+STALE_SECONDS = 90.0
+
+
+#: Attempts of this process that ended without being able to write that down.
+_disowned: set[tuple[object, object]] = set()
+
+
+def disown(manifest: Manifest) -> None:
+    """Lets this same process resume the run, say once the disk has room again."""
+    _disowned.add((manifest.get("record_date"), manifest.get("attempt")))
+
+
+def host_name() -> str:
+    return os.uname().nodename if hasattr(os, "uname") else os.environ.get("COMPUTERNAME", "localhost")
+
+
+def this_process() -> dict[str, Any]:
+    return {"machine": _machine(), "pid": os.getpid(), "started": _start_mark(os.getpid())}
+
+
+def process_is_alive(owner: Manifest) -> bool | None:
+    """None when the process is not one that this machine can see."""
+    process = owner.get("process")
+    if not isinstance(process, dict) or process.get("machine") != _machine():
+        return None
+    if not isinstance(pid := process.get("pid"), int):
+        return None
+    if pid == os.getpid() and (owner.get("record_date"), owner.get("attempt")) in _disowned:
+        return False
+    if (mark := _start_mark(pid)) is None and _is_hidden(pid):
+        return None
+    return mark is not None and mark == process.get("started")
+
+
+def heartbeat_age(owner: Manifest) -> float:
+    try:
+        return time.time() - datetime.fromisoformat(owner["heartbeat"]).timestamp()
+    except (KeyError, TypeError, ValueError):
+        return float("inf")
+
+
+def observed_status(log_dir: Path) -> str:
+    manifest = read_manifest(log_dir)
+    while manifest["status"] == RUNNING and not _seems_alive(manifest):
+        # The process may have recorded its end, and gone, since the manifest was read.
+        earlier, manifest = manifest, read_manifest(log_dir)
+        if manifest.get("heartbeat") == earlier.get("heartbeat") and manifest["status"] == RUNNING:
+            return CRASHED
+    return str(manifest["status"])
+
+
+def _seems_alive(manifest: Manifest) -> bool:
+    alive = process_is_alive(manifest)
+    return heartbeat_age(manifest) < STALE_SECONDS if alive is None else alive
+
+
+@functools.cache
+def _machine() -> str:
+    """Equal for two processes only if a process id means the same to both."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text(encoding="ascii").strip()
+        return f"{boot}/{os.stat('/proc/self/ns/pid').st_ino}"
+    except OSError:
+        return host_name()
+
+
+def _start_mark(pid: int) -> str | None:
+    """Tells a process from a later one with the same id. None once it has ended."""
+    if sys.platform == "linux":
+        # Ticks since boot, unlike psutil's start time, do not move when the clock is set.
+        try:
+            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+        except OSError:
+            return None
+        return None if len(fields) < 20 or fields[0] in (b"Z", b"X") else fields[19].decode()
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        return None if process.status() == psutil.STATUS_ZOMBIE else repr(process.create_time())
+    except psutil.Error:
+        return None
+
+
+def _is_hidden(pid: int) -> bool:
+    """Shared servers may hide other users' processes."""
+    if os.name != "posix" or pid <= 0:
+        return False
+    try:
+        os.kill(pid, 0)
+    except (OSError, OverflowError) as error:
+        return isinstance(error, PermissionError)
+    return False

@@ -1,0 +1,66 @@
+"""`run.json`: what a run is and how it stands."""
+
+from __future__ import annotations
+
+import json
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from rla.errors import StorageError
+from rla.store.atomic import write_atomically
+
+FORMAT_VERSION = 1
+MANIFEST_FILE = "run.json"
+PARAMETER_FILE = "parameter.json"
+
+RUNNING = "running"
+FINISHED = "finished"
+FAILED = "failed"
+INTERRUPTED = "interrupted"
+CRASHED = "crashed"
+
+Manifest = dict[str, Any]
+
+
+def now() -> str:
+    return datetime.now().astimezone().isoformat(timespec="milliseconds")
+
+
+def json_bytes(value: Any) -> bytes:
+    text = json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+    # A lone surrogate becomes "\udcff", which is also how JSON spells it.
+    return text.encode("utf-8", "backslashreplace")
+
+
+def write_json(path: Path, value: Any, durable: bool = False) -> None:
+    write_atomically(path, json_bytes(value), durable)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Raises FileNotFoundError when the file is absent, StorageError when it is unusable."""
+    try:
+        value = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        raise
+    except (OSError, ValueError, RecursionError) as error:
+        raise StorageError(f"Cannot read {path} ({error}). Restore the file from a copy.") from None
+    if not isinstance(value, dict):
+        raise StorageError(f"{path} does not hold a JSON object. Restore the file from a copy.")
+    return value
+
+
+def check_version(version: Any, path: Path) -> None:
+    if not isinstance(version, int):
+        raise StorageError(f"{path} has no format version. Restore the file from a copy.")
+    if version > FORMAT_VERSION:
+        raise StorageError(f"{path} has format version {version}, newer than this rla reads. Upgrade rla.")
+
+
+def read_manifest(log_dir: Path) -> Manifest:
+    path = log_dir / MANIFEST_FILE
+    manifest = read_json(path)
+    check_version(manifest.get("format_version"), path)
+    if not isinstance(manifest.get("params"), dict) or not isinstance(manifest.get("status"), str):
+        raise StorageError(f"{path} lacks the run's parameters or status. Restore the file from a copy.")
+    return manifest

@@ -1,0 +1,162 @@
+"""Hyper-parameters as JSON."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+from rla.errors import ConfigError, did_you_mean
+from rla.redaction import MASK, is_secret_number, redact, redact_value
+
+MAX_DEPTH = 32
+MAX_VALUES = 1_000_000
+
+_FLOAT_TAG = "$float"
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+
+
+def fields_of(value: Any) -> dict[Any, Any] | None:
+    """The members of a mapping, namespace, dataclass or named tuple; None for anything else."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    namespace = getattr(sys.modules.get("argparse"), "Namespace", SimpleNamespace)
+    if isinstance(value, SimpleNamespace | namespace):
+        return dict(vars(value))
+    if hasattr(type(value), "__dataclass_fields__"):
+        import dataclasses
+
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return dict(zip(value._fields, value, strict=False))
+    return None
+
+
+def as_dict(params: Any) -> dict[str, Any]:
+    fields = {} if params is None else fields_of(params)
+    if fields is None:
+        raise ConfigError(
+            f"The parameters must be a dict, a namespace or a dataclass, not a {type(params).__name__}. "
+            "For another object, pass vars(obj)."
+        )
+    return fields
+
+
+def safe_repr(value: Any) -> str:
+    try:
+        return redact(repr(value))
+    except Exception:
+        return f"<{type(value).__name__}>"
+
+
+def to_json(params: Mapping[Any, Any]) -> dict[str, Any]:
+    """Strict JSON values with passwords masked. What JSON cannot hold is kept as its repr."""
+    remaining = MAX_VALUES
+
+    def convert(key: Any, value: Any, parents: tuple[int, ...]) -> Any:
+        nonlocal remaining
+        if (remaining := remaining - 1) < 0:
+            raise ConfigError(f"The parameters hold over {MAX_VALUES:,} values. Keep data out of them.")
+        if getattr(value, "ndim", None) == 0 and hasattr(value, "item"):
+            value = value.item()
+        if isinstance(value, str | os.PathLike):
+            return redact_value(key, value if isinstance(value, str) else os.fsdecode(value))
+        if is_secret_number(key, value):
+            return MASK
+        if isinstance(value, float):
+            return float(value) if math.isfinite(value) else {_FLOAT_TAG: repr(float(value))}
+        if value is None or (isinstance(value, int) and value.bit_length() < 4096):
+            return value
+        if id(value) in parents or len(parents) > MAX_DEPTH:
+            return f"<{type(value).__name__} ...>"
+        parents = (*parents, id(value))
+        if (fields := fields_of(value)) is not None:
+            return {str(name): convert_or_repr(name, item, parents) for name, item in fields.items()}
+        if isinstance(value, set | frozenset):
+            value = sorted(value, key=safe_repr)
+        if isinstance(value, Sequence) and not isinstance(value, bytes | bytearray | range):
+            return [convert_or_repr(key, item, parents) for item in value]
+        return safe_repr(value)
+
+    def convert_or_repr(key: Any, value: Any, parents: tuple[int, ...]) -> Any:
+        try:
+            return convert(key, value, parents)
+        except ConfigError:
+            raise
+        except Exception:
+            return safe_repr(value)
+
+    return {str(key): convert_or_repr(key, value, (id(params),)) for key, value in params.items()}
+
+
+def from_json(value: Any) -> Any:
+    """Turns the stored form of NaN and the infinities back into floats."""
+    if isinstance(value, dict):
+        if len(value) == 1 and value.get(_FLOAT_TAG) in ("nan", "inf", "-inf"):
+            return float(value[_FLOAT_TAG])
+        return {key: from_json(item) for key, item in value.items()}
+    return [from_json(item) for item in value] if isinstance(value, list) else value
+
+
+def overlay(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`base` with `changes` applied. A dict of changes reaches into the dict it replaces."""
+    merged = dict(base)
+    for key, value in changes.items():
+        is_nested = type(value) is dict and isinstance(base.get(key), dict) and all(isinstance(k, str) for k in value)
+        merged[key] = overlay(base[key], value) if is_nested else value
+    return merged
+
+
+def flatten(params: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in params.items():
+        if isinstance(value, dict) and value:
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
+def canonical(value: Any) -> str:
+    """A stored value as text that is the same in every process."""
+    return _ADDRESS.sub("", json.dumps(value, sort_keys=True))
+
+
+def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
+    """The dotted keys on which two stored parameter sets differ. Memory addresses in reprs do not count."""
+    one, other = ({key: canonical(value) for key, value in flatten(params).items()} for params in (first, second))
+    return [key for key in one | other if one.get(key) != other.get(key)]
+
+
+def hidden_attributes(params: Mapping[str, Any], depth: int = 3) -> dict[str, Any]:
+    """The simple attributes of parameters whose repr shows only a class and an address, by dotted key."""
+    found: dict[str, Any] = {}
+    for key, value in params.items() if depth else ():
+        is_opaque = hasattr(value, "__dict__") and not any("__repr__" in vars(cls) for cls in type(value).__mro__[:-1])
+        if (fields := dict(vars(value)) if is_opaque else fields_of(value)) is not None:
+            simple = {name: item for name, item in fields.items() if is_opaque and isinstance(item, int | float | str)}
+            found |= {
+                f"{key}.{name}": item for name, item in (to_json(simple) | hidden_attributes(fields, depth - 1)).items()
+            }
+    return found
+
+
+def select(params: Mapping[str, Any], keys: Iterable[str]) -> list[tuple[str, Any]]:
+    """The values that go into a directory name. A dotted key reaches into nested parameters."""
+    return [(key, _look_up(params, key)) for key in keys]
+
+
+def _look_up(params: Mapping[str, Any], dotted: str) -> Any:
+    flat = flatten(params)
+    if dotted in flat:
+        return flat[dotted]
+    prefix = f"{dotted}."
+    if nested := {key[len(prefix) :]: value for key, value in flat.items() if key.startswith(prefix)}:
+        return nested
+    hint = did_you_mean(dotted, flat) or " Set the parameters before the run starts."
+    raise ConfigError(f"The run is to be named by {dotted!r}, but there is no such parameter.{hint}")

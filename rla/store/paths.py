@@ -1,0 +1,68 @@
+"""The directory layout of a data root."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from rla.config import KINDS
+from rla.errors import ConfigError
+from rla.store.names import TIME_LENGTH, task_folder
+
+DEFAULT_ROOT = "runs"
+LOG = "log"
+ARCHIVE = "archive_tester"
+RUN_DIRECTORY_KINDS = tuple(kind for kind in KINDS if kind != ARCHIVE)
+
+PathLike = str | os.PathLike[str]
+
+
+def absolute(path: PathLike) -> Path:
+    """Fixed now, so that a later `chdir` does not move the run."""
+    if not isinstance(path, str | os.PathLike):
+        raise ConfigError(f"Expected a path, not {path!r}.")
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+class RunPaths(NamedTuple):
+    root: Path
+    task_folder: str
+    day: str
+    name: str
+
+    @property
+    def record_date(self) -> str:
+        return f"{self.day}/{self.name[:TIME_LENGTH]}"
+
+    def task_name(self, recorded: object) -> str:
+        """The name as the user spelt it, unless the run has since been moved to another task's folder."""
+        is_same = isinstance(recorded, str) and task_folder(recorded) == self.task_folder
+        return str(recorded) if is_same else self.task_folder
+
+    def day_directory(self, kind: str) -> Path:
+        return self.root / kind / self.task_folder / self.day
+
+    def directory(self, kind: str) -> Path:
+        return self.day_directory(kind) / self.name
+
+    @property
+    def log(self) -> Path:
+        return self.directory(LOG)
+
+    @property
+    def code(self) -> Path:
+        return self.directory("code")
+
+    @property
+    def checkpoint(self) -> Path:
+        return self.directory("checkpoint")
+
+    @property
+    def archive(self) -> Path:
+        return self.day_directory(ARCHIVE) / f"{self.name}.pkl"
+
+    def create(self) -> None:
+        for kind in RUN_DIRECTORY_KINDS:
+            self.directory(kind).mkdir(parents=True, exist_ok=True)
+        self.archive.parent.mkdir(parents=True, exist_ok=True)

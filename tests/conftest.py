@@ -1,0 +1,66 @@
+import os
+import subprocess
+import sys
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import rla
+from rla import current, redaction
+from rla.run import exits
+from tests.support import Project
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+os.environ |= {"TF_CPP_MIN_LOG_LEVEL": "2", "CUDA_VISIBLE_DEVICES": "", "GIT_CONFIG_GLOBAL": os.devnull}
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    """Each test works in an empty folder, and leaves no run, process or singleton state behind."""
+    project = Project(tmp_path / "project")
+    project.folder.mkdir()
+    monkeypatch.chdir(project.folder)
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    monkeypatch.setattr(redaction, "_known", set())
+    monkeypatch.setattr(redaction, "_pattern", None)
+    yield project
+    for process in project.processes:
+        process.kill()
+        process.wait()
+    monkeypatch.undo()
+    exits._end_all(None)
+    rla.logger.set_level("info")
+    current.recorder.text.prefixes.clear()
+    current.recorder.dump()
+    rla.tester.__init__()
+    current.clock.__init__()
+    rla.tester.time_step_holder = current.clock
+
+
+@pytest.fixture
+def tester():
+    """The singleton, started."""
+    rla.tester.configure("task", data_root="runs")
+    rla.tester.log_files_gen()
+    return rla.tester
+
+
+@pytest.fixture
+def on_small_disk(project):
+    """Runs the project's script with `disk/` as a real 2 MB file system, whose files come back in `runs/`."""
+    if subprocess.run("unshare -Urm mount -t tmpfs tmpfs /tmp", shell=True, capture_output=True).returncode:
+        assert not os.environ.get("CI"), "CI needs user namespaces, to mount a small file system"
+        pytest.skip("mounting a small file system needs Linux user namespaces")
+
+    def run(shell_commands='"$0" train.py'):
+        (project.folder / "disk").mkdir()
+        script = f"mount -t tmpfs -o size=2m tmpfs disk && {shell_commands} && cp -r disk/runs runs"
+        result = subprocess.run(["unshare", "-Urm", "sh", "-c", script, sys.executable], capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result
+
+    return run
