@@ -1,0 +1,125 @@
+"""An append-only file of lines that outlives a full disk."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import io
+import os
+from collections import deque
+from pathlib import Path
+
+from rla.notices import Trouble
+
+MAX_BACKLOG_BYTES = 256 << 20
+
+
+class AppendFile:
+    """One unbuffered write per entry: what was appended survives a kill, and processes can share the file.
+
+    What cannot be written waits in memory, in order, for the next call. The caller holds a lock.
+    """
+
+    def __init__(self, path: Path, trouble: Trouble) -> None:
+        self.path = path
+        self._trouble = trouble
+        self._file: io.FileIO | None = None
+        self._backlog: deque[bytes] = deque()
+        self._backlog_bytes = 0
+        #: How much of the oldest waiting entry is in the file, and the file's size after that part.
+        self._torn: tuple[int, int] | None = None
+        self._is_draining = False
+
+    def append(self, data: bytes) -> int | None:
+        """The offset at which `data` ends, or None if that is not known or it has to wait."""
+        file = self._file
+        if file is not None and not self._backlog:
+            try:
+                written = file.write(data)
+                if written == len(data):
+                    return file.tell()
+                self._torn = (written, file.tell())
+            except OSError:
+                self.close()  # perhaps a stale handle, which opening anew cures
+        if self._backlog_bytes + len(data) > MAX_BACKLOG_BYTES and not self.drain():
+            self._trouble.once(
+                self.path,
+                f"{MAX_BACKLOG_BYTES >> 20} MB are waiting for {self.path.name}. "
+                "Further lines are lost until it can be written.",
+            )
+            return None
+        self._backlog.append(data)
+        self._backlog_bytes += len(data)
+        self.drain()
+        return None
+
+    def drain(self) -> bool:
+        """Writes what is waiting, and tells whether all of it is in the file."""
+        if self._is_draining:
+            return False  # called from a signal handler; the interrupted call goes on
+        try:
+            self._is_draining = True
+            while self._backlog:
+                self._write_oldest()
+        except OSError as error:
+            self.close()
+            self._trouble.cannot_write(self.path.name, error)
+        finally:
+            self._is_draining = False
+        return not self._backlog
+
+    @property
+    def lines_waiting(self) -> int:
+        return len(self._backlog)
+
+    def open(self) -> io.FileIO:
+        if self._file is None:
+            file = io.FileIO(self.path, "a+")
+            try:
+                self._start_fresh_line(file)
+            except OSError:
+                file.close()
+                raise
+            self._file = file
+        return self._file
+
+    def close(self) -> None:
+        file, self._file = self._file, None
+        if file is not None:
+            with contextlib.suppress(OSError):
+                file.close()
+
+    def after_fork(self) -> None:
+        """The parent will write its own backlog, and must keep its own file position."""
+        self.close()
+        self._backlog.clear()
+        self._backlog_bytes = 0
+        self._torn = None
+        self._is_draining = False
+
+    def _start_fresh_line(self, file: io.FileIO) -> None:
+        size = file.seek(0, os.SEEK_END)
+        if self._torn and self._torn[1] == size:
+            return  # the torn line is this writer's own, and will be completed
+        if size:
+            file.seek(size - 1)
+            if file.read(1) != b"\n":
+                file.write(b"\n")
+
+    def _write_oldest(self) -> None:
+        file, data = self.open(), self._backlog[0]
+        done = 0
+        if self._torn:
+            done, size = self._torn
+            if file.seek(0, os.SEEK_END) != size:
+                # Another process wrote since. All but the newline is already a whole line.
+                self._torn = None
+                self._start_fresh_line(file)
+                done = len(data) if done == len(data) - 1 else 0
+        while done < len(data):
+            if not (written := file.write(data[done:])):
+                raise OSError(errno.EIO, "the write made no progress")
+            done += written
+            self._torn = (done, file.tell())
+        self._torn = None
+        self._backlog_bytes -= len(self._backlog.popleft())

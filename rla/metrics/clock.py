@@ -1,0 +1,46 @@
+"""The step: the x value of the next row."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rla import notices
+
+_LIMIT = 2**62
+_trouble = notices.Trouble(notices.warn)
+
+
+def as_step(value: Any, fallback: int) -> int:
+    """Accepts any kind of number that `int` does. Anything else costs one warning, not the run."""
+    if type(value) is int and -_LIMIT < value < _LIMIT:
+        return value
+    try:
+        step = int(value.item() if hasattr(value, "item") else value)
+        if abs(step) >= _LIMIT:
+            raise OverflowError
+    except Exception:
+        _trouble.once("not a step", f"{value!r:.80} cannot be a step, so the step stays {fallback}. Use an integer.")
+        return fallback
+    if not isinstance(value, str) and step != value:
+        _trouble.once("fraction", f"steps are whole numbers, so {value} counts as {step}.")
+    return step
+
+
+class TimeStepHolder:
+    def __init__(self, time: int = 0) -> None:
+        self.time = as_step(time, 0)
+        #: False while the program leaves the numbering of rows to rla.
+        self.is_driven = False
+
+    def set_time(self, time: Any) -> None:
+        self.time = as_step(time, self.time)
+        self.is_driven = True
+
+    def get_time(self) -> int:
+        return self.time
+
+    def inc_time(self) -> None:
+        self.add_time(1)
+
+    def add_time(self, steps: Any) -> None:
+        self.set_time(self.time + as_step(steps, 0))

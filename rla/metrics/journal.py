@@ -1,0 +1,139 @@
+"""Appends rows to the record and keeps the views in step with it.
+
+Each view knows up to which byte of the record it is current. Normally it is handed each row as that is
+written. After any gap (a failed write, a row from a forked child, an interrupt) it reads what it missed.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from rla.metrics import history
+from rla.metrics.append_file import AppendFile
+from rla.metrics.rows import RESUME_AFTER, STEP, TIMESTAMP, Row, encode
+from rla.metrics.views.base import View
+from rla.notices import Trouble
+from rla.store.atomic import sync_file
+
+# After a failure, retries may take up this share of the time.
+_RETRY_SHARE = 0.05
+
+
+class Journal:
+    """The caller holds a lock around every method but `line_number` and `sync`."""
+
+    def __init__(self, folder: Path, views: Sequence[View], trouble: Trouble) -> None:
+        self.path = folder / history.RECORD_FILE
+        self._record = AppendFile(self.path, trouble)
+        self._views = views
+        self._trouble = trouble
+        self._counted = (0, 0)
+        self._retry_at = 0.0
+        self._is_updating = False
+        self._record.open()
+
+    def write(self, row: Row) -> None:
+        end = self._record.append(row.line)
+        if self._is_updating:
+            return  # logged from a signal handler; the views notice the gap later
+        start = -1 if end is None else end - len(row.line)
+        in_step = end is not None
+        try:
+            self._is_updating = True
+            for view in self._views:
+                if view.offset != start or end is None:
+                    in_step = False
+                    continue
+                # An interrupt or a failure leaves the view unplaced, so `catch_up` repairs it.
+                view.offset = None
+                try:
+                    view.add(row, end)
+                    view.offset = end
+                except Exception as error:
+                    self._fail(view, error)
+        finally:
+            self._is_updating = False
+        if not in_step and not self._record.lines_waiting and time.monotonic() >= self._retry_at:
+            self.catch_up()
+
+    def catch_up(self, thorough: bool = False) -> None:
+        """`thorough` also checks the files and does deferred work. It is for idle moments and the end."""
+        if self._is_updating or not self._record.drain() or not self._views:
+            return
+        began = time.monotonic()
+        try:
+            self._is_updating = True
+            end = self._end()
+            for view in self._views:
+                try:
+                    view.offset = None
+                    view.catch_up(self.path, end, thorough)
+                    view.offset = end
+                except Exception as error:
+                    self._fail(view, error)
+                    self._retry_at = began + (time.monotonic() - began) / _RETRY_SHARE
+        except OSError as error:
+            self._trouble.cannot_write(self.path.name, error)
+        finally:
+            self._is_updating = False
+
+    def supersede_after(self, line: int, step: int) -> None:
+        """Makes the history what it was at `line`. Nothing is erased from the record."""
+        self._record.append(encode({STEP: step, TIMESTAMP: time.time()}, {RESUME_AFTER: line}).line)
+        for view in self._views:
+            view.invalidate()
+        self.catch_up()
+
+    def position(self) -> int:
+        """The byte offset after the last row. Raises OSError if rows are still waiting in memory."""
+        if not self._record.drain():
+            raise OSError(f"{self.path.name} cannot be written")
+        return self._end()
+
+    def line_number(self, position: int) -> int:
+        start, number = self._counted if self._counted[0] <= position else (0, 0)
+        number += sum(1 for _ in history.lines(self.path, start, position))
+        self._counted = (position, number)
+        return number
+
+    def sync(self) -> None:
+        """Makes the record outlast a power cut."""
+        sync_file(self.path)
+
+    def close(self) -> None:
+        for view in self._views:
+            view.stop_deferring()
+        self.catch_up(thorough=True)
+        if waiting := self._record.lines_waiting:
+            self._trouble.once("lost", f"{self.path} still cannot be written: its last {waiting:,} rows are lost.")
+        self.let_go_of_views()
+        self._record.close()
+
+    def let_go_of_views(self) -> None:
+        views, self._views = self._views, ()
+        for view in views:
+            view.close()
+
+    def after_fork(self) -> None:
+        """A child only appends to the record. The parent finds its rows there."""
+        self._record.after_fork()
+        self._is_updating = False
+        self.let_go_of_views()
+
+    def _end(self) -> int:
+        """Where the last whole line ends. Another process may be in the middle of the next."""
+        with self.path.open("rb") as file:
+            end = file.seek(0, os.SEEK_END)
+            while end:
+                start = file.seek(max(end - 4096, 0))
+                if (newline := file.read(end - start).rfind(b"\n")) >= 0:
+                    return start + newline + 1
+                end = start
+        return 0
+
+    def _fail(self, view: View, error: Exception) -> None:
+        view.close()
+        self._trouble.cannot_write(view.label, error)

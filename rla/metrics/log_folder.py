@@ -1,0 +1,102 @@
+"""Everything that writes into one log directory, put together."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from rla.metrics.clock import TimeStepHolder
+from rla.metrics.history import RECORD_FILE
+from rla.metrics.journal import Journal
+from rla.metrics.recorder import Recorder, RowCallback
+from rla.metrics.text_log import TextLog
+from rla.metrics.views.base import View
+from rla.metrics.views.csv_view import CSV_FILE, CsvView
+from rla.metrics.views.json_view import JSON_FILE, JsonView
+from rla.metrics.views.summary_view import SummaryView
+
+# HParams can change only by rewriting the event file. Past this record size, that waits for a resume.
+_MAX_BYTES_TO_REWRITE = 4 << 20
+
+
+class LogFolder:
+    """The views are brought up to date by the first `flush` or `rewind`."""
+
+    def __init__(
+        self,
+        path: Path,
+        views: Collection[str],
+        clock: TimeStepHolder,
+        params: Mapping[str, Any] | None = None,
+        callback: RowCallback | None = None,
+    ) -> None:
+        self.text = TextLog(path, views)
+        self.text.create_files()
+        self._set_foreign_views_aside(path)
+        self._summary = SummaryView()
+        self._board = None
+        followers: list[View] = [self._summary]
+        if "csv" in views:
+            followers.append(CsvView(path / CSV_FILE))
+        if "json" in views:
+            followers.append(JsonView(path / JSON_FILE))
+        if "tensorboard" in views:
+            try:
+                from rla.metrics.views.tensorboard_view import TensorBoardView
+            except Exception as error:  # a protobuf that does not suit tensorboard raises all sorts
+                self.text.warn(f"TensorBoard cannot be imported ({error}). Repair it with: pip install -U tensorboard")
+            else:
+                self._board = TensorBoardView(path, params)
+                followers.append(self._board)
+        self.journal = Journal(path, followers, self.text.trouble)
+        self.recorder = Recorder(clock, self.text, self.journal, callback)
+
+    def flush(self) -> dict[str, Any]:
+        """Retries whatever is waiting, and returns the summary of the metrics."""
+        self.text.flush()
+        with self.recorder.lock:
+            self.journal.catch_up(thorough=True)
+            return self._summary.as_json()
+
+    def position(self) -> int:
+        with self.recorder.lock:
+            return self.journal.position()
+
+    def rewind(self, line: int, step: int) -> None:
+        with self.recorder.lock:
+            self.journal.supersede_after(line, step)
+
+    def set_params(self, params: Mapping[str, Any]) -> None:
+        if self._board is None:
+            return
+        with self.recorder.lock:
+            self._board.params = params
+            if (self._board.offset or 0) <= _MAX_BYTES_TO_REWRITE:
+                self._board.invalidate()
+                self.journal.catch_up()
+
+    def close(self) -> dict[str, Any]:
+        """Returns the final summary. A row that comes later still reaches the record."""
+        with self.recorder.lock:
+            self.journal.close()
+            summary = self._summary.as_json()
+        self.text.close()
+        return summary
+
+    def abandon(self) -> None:
+        """Another process owns the folder now."""
+        with self.recorder.lock:
+            self.recorder.journal = None
+            self.journal.let_go_of_views()
+
+    def _set_foreign_views_aside(self, path: Path) -> None:
+        """Without a record these are another tool's only copy, and a rebuild would erase them."""
+        if (path / RECORD_FILE).exists():
+            return
+        for file in (path / CSV_FILE, path / JSON_FILE):
+            if file.exists():
+                names = (file.with_stem(f"{file.stem}.earlier-{n}") for n in itertools.count(1))
+                kept = file.rename(next(name for name in names if not name.exists()))
+                self.text.warn(f"{file} has no {RECORD_FILE} beside it. It is kept as {kept.name}.")

@@ -1,0 +1,254 @@
+"""Collects values into rows, and hands each row to the record, the console and the callback."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
+
+from rla.config.schema import read_views
+from rla.metrics.clock import TimeStepHolder, as_step
+from rla.metrics.journal import Journal
+from rla.metrics.pending import PendingRow, PendingRows
+from rla.metrics.rows import RESERVED_KEYS, STEP, TIMESTAMP, Row, decode, encode
+from rla.metrics.text_log import TextLog
+from rla.metrics.values import clean_text, to_cells, to_value
+
+Exclude = str | Iterable[str] | None
+RowCallback = Callable[[dict[str, Any]], object]
+
+_recorders: weakref.WeakSet[Recorder] = weakref.WeakSet()
+
+
+class Recorder:
+    """Without a journal it only prints."""
+
+    def __init__(
+        self,
+        clock: TimeStepHolder,
+        text: TextLog,
+        journal: Journal | None = None,
+        callback: RowCallback | None = None,
+    ) -> None:
+        self.clock = clock
+        self.text = text
+        self.journal = journal
+        self.rows_written = 0
+        #: While set, part of each line's meta entry.
+        self.mark: dict[str, Any] | None = None
+        #: Called once, with the step of the next row, before that row is written.
+        self.before_next_row: Callable[[int], None] | None = None
+        # Reentrant because signal handlers log too.
+        self.lock = threading.RLock()
+        self._callback = callback
+        self._pending = PendingRows()
+        self._local = self._pending.local
+        self._windows: dict[str, deque[float]] = {}
+        self._last_steps: dict[str, int] = {}
+        _recorders.add(self)
+
+    def record(self, key: Any, value: Any, exclude: Exclude = None, freq: int | None = None) -> None:
+        row = self._local.row
+        if (
+            type(value) is float
+            and type(key) is str
+            and exclude is None
+            and freq is None
+            and not (row.exclude or row.sums)
+        ):
+            row.cells[key] = value
+        elif self.is_due(str(key), freq):
+            cells = to_cells(key, value)
+            with self.lock:
+                self._fill(row, cells, exclude)
+
+    def record_mean(self, key: Any, value: Any, exclude: Exclude = None) -> None:
+        row = self._local.row
+        for name, cell in to_cells(key, value).items():
+            with self.lock:
+                if isinstance(cell, int | float):
+                    row.add_to_mean(name, cell, 1)
+                    self._set_exclusion(row, name, exclude)
+                elif name not in row.sums:
+                    self._fill(row, {name: cell}, exclude)
+
+    def record_moving_average(
+        self, key: Any, value: Any, length: int, ignore_nan: bool, exclude: Exclude, freq: int | None
+    ) -> None:
+        name, number = str(key), to_value(value)
+        if not isinstance(number, int | float):
+            self.text.trouble.once(
+                ("average", name), f"{name!r} needs numbers for its moving average, not {number!s:.80}."
+            )
+            return
+        length = max(int(length), 1)
+        with self.lock:
+            window = self.window(name, length)
+            if number == number or not ignore_nan:
+                window.append(number)
+            if len(window) == length:
+                self.record(name, sum(window) / length, exclude, freq)
+
+    def window(self, name: str, length: int | None) -> deque[float]:
+        """The latest values under `name`, which checkpoints keep. The caller holds the lock."""
+        window = self._windows.get(name)
+        if window is None or window.maxlen != length:
+            window = self._windows[name] = deque(window or (), maxlen=length)
+        return window
+
+    def is_due(self, key: str, freq: int | None) -> bool:
+        """Whether `freq` steps have passed, in either direction, since this last said yes for `key`."""
+        if not freq:
+            return True
+        step = self.clock.time
+        if key in self._last_steps and abs(step - self._last_steps[key]) < freq:
+            return False
+        self._last_steps[key] = step
+        return True
+
+    def pending(self) -> dict[str, Any]:
+        with self.lock:
+            return dict(self._pending.gather().cells)
+
+    def dump(self, step: Any = None, with_prefix: bool = True) -> dict[str, Any]:
+        with self.lock:
+            pending = self._pending.gather()
+            pending.has_dumped = True
+            row = self._write_pending(pending, step)
+        if row is None:
+            return {}
+        if self.text.shows_tables:
+            self.text.table(row, with_prefix)
+        self._call_back(row)
+        return row.cells
+
+    def write(self, values: Mapping[Any, Any], step: Any = None) -> Row | None:
+        """One row, apart from the pending one, and without a table."""
+        cells: dict[str, Any] = {}
+        for key, value in values.items():
+            if type(value) is float and type(key) is str:
+                cells[key] = value
+            else:
+                cells |= to_cells(key, value)
+        with self.lock:
+            row = self._write(cells, None, step)
+        if row is not None:
+            self._call_back(row)
+        return row
+
+    def write_meta(self, meta: dict[str, Any], step: Any, timestamp: float | None) -> None:
+        cells = {STEP: self._step(step), TIMESTAMP: float(timestamp or time.time())}
+        with self.lock:
+            if self.journal:
+                self._append(cells, meta)
+
+    def dump_leftovers(self) -> None:
+        """At the end: what any thread recorded and nobody dumped."""
+        self.dump()
+        with self.lock:
+            for pending in self._pending.unfinished():
+                self._write_pending(pending, None)
+
+    def get_state(self) -> dict[str, Any]:
+        with self.lock:
+            row = self._pending.gather()
+            return {
+                "windows": {key: list(window) for key, window in self._windows.items()},
+                "last_steps": dict(self._last_steps),
+                "pending": encode({STEP: 0, TIMESTAMP: 0} | self._cleaned(row.cells)[0], {"exclude": row.exclude}).line,
+                "sums": dict(row.sums),
+            }
+
+    def set_state(self, state: dict[str, Any], dumped_since: Collection[str]) -> None:
+        with self.lock:
+            self._windows = {key: deque(values) for key, values in state["windows"].items()}
+            self._last_steps = dict(state["last_steps"])
+            row, saved = self._local.row, decode(state["pending"])
+            assert saved is not None and saved.meta is not None
+            row.cells = {key: value for key, value in list(saved.cells.items())[2:] if key not in dumped_since}
+            row.exclude = {key: views for key, views in saved.meta["exclude"].items() if key in row.cells}
+            row.sums = {key: sums for key, sums in state["sums"].items() if key in row.cells}
+
+    def _fill(self, row: PendingRow, cells: dict[str, Any], exclude: Exclude) -> None:
+        row.cells |= cells
+        for key in cells:
+            row.sums.pop(key, None)
+            self._set_exclusion(row, key, exclude)
+
+    def _set_exclusion(self, row: PendingRow, key: str, exclude: Exclude) -> None:
+        row.exclude.pop(key, None)
+        for name in () if exclude is None else [exclude] if isinstance(exclude, str) else exclude:
+            try:
+                row.exclude.setdefault(key, []).extend(read_views(name))
+            except ValueError as error:
+                self.text.trouble.once(("exclude", str(name)), f"exclude {error}")
+
+    def _write_pending(self, pending: PendingRow, step: Any) -> Row | None:
+        cells, exclude = pending.cells, pending.exclude
+        pending.cells, pending.exclude, pending.sums = {}, {}, {}
+        return self._write(cells, {"exclude": exclude} if exclude else None, step)
+
+    def _write(self, cells: dict[str, Any], meta: dict[str, Any] | None, step: Any) -> Row | None:
+        if not cells.keys().isdisjoint(RESERVED_KEYS) or not "".join(cells).isascii():
+            cells, logged_step = self._cleaned(cells)
+            step = logged_step if step is None else step
+        if not cells:
+            return None
+        self.rows_written += 1
+        return self._append({STEP: self._step(step), TIMESTAMP: time.time(), **cells}, meta)
+
+    def _append(self, cells: dict[str, Any], meta: dict[str, Any] | None) -> Row:
+        if self.before_next_row:
+            hook, self.before_next_row = self.before_next_row, None
+            hook(cells[STEP])
+        row = encode(cells, (meta or {}) | self.mark if self.mark else meta)
+        if self.journal:
+            self.journal.write(row)
+        return row
+
+    def _cleaned(self, cells: dict[str, Any]) -> tuple[dict[str, Any], int | None]:
+        """The cells under keys that can be stored, and the step if one was logged as a value."""
+        cleaned, step = {}, None
+        for key, value in cells.items():
+            if key == STEP and isinstance(value, int | float) and value % 1 == 0:
+                step = self._step(value)
+            elif key in RESERVED_KEYS:
+                cleaned[f"user/{key}"] = value
+                self.text.trouble.once(
+                    ("reserved", key), f"every row has its own {key!r}, so yours is logged as 'user/{key}'."
+                )
+            else:
+                cleaned[clean_text(key)] = value
+        return cleaned, step
+
+    def _step(self, step: Any) -> int:
+        return self.clock.time if step is None else as_step(step, self.clock.time)
+
+    def _call_back(self, row: Row) -> None:
+        if self._callback:
+            try:
+                self._callback(dict(row.cells))
+            except Exception as error:
+                self.text.trouble.once("callback", f"log_callback_fn raised {error!r}. Training goes on.")
+
+    def _after_fork(self) -> None:
+        # Another thread may have held the lock, and the parent will dump what is pending.
+        self.lock = threading.RLock()
+        self._pending = PendingRows()
+        self._local = self._pending.local
+        self.text.after_fork()
+        if self.journal:
+            self.journal.after_fork()
+
+
+def _after_fork() -> None:
+    for recorder in list(_recorders):
+        recorder._after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,127 @@
+"""Turns whatever is logged into values that a row can hold, at the moment it is logged.
+
+Nothing of the original is kept: later changes to it, and its autograd graph, do not matter.
+"""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from rla.redaction import MASK, is_secret_number, redact_value
+from rla.store.params import safe_repr
+
+MAX_DEPTH = 16
+MAX_KEYS_PER_VALUE = 100_000
+MAX_TEXT = 100_000
+MAX_STAND_IN = 500
+HISTOGRAM_BINS = 30
+
+
+class Histogram(NamedTuple):
+    """A logged array. `edges` has one more item than `counts`. NaN and infinities are not counted."""
+
+    size: int
+    min: float
+    max: float
+    mean: float
+    std: float
+    edges: list[float]
+    counts: list[int]
+
+    def __str__(self) -> str:
+        return f"histogram(n={self.size} mean={self.mean:.4g} min={self.min:.4g} max={self.max:.4g})"
+
+
+Value = None | bool | int | float | str | Histogram
+
+
+def to_cells(key: Any, value: Any) -> dict[str, Value]:
+    """One cell, or for a mapping one per leaf, named `key/inner`."""
+    cells: dict[str, Value] = {}
+
+    def add(name: str, item: Any, depth: int) -> None:
+        if not isinstance(item, Mapping):
+            cells[name] = to_value(item, name)
+        elif depth >= MAX_DEPTH or len(cells) >= MAX_KEYS_PER_VALUE or not item:
+            cells[name] = f"<{type(item).__name__} of {len(item)} items>"
+        else:
+            for inner, child in list(item.items()):
+                add(f"{name}/{clean_text(str(inner))}", child, depth + 1)
+
+    add(clean_text(str(key)), value, 0)
+    return cells
+
+
+def to_value(value: Any, key: str = "") -> Value:
+    try:
+        return _convert(value, key)
+    except Exception:
+        return _stand_in(value)
+
+
+def _convert(value: Any, key: str) -> Value:
+    if value is None or isinstance(value, bool | Histogram):
+        return value
+    if is_secret_number(key, value):
+        return MASK
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, str):
+        return clean_text(redact_value(key, value)[:MAX_TEXT])
+    if isinstance(value, numbers.Integral):
+        return int(value) if -(2**63) <= int(value) < 2**63 else float(value)
+    if isinstance(value, numbers.Number):
+        return _stand_in(value) if isinstance(value, numbers.Complex) and value.imag else float(value.real)  # type: ignore[attr-defined]
+    if hasattr(value, "columns") and hasattr(value, "shape"):
+        columns = ", ".join(map(str, list(value.columns)[:50]))
+        return clean_text(f"<{type(value).__name__} of {value.shape[0]} rows: {columns}>"[:MAX_STAND_IN])
+    if getattr(value, "ndim", None) == 0 and hasattr(value, "item"):
+        item = value.item()
+        return _convert(item, key) if isinstance(item, int | float | str) else _stand_in(value)
+    if hasattr(value, "__array__") or isinstance(value, list | tuple | range) or hasattr(value, "popleft"):
+        array = as_array(value)
+        if array.dtype.kind in "biuf":
+            return _convert(array.item(), key) if array.size == 1 else histogram_of(array) or _stand_in(value)
+    return _stand_in(value)
+
+
+def as_array(value: Any) -> Any:
+    """A numpy array from a tensor of any framework, on any device, or from a sequence of them."""
+    import numpy
+
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        # numpy has no bfloat16.
+        return (value.double() if value.is_floating_point() else value).numpy()
+    if not hasattr(value, "__array__") and len(value) and hasattr(value[0], "detach"):
+        value = [as_array(item) for item in value]
+    array = numpy.asarray(value)
+    return array.astype(float) if array.dtype.name == "bfloat16" else array
+
+
+def histogram_of(array: Any) -> Histogram | None:
+    import numpy
+
+    finite = array[numpy.isfinite(array)].astype(float)
+    if not finite.size:
+        return None
+    low, high = float(finite.min()), float(finite.max())
+    with numpy.errstate(all="ignore"):
+        mean, std = float(finite.mean()), float(finite.std())
+        edges = numpy.unique(numpy.linspace(low, high, HISTOGRAM_BINS + 1))
+    if not numpy.isfinite([mean, std, *edges]).all():
+        return None
+    edges = edges if len(edges) > 1 else numpy.array([low, high])
+    counts = numpy.histogram(finite, edges)[0]
+    return Histogram(int(finite.size), low, high, mean, std, edges.tolist(), counts.tolist())
+
+
+def clean_text(text: str) -> str:
+    """A plain str that UTF-8 can encode: undecodable file names carry lone surrogates."""
+    return text.encode("utf-8", "backslashreplace").decode("utf-8")
+
+
+def _stand_in(value: Any) -> str:
+    return clean_text(" ".join(safe_repr(value)[:MAX_STAND_IN].split()))

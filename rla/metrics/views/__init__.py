@@ -1,0 +1,1 @@
+"""Files derived from the record. Any of them can be rebuilt from it."""

@@ -1,0 +1,72 @@
+"""The last, least and greatest value of each metric, for `run.json`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from rla.metrics import history
+from rla.metrics.rows import STEP, Row
+from rla.metrics.views.base import View
+from rla.metrics.views.json_view import plain_json
+
+_BATCH_ROWS = 128
+
+
+class SummaryView(View):
+    label = "the summary in run.json"
+
+    def __init__(self) -> None:
+        self.invalidate()
+
+    def invalidate(self) -> None:
+        self.offset = None
+        self._end: int | None = None
+        self._metrics: dict[str, dict[str, Any]] = {}
+        # Reduced in batches, because `min` over a column costs far less than a comparison per value.
+        self._batches: dict[tuple[str, ...], list[tuple[Any, ...]]] = {}
+        self._batched = 0
+
+    def add(self, row: Row, end: int) -> None:
+        keys = tuple(row.cells)
+        # Kept in order of last use, so that the newest row gives each metric its last value.
+        self._batches[keys] = batch = self._batches.pop(keys, [])
+        batch.append(tuple(row.cells.values()))
+        self._end = end
+        self._batched += 1
+        if self._batched >= _BATCH_ROWS:
+            self._reduce()
+
+    def catch_up(self, record: Path, end: int, thorough: bool) -> None:
+        start = self._end
+        try:
+            for row in history.current_rows(record, end) if start is None else history.rows_between(record, start, end):
+                self.add(row, end)
+        except BaseException:
+            self.invalidate()
+            raise
+        self._end = end
+
+    def as_json(self) -> dict[str, dict[str, Any]]:
+        self._reduce()
+        return {key: {name: plain_json(value) for name, value in stats.items()} for key, stats in self._metrics.items()}
+
+    def _reduce(self) -> None:
+        batches, self._batches, self._batched = self._batches, {}, 0
+        for keys, batch in batches.items():
+            columns = dict(zip(keys, zip(*batch, strict=True), strict=True))
+            for key in keys[2:]:
+                stats = self._metrics.setdefault(key, {"count": 0})
+                stats.update(count=stats["count"] + len(batch), last=columns[key][-1], step=columns[STEP][-1])
+                if numbers := _comparable(columns[key]):
+                    low, high = min(numbers), max(numbers)
+                    stats.update(min=min(low, stats.get("min", low)), max=max(high, stats.get("max", high)))
+
+
+def _comparable(column: tuple[Any, ...]) -> tuple[Any, ...]:
+    try:
+        if (total := sum(column)) == total:
+            return column
+    except TypeError:
+        pass
+    return tuple(value for value in column if isinstance(value, int | float) and value == value)

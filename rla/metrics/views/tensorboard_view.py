@@ -1,0 +1,81 @@
+"""`tb/events/`: one event file that holds the run's current history."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from rla.metrics import attachments, events
+from rla.metrics.rows import STEP, TIMESTAMP, Row
+from rla.metrics.views.base import FileView
+from rla.store.atomic import write_atomically
+
+_OWN_FILE = re.compile(r"events\.out\.tfevents\.(\d{10,})\.rla")
+_MAX_CACHED_VALUES = 10_000
+
+
+class TensorBoardView(FileView):
+    def __init__(self, folder: Path, params: Mapping[str, Any] | None) -> None:
+        super().__init__(folder / "tb" / "events" / "the event file")
+        self.params = params
+        self._folder = folder
+        # Filling in an existing message is several times faster than building one.
+        self._templates: dict[tuple[str, ...], tuple[Any, list[Any]]] = {}
+        self._cached_values = 0
+
+    def render(self, row: Row) -> bytes:
+        if not row.is_simple or not row.has_metrics:
+            return self._render_any(row)
+        keys = tuple(row.cells)
+        event, slots = self._templates.get(keys) or self._new_template(keys)
+        values = iter(row.cells.values())
+        event.step = next(values)
+        event.wall_time = next(values)
+        for slot in slots:
+            slot.simple_value = next(values)
+        return events.framed(event.SerializeToString())
+
+    def header(self, record: Path, end: int) -> bytes:
+        opening = events.opening_events(self.params, self._folder.name, time.time())
+        return b"".join(events.framed(event.SerializeToString()) for event in opening)
+
+    def rebuild(self, record: Path, end: int) -> None:
+        """A watching TensorBoard never rereads a file, and moves on only to one whose name sorts later."""
+        own, directory = self.path, self.path.parent
+        older = {path: int(match[1]) for path in directory.glob("*") if (match := _OWN_FILE.fullmatch(path.name))}
+        stamp = max(int(time.time()), max(older.values(), default=0) + 1)
+        self.path = directory / f"events.out.tfevents.{stamp:010}.rla"
+        super().rebuild(record, end)
+        for path in older:
+            with contextlib.suppress(OSError):
+                if path == own:
+                    path.unlink()
+                elif path.stat().st_size:
+                    # An earlier attempt's file may have been synced. Emptying travels; deleting does not.
+                    write_atomically(path, b"")
+
+    def _new_template(self, keys: tuple[str, ...]) -> tuple[Any, list[Any]]:
+        if self._cached_values > _MAX_CACHED_VALUES:
+            self._templates.clear()
+            self._cached_values = 0
+        event = events.Event()
+        self._templates[keys] = event, [event.summary.value.add(tag=key) for key in keys[2:]]
+        self._cached_values += len(keys)
+        return self._templates[keys]
+
+    def _render_any(self, row: Row) -> bytes:
+        event = events.Event()
+        with contextlib.suppress(DecodeError):
+            event.MergeFromString(attachments.load(self._folder, row.meta))
+        for key, value in list(row.cells_for("tensorboard").items())[2:]:
+            events.add_value(event, key, value)
+        if event.WhichOneof("what") is None:
+            return b""
+        event.step, event.wall_time = row.cells[STEP], row.cells[TIMESTAMP]
+        return events.framed(event.SerializeToString())
