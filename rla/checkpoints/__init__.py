@@ -1,0 +1,1 @@
+"""Capturing state, committing it to disk, and getting it back."""

@@ -1,0 +1,55 @@
+"""Picks the format for what is being saved, and the reader for what was."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+from collections.abc import Mapping
+from typing import Any
+
+from rla.checkpoints import pickles
+from rla.checkpoints.extras import loaded
+from rla.checkpoints.listing import Checkpoint
+from rla.checkpoints.store import Writer
+from rla.checkpoints.tf import objects
+from rla.checkpoints.tf.sessions import SessionSaver, default_session
+from rla.errors import CheckpointError, ConfigError, RlaError
+
+
+def pickle_writer(payload: Any, framework: str | None) -> Writer:
+    uses_torch = loaded("torch") or (framework == "torch" and importlib.util.find_spec("torch"))
+    return functools.partial(pickles.write_torch if uses_torch else pickles.write_pickle, payload)
+
+
+def writer_for(model_dict: Any, framework: str | None, session_saver: SessionSaver) -> Writer:
+    if model_dict is None or (isinstance(model_dict, Mapping) and not model_dict and default_session()):
+        return session_saver.write
+    if not objects.is_trackable(model_dict):
+        return pickle_writer(model_dict, framework)
+    if not isinstance(model_dict, Mapping) or not all(isinstance(name, str) for name in model_dict):
+        raise ConfigError('TensorFlow objects are saved by name: save_checkpoint({"model": model}).')
+    return functools.partial(objects.write_objects, model_dict)
+
+
+def read(
+    checkpoint: Checkpoint,
+    into: Mapping[str, Any] | None = None,
+    session_saver: SessionSaver | None = None,
+    lenient: bool = True,
+) -> Any:
+    """Runs the checkpoint's pickle. `lenient` accepts stand-ins for classes of another script."""
+    try:
+        if checkpoint.format == "tensorflow":
+            return objects.read_objects(checkpoint, into, lenient)
+        if checkpoint.format == "tensorflow1":
+            return (session_saver or SessionSaver(None)).restore(checkpoint)
+        if checkpoint.format == "torch":
+            return pickles.read_torch(checkpoint.path(f"{checkpoint.stem}.pt"), lenient)
+        return pickles.read_pickle(checkpoint.path(f"{checkpoint.stem}.pkl"), lenient)
+    except (RlaError, FileNotFoundError):
+        raise
+    except Exception as error:
+        raise CheckpointError(
+            f"{checkpoint.stem} in {checkpoint.folder} cannot be loaded ({type(error).__name__}: {error}). "
+            "The classes and packages it was saved with must be defined by now."
+        ) from error

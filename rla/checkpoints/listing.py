@@ -1,0 +1,187 @@
+"""What a checkpoint directory holds, and whether it is intact. Runs no pickle and changes nothing."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import zlib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rla.errors import CheckpointDamagedError, StorageError
+from rla.store.manifest import FORMAT_VERSION, check_version, read_json
+
+DEFAULT_NAME = "checkpoint"
+RECEIPT_SUFFIX = ".rla.json"
+STATE_SUFFIX = ".rla.state"
+#: A committed checkpoint whose files are still being moved to their places.
+COMMITTED_PREFIX = ".committed-"
+STAGING_PREFIX = ".staging-"
+
+_MAX_SCANS = 20
+_RECEIPT_FIELDS = ("serial", "number", "is_planned", "format", "keep", "best", "keep_every")
+_FILE = re.compile(r"(.*?[^-])-(-?[0-9]{1,19})(\.rla\.json|\.rla\.state|\.pt|\.pkl|\.index|\.data-\d+-of-\d+)")
+
+
+class Checkpoint(NamedTuple):
+    folder: Path
+    name: str
+    step: int
+    #: By file name: size and CRC-32, or None where no receipt gives them.
+    files: dict[str, tuple[int, int] | None]
+    #: The order of saving, across names.
+    serial: int = -1
+    #: How many planned checkpoints of this name had been saved by then. One on a stop signal is not planned.
+    number: int = 0
+    is_planned: bool = True
+    format: str = "torch"
+    score: float | None = None
+    #: The retention rule in force when it was saved. A copy of the run is pruned by the same rule.
+    keep: int = 0
+    best: str = "max"
+    keep_every: int = 0
+    #: What a quick look found wrong.
+    problem: str | None = None
+
+    @property
+    def stem(self) -> str:
+        return f"{self.name}-{self.step}"
+
+    @property
+    def receipt(self) -> str:
+        return self.stem + RECEIPT_SUFFIX
+
+    @property
+    def file_names(self) -> list[str]:
+        """In the order in which to move or delete them: the receipt last."""
+        return [*(name for name in self.files if name != self.receipt), self.receipt]
+
+    def path(self, file_name: str) -> Path:
+        in_transit = self.folder / f"{COMMITTED_PREFIX}{self.stem}" / file_name
+        return in_transit if os.path.exists(in_transit) else self.folder / file_name
+
+    def verify(self) -> None:
+        """Reads every byte."""
+        # Twice, in case a file was being moved to its place just then.
+        problem = self.problem or (_find_problem(self, read=True) and _find_problem(self, read=True))
+        if problem:
+            raise CheckpointDamagedError(f"{self.stem} in {self.folder} is damaged: {problem}.")
+
+
+def measure(path: Path) -> tuple[int, int]:
+    size = crc = 0
+    with path.open("rb", buffering=0) as file:
+        while chunk := file.read(1 << 20):
+            size, crc = size + len(chunk), zlib.crc32(chunk, crc)
+    return size, crc
+
+
+def to_receipt(checkpoint: Checkpoint) -> dict[str, Any]:
+    receipt = {
+        "format_version": FORMAT_VERSION,
+        **{key: getattr(checkpoint, key) for key in ("name", "step", *_RECEIPT_FIELDS)},
+        "score": None if checkpoint.score is None else repr(checkpoint.score),
+        "files": {name: {"size": facts[0], "crc32": facts[1]} for name, facts in checkpoint.files.items() if facts},
+    }
+    return receipt | {"crc32": _checksum(receipt)}
+
+
+def scan(folder: Path) -> list[Checkpoint]:
+    """Oldest first, in the order of saving."""
+    # A live run moves files during the scan. What it only seems to lack does not show twice in a row.
+    earlier = None
+    for _ in range(_MAX_SCANS):
+        entries = _list(folder)
+        found = _scan(folder, entries)
+        is_calm = not any(c.problem for c in found) and not any(e.startswith(COMMITTED_PREFIX) for e in entries)
+        if is_calm or (entries, found) == earlier:
+            break
+        earlier = entries, found
+    return found
+
+
+def _scan(folder: Path, entries: list[str]) -> list[Checkpoint]:
+    groups: dict[tuple[str, int], set[str]] = {}
+    for entry in entries:
+        for file_name in _list(folder / entry) if entry.startswith(COMMITTED_PREFIX) else [entry]:
+            if (match := _FILE.fullmatch(file_name)) and str(int(match[2])) == match[2]:
+                groups.setdefault((match[1], int(match[2])), set()).add(file_name)
+    found = [checkpoint for key, names in groups.items() if (checkpoint := read_checkpoint(folder, *key, names))]
+    # Without a readable receipt, a checkpoint is placed just after the one with the step below its own.
+    serial = 0
+    for index, checkpoint in sorted(enumerate(found), key=lambda item: item[1].step):
+        serial = serial if checkpoint.serial < 0 else checkpoint.serial
+        found[index] = checkpoint._replace(serial=serial)
+    return sorted(found, key=lambda checkpoint: (checkpoint.serial, checkpoint.step))
+
+
+def read_checkpoint(folder: Path, name: str, step: int, file_names: set[str]) -> Checkpoint | None:
+    bare = Checkpoint(folder, name, step, dict.fromkeys(sorted(file_names)))
+    receipt_path = bare.path(bare.receipt)
+    try:
+        receipt = read_json(receipt_path)
+    except FileNotFoundError:
+        if bare.stem + STATE_SUFFIX in file_names:
+            return bare._replace(problem=f"{receipt_path.name} is missing")
+        # A torch file put here by other means loads, though nothing vouches for it.
+        torch_file = f"{bare.stem}.pt"
+        return bare._replace(files={torch_file: None}) if name == DEFAULT_NAME and torch_file in file_names else None
+    except StorageError:
+        receipt = {}
+    checkpoint = from_receipt(receipt, receipt_path)
+    if checkpoint is None:
+        return bare._replace(problem=f"{receipt_path.name} was altered")
+    checkpoint = checkpoint._replace(folder=folder)
+    return checkpoint._replace(problem=_find_problem(checkpoint, read=False))
+
+
+def from_receipt(receipt: dict[str, Any], path: Path) -> Checkpoint | None:
+    """None unless this is the receipt that was written under the name of `path`."""
+    fields = dict(receipt)
+    if fields.pop("crc32", None) != _checksum(fields):
+        return None
+    check_version(fields.get("format_version"), path)
+    try:
+        checkpoint = Checkpoint(
+            path.parent,
+            fields["name"],
+            fields["step"],
+            {file: (facts["size"], facts["crc32"]) for file, facts in fields["files"].items()},
+            score=None if fields["score"] is None else float(fields["score"]),
+            **{key: fields[key] for key in _RECEIPT_FIELDS},
+        )
+    except (KeyError, TypeError, ValueError, AttributeError):
+        return None
+    is_own = all(stem_of(file) == checkpoint.stem for file in checkpoint.files)
+    return checkpoint if is_own and path.name == checkpoint.receipt else None
+
+
+def stem_of(file_name: str) -> str | None:
+    """The checkpoint to which a file of this name would belong."""
+    match = _FILE.fullmatch(file_name)
+    return f"{match[1]}-{match[2]}" if match else None
+
+
+def _find_problem(checkpoint: Checkpoint, read: bool) -> str | None:
+    for file_name, facts in checkpoint.files.items():
+        path = checkpoint.path(file_name)
+        try:
+            if facts and (size := path.stat().st_size) != facts[0]:
+                return f"{file_name} has {size:,} bytes instead of {facts[0]:,}"
+            if facts and read and measure(path) != facts:
+                return f"the contents of {file_name} were altered"
+        except FileNotFoundError:
+            return f"{file_name} is missing"
+    return None
+
+
+def _checksum(receipt: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(receipt, sort_keys=True).encode())
+
+
+def _list(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []

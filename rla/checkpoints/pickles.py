@@ -1,0 +1,120 @@
+"""Checkpoints that are one pickle: `.pt` through torch, `.pkl` without it.
+
+The standard pickler comes first, so that plain `torch.load` and `pickle.load` read the file. dill takes
+over for what that cannot store, such as a lambda.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import types
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from rla import notices
+from rla.checkpoints.extras import loaded, require
+
+_CANNOT_PICKLE = (pickle.PicklingError, AttributeError, TypeError)
+_STREAMED_ARRAY_BYTES = 1 << 20
+
+
+def _reduce(obj: Any) -> Any:
+    # pickle looks a method up on its owner by name, but a captured owner is only its state.
+    if type(obj) is types.MethodType and not hasattr(obj.__self__, obj.__name__):
+        return obj.__func__.__get__, (obj.__self__,)
+    return NotImplemented
+
+
+def _reduce_for_torch(obj: Any) -> Any:
+    # torch streams tensors to the file, but would hold several copies of an array in memory.
+    numpy = loaded("numpy")
+    if numpy and type(obj) is numpy.ndarray and obj.nbytes >= _STREAMED_ARRAY_BYTES and obj.flags.carray:
+        with contextlib.suppress(TypeError, ValueError):
+            return numpy.asarray, (loaded("torch").from_numpy(obj),)
+    return _reduce(obj)
+
+
+class StandIn:
+    """Holds the contents of an object whose class lives in a script other than the one loading it."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> StandIn:
+        self = super().__new__(cls)
+        if args:
+            self.__dict__["args"] = args
+        return self
+
+    def __setstate__(self, state: Any) -> None:
+        parts = state if isinstance(state, tuple) and len(state) == 2 else (state,)
+        for part in filter(lambda part: part is not None, parts):
+            self.__dict__.update(part if isinstance(part, dict) else {"state": part})
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.__dict__.setdefault("items", {})[key] = value
+
+    def extend(self, items: Any) -> None:
+        self.__dict__.setdefault("items", []).extend(items)
+
+
+class _LenientUnpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        try:
+            return super().find_class(module, name)
+        except AttributeError:
+            if module not in ("__main__", "__mp_main__"):
+                raise
+        notices.warn(f"the checkpoint refers to {name} in the training script. A stand-in holds its contents.")
+        return type(name, (StandIn,), {})
+
+
+def _as_module(**members: Any) -> Any:
+    return types.SimpleNamespace(**{**vars(pickle), **members})
+
+
+def write_torch(payload: Any, prefix: Path) -> str:
+    torch = require("torch")
+    _write(
+        Path(f"{prefix}.pt"),
+        _reduce_for_torch,
+        lambda file, pickler: torch.save(payload, file, _as_module(Pickler=pickler)),
+    )
+    return "torch"
+
+
+def write_pickle(payload: Any, prefix: Path) -> str:
+    # Protocol 5 writes an array straight from its buffer.
+    _write(Path(f"{prefix}.pkl"), _reduce, lambda file, pickler: pickler(file, 5).dump(payload))
+    return "pickle"
+
+
+def rehearse(payload: Any) -> None:
+    """Raises what writing would."""
+    _write(Path(os.devnull), _reduce, lambda file, pickler: pickler(file, 5).dump(payload))
+
+
+def _write(path: Path, reduce: Callable[[Any], Any], dump: Callable[[BinaryIO, Any], None]) -> None:
+    def write_with(base: type) -> None:
+        with path.open("wb") as file:
+            dump(file, type("Pickler", (base,), {"reducer_override": staticmethod(reduce)}))
+
+    try:
+        write_with(pickle.Pickler)
+    except _CANNOT_PICKLE:
+        from rla.store import safe_dill
+
+        write_with(safe_dill.Pickler)
+
+
+def read_torch(path: Path, lenient: bool) -> Any:
+    torch = require("torch")
+    module = _as_module(Unpickler=_LenientUnpickler) if lenient else pickle
+    # torch's restricted loader rejects numpy values, namespaces and much else that users save.
+    with path.open("rb") as file:
+        return torch.load(file, None if torch.cuda.is_available() else "cpu", module, weights_only=False)
+
+
+def read_pickle(path: Path, lenient: bool) -> Any:
+    with path.open("rb") as file:
+        return (_LenientUnpickler if lenient else pickle.Unpickler)(file).load()

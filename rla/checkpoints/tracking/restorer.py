@@ -1,0 +1,115 @@
+"""Hands one checkpoint's contents to objects as they are tracked."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rla.checkpoints.tracking import modules, parts, plain, stateful, tensorflow_state
+from rla.checkpoints.tracking.parts import Place, label, naming
+from rla.checkpoints.tracking.stateful import Kind
+from rla.checkpoints.tracking.tracker import Layout
+from rla.errors import CheckpointError, did_you_mean
+
+
+class Restorer:
+    def __init__(self, stem: str, payload: Any, layout: Layout, root: Path) -> None:
+        if not isinstance(payload, Mapping):
+            raise CheckpointError(
+                f"{stem} is not a dict by name, so run.track cannot restore from it. Use load_checkpoint."
+            )
+        self._stem, self._payload, self._layout, self._root = stem, payload, layout, root
+        self._action = f"restored from {stem}"
+        self._memo: plain.Memo = {}
+        self._claimed: set[str] = set()
+        self._restored: dict[Place, Any] = {}
+        #: Keras optimizers whose variables are not tracked yet.
+        self._waiting: dict[Place, tuple[Any, Any]] = {}
+
+    def unknown(self, names: Mapping[str, Any]) -> str | None:
+        """A sentence on the first name that the checkpoint lacks."""
+        for name in names:
+            if name not in self._payload:
+                hint = did_you_mean(name, map(str, self._payload))
+                return f"{name!r} is tracked, but {self._stem} has no such name.{hint}"
+        return None
+
+    def unclaimed(self) -> str | None:
+        if names := [name for name in self._payload if name not in self._claimed]:
+            return f"{self._stem} holds {', '.join(map(repr, names))}, which the run does not track."
+        return None
+
+    def restore(self, objects: Mapping[str, Any]) -> None:
+        saved = {name: self._payload[name] for name in objects if name in self._payload}
+        self._claimed |= saved.keys()
+        self._memo |= {id(state): objects[name] for name, state in saved.items()}
+        to_refill: list[tuple[Place, Any, Any]] = []
+        for name, state in saved.items():
+            if kind := parts.kind_of(objects[name]):
+                self._restore_part((name,), objects[name], kind, state)
+        for name, state in saved.items():
+            if not parts.kind_of(objects[name]):
+                self._keep_own_paths(objects[name], state)
+                to_refill += [((name,), objects[name], state), *self._restore_parts_of(name, objects[name], state)]
+        for place, obj, state in to_refill:
+            with naming(label(place), self._action), stateful.copying_tensors():
+                plain.refill(obj, state, self._memo)
+        for place, (optimizer, state) in list(self._waiting.items()):
+            with naming(label(place), self._action):
+                if tensorflow_state.build_optimizer(optimizer, state, self._restored):
+                    tensorflow_state.KERAS_OPTIMIZER.restore(*self._waiting.pop(place))
+
+    def check_complete(self) -> None:
+        for place in self._waiting:
+            raise CheckpointError(
+                f"The optimizer {label(place)!r} cannot be restored before it is built. Track the model it "
+                "trains too, or call optimizer.build(variables) before tracking it."
+            )
+
+    def _keep_own_paths(self, obj: Any, state: Any) -> None:
+        """A saved path into the data root may lead to the parent of a fork, or to where the root used to be."""
+        for place, value in parts.settings(obj).items():
+            is_ours = isinstance(value, str | Path) and os.fspath(value).startswith(os.path.join(self._root, ""))
+            if is_ours and isinstance(saved := parts.part_at(state, place), str | Path) and os.path.isabs(saved):
+                self._memo[id(saved)] = value if Path(saved).name == Path(value).name or os.path.isdir(value) else saved
+
+    def _restore_parts_of(self, name: str, obj: Any, state: Any) -> list[tuple[Place, Any, Any]]:
+        """Returns the inner containers that remain to be refilled."""
+        containers = []
+        for role, places in self._layout.get("parts", {}).get(name, {}).items():
+            for place in places:
+                live, saved = parts.part_at(obj, place), parts.part_at(state, place)
+                if id(saved) in self._memo or (role in ("generators", "stable") and type(live) is not type(saved)):
+                    continue
+                with naming(label((name, *place)), self._action):
+                    if live is None:
+                        raise ValueError("it does not exist yet")
+                    if role == "generators" and (kind := stateful.rng_kind(live)):
+                        kind.restore(live, kind.capture(saved))
+                    elif role == "stable" and not (kind := parts.kind_of(live)):
+                        containers.append(((name, *place), live, saved))
+                    elif role == "stable" and kind:
+                        kind.restore(live, saved)
+                    elif role == "in_place":
+                        if not (kind := parts.kind_of_part(live)):
+                            raise ValueError(f"it is a {type(live).__name__} now")
+                        self._restore_part((name, *place), live, kind, saved)
+                self._memo[id(saved)] = live
+        return containers
+
+    def _restore_part(self, place: Place, obj: Any, kind: Kind, state: Any) -> None:
+        if kind is tensorflow_state.KERAS_OPTIMIZER:
+            self._waiting[place] = obj, state
+            return
+        with naming(label(place), self._action):
+            kind.restore(obj, state)
+            if modules.is_module(obj):
+                modules.set_scalars(obj, self._layout.get("scalars", {}).get(label(place), {}))
+        self._restored[place] = obj
+        for key, held, held_kind in modules.attached(obj) if modules.is_module(obj) else ():
+            if (name := label((*place, key))) in self._payload:
+                self._claimed.add(name)
+                self._memo[id(self._payload[name])] = held
+                self._restore_part((*place, key), held, held_kind, self._payload[name])
