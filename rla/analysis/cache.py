@@ -1,0 +1,66 @@
+"""What was worked out from a run's file, kept under the data root for as long as that file is unchanged.
+
+Any entry may be deleted or damaged at any time, and none is written where the root is read-only.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import shutil
+import time
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+
+from rla.version import VERSION
+
+CACHE_FOLDER = ".rla-cache"
+
+# File times can be this coarse, so a file that changed so recently could change again unnoticed.
+SETTLE_SECONDS = 2.0
+
+
+def cached(root: Path, source: Path, question: str, compute: Callable[[], bytes]) -> bytes:
+    try:
+        status = os.stat(source)
+    except OSError:
+        return compute()
+    name = hashlib.blake2b(ascii((str(source).removeprefix(str(root)), question)).encode(), digest_size=16)
+    entry = os.path.join(root, CACHE_FOLDER, name.hexdigest())
+    # The change time also catches a tool that rewrites a file and puts its modification time back.
+    stamp = f"{VERSION} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}\n".encode()
+    with contextlib.suppress(OSError), open(entry, "rb", buffering=0) as file:
+        held = file.read()
+        if held.startswith(stamp) and held[-4:] == _checksum(stamp, answer := held[len(stamp) : -4]):
+            return answer
+    is_settled = time.time() - max(status.st_mtime, status.st_ctime) > SETTLE_SECONDS
+    answer = compute()
+    if is_settled:
+        with contextlib.suppress(OSError):
+            _write(entry, stamp + answer + _checksum(stamp, answer), status.st_mode & 0o666 | 0o600)
+    return answer
+
+
+def clear(root: Path) -> None:
+    shutil.rmtree(root / CACHE_FOLDER, ignore_errors=True)
+
+
+def _write(entry: str, data: bytes, mode: int) -> None:
+    """In place, since the checksum exposes half an entry. Always a new file, so that no link is followed."""
+    try:
+        descriptor = os.open(entry, os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0), mode)
+    except FileExistsError:
+        os.unlink(entry)
+    except FileNotFoundError:
+        os.mkdir(os.path.dirname(entry))
+    else:
+        with open(descriptor, "wb", buffering=0) as file:
+            file.write(data)
+        return
+    _write(entry, data, mode)
+
+
+def _checksum(stamp: bytes, answer: bytes) -> bytes:
+    return zlib.crc32(answer, zlib.crc32(stamp)).to_bytes(4, "big")

@@ -1,0 +1,172 @@
+"""The runs under a data root."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, overload
+
+from rla.analysis.stored import StoredRun
+from rla.errors import RlaError, RunNotFoundError, did_you_mean
+from rla.metrics.rows import STEP
+from rla.notices import warn
+from rla.store.finder import list_runs, list_tasks
+from rla.store.manifest import MANIFEST_FILE
+from rla.store.names import matches_date
+from rla.store.paths import DEFAULT_ROOT, LOG, PathLike, RunPaths, absolute
+
+if TYPE_CHECKING:
+    import pandas
+    from matplotlib.figure import Figure
+
+    from rla.analysis.scores import Scores
+
+#: A figure has no room for more points per curve.
+FIGURE_POINTS = 1000
+
+
+class Runs(Sequence[StoredRun]):
+    """Stored runs, oldest first."""
+
+    def __init__(self, runs: Iterable[StoredRun]) -> None:
+        self._runs = list(runs)
+
+    def __len__(self) -> int:
+        return len(self._runs)
+
+    def __iter__(self) -> Iterator[StoredRun]:
+        return iter(self._runs)
+
+    @overload
+    def __getitem__(self, index: int) -> StoredRun: ...
+    @overload
+    def __getitem__(self, index: slice) -> Runs: ...
+    def __getitem__(self, index: int | slice) -> StoredRun | Runs:
+        return Runs(self._runs[index]) if isinstance(index, slice) else self._runs[index]
+
+    def __repr__(self) -> str:
+        shown = [*map(repr, self._runs[:10]), *(["..."] if len(self) > 10 else [])]
+        return f"<Runs ({len(self)}): {', '.join(shown)}>"
+
+    def where(self, condition: str) -> Runs:
+        """Those that meet a filter such as "lr < 1e-3 and max(reward) > 100"."""
+        from rla.analysis.filters import select
+
+        return Runs(select(self._runs, condition))
+
+    def table(self) -> pandas.DataFrame:
+        """One row per run: what it is, its parameters by dotted key, and the last value of each metric."""
+        from rla.analysis.table import runs_table
+
+        return runs_table(self._runs)
+
+    def curves(
+        self,
+        metric: str,
+        by: str | Iterable[str] = (),
+        x: str = STEP,
+        stat: str = "mean",
+        band: str | None = "ci",
+        *,
+        smooth: float = 0,
+        points: int | None = None,
+        confidence: float = 0.95,
+        seed: int = 0,
+    ) -> pandas.DataFrame:
+        """The `by` columns, `x`, `center`, `low`, `high` and `n`, the number of runs that reach that x.
+
+        `stat` is "mean", "median" or "iqm". `band` is "ci" (bootstrap), "std", "sem", "range" or None.
+        `smooth` is a weight below 1 or a window of points. Runs are interpolated, never extrapolated.
+        """
+        from rla.analysis.curves import CurveOptions, curves_frame
+
+        return curves_frame(
+            self._runs, metric, by, CurveOptions(x, stat, band or "none", smooth, points, confidence, seed)
+        )
+
+    def plot(
+        self,
+        metric: str | Iterable[str],
+        by: str | Iterable[str] = (),
+        x: str = STEP,
+        stat: str = "mean",
+        band: str | None = "ci",
+        *,
+        smooth: float = 0,
+        points: int | None = FIGURE_POINTS,
+        confidence: float = 0.95,
+        seed: int = 0,
+        panel: str | None = None,
+        title: str | None = None,
+        xlabel: str | None = None,
+        ylabel: str | None = None,
+        logx: bool = False,
+        logy: bool = False,
+        label: Callable[[dict[str, Any]], str] | None = None,
+        save: PathLike | None = None,
+    ) -> Figure:
+        """`curves` as a figure, with a panel per metric and per value of the parameter `panel`.
+
+        `label` names a group, given its `by` values. `save` is a PNG, PDF or SVG file.
+        """
+        from rla.analysis.curves import CurveOptions
+        from rla.analysis.figures.curves import Look, draw
+
+        options = CurveOptions(x, stat, band or "none", smooth, points, confidence, seed)
+        return draw(self._runs, metric, by, panel, options, Look(title, xlabel, ylabel, logx, logy, label), save)
+
+    def scores(
+        self,
+        metric: str,
+        by: str | Iterable[str] = (),
+        env: str | None = None,
+        *,
+        reduce: str = "last",
+        last: int = 1,
+        normalize: Mapping[Any, Sequence[float]] | None = None,
+        target: float = 1.0,
+        resamples: int = 10_000,
+        confidence: float = 0.95,
+        seed: int = 0,
+    ) -> Scores:
+        """A score per run: the mean of its `last` values, or with `reduce` their "max", "min" or "mean".
+
+        `env` names the parameter that holds the environment. `normalize` gives for each environment the
+        scores that count as 0 and 1. The optimality gap is measured from `target`.
+        """
+        from rla.analysis.score_statistics import Bootstrap
+        from rla.analysis.scores import Scores, collect_scores
+
+        bootstrap = Bootstrap(resamples, confidence, seed)
+        groups, samples = collect_scores(self._runs, metric, by, env, reduce, last, normalize)
+        return Scores(metric if normalize is None else f"normalised {metric}", groups, samples, target, bootstrap)
+
+
+def runs(root: PathLike = DEFAULT_ROOT, task: str | None = None, date: str = "*", where: str | None = None) -> Runs:
+    """`date` is a glob over record dates; one that ends at a year, month or day takes all of it."""
+    from rla.analysis.progress import with_progress
+
+    folder = absolute(root)
+    if not folder.is_dir():
+        raise RunNotFoundError(f"The data root {folder} does not exist. Pass the folder that holds log/.")
+    found = list_runs(folder, task)
+    if not found and task is not None and (tasks := list_tasks(folder / LOG)):
+        warn(f"{folder} has no runs of task {task!r}.{did_you_mean(task, tasks)}")
+    elif (
+        not found
+        and not (folder / LOG).exists()
+        and (above := [p.parent for p in (folder, *folder.parents) if p.name == LOG])
+    ):
+        warn(f"{folder} is not a data root. Did you mean {above[0]}?")
+    chosen = [paths for paths in found if date == "*" or matches_date(date, paths.day, paths.name)]
+    opened = Runs(filter(None, map(_open, with_progress(chosen, "Listing runs"))))
+    return opened if where is None else opened.where(where)
+
+
+def _open(paths: RunPaths) -> StoredRun | None:
+    try:
+        return StoredRun(paths)
+    except FileNotFoundError:
+        warn(f"{paths.log} is left out: it has no {MANIFEST_FILE}.")
+    except (RlaError, OSError, RecursionError) as error:
+        warn(f"a run is left out. {error}")
+    return None

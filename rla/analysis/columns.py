@@ -1,0 +1,131 @@
+"""A few metrics of one run as arrays of floats, without building the cells that were not asked for.
+
+Each format has a fast reader for well-formed files. Anything else goes to the readers that `metrics()` uses.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+import operator
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from rla.analysis import sources
+from rla.analysis.text_files import whole_lines
+from rla.metrics import history, rows
+
+Floats = NDArray[numpy.float64]
+
+_BATCH_ROWS = 4096
+_MAX_NUMBER_LENGTH = 40
+_NUMBERS = msgspec.json.Decoder(list[float | None])
+_MARKER = f'"{rows.RESUME_AFTER}"'.encode()
+
+
+class _NotPlain(Exception):
+    """The fast reader cannot vouch for this file."""
+
+
+def read_columns(file: Path, keys: tuple[str, ...]) -> Floats:
+    """Shape (keys, rows). Not finite where a row has no finite number under the key. The step is the first key."""
+    is_record = file.name == history.RECORD_FILE
+    try:
+        parts = list(_from_record(file, keys) if is_record else _from_plain_csv(file, keys))
+    except FileNotFoundError:
+        parts = []
+    except _NotPlain:
+        if is_record:
+            parts = [_from_lines(b"".join(batch), keys) for batch in _batches(history.current_lines(file))]
+        else:
+            parts = [_from_cells(batch, keys) for batch in _batches(sources.read_rows(file, keys))]
+    return numpy.concatenate(parts, axis=1) if parts else numpy.empty((len(keys), 0))
+
+
+def _from_record(file: Path, keys: tuple[str, ...]) -> Iterator[Floats]:
+    for chunk in whole_lines(file):
+        # Looking for one byte is many times faster than looking for the marker.
+        if b"$" in chunk and _MARKER in chunk:
+            raise _NotPlain
+        yield _from_lines(chunk, keys)
+
+
+def _from_lines(chunk: bytes, keys: tuple[str, ...]) -> Floats:
+    try:
+        decoded = _decoder(keys).decode_lines(chunk)
+    except (msgspec.MsgspecError, ValueError, RecursionError):
+        return _from_cells([row.cells for row in map(rows.decode, chunk.split(b"\n")) if row], keys)
+    return numpy.array([_floats(list(map(operator.attrgetter(f"c{n}"), decoded))) for n in range(len(keys))])
+
+
+@functools.lru_cache(maxsize=64)
+def _decoder(keys: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
+    """Skips over every other key. It refuses keys that JSON must escape, and those take the slow way."""
+    fields: list[Any] = [("c0", int), *((f"c{n}", Any, math.nan) for n in range(1, len(keys)))]
+    names = {f"c{n}": key for n, key in enumerate(keys)}
+    return msgspec.json.Decoder(msgspec.defstruct("Cells", fields, rename=names, gc=False))
+
+
+def _from_plain_csv(file: Path, keys: tuple[str, ...]) -> Iterator[Floats]:
+    header: list[str] = []
+    for chunk in whole_lines(file):
+        chunk = chunk.replace(b"\r\n", b"\n") if b"\r" in chunk else chunk
+        if b'"' in chunk or b"\r" in chunk:
+            raise _NotPlain
+        if not header:
+            first, _, chunk = chunk.partition(b"\n")
+            header = first.decode("utf-8", "replace").split(",")
+            if any(header.count(key) != 1 for key in keys):
+                raise _NotPlain
+        if not chunk:
+            continue
+        data = numpy.frombuffer(chunk + bytes(_MAX_NUMBER_LENGTH), numpy.uint8)
+        ends = numpy.flatnonzero((data == ord(",")) | (is_newline := data == ord("\n")))
+        width, lines = len(header), numpy.count_nonzero(is_newline)
+        if not chunk.endswith(b"\n") or len(ends) != lines * width or not is_newline[ends[width - 1 :: width]].all():
+            raise _NotPlain
+        starts = numpy.concatenate([[0], ends[:-1] + 1])
+        yield numpy.array([_parse(data, starts[at::width], ends[at::width]) for at in map(header.index, keys)])
+
+
+def _parse(data: NDArray[numpy.uint8], starts: NDArray[Any], ends: NDArray[Any]) -> Floats:
+    """A column's cells, padded to one length, parse as one JSON array far faster than one by one."""
+    lengths = ends - starts
+    if (size := max(int(lengths.max()), len(b"nan")) + 2) > _MAX_NUMBER_LENGTH:
+        raise _NotPlain
+    cells = sliding_window_view(data, size)[starts]
+    cells[numpy.arange(size) >= lengths[:, None]] = ord(" ")
+    cells[lengths == 0, :4] = tuple(b"null")
+    cells[:, -1] = ord(",")
+    text = cells.tobytes()[:-1]
+    if b"a" in text or b"i" in text:
+        text = text.replace(b"-inf ", b"null ").replace(b"nan ", b"null").replace(b"inf ", b"null")
+    try:
+        return numpy.fromiter(_NUMBERS.decode(b"[%b]" % text), float, len(starts))
+    except msgspec.MsgspecError:
+        raise _NotPlain from None
+
+
+def _from_cells(batch: list[dict[str, Any]], keys: tuple[str, ...]) -> Floats:
+    return numpy.array([_floats([cells.get(key) for cells in batch]) for key in keys])
+
+
+def _floats(values: list[Any]) -> Floats:
+    try:
+        sum(values)  # fails on text, which numpy would parse
+        return numpy.fromiter(values, float, len(values))
+    except (TypeError, OverflowError):
+        return numpy.array([v if isinstance(v, int | float) and abs(v) < 1e308 else math.nan for v in values], float)
+
+
+def _batches(items: Iterable[Any]) -> Iterator[list[Any]]:
+    remaining = iter(items)
+    while batch := list(itertools.islice(remaining, _BATCH_ROWS)):
+        yield batch

@@ -1,0 +1,91 @@
+"""Learning curves: the runs of each group on common x values, with a centre and a band."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy
+import pandas
+from numpy.typing import NDArray
+
+from rla.analysis import estimators, series
+from rla.analysis.columns import Floats
+from rla.analysis.groups import Group, Names, group_columns, group_runs
+from rla.analysis.stored import StoredRun
+from rla.errors import ConfigError
+
+COLUMNS = ("x", "center", "low", "high", "n")
+#: Runs that logged at different x get at least this many points, if they have as many between them.
+MIN_POINTS = 1000
+
+
+@dataclass(frozen=True)
+class CurveOptions:
+    x: str
+    stat: str
+    band: str
+    smooth: float
+    points: int | None
+    confidence: float
+    seed: int
+
+    def __post_init__(self) -> None:
+        estimators.check_choice("stat", self.stat, estimators.STATS)
+        estimators.check_choice("band", self.band, estimators.BANDS)
+        estimators.check_bootstrap(self.confidence, self.seed)
+        if self.points is not None:
+            estimators.check_count("points", self.points, 2, 10**9)
+        if (
+            not isinstance(self.smooth, int | float)
+            or not 0 <= self.smooth < 1e9
+            or (self.smooth > 1 and self.smooth % 1)
+        ):
+            raise ConfigError(f"smooth is a weight such as 0.9, or a number of points such as 20, not {self.smooth!r}.")
+
+
+class Curve(NamedTuple):
+    #: Holds only the runs that have the metric.
+    group: Group
+    x: Floats
+    center: Floats
+    low: Floats
+    high: Floats
+    n: NDArray[Any]
+
+
+def compute_curves(groups: Sequence[Group], metric: str, options: CurveOptions) -> list[Curve]:
+    """A group in which no run has the metric gets no curve."""
+    by_run = series.read_all([run for group in groups for run in group.runs], metric, options.x)
+    present = [group._replace(runs=[run for run in group.runs if run in by_run]) for group in groups]
+    return [_curve(group, [by_run.pop(run) for run in group.runs], options) for group in present if group.runs]
+
+
+def curves_frame(runs: Sequence[StoredRun], metric: str, by: Names, options: CurveOptions) -> pandas.DataFrame:
+    curves = compute_curves(group_runs(runs, by), metric, options)
+    labels = pandas.DataFrame(group_columns([curve.group for curve in curves], COLUMNS), index=range(len(curves)))
+    frame = labels.take(numpy.repeat(labels.index, [len(curve.x) for curve in curves])).reset_index(drop=True)
+    for name in COLUMNS:
+        frame[name] = numpy.concatenate([getattr(curve, name) for curve in curves])
+    return frame
+
+
+def _curve(group: Group, members: list[Floats], options: CurveOptions) -> Curve:
+    grid = _common_x([xs for xs, _ in members], options.points)
+    samples = numpy.empty((len(grid), len(members)))
+    for index, (xs, ys) in enumerate(members):
+        ys = series.smoothed(ys, options.smooth)
+        is_on_grid = len(xs) == len(grid) and (xs == grid).all()
+        samples[:, index] = ys if is_on_grid else numpy.interp(grid, xs, ys, numpy.nan, numpy.nan)
+    (center, low, high), n = estimators.aggregate(samples, options.stat, options.band, options.confidence, options.seed)
+    return Curve(group, grid, center, low, high, n)
+
+
+def _common_x(logged: list[Floats], points: int | None) -> Floats:
+    """Only values that some run logged, so every point has a run. Too many are thinned evenly, ends kept."""
+    first = logged[0]
+    others = [xs for xs in logged[1:] if len(xs) > len(first) or (xs != first[: len(xs)]).any()]
+    union = numpy.unique(numpy.concatenate([first, *others])) if others else first
+    most = points or max(MIN_POINTS, *map(len, logged))
+    return union if len(union) <= most else union[numpy.linspace(0, len(union) - 1, most).round().astype(int)]

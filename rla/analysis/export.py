@@ -1,0 +1,85 @@
+"""Runs as one file for other tools."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import pandas
+
+from rla.analysis.fields import PARAMETER_PREFIX, Fields
+from rla.analysis.groups import differing_params, spell
+from rla.analysis.progress import with_progress
+from rla.analysis.stored import StoredRun, stored_summary
+from rla.errors import ConfigError, MissingExtraError
+from rla.metrics.values import clean_text
+from rla.metrics.views.csv_view import csv_line
+from rla.notices import warn
+from rla.store.atomic import replacing
+
+_CHUNK_ROWS = 10_000
+
+
+def check_target(target: Path) -> None:
+    if target.suffix.lower() not in (".csv", ".parquet"):
+        raise ConfigError(f"Cannot tell the format of {target.name!r}. End the name with .csv or .parquet.")
+    if target.suffix.lower() == ".parquet" and not importlib.util.find_spec("pyarrow"):
+        raise MissingExtraError("Parquet needs pyarrow. Install it with: pip install pyarrow")
+
+
+def rows_frame(runs: Sequence[StoredRun], metrics: Sequence[str]) -> pandas.DataFrame:
+    """Every logged row, after its run's task, record date and the parameters that differ. No metrics means all."""
+    fields = Fields(runs)
+    for metric in metrics:
+        fields.check_metric(metric)
+    frames, owners = [], []
+    for index, run in enumerate(with_progress(runs, "Reading rows")):
+        # A live run's summary may lag behind its record.
+        keys = [key for key in metrics if key in stored_summary(run) or run.status == "running"]
+        try:
+            if (keys or not metrics) and len(frame := run.metrics(keys or None)):
+                frames.append(frame)
+                owners += [index] * len(frame)
+        except OSError as error:
+            warn(f"a run is left out. {error}")
+    if not frames:
+        raise ConfigError("These runs have logged nothing. Export their parameters with --table.")
+    rows = pandas.concat(frames, ignore_index=True)
+    about: dict[str, list[Any]] = {"task": [run.task for run in runs], "record_date": [run.record_date for run in runs]}
+    for key in differing_params(fields):
+        about[PARAMETER_PREFIX + key if key in about or key in rows else key] = [
+            params.get(key) for params in fields.params
+        ]
+    rows = rows.rename(columns={key: f"metrics.{key}" for key in about})
+    return pandas.concat([pandas.DataFrame(about).take(owners).reset_index(drop=True), rows], axis=1)
+
+
+def write_frame(frame: pandas.DataFrame, target: Path) -> None:
+    check_target(target)
+    frame = frame.rename(columns=clean_text)
+    for name in frame.columns[frame.dtypes == "object"]:
+        frame[name] = _of_one_type(frame[name])
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(target) as file:
+        if target.suffix.lower() == ".csv":
+            _write_csv(frame, file)
+        else:
+            frame.to_parquet(file, engine="pyarrow", index=False)
+
+
+def _of_one_type(column: pandas.Series) -> pandas.Series:
+    """Parquet insists on it. Lists become JSON, and a mix of types becomes text."""
+    kinds = set(map(type, column.dropna()))
+    if kinds <= {bool} or (kinds <= {int, float} and (column.dropna().abs() < 2**63).all()):
+        return column
+    return column.map(lambda value: spell(list(value) if type(value) is tuple else value), na_action="ignore")
+
+
+def _write_csv(frame: pandas.DataFrame, file: BinaryIO) -> None:
+    """As `progress.csv` is written, so that no text becomes a formula."""
+    file.write(csv_line(list(frame.columns)))
+    for start in with_progress(range(0, len(frame), _CHUNK_ROWS), "Writing"):
+        chunk = frame.iloc[start : start + _CHUNK_ROWS]
+        file.writelines(map(csv_line, chunk.astype(object).where(chunk.notna(), None).to_numpy().tolist()))

@@ -1,0 +1,93 @@
+"""The names by which runs are filtered, grouped and sorted: parameters, facts of the run, and metrics."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from rla.analysis.progress import with_progress
+from rla.analysis.stored import StoredRun, as_logged, listed_status, stored_summary
+from rla.errors import ConfigError, did_you_mean
+from rla.metrics.values import clean_text
+from rla.notices import warn
+from rla.store.params import flatten
+
+FACTS: dict[str, Callable[[StoredRun], Any]] = {
+    "record_date": lambda run: run.record_date,
+    "task": lambda run: run.task,
+    "status": listed_status,
+    "step": lambda run: run.step,
+    "tags": lambda run: run.tags,
+    "note": lambda run: run.note,
+}
+REDUCTIONS = ("last", "min", "max")
+PARAMETER_PREFIX, FACT_PREFIX = "params.", "run."
+
+_REDUCED = re.compile(rf"({'|'.join(REDUCTIONS)})\((.+)\)", re.DOTALL)
+
+
+class Fields:
+    """Looks names up in a set of runs. Metrics are read only when a name needs them."""
+
+    def __init__(self, runs: Sequence[StoredRun]) -> None:
+        self.runs = runs
+
+    @functools.cached_property
+    def params(self) -> list[dict[str, Any]]:
+        """Per run, by dotted key."""
+        return [_encodable(flatten(run.params)) for run in with_progress(self.runs, "Reading parameters")]
+
+    @functools.cached_property
+    def param_names(self) -> dict[str, None]:
+        return dict.fromkeys(key for params in self.params for key in params)
+
+    @functools.cached_property
+    def metric_names(self) -> dict[str, None]:
+        return dict.fromkeys(key for run in with_progress(self.runs, "Reading metrics") for key in stored_summary(run))
+
+    def values(self, name: str) -> list[Any]:
+        """One per run, and None where a run lacks it. A name that no run has is an error."""
+        if not isinstance(name, str):
+            raise ConfigError(f"Expected the name of a parameter or metric, not {name!r}.")
+        if not self.runs:
+            return []
+        if name in self.param_names:
+            if name in FACTS:
+                warn(
+                    f"{name!r} is taken as the parameter. Write {PARAMETER_PREFIX}{name} to say so, "
+                    f"or {FACT_PREFIX}{name} for the run's own."
+                )
+            return [params.get(name) for params in self.params]
+        if (key := name.removeprefix(PARAMETER_PREFIX)) in self.param_names:
+            return [params.get(key) for params in self.params]
+        if fact := FACTS.get(name.removeprefix(FACT_PREFIX)):
+            return [fact(run) for run in with_progress(self.runs, "Reading runs")]
+        if name in self.metric_names:
+            return self.reduced(name, "last")
+        if match := _REDUCED.fullmatch(name):
+            self.check_metric(match[2])
+            return self.reduced(match[2], match[1])
+        known = [*self.param_names, *FACTS, *self.metric_names]
+        raise ConfigError(f"No run has a parameter or metric {name[:200]!r}.{did_you_mean(name, known)}")
+
+    def reduced(self, metric: str, reduction: str) -> list[Any]:
+        return [as_logged(stored_summary(run).get(metric, {}).get(reduction)) for run in self.runs]
+
+    def check_metric(self, metric: str) -> None:
+        if metric not in self.metric_names:
+            hint = did_you_mean(metric, self.metric_names) or " These runs have logged nothing."
+            raise ConfigError(f"No run has a metric {metric[:200]!r}.{hint}")
+
+    def unambiguous(self, key: str) -> str:
+        """A parameter's name, in a form that cannot be taken for a fact of the run."""
+        return PARAMETER_PREFIX + key if key in FACTS else key
+
+
+def _encodable(params: dict[str, Any]) -> dict[str, Any]:
+    """A value from an undecodable file name would stop pandas."""
+    return {
+        key if key.isascii() else clean_text(key): clean_text(value) if type(value) is str else value
+        for key, value in params.items()
+    }

@@ -1,0 +1,1 @@
+"""Figures for papers. The numbers come from the modules beside this package."""

@@ -1,0 +1,159 @@
+"""What all figures share: size, type, colours, the legend and saving."""
+
+from __future__ import annotations
+
+import functools
+import io
+import math
+import re
+import textwrap
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+from matplotlib import font_manager
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from rla.errors import ConfigError, StorageError
+from rla.notices import printable
+from rla.store.atomic import replacing
+from rla.store.paths import PathLike, absolute
+
+FORMATS = ("png", "pdf", "svg")
+MAX_GROUPS = 35
+MAX_PANELS = 64
+MAX_LABEL_LENGTH = 240
+
+# Okabe and Ito's palette, which survives the common colour blindnesses, without its faint yellow.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)), (0, (8, 3)))
+_FALLBACK_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "WenQuanYi Zen Hei", "Microsoft YaHei", "PingFang SC")
+_STYLE = {
+    "font.size": 9,
+    "axes.titlesize": 9,
+    "legend.fontsize": 8,
+    "legend.frameon": False,
+    "xtick.labelsize": 8,
+    "ytick.labelsize": 8,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#E6E6E6",
+    "grid.linewidth": 0.6,
+    "lines.linewidth": 1.4,
+    "text.usetex": False,
+}
+
+
+class PaperFigure(Figure):
+    """Unknown to pyplot, so it needs no display, is freed like any object, and shows once in a notebook."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        self.savefig(image, format="png", dpi=130)
+        return image.getvalue()
+
+    def savefig(self, *args: Any, **kwargs: Any) -> None:
+        # Conferences refuse the Type 3 fonts that matplotlib embeds by default.
+        with matplotlib.rc_context({"pdf.fonttype": 42, "svg.hashsalt": "rla"}):
+            kwargs.setdefault("dpi", 300)
+            super().savefig(*args, **kwargs)
+
+
+def paper_style() -> AbstractContextManager[None]:
+    style: Any = _STYLE | {"font.family": ["sans-serif", *_installed_fallbacks()]}
+    return matplotlib.rc_context(style)
+
+
+def new_figure(rows: int, columns: int, size: tuple[float, float]) -> tuple[Figure, list[Axes]]:
+    figure = PaperFigure(size, layout="constrained")
+    FigureCanvasAgg(figure)
+    return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
+
+
+def line_style(index: int) -> dict[str, Any]:
+    return {"color": _COLOURS[index % len(_COLOURS)], "linestyle": _DASHES[index // len(_COLOURS) % len(_DASHES)]}
+
+
+def check_size(groups: int, panels: int = 1) -> None:
+    if groups > MAX_GROUPS:
+        raise ConfigError(
+            f"{groups} groups cannot be told apart; the most is {MAX_GROUPS}. Group by fewer names, or filter."
+        )
+    if panels > MAX_PANELS:
+        raise ConfigError(f"{panels} panels do not fit a figure; the most is {MAX_PANELS}. Filter the runs.")
+
+
+def literal(text: str, width: int) -> str:
+    """Wrapped, and safe from being read as mathematics. Of a very long text the two ends are kept."""
+    if len(text := printable(text)) > MAX_LABEL_LENGTH:
+        text = f"{text[: MAX_LABEL_LENGTH // 2]}\u2026{text[-MAX_LABEL_LENGTH // 2 :]}"
+    # Unlike textwrap alone, this breaks a long name after a slash or an underscore.
+    lines = [""]
+    for piece in re.split(r"(?<=[ /_])", text):
+        for part in textwrap.wrap(piece, width, drop_whitespace=False):
+            if len(lines[-1] + part.rstrip()) > width:
+                lines.append("")
+            lines[-1] += part
+    return "\n".join(line.strip() for line in lines).replace("$", r"\$")
+
+
+def add_legend(figure: Figure, labels: Sequence[str], caption: str) -> None:
+    """Below the panels, in as many columns as fit. The figure grows so that the panels keep their size."""
+    width, height = figure.get_size_inches()
+    characters = int((width - 0.7) * 14.5)
+    handles = [Line2D([], [], **line_style(index)) for index in range(len(labels))]
+    for columns in range(min(len(labels), 6), 0, -1):
+        legend = figure.legend(
+            handles,
+            [""] * len(labels),
+            loc="outside lower center",
+            ncols=math.ceil(len(labels) / math.ceil(len(labels) / columns)),
+            handlelength=2.4,
+            columnspacing=1.4,
+            title=literal(caption, characters + 12),
+            title_fontsize=7.5,
+        )
+        legend.get_title().set(color="#555555", multialignment="center")
+        # Set afterwards, because matplotlib hides a label that starts with an underscore.
+        for entry, label in zip(legend.get_texts(), labels, strict=True):
+            entry.set_text(literal(label, characters))
+        extent = legend.get_window_extent()
+        if extent.width / figure.dpi <= width - 0.1 or columns == 1:
+            figure.set_size_inches(
+                max(width, extent.width / figure.dpi + 0.1), height + extent.height / figure.dpi + 0.1
+            )
+            return
+        legend.remove()
+
+
+def checked_target(path: PathLike | None) -> Path | None:
+    """Called before any run is read, so that a slip costs no time."""
+    if path is not None and absolute(path).suffix[1:].lower() not in FORMATS:
+        raise ConfigError(f"Cannot tell the format of {str(path)!r}. End the name with .png, .pdf or .svg.")
+    return None if path is None else absolute(path)
+
+
+def save_figure(figure: Figure, target: Path | None) -> None:
+    if target is None:
+        return
+    kind = target.suffix[1:].lower()
+    # Without a date, the same runs give the same bytes.
+    undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}.get(kind)
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(target) as file:
+            figure.savefig(file, format=kind, metadata=undated)
+    except OSError as error:
+        raise StorageError(f"Cannot write {target} ({error.strerror}). Choose a writable place.") from None
+
+
+@functools.cache
+def _installed_fallbacks() -> list[str]:
+    return [name for name in _FALLBACK_FONTS if name in font_manager.get_font_names()]

@@ -1,0 +1,95 @@
+"""Sorts runs into groups with equal values of some parameters."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from rla.analysis.fields import PARAMETER_PREFIX, Fields
+from rla.analysis.stored import StoredRun
+from rla.errors import RunNotFoundError
+from rla.metrics.values import clean_text
+
+Names = str | Iterable[str] | None
+
+_SEED = re.compile(r"(?i)(.*[._-])?seeds?([_-].*)?")
+
+
+class Group(NamedTuple):
+    #: By name. None where the runs lack it.
+    values: dict[str, Any]
+    runs: list[StoredRun]
+
+    @property
+    def label(self) -> str:
+        pairs = (f"{name.removeprefix(PARAMETER_PREFIX)}={spell(value)}" for name, value in self.values.items())
+        return ", ".join(pairs) or "all runs"
+
+
+def as_names(names: Names) -> list[str]:
+    return list(dict.fromkeys([names] if isinstance(names, str) else names or ()))
+
+
+def group_runs(runs: Sequence[StoredRun], by: Names) -> list[Group]:
+    """In the order of their values: numbers by size, then text, then runs that lack the value."""
+    if not runs:
+        raise RunNotFoundError("No runs are selected. Check the root, task, date and filter.")
+    fields = Fields(runs)
+    columns = {name: fields.values(name) for name in as_names(by)}
+    groups: dict[tuple[Any, ...], Group] = {}
+    for index, run in enumerate(runs):
+        values = {name: column[index] for name, column in columns.items()}
+        groups.setdefault(tuple(map(sort_key, values.values())), Group(values, [])).runs.append(run)
+    return [groups[key] for key in sorted(groups)]
+
+
+def differing_params(fields: Fields) -> list[str]:
+    return [key for key in fields.param_names if len({sort_key(params.get(key)) for params in fields.params}) > 1]
+
+
+def settings(runs: Sequence[StoredRun], apart_from: Iterable[str | None] = ()) -> list[str]:
+    """The fewest names, in order, that tell the runs apart as well as all their parameters but the seed do."""
+    fields = Fields(runs)
+    given = [fields.values(name) for name in apart_from if name]
+    keys = [tuple(sort_key(column[index]) for column in given) for index in range(len(runs))]
+    chosen = []
+    for name in differing_params(fields):
+        finer = [(*key, sort_key(params.get(name))) for key, params in zip(keys, fields.params, strict=True)]
+        if not _SEED.fullmatch(name) and len(set(finer)) > len(set(keys)):
+            chosen.append(fields.unambiguous(name))
+            keys = finer
+    tasks = {(*key, run.task) for key, run in zip(keys, runs, strict=True)}
+    return ["run.task", *chosen] if len(tasks) > len(set(keys)) else chosen
+
+
+def sort_key(value: Any) -> tuple[Any, ...]:
+    """Hashable, and ordered across types. 1 equals 1.0, but not True."""
+    if isinstance(value, bool):
+        return (1, value)
+    if isinstance(value, int | float):
+        return (0, value) if value == value else (4,)
+    if isinstance(value, list):
+        return (3, *map(sort_key, value))
+    return (5,) if value is None else (2, re.sub(r" at 0x[0-9a-fA-F]+", "", spell(value)))
+
+
+def spell(value: Any) -> str:
+    """Exact, so that two different values never look alike."""
+    return clean_text(json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else str(value))
+
+
+def group_columns(groups: Sequence[Group], taken: Iterable[str]) -> dict[str, list[Any]]:
+    """Per name, a value for each group, fit for a DataFrame whose other columns are `taken`."""
+    reserved = set(taken)
+    return {
+        PARAMETER_PREFIX + name if name in reserved else name: [_hashable(group.values[name]) for group in groups]
+        for name in groups[0].values
+    }
+
+
+def _hashable(value: Any) -> Any:
+    return (
+        tuple(map(_hashable, value)) if isinstance(value, list) else spell(value) if isinstance(value, dict) else value
+    )

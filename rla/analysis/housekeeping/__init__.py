@@ -1,0 +1,1 @@
+"""Changing stored runs: moving, removing and repairing them. Nothing here prints or asks."""

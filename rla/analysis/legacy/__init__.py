@@ -1,0 +1,34 @@
+"""Runs that RLAssistant stored, read in place."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from rla.checkpoints import listing
+from rla.metrics.history import RECORD_FILE
+from rla.store.manifest import MANIFEST_FILE
+from rla.store.paths import RunPaths
+
+#: RLAssistant does not record how a run ended.
+UNKNOWN = "unknown"
+
+
+def is_legacy(log_dir: Path) -> bool:
+    """A folder with a record but no manifest is not: it is a damaged run of rla's."""
+    return not any(os.path.lexists(os.path.join(log_dir, name)) for name in (MANIFEST_FILE, RECORD_FILE))
+
+
+def checkpoint_scanner(paths: RunPaths) -> Callable[[Path], list[listing.Checkpoint]]:
+    from rla.analysis.legacy import checkpoints
+
+    return checkpoints.scan if is_legacy(paths.log) else listing.scan
+
+
+def tester_state(paths: RunPaths) -> dict[str, Any]:
+    """What rla's own archive of this run would hold. Runs the pickle."""
+    from rla.analysis.legacy import loading
+
+    return loading.tester_state(paths)

@@ -1,0 +1,53 @@
+"""Turns RLAssistant's pickled tester into the state of rla's. Runs the pickle."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import dill
+
+from rla.analysis.legacy.inert import inert_class
+from rla.analysis.legacy.parameters import read_params
+from rla.errors import StorageError
+from rla.notices import warn
+from rla.store import archive, params
+from rla.store.paths import RunPaths
+
+
+class _Unpickler(dill.Unpickler):  # type: ignore[misc]
+    def find_class(self, module: str, name: str) -> Any:
+        # RLAssistant's own classes only carry attributes, and `RLA` may now be another package.
+        if module.partition(".")[0] != "RLA":
+            try:
+                return super().find_class(module, name)
+            except (ImportError, AttributeError):
+                warn(f"the archive refers to {module}.{name}, which is not here. A stand-in holds its contents.")
+        return inert_class(name)
+
+
+def tester_state(paths: RunPaths) -> dict[str, Any]:
+    old = _attributes(paths)
+    clock = getattr(old.get("time_step_holder"), "__dict__", {})
+    hyper_param = params.as_dict(old["hyper_param"]) if "hyper_param" in old else read_params(paths)
+    return archive.tester_state(
+        paths,
+        paths.task_folder,
+        int(clock.get("_TimeStepHolder__timesteps", 0)),
+        archive.pack(hyper_param),
+        list(dict.fromkeys(str(label).partition("=")[0] for label in old.get("hyper_param_record", ()))),
+        archive.pack(old.get("custom_data", {})),
+        old.get("dl_framework") if old.get("dl_framework") in ("torch", "tensorflow") else None,
+    )
+
+
+def _attributes(paths: RunPaths) -> dict[str, Any]:
+    try:
+        with paths.archive.open("rb") as file:
+            return dict(vars(_Unpickler(file, ignore=True).load()))
+    except FileNotFoundError:
+        return {}
+    except Exception as error:
+        raise StorageError(
+            f"Cannot load the archive {paths.archive} ({type(error).__name__}). "
+            "rla.runs() reads the run's parameters, metrics and checkpoints without running it."
+        ) from None

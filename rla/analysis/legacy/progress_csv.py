@@ -1,0 +1,113 @@
+"""`progress.csv` as the only copy of a run's metrics, also after a spreadsheet has saved it."""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any, TextIO
+
+from rla import notices
+from rla.analysis.legacy.cells import decimal_mark, to_value
+from rla.analysis.text_files import CHUNK_BYTES, MAX_LINE_BYTES, encoding_of
+from rla.errors import StorageError
+from rla.metrics.rows import STEP
+from rla.notices import warn
+
+MAX_LINES_ABOVE_HEADER = 50
+_SAMPLE_ROWS = 500
+_DELIMITERS = ",;\t|"
+_REMEDY = "Save the file as CSV with plain numbers such as 1234.5."
+
+
+def read_rows(path: Path, keys: Collection[str] | None = None) -> Iterator[dict[str, Any]]:
+    """The filled cells of each row that has any, step first. With `keys`, other cells are not converted."""
+    try:
+        with path.open("rb") as raw:
+            encoding = encoding_of(raw.read(CHUNK_BYTES))
+        with path.open(encoding=encoding, errors="replace", newline="") as file:
+            yield from _rows(_lines(file, path), path, keys)
+    except csv.Error as error:
+        raise StorageError(f"{path} is not a CSV file ({error}). Restore it from a copy.") from None
+
+
+def _lines(file: TextIO, path: Path) -> Iterator[str]:
+    while line := file.readline(MAX_LINE_BYTES):
+        if len(line) == MAX_LINE_BYTES:
+            raise StorageError(f"{path} has a line of over {MAX_LINE_BYTES >> 20} MB. Is it the right file?")
+        yield line.replace("\0", "").replace("\x1a", "")
+
+
+def _rows(lines: Iterator[str], path: Path, keys: Collection[str] | None) -> Iterator[dict[str, Any]]:
+    if not (found := _find_header(lines, path)):
+        return
+    header, delimiter, header_line = found
+    trouble = notices.Trouble(warn)
+    numbered = _whole_rows(lines, delimiter, len(header), header_line)
+    sample = list(itertools.islice(numbered, _SAMPLE_ROWS))
+    mark = decimal_mark((cell for _, row in sample for cell in row if cell), delimiter)
+    step_at = header.index(STEP)
+    named = [(index, key) for index, key in enumerate(header) if key and key != STEP]
+    is_number: dict[str, bool] = {}
+    for number, row in itertools.chain(sample, numbered):
+        if "".join(row[len(header) :]).strip():
+            trouble.once("wide", f"{path}, line {number}: more cells than the header has. Such rows are left out.")
+            continue
+        row += [""] * (len(header) - len(row))
+        try:
+            step = to_value(row[step_at], mark)
+            cells = {
+                key: value
+                for index, key in named
+                if row[index]
+                and (value := to_value(row[index], mark) if keys is None or key in keys else 0) is not None
+            }
+        except ValueError as error:
+            raise StorageError(f"{path}, line {number}: {error}. {_REMEDY}") from None
+        if not cells or (isinstance(step, str) and _key(step) == STEP):
+            continue
+        if not isinstance(step, int | float) or not abs(step) < 2**63:
+            trouble.once("step", f"{path}, line {number}: no number under {STEP}. Such rows are left out.")
+            continue
+        for key, value in cells.items():
+            if is_number.setdefault(key, type(value) is not str) == (type(value) is str):
+                trouble.once(key, f"{path}, line {number}: {key!r} mixes numbers and text. {_REMEDY}")
+        yield {STEP: int(step) if step == int(step) else step, **cells}
+
+
+def _whole_rows(lines: Iterator[str], delimiter: str, width: int, offset: int) -> Iterator[tuple[int, list[str]]]:
+    """With line numbers. A last line that is unfinished, and the only short one, is still being written."""
+    line = ""
+    reader = csv.reader(((line := text) for text in lines), delimiter=delimiter, skipinitialspace=True)
+    rows_are_ragged = False
+    for row in reader:
+        if len(row) >= width or rows_are_ragged or line.endswith(("\n", "\r")):
+            rows_are_ragged |= 1 < len(row) < width
+            yield offset + reader.line_num, row
+
+
+def _find_header(lines: Iterator[str], path: Path) -> tuple[list[str], str, int] | None:
+    """The keys, the delimiter and the line's number. None for a file with nothing in it."""
+    is_empty = True
+    for number, line in enumerate(itertools.islice(lines, MAX_LINES_ABOVE_HEADER), 1):
+        is_empty &= not line.strip(_DELIMITERS + " \r\n")
+        for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
+            header = [_key(cell) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+            if STEP in header:
+                if len(set(keys := list(filter(None, header)))) < len(keys):
+                    repeated = next(key for key in keys if keys.count(key) > 1)
+                    raise StorageError(f"{path}, line {number}: two columns are called {repeated!r}. Rename one.")
+                return header, delimiter, number
+    if is_empty:
+        return None
+    raise StorageError(
+        f"{path} has no {STEP!r} column in its first {MAX_LINES_ABOVE_HEADER} lines. "
+        "Give the column of steps that name, and separate cells by commas, semicolons or tabs."
+    )
+
+
+def _key(cell: str) -> str:
+    key = cell.strip().lstrip("\ufeff")
+    return STEP if re.fullmatch(r"(?i)time[-\u2010-\u2013]step", key) else key

@@ -1,0 +1,53 @@
+"""The end of a run's text log, and what is added to it."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from rla.analysis.legacy import passwords
+from rla.analysis.stored import StoredRun, is_legacy, paths_of
+
+POLL_SECONDS = 0.25
+
+_BLOCK_BYTES = 1 << 16
+
+
+def known_passwords(run: StoredRun) -> set[str]:
+    """rla masks a password before writing. RLAssistant did not, but its pickle tells what to mask."""
+    return passwords.passwords_in(paths_of(run).archive) if is_legacy(run) else set()
+
+
+def tail(run: StoredRun, file: Path, count: int, goes_on: Callable[[], bool] = lambda: False) -> Iterator[str]:
+    """The last `count` lines, then new ones for as long as `goes_on` says."""
+    secrets = known_passwords(run)
+    with file.open("rb") as log:
+        log.seek(_start_of_last(file, count))
+        pending = b""
+        while True:
+            is_last_round = not goes_on()
+            *lines, pending = (pending + log.read()).split(b"\n")
+            for line in [*lines, pending] if is_last_round and pending else lines:
+                yield passwords.masked_text(line.decode("utf-8", "replace").rstrip("\r"), secrets)
+            if is_last_round:
+                return
+            time.sleep(POLL_SECONDS)
+
+
+def _start_of_last(file: Path, count: int) -> int:
+    """Reads backwards, so that a log of any size takes no time."""
+    with file.open("rb") as log:
+        size = log.seek(0, os.SEEK_END)
+        if not count:
+            return size
+        # The newline that ends the file starts no line.
+        end = size - 1
+        while end > 0:
+            start = log.seek(max(end - _BLOCK_BYTES, 0))
+            block = log.read(end - start)
+            if (found := block.count(b"\n")) >= count:
+                return start + len(block.rsplit(b"\n", count)[0]) + 1
+            count, end = count - found, start
+    return 0

@@ -1,0 +1,83 @@
+"""The statistics of Agarwal et al. (2021), "Deep Reinforcement Learning at the Edge of the Statistical Precipice".
+
+A sample is a list with one array of run scores per environment; their lengths may differ. The bootstrap is
+stratified: runs are resampled within each environment. Each function returns the estimates, then the low
+ends of their percentile intervals, then the high ends.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy
+
+from rla.analysis import estimators
+from rla.analysis.columns import Floats
+
+AGGREGATES = ("iqm", "mean", "median", "optimality_gap")
+
+Sample = Sequence[Floats]
+
+
+@dataclass(frozen=True)
+class Bootstrap:
+    resamples: int
+    confidence: float
+    seed: int
+
+    def __post_init__(self) -> None:
+        estimators.check_count("resamples", self.resamples, 10, 100_000)
+        estimators.check_bootstrap(self.confidence, self.seed)
+
+    def estimate(self, statistic: Callable[[Sample], Floats], strata: Sample) -> Floats:
+        """`statistic` maps arrays of shape (resamples, runs) to one of shape (values, resamples). Gives (3, values)."""
+        generator = numpy.random.default_rng(self.seed)
+        stride = max(estimators.BLOCK_VALUES // sum(map(len, strata)), 1)
+        sizes = [min(stride, self.resamples - done) for done in range(0, self.resamples, stride)]
+        estimates = [statistic([generator.choice(runs, (size, len(runs))) for runs in strata]) for size in sizes]
+        interval = estimators.percentile_interval(numpy.concatenate(estimates, axis=1), self.confidence)
+        return numpy.vstack([statistic([runs[None] for runs in strata])[:, 0], interval])
+
+
+def aggregates(sample: Sample, target: float, bootstrap: Bootstrap) -> Floats:
+    """Shape (3, 4), in the order of `AGGREGATES`. Mean and median are over the environments' means."""
+
+    def statistic(strata: Sample) -> Floats:
+        pooled = numpy.sort(numpy.hstack(strata))
+        means = numpy.array([runs.mean(axis=1) for runs in strata])
+        iqm = pooled @ estimators.rank_weights("iqm", pooled.shape[1])
+        gap = numpy.maximum(target - pooled, 0).mean(axis=1)
+        return numpy.array([iqm, means.mean(axis=0), numpy.median(means, axis=0), gap])
+
+    return bootstrap.estimate(statistic, sample)
+
+
+def improvement(first: Sample, second: Sample, bootstrap: Bootstrap) -> Floats:
+    """Shape (3,): the chance that a run of `first` beats one of `second` in a random environment. A tie is half."""
+    wins = [(numpy.sign(one[:, None] - other) + 1) / 2 for one, other in zip(first, second, strict=True)]
+
+    def statistic(strata: Sample) -> Floats:
+        shares = [_shares(draws) for draws in strata]
+        pairs = zip(wins, shares[: len(wins)], shares[len(wins) :], strict=True)
+        return numpy.array([numpy.mean([(one @ table * other).sum(axis=1) for table, one, other in pairs], axis=0)])
+
+    # Resampling the runs' places lets every resample reuse the table of who beats whom.
+    return bootstrap.estimate(statistic, [numpy.arange(len(runs), dtype=float) for runs in (*first, *second)])[:, 0]
+
+
+def profile(sample: Sample, thresholds: Floats, bootstrap: Bootstrap) -> Floats:
+    """Shape (3, thresholds): the fraction of runs that score above each threshold."""
+
+    def statistic(strata: Sample) -> Floats:
+        pooled = numpy.hstack(strata)
+        return numpy.array([(pooled > threshold).mean(axis=1) for threshold in thresholds])
+
+    return bootstrap.estimate(statistic, sample)
+
+
+def _shares(draws: Floats) -> Floats:
+    """From drawn places, shape (resamples, runs), the share of each resample that each run makes up."""
+    count, size = draws.shape
+    places = draws.astype(int) + size * numpy.arange(count)[:, None]
+    return numpy.asarray(numpy.bincount(places.ravel(), minlength=draws.size).reshape(count, size) / size)

@@ -1,0 +1,90 @@
+"""One metric of one run against a chosen x."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy
+
+from rla.analysis.cache import cached
+from rla.analysis.columns import Floats, read_columns
+from rla.analysis.fields import Fields
+from rla.analysis.progress import with_progress
+from rla.analysis.sources import metrics_file
+from rla.analysis.stored import StoredRun, paths_of
+from rla.errors import ConfigError
+from rla.metrics.rows import STEP, TIMESTAMP
+from rla.notices import warn
+
+#: As x: seconds since the run's first row.
+WALL_TIME = "wall-time"
+
+
+def read_all(runs: Sequence[StoredRun], metric: str, x: str = STEP) -> dict[StoredRun, Floats]:
+    """The series of the runs that have one, each of shape (2, points) with x rising. The others cost a warning."""
+    if not isinstance(metric, str) or not isinstance(x, str):
+        raise ConfigError(
+            f"A metric is named by text such as 'reward', not {x if isinstance(metric, str) else metric!r}."
+        )
+    found, empty = {}, []
+    for run in with_progress(runs, "Reading curves"):
+        try:
+            if (series := _read(run, metric, x)).size:
+                found[run] = series
+            else:
+                empty.append(run)
+        except OSError as error:
+            warn(f"a run is left out. {error}")
+    what = repr(metric) if x == STEP else f"{metric!r} against {x!r}"
+    if not found:
+        for name in sorted({metric, x} - {STEP, TIMESTAMP, WALL_TIME}):
+            Fields(runs).check_metric(name)
+        raise ConfigError(f"No run has finite numbers for {what}. Choose a metric that is logged as a number.")
+    if empty:
+        warn(f"left out for having no numbers for {what}: {some_of(empty, len(runs))}.")
+    return found
+
+
+def some_of(runs: Sequence[StoredRun], total: int) -> str:
+    listed = ", ".join(run.record_date for run in runs[:3]) + (", ..." if len(runs) > 3 else "")
+    return f"{len(runs)} of {total} runs ({listed})"
+
+
+def _read(run: StoredRun, metric: str, x: str) -> Floats:
+    file = metrics_file(run.log_dir)
+    data = cached(paths_of(run).root, file, repr((metric, x)), lambda: _compute(file, metric, x).tobytes())
+    return numpy.frombuffer(data).reshape(2, -1)
+
+
+def _compute(file: Path, metric: str, x: str) -> Floats:
+    x_key = TIMESTAMP if x == WALL_TIME else x
+    keys = tuple(dict.fromkeys([STEP, x_key, metric]))
+    columns = read_columns(file, keys)
+    steps, xs, ys = columns[0], columns[keys.index(x_key)], columns[keys.index(metric)]
+    if x != STEP and (has_x := numpy.isfinite(xs)).any():
+        # A row without x takes it from the rows around its step.
+        known_steps, known_xs = _one_per_x(steps[has_x], xs[has_x])
+        between = numpy.interp(steps, known_steps, known_xs, numpy.nan, numpy.nan)
+        xs = numpy.where(has_x, xs, between) - (xs[has_x][0] if x == WALL_TIME else 0)
+    usable = numpy.isfinite(xs) & numpy.isfinite(ys)
+    return _one_per_x(xs[usable], ys[usable])
+
+
+def _one_per_x(xs: Floats, ys: Floats) -> Floats:
+    """Sorted by x. Values that share an x are averaged."""
+    if (xs[1:] > xs[:-1]).all():
+        return numpy.array([xs, ys])
+    distinct, position, counts = numpy.unique(xs, return_inverse=True, return_counts=True)
+    return numpy.array([distinct, numpy.bincount(position, ys) / counts])
+
+
+def smoothed(values: Floats, smooth: float) -> Floats:
+    """Below 1, an exponential average with that weight on the past; from 1, a centred window of that many points."""
+    if smooth in (0, 1):
+        return values
+    import pandas
+
+    series = pandas.Series(values)
+    window = series.ewm(alpha=1 - smooth) if smooth < 1 else series.rolling(int(smooth), min_periods=1, center=True)
+    return numpy.asarray(window.mean(), float)

@@ -1,0 +1,167 @@
+"""One run on disk, live or not, stored by rla or by RLAssistant."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rla.analysis import legacy
+from rla.checkpoints import formats, loading
+from rla.checkpoints.listing import DEFAULT_NAME
+from rla.store import params as stored_params
+from rla.store.liveness import observed_status
+from rla.store.manifest import RUNNING, Manifest, read_manifest
+from rla.store.paths import RunPaths
+
+if TYPE_CHECKING:
+    import pandas
+
+_NON_FINITE = ("NaN", "Infinity", "-Infinity")
+
+
+class StoredRun:
+    """Comes from `rla.runs`."""
+
+    def __init__(self, paths: RunPaths) -> None:
+        from rla.analysis.excerpt import read_excerpt
+
+        self._paths = paths
+        self._log_dir = paths.log
+        try:
+            self._manifest = read_excerpt(self._log_dir)
+        except FileNotFoundError:
+            if not legacy.is_legacy(self._log_dir):
+                raise
+            self._manifest = {"status": legacy.UNKNOWN}
+
+    def __repr__(self) -> str:
+        return f"<StoredRun {self.task} {self.record_date}>"
+
+    @property
+    def record_date(self) -> str:
+        return self._paths.record_date
+
+    @property
+    def task(self) -> str:
+        recorded = self._manifest.get("task")
+        return self._paths.task_folder if recorded == self._paths.task_folder else self._paths.task_name(recorded)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        if "params" not in self._manifest:
+            from rla.analysis.legacy.parameters import read_params
+
+            self._manifest["params"] = read_params(self._paths)
+        params: dict[str, Any] = stored_params.from_json(self._manifest["params"])
+        return params
+
+    @property
+    def status(self) -> str:
+        """`running`, `finished`, `failed`, `interrupted` or `crashed`, as of now. `unknown` for RLAssistant's."""
+        return legacy.UNKNOWN if is_legacy(self) else observed_status(self._log_dir)
+
+    @property
+    def parent(self) -> dict[str, Any] | None:
+        """For a fork: the `task`, `record_date` and `step` it came from."""
+        return self._manifest.get("parent")
+
+    @property
+    def step(self) -> int | None:
+        """How far the run got. None if its metrics cannot be read."""
+        return self._progress.get("step")
+
+    @property
+    def summary(self) -> dict[str, dict[str, Any]]:
+        """Per metric: `count`, `last` and its `step`; for numbers also `min` and `max`."""
+        return {
+            key: {name: as_logged(value) for name, value in facts.items()}
+            for key, facts in stored_summary(self).items()
+        }
+
+    @property
+    def tags(self) -> list[str]:
+        from rla.analysis.notes import read_notes
+
+        return read_notes(self._log_dir).tags
+
+    @property
+    def note(self) -> str:
+        from rla.analysis.notes import read_notes
+
+        return read_notes(self._log_dir).note
+
+    @property
+    def log_dir(self) -> Path:
+        return self._log_dir
+
+    @property
+    def code_dir(self) -> Path:
+        return self._paths.code
+
+    @property
+    def checkpoint_dir(self) -> Path:
+        return self._paths.checkpoint
+
+    @property
+    def results_dir(self) -> Path:
+        return self._paths.directory("results")
+
+    def metrics(self, keys: str | Iterable[str] | None = None) -> pandas.DataFrame:
+        """One row per logged row. With `keys`: `time-step`, those columns, and the rows that have any."""
+        from rla.analysis.frames import metrics_frame
+
+        return metrics_frame(self._log_dir, keys)
+
+    def checkpoints(self, name: str = DEFAULT_NAME) -> list[int]:
+        return loading.steps_in(self._paths.checkpoint, name, legacy.checkpoint_scanner(self._paths))
+
+    def load_checkpoint(
+        self, which: str | int = "latest", name: str = DEFAULT_NAME, *, into: Mapping[str, Any] | None = None
+    ) -> tuple[int, Any]:
+        """`(step, object)` for "latest", "best" or a step. Runs a pickle: load only what you trust."""
+        read, scan = functools.partial(formats.read, into=into), legacy.checkpoint_scanner(self._paths)
+        checkpoint, payload = loading.load(self._paths.checkpoint, name, which, read, scan)
+        return checkpoint.step, payload
+
+    @functools.cached_property
+    def _progress(self) -> dict[str, Any]:
+        """`step` and `summary`. Only a run that recorded its end has their final values in the manifest."""
+        has_report = "summary" in self._manifest
+        if has_report and self._manifest["status"] != RUNNING:
+            return self._manifest
+        from rla.analysis import summary
+
+        if has_report and not summary.is_quick_to_read(self._log_dir) and self.status == RUNNING:
+            return self._manifest
+        return summary.read_summary(self._paths)
+
+
+def paths_of(stored: StoredRun) -> RunPaths:
+    return stored._paths
+
+
+def is_legacy(stored: StoredRun) -> bool:
+    return bool(stored._manifest["status"] == legacy.UNKNOWN)
+
+
+def manifest_of(stored: StoredRun) -> Manifest:
+    """All of `run.json`, as of now. Empty for RLAssistant's runs."""
+    return {} if is_legacy(stored) else read_manifest(stored.log_dir)
+
+
+def listed_status(stored: StoredRun) -> str:
+    """Like `status`, without another look at a run that had ended when it was listed."""
+    status: str = stored._manifest["status"]
+    return stored.status if status == RUNNING else status
+
+
+def stored_summary(stored: StoredRun) -> dict[str, dict[str, Any]]:
+    """Like `summary`, without the copy: pass its values through `as_logged`."""
+    found: dict[str, dict[str, Any]] = stored._progress.get("summary", {})
+    return found
+
+
+def as_logged(value: Any) -> Any:
+    return float(value) if type(value) is str and value in _NON_FINITE else value
