@@ -1,0 +1,112 @@
+"""Decides what one file needs: nothing, its new tail, or a whole new copy."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import xxhash
+
+from rla.notices import Warn
+from rla.sync.ledger import Agreement, Ledger
+from rla.sync.link import Ends
+from rla.sync.selection import Selection
+from rla.sync.transports.base import Entry
+
+SAMPLE_BYTES = 4096
+#: Up to this size, reading a remote file is preferred to guessing about it.
+_SMALL_BYTES = 256 << 10
+
+
+class Change(NamedTuple):
+    path: str
+    source: Entry
+    target: Entry | None
+    #: Where the new bytes start in the file at the target. None for a new copy, moved into place when whole.
+    offset: int | None = None
+    #: The target's contents may exist nowhere else.
+    is_conflict: bool = False
+
+    @property
+    def size(self) -> int:
+        return self.source.size - (self.offset or 0)
+
+
+class Comparison:
+    def __init__(self, selection: Selection, ledger: Ledger, warn: Warn) -> None:
+        self._selection, self._ledger, self._warn = selection, ledger, warn
+        self._prefixes: dict[tuple[str, int], xxhash.xxh3_128] = {}
+
+    def plan(self, ends: Ends, path: str, source: Entry, target: Entry | None, is_same_attempt: bool) -> Change | None:
+        is_log, is_derived = self._selection.is_log(path), self._selection.is_derived(path)
+        if target is None or target.type != "file":
+            return Change(path, source, None, 0 if is_log and target is None else None)
+        local, remote = (source, target) if ends.is_push else (target, source)
+        known = self._ledger.get(path)
+        local_holds = known is not None and local.size == known.size and self._starts_as_known(ends, path, local, known)
+        remote_holds = known is not None and known.holds_for_remote(remote)
+        source_holds, target_holds = (local_holds, remote_holds) if ends.is_push else (remote_holds, local_holds)
+
+        # A large file that changed only at the source is not read a second time to make sure.
+        if source.size == target.size and (remote_holds or not target_holds or source.size <= _SMALL_BYTES):
+            digest = known.digest if known and remote_holds else digest_of(ends.remote.read(path)).hexdigest()
+            if (local_holds and remote_holds) or digest == self.prefix(ends, path, local.size).hexdigest():
+                self._ledger.note(path, local.size, digest, local, remote, ends.is_push)
+                return None
+            source_holds = source_holds or (known is not None and not ends.is_push and digest == known.digest)
+        if source.size > target.size and self._has_only_grown(ends, path, local, remote, known):
+            return Change(path, source, target, target.size)
+        if source_holds and not is_derived:
+            self._warn(
+                f"{path} is kept as it is at the target: it was changed only there. Delete it there to copy it again."
+            )
+            return None
+        # Within one attempt, logs only grow: the shorter one is the older.
+        may_be_older = source.size < target.size and is_log and is_same_attempt and not target_holds
+        if may_be_older and starts_alike(ends, path, path, source.size):
+            return None
+        return Change(path, source, target, is_conflict=not (target_holds or is_derived))
+
+    def prefix(self, ends: Ends, path: str, size: int) -> xxhash.xxh3_128:
+        """The digest of a local file's first bytes. Kept, so that a long log is read once per pass."""
+        if (path, size) not in self._prefixes:
+            self._prefixes[path, size] = digest_of(ends.local.read(path, 0, size) if size else ())
+        return self._prefixes[path, size]
+
+    def _starts_as_known(self, ends: Ends, path: str, local: Entry, known: Agreement) -> bool:
+        return known.holds_for_local(local) or (
+            local.size >= known.size and self.prefix(ends, path, known.size).hexdigest() == known.digest
+        )
+
+    def _has_only_grown(self, ends: Ends, path: str, local: Entry, remote: Entry, known: Agreement | None) -> bool:
+        selection, size = self._selection, min(local.size, remote.size)
+        if path.startswith(f"{selection.checkpoints}/"):
+            return False  # a reader could meet half of the addition
+        if known and ends.is_push:
+            if known.holds_for_remote(remote):
+                return self._starts_as_known(ends, path, local, known)
+            if remote.size >= known.size and not self._starts_as_known(ends, path, local, known):
+                return False
+        if not selection.is_log(path):
+            return False
+        if size <= _SMALL_BYTES and not selection.is_derived(path):
+            return digest_of(ends.remote.read(path, 0, size)).digest() == self.prefix(ends, path, size).digest()
+        # The remote side cannot be read for free, so samples must do. The copy checks the seam in any case.
+        return starts_alike(ends, path, path, size, at_end=ends.is_push or ends.remote.reads_ranges)
+
+
+def starts_alike(ends: Ends, source_path: str, target_path: str, size: int, at_end: bool = True) -> bool:
+    """Whether the first `size` bytes agree, judged by their start and their end."""
+    length = min(size, SAMPLE_BYTES)
+    offsets = {0} if ends.remote.reads_ranges else set()
+    return not size or all(
+        ends.source.read_bytes(source_path, offset, length) == ends.target.read_bytes(target_path, offset, length)
+        for offset in (offsets | {size - length} if at_end else offsets)
+    )
+
+
+def digest_of(chunks: Iterable[bytes]) -> xxhash.xxh3_128:
+    digest = xxhash.xxh3_128()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest

@@ -1,0 +1,104 @@
+"""Copies one file: its new tail in place, or a whole new version under a hidden name first."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import posixpath
+from collections.abc import Iterable, Iterator
+
+import xxhash
+
+from rla.store.atomic import unique_token
+from rla.sync.comparison import SAMPLE_BYTES, Change, Comparison, starts_alike
+from rla.sync.ledger import Ledger
+from rla.sync.link import Ends
+from rla.sync.observer import Observer
+from rla.sync.selection import PART_SUFFIX, Selection
+from rla.sync.transports.base import CannotAppendError, Entry
+from rla.sync.tree import Tree
+
+_TRIES = 3
+
+
+class _DoesNotContinue(Exception):
+    pass
+
+
+class FileMirror:
+    def __init__(self, selection: Selection, ledger: Ledger, comparison: Comparison, observer: Observer) -> None:
+        self._selection, self._ledger, self._comparison, self._observer = selection, ledger, comparison, observer
+
+    def part_of(self, change: Change) -> str:
+        """A later pass finds it again as long as the source is the same version."""
+        folder, name = posixpath.split(change.path)
+        version = "" if self._selection.is_log(change.path) else repr(change.source)
+        return f"{folder}/.{xxhash.xxh3_64_hexdigest(ascii(name + version).encode())}{PART_SUFFIX}"
+
+    def apply(self, ends: Ends, change: Change, target_tree: Tree) -> None:
+        path, part = change.path, self.part_of(change)
+        if change.offset is not None:
+            with contextlib.suppress(_DoesNotContinue, CannotAppendError):
+                self._note_written(ends, change, *self._copy(ends, path, path, change.offset))
+                return
+        begun = target_tree.get(part)
+        for _ in range(_TRIES):
+            size, digest = self.copy_resuming(ends, path, change.source, part, begun)
+            # Rewritten in place meanwhile, the copy would be a mixture of two versions.
+            if self._selection.is_log(path) or (now := ends.source.stat(path)) == change.source:
+                break
+            change, begun = change._replace(source=now), None
+        else:
+            ends.target.remove(part)
+            self._observer.missed(f"{path} kept changing while it was read, so it was not copied.")
+            return
+        if change.is_conflict:
+            ends.target.rename(path, kept := f"{path}.conflict-{unique_token()}")
+            self._observer.warn(
+                f"{path} differs on the two sides, and either may be the newer. The target's is kept as {kept}"
+            )
+        ends.target.replace(part, path)
+        self._note_written(ends, change, size, digest)
+
+    def _note_written(self, ends: Ends, change: Change, size: int, digest: str) -> None:
+        path, old, written = change.path, change.target, ends.target.stat(change.path)
+        if old and old.size == written.size and isinstance(old.stamp, int) and int(written.stamp) <= old.stamp:
+            # Replaced within the same second, the file would look unchanged to whoever pulls.
+            ends.target.set_stamp(path, old.stamp + 1)
+            written = ends.target.stat(path)
+        self._ledger.note(
+            path, size, digest, *((change.source, written) if ends.is_push else (written, change.source)), ends.is_push
+        )
+
+    def copy_resuming(self, ends: Ends, path: str, source: Entry, part: str, begun: Entry | None) -> tuple[int, str]:
+        """Into a file that no reader looks at. Returns the size and digest of what is then there."""
+        if begun and 0 < begun.size <= source.size and starts_alike(ends, path, part, begun.size, at_end=False):
+            with contextlib.suppress(_DoesNotContinue, CannotAppendError):
+                result = self._copy(ends, path, part, begun.size)
+                self._observer.advanced(begun.size)
+                return result
+        return self._copy(ends, path, part, 0)
+
+    def _copy(self, ends: Ends, path: str, destination: str, offset: int) -> tuple[int, str]:
+        # The source may have been replaced since it was compared, so the seam is checked in the same read.
+        seam_start = max(offset - SAMPLE_BYTES, 0)
+        seam = ends.target.read_bytes(destination, seam_start, offset - seam_start) if offset else b""
+        digest = self._comparison.prefix(ends, path if ends.is_push else destination, offset).copy()
+        size = offset
+
+        def counted(chunks: Iterable[bytes]) -> Iterator[bytes]:
+            nonlocal size
+            for chunk in chunks:
+                digest.update(chunk)
+                size += len(chunk)
+                yield chunk
+                self._observer.advanced(len(chunk))
+
+        with contextlib.closing(ends.source.read(path, seam_start)) as chunks:
+            head = next(chunks, b"")  # opens the source before the target is touched
+            while len(head) < len(seam) and (more := next(chunks, b"")):
+                head += more
+            if len(seam) != offset - seam_start or not head.startswith(seam):
+                raise _DoesNotContinue
+            ends.target.write(destination, offset, counted(itertools.chain([head[len(seam) :]], chunks)))
+        return size, digest.hexdigest()

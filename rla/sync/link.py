@@ -1,0 +1,116 @@
+"""An open connection between a data root and its remote, with work spread over several channels."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeVar
+
+from rla.errors import ConfigError, RlaError, SyncError
+from rla.sync.remote import Remote
+from rla.sync.transports import connect
+from rla.sync.transports.base import Transport
+from rla.sync.transports.local import LocalTransport
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Opening a channel costs about as much as this many small jobs.
+_JOBS_PER_CHANNEL = 3
+
+
+Side = Literal["source", "target"]
+
+
+class Ends(NamedTuple):
+    """One thread's view of the two sides."""
+
+    local: LocalTransport
+    remote: Transport
+    is_push: bool
+
+    @property
+    def source(self) -> Transport:
+        return self.local if self.is_push else self.remote
+
+    @property
+    def target(self) -> Transport:
+        return self.remote if self.is_push else self.local
+
+    def on(self, side: Side) -> Transport:
+        return self.source if side == "source" else self.target
+
+
+@contextlib.contextmanager
+def explained(remote: Remote) -> Iterator[None]:
+    """Whatever a file system or server comes up with leaves as a SyncError."""
+    try:
+        yield
+    except (SyncError, ConfigError):
+        raise
+    except RlaError as error:
+        raise SyncError(str(error)) from None
+    except OSError as error:
+        raise SyncError(
+            f"Syncing with {remote} failed ({error}). "
+            "Check permissions and free space on both sides; `rla remote check` tests the remote's."
+        ) from None
+
+
+class Link:
+    def __init__(self, root: Path, remote: Remote, is_push: bool) -> None:
+        if remote.protocol == "local" and os.path.realpath(remote.root) == os.path.realpath(root):
+            raise ConfigError(
+                f"The remote is the data root itself, {root}. Set REMOTE_SETTING.remote_data_root to another folder."
+            )
+        self.root, self.remote = root, remote
+        with explained(remote):
+            self.ends = Ends(LocalTransport(root, is_confined=True), connect(remote), is_push)
+        self._siblings: dict[int, Transport] = {}
+        self._most_threads = self.ends.remote.parallelism
+
+    def __enter__(self) -> Link:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for transport in [self.ends.remote, *self._siblings.values()]:
+            transport.close()
+
+    def map(self, job: Callable[[Ends, Item], Result], items: Sequence[Item]) -> list[Result]:
+        """Results in order. After a failure no further job starts, and the first error is raised."""
+        queue = enumerate(items)
+        results: dict[int, Result] = {}
+        errors: list[BaseException] = []
+
+        def work(ends: Ends) -> None:
+            try:
+                while not errors and (taken := next(queue, None)):
+                    results[taken[0]] = job(ends, taken[1])
+            except BaseException as error:
+                errors.append(error)
+
+        def assist(slot: int) -> None:
+            try:
+                self._siblings[slot] = self._siblings.get(slot) or self.ends.remote.sibling()
+            except OSError:
+                self._most_threads = min(self._most_threads, slot)  # the server allows no more
+            else:
+                work(self.ends._replace(remote=self._siblings[slot]))
+
+        count = min(self._most_threads, max(len(items) // _JOBS_PER_CHANNEL, min(len(self._siblings) + 1, len(items))))
+        # Plain daemon threads, because an executor cannot be used while the interpreter exits.
+        threads = [
+            threading.Thread(target=assist, args=(slot,), name="rla-sync", daemon=True) for slot in range(1, count)
+        ]
+        for thread in threads:
+            thread.start()
+        work(self.ends)
+        if not any(isinstance(error, KeyboardInterrupt) for error in errors):
+            for thread in threads:
+                thread.join()
+        if errors:
+            raise next((error for error in errors if isinstance(error, KeyboardInterrupt)), errors[0])
+        return [results[index] for index in range(len(items))]

@@ -1,0 +1,73 @@
+"""Which paths of a run move."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from pathlib import Path
+
+from rla.checkpoints.listing import COMMITTED_PREFIX, STAGING_PREFIX
+from rla.snapshot.ignore import is_ignored, parse_rules
+from rla.store.atomic import TEMPORARY_SUFFIX
+from rla.store.manifest import PARAMETER_FILE
+from rla.store.paths import ARCHIVE, LOG, RunPaths
+from rla.sync.remote import Remote
+
+PART_SUFFIX = ".rla-part"
+
+_DERIVED = re.compile(
+    r"(parameter|progress|timing)\.json|(metrics|system)\.jsonl|(log|warn|backup)\.txt|progress\.csv|trial\.yaml|.*tfevents.*\.rla"
+)
+_GROWING = re.compile(r".*\.(jsonl|txt|log|csv)|progress\.json|.*tfevents.*")
+
+
+class Selection:
+    def __init__(self, run: RunPaths, remote: Remote) -> None:
+        self._run = run
+        self.kinds = remote.kinds
+        self._rules = parse_rules(remote.ignore, Path(os.sep))
+        self.log = self.folder(LOG)
+        self.checkpoints = self.folder("checkpoint")
+        self.archive = f"{self.folder(ARCHIVE)}.pkl"
+
+    def folder(self, kind: str) -> str:
+        return "/".join([kind, self._run.task_folder, self._run.day, self._run.name])
+
+    def folders(self) -> list[str]:
+        """Checkpoints come first: listed before the record, none can be ahead of it."""
+        kinds = sorted(set(self.kinds) - {ARCHIVE}, key=lambda kind: (kind != "checkpoint", kind))
+        return [self.folder(kind) for kind in kinds if self.includes(self.folder(kind), is_directory=True)]
+
+    def includes(self, path: str, is_directory: bool = False) -> bool:
+        kind = path.partition("/")[0]
+        if not self._rules or kind not in self.kinds:
+            return kind in self.kinds
+        inside = "/run.pkl" if path == self.archive else path.removeprefix(self.folder(kind))
+        parts = (kind + inside).split("/")
+        return not any(
+            is_ignored(self._rules, os.path.join(os.sep, *parts[:count]), is_directory or count < len(parts))
+            for count in range(1, len(parts) + 1)
+        )
+
+    def is_unfinished(self, path: str) -> bool:
+        """Something that its writer has yet to put in place."""
+        if path.endswith((TEMPORARY_SUFFIX, PART_SUFFIX)):
+            return True
+        hidden = [
+            f"{self.checkpoints}/{STAGING_PREFIX}",
+            f"{self.checkpoints}/{COMMITTED_PREFIX}",
+            f"{self.log}/attempts/.",
+        ]
+        return path.startswith(tuple(hidden))
+
+    def is_derived(self, path: str) -> bool:
+        """Written by rla from the run's state, so the copy that has got further has the right one."""
+        others = (self.archive, f"{self.checkpoints}/checkpoint", f"{self.folder('hyperparameter')}/{PARAMETER_FILE}")
+        return path in others or (
+            path.startswith(f"{self.log}/") and bool(_DERIVED.fullmatch(posixpath.basename(path)))
+        )
+
+    def is_log(self, path: str) -> bool:
+        """A file that only grows, and whose readers cope with a torn end."""
+        return path.startswith(f"{self.log}/") and bool(_GROWING.fullmatch(posixpath.basename(path)))

@@ -1,0 +1,218 @@
+"""FTP and FTPS. Each sibling is a connection of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import ftplib
+import posixpath
+import socket
+import ssl
+import time
+from collections.abc import Iterable, Iterator, Sequence
+
+from rla.errors import ConnectionLostError, SyncError
+from rla.sync.remote import Remote
+from rla.sync.transports import ftp_listing
+from rla.sync.transports.base import CannotAppendError, Chunks, Entry, ServerTransport, Transport, check_name
+from rla.sync.transports.ftp_sign_in import open_control
+
+MAX_LISTING_BYTES = 256 << 20
+_CHUNK_BYTES = 1 << 18
+_COMMANDS_IN_FLIGHT = 16
+_IDLE_SECONDS = 1.0
+_FAILURES = (ftplib.Error, OSError, EOFError, UnicodeError)
+
+
+class FtpTransport(ServerTransport):
+    parallelism = 4
+    reads_ranges = False
+
+    def __init__(self, remote: Remote) -> None:
+        super().__init__(remote.root)
+        self._remote = remote
+        self._ftp = open_control(remote)
+        self._last_used = time.monotonic()
+        self._can_append = True
+        self._has_mlsd = False
+        with self._guard("."):
+            with contextlib.suppress(ftplib.error_perm):
+                self._has_mlsd = "MLST" in self._ftp.sendcmd("FEAT").upper()
+            # Absolute, because listing changes the working directory.
+            self._root = posixpath.join(self._ftp.pwd() or "/", self._root)
+
+    def list(self, folder: str) -> dict[str, Entry]:
+        # Not as an argument: some servers read that as a pattern, and list a missing folder as empty.
+        self.check_directory(folder)
+        if self._has_mlsd:
+            parsed = map(ftp_listing.parse_mlsd, self._lines("MLSD", folder))
+            return {check_name(name, folder): entry for name, entry in filter(None, parsed)}
+        parsed = map(ftp_listing.parse_list, self._lines("LIST -a", folder))
+        entries = {check_name(name, folder): entry for name, entry in filter(None, parsed)}
+        files = [name for name, entry in entries.items() if entry.type == "file"]
+        stamps = self._stamps([posixpath.join(folder, name) for name in files])
+        return entries | {name: entries[name]._replace(stamp=stamp) for name, stamp in zip(files, stamps, strict=True)}
+
+    def stat(self, path: str) -> Entry:
+        with self._guard(path, may_be_missing=True):
+            size = ftp_listing.parse_size(self._ftp.sendcmd(f"SIZE {self._full(path)}")[4:])
+        return Entry("file", size, *self._stamps([path]))
+
+    def read(self, path: str, offset: int = 0, size: int | None = None) -> Chunks:
+        with self._guard(path, may_be_missing=True):
+            self._ftp.sendcmd(f"SIZE {self._full(path)}")  # the cheaper way to learn that it is missing
+            yield from self._receive(f"RETR {self._full(path)}", offset, size)
+
+    def write(self, path: str, offset: int, chunks: Iterable[bytes]) -> None:
+        if offset and not self._can_append:
+            raise CannotAppendError
+        with self._guard(path):
+            try:
+                connection = self._open_data(f"STOR {self._full(path)}", offset)
+            except (ftplib.error_perm, ftplib.error_temp) as error:
+                if offset and not str(error).startswith("42"):
+                    self._can_append = False
+                    raise CannotAppendError from None
+                raise
+            with connection:
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                try:
+                    for chunk in chunks:
+                        # Piece by piece, because the timeout of `sendall` covers the whole call.
+                        for start in range(0, len(chunk), 1 << 16):
+                            connection.sendall(memoryview(chunk)[start : start + (1 << 16)])
+                    if isinstance(connection, ssl.SSLSocket):
+                        connection.unwrap().close()
+                except (ConnectionError, ssl.SSLError):
+                    self._ftp.voidresp()  # the reason, such as a full disk
+                    raise
+            self._ftp.voidresp()
+
+    def make_directory(self, folder: str) -> None:
+        self._command("MKD", folder)
+
+    def check_directory(self, folder: str) -> None:
+        self._command("CWD", folder, may_be_missing=True)
+
+    def rename(self, source: str, target: str) -> None:
+        with self._guard(target):
+            self._ftp.rename(self._full(source), self._full(target))
+
+    def remove(self, path: str) -> None:
+        self._command("DELE", path)
+
+    def remove_directory(self, folder: str) -> None:
+        self._command("CWD", posixpath.dirname(folder))
+        self._command("RMD", folder)
+
+    def set_stamp(self, path: str, stamp: int) -> None:
+        for command in ("MFMT", "MDTM"):  # vsftpd knows only the second
+            with self._guard(path), contextlib.suppress(ftplib.error_perm):
+                self._ftp.voidcmd(f"{command} {ftp_listing.format_time(stamp)} {self._full(path)}")
+                return
+
+    def sibling(self) -> Transport:
+        return FtpTransport(self._remote)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            if self._ftp.sock:
+                self._ftp.sock.shutdown(socket.SHUT_RDWR)
+        self._ftp.close()
+
+    def _command(self, command: str, path: str, may_be_missing: bool = False) -> None:
+        with self._guard(path, may_be_missing):
+            self._ftp.voidcmd(f"{command} {self._full(path)}")
+
+    def _revive(self) -> None:
+        """Servers hang up on a connection that sat idle while a sibling moved a large file."""
+        try:
+            self._ftp.voidcmd("NOOP")
+        except TimeoutError:
+            raise
+        except _FAILURES:
+            self.close()
+            self._ftp = open_control(self._remote)
+
+    def _open_data(self, command: str, offset: int) -> socket.socket:
+        try:
+            return self._ftp.transfercmd(command, offset or None)
+        except (ftplib.error_perm, ftplib.error_temp):
+            # Some servers go on to answer for the unused data connection, which would shift every later reply.
+            self.close()
+            self._ftp = open_control(self._remote)
+            raise
+
+    def _receive(self, command: str, offset: int, size: int | None) -> Chunks:
+        connection, is_whole = self._open_data(command, offset), False
+        try:
+            while size != 0 and not is_whole:
+                chunk = connection.recv(_CHUNK_BYTES if size is None else min(size, _CHUNK_BYTES))
+                size, is_whole = None if size is None else size - len(chunk), not chunk
+                yield chunk
+        except GeneratorExit:
+            pass
+        except BaseException:
+            connection.close()
+            raise
+        if is_whole and isinstance(connection, ssl.SSLSocket):
+            with contextlib.suppress(OSError):
+                connection = connection.unwrap()
+        connection.close()
+        # After an early close, the server reports a failure that is none.
+        with contextlib.suppress(*(() if is_whole else (ftplib.error_temp, ftplib.error_perm))):
+            self._ftp.voidresp()
+
+    def _lines(self, command: str, folder: str) -> Iterator[str]:
+        data = bytearray()
+        with self._guard(folder):
+            for chunk in self._receive(command, 0, MAX_LISTING_BYTES):
+                data += chunk
+        if len(data) >= MAX_LISTING_BYTES:
+            raise SyncError(
+                f"The listing of {folder} exceeds {MAX_LISTING_BYTES >> 20} MB. Move some of it on the server."
+            )
+        try:
+            return filter(None, data.decode().replace("\r\n", "\n").split("\n"))
+        except UnicodeDecodeError:
+            raise SyncError(f"A name in {folder} on the remote is not UTF-8. Rename it there.") from None
+
+    def _stamps(self, paths: Sequence[str]) -> Sequence[int]:
+        """Asked for in batches, to spare a round trip per file."""
+        stamps = []
+        for start in range(0, len(paths), _COMMANDS_IN_FLIGHT):
+            batch = paths[start : start + _COMMANDS_IN_FLIGHT]
+            with self._guard(batch[0]):
+                for path in batch:
+                    self._ftp.putcmd(f"MDTM {self._full(path)}")
+                replies = [self._ftp.getmultiline() for _ in batch]
+            stamps += [ftp_listing.parse_time(reply[4:]) if reply.startswith("213") else 0 for reply in replies]
+        return stamps
+
+    @contextlib.contextmanager
+    def _guard(self, path: str, may_be_missing: bool = False) -> Iterator[None]:
+        """FTP has one reply, 550, for both "no such file" and "not allowed"."""
+        if "\r" in path or "\n" in path:
+            raise OSError(errno.EINVAL, "FTP cannot carry a name with a line break", path)
+        try:
+            if self._ftp.sock is None:
+                raise EOFError
+            if time.monotonic() - self._last_used > _IDLE_SECONDS:
+                self._revive()
+            try:
+                yield
+            finally:
+                self._last_used = time.monotonic()
+        except (SyncError, CannotAppendError):
+            raise
+        except _FAILURES as error:
+            code = str(error)[:3] if isinstance(error, ftplib.error_perm | ftplib.error_temp) else "421"
+            if not code.startswith("42"):
+                number = errno.ENOENT if code == "550" and may_be_missing else errno.EIO
+                raise OSError(number, str(error)) from None
+            self.close()
+            raise ConnectionLostError(
+                f"The {self._remote.protocol} connection to {self._remote.host} failed "
+                f"({str(error) or 'closed by the server'}). "
+                "Check that the server is up and allows passive transfers."
+            ) from None

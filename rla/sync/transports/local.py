@@ -1,0 +1,93 @@
+"""A folder on this machine: the data root itself, or a mounted remote."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import stat
+from collections.abc import Iterable
+from pathlib import Path
+
+from rla.errors import SyncError
+from rla.sync.transports.base import Chunks, Entry, Transport
+
+_CHUNK_BYTES = 1 << 20
+
+
+class LocalTransport(Transport):
+    def __init__(self, root: Path, is_confined: bool = False) -> None:
+        """`is_confined` refuses to write through a link that leads out of the root."""
+        self.root = root
+        self._boundary = Path(os.path.realpath(root)) if is_confined else None
+
+    @classmethod
+    def mounted(cls, root: Path) -> LocalTransport:
+        if not root.parent.is_dir():
+            raise SyncError(f"The remote folder {root} cannot be made: {root.parent} does not exist. Is it mounted?")
+        transport = cls(root)
+        transport.parallelism = 4
+        return transport
+
+    def list(self, folder: str) -> dict[str, Entry]:
+        entries = {}
+        with os.scandir(self.root / folder) as listing:
+            for item in listing:
+                try:
+                    # Not `item.stat`, which on Windows leaves out the file's id.
+                    entries[item.name] = _entry(os.lstat(item))
+                except FileNotFoundError:
+                    continue
+        return entries
+
+    def stat(self, path: str) -> Entry:
+        return _entry(os.lstat(self.root / path))
+
+    def read(self, path: str, offset: int = 0, size: int | None = None) -> Chunks:
+        with open(self.root / path, "rb", buffering=0) as file:
+            left = os.fstat(file.fileno()).st_size - offset if size is None else size
+            file.seek(offset)
+            while left > 0 and (chunk := file.read(min(left, _CHUNK_BYTES))):
+                left -= len(chunk)
+                yield chunk
+
+    def write(self, path: str, offset: int, chunks: Iterable[bytes]) -> None:
+        with open(self._writable(path, follows_links=True), "r+b" if offset else "wb") as file:
+            file.seek(offset)
+            file.writelines(chunks)
+
+    def make_directory(self, folder: str) -> None:
+        self._writable(folder, follows_links=True).mkdir(parents=True, exist_ok=True)
+
+    def check_directory(self, folder: str) -> None:
+        if not (self.root / folder).is_dir():
+            raise FileNotFoundError(folder)
+
+    def parent_of(self, folder: str) -> str | None:
+        return posixpath.dirname(folder) or None
+
+    def rename(self, source: str, target: str) -> None:
+        os.replace(self._writable(source), self._writable(target))
+
+    def replace(self, source: str, target: str) -> None:
+        self.rename(source, target)
+
+    def remove(self, path: str) -> None:
+        self._writable(path).unlink()
+
+    def remove_directory(self, folder: str) -> None:
+        self._writable(folder).rmdir()
+
+    def _writable(self, path: str, follows_links: bool = False) -> Path:
+        full = self.root / path
+        if self._boundary and not Path(os.path.realpath(full if follows_links else full.parent)).is_relative_to(
+            self._boundary
+        ):
+            raise SyncError(f"{full} leads out of the data root through a link. Pull into a root without that link.")
+        return full
+
+
+def _entry(status: os.stat_result) -> Entry:
+    if stat.S_ISREG(status.st_mode):
+        # The change time gives away a rewrite that put the modification time back.
+        return Entry("file", status.st_size, f"{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}")
+    return Entry("directory" if stat.S_ISDIR(status.st_mode) else "other")

@@ -1,0 +1,74 @@
+"""Lists one side: which runs it has, and which files one run has."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Callable, Iterable
+
+from rla.errors import SyncError
+from rla.store.finder import MAX_TASK_DEPTH, list_runs
+from rla.store.names import TIME_PATTERN, matches_date, task_folder
+from rla.store.paths import LOG, RunPaths
+from rla.sync.link import Ends, Link, Side
+from rla.sync.transports.base import Entry
+
+MAX_DEPTH = 64
+MAX_ENTRIES = 1_000_000
+
+#: By path from the root. Folders that exist are in it too.
+Tree = dict[str, Entry]
+
+_RUN = re.compile(rf"{LOG}/(.+)/([0-9]{{4}}/[0-9]{{2}}/[0-9]{{2}})/({TIME_PATTERN.pattern}[^/]*)")
+
+
+def walk(link: Link, side: Side, tops: Iterable[str], enters: Callable[[str], bool]) -> Tree:
+    """Level by level, so that the folders of a level are listed side by side."""
+
+    def list_folder(ends: Ends, folder: str) -> dict[str, Entry] | None:
+        try:
+            return ends.on(side).list(folder)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    tree: Tree = {}
+    level, is_local = list(tops), link.ends.on(side) is link.ends.local
+    for _ in range(MAX_DEPTH):
+        listings = [list_folder(link.ends, folder) for folder in level] if is_local else link.map(list_folder, level)
+        found: Tree = {}
+        for folder, listing in zip(level, listings, strict=True):
+            if listing is not None:
+                tree[folder] = Entry("directory")
+                found |= {posixpath.join(folder, name): entry for name, entry in listing.items()}
+        tree |= found
+        level = [path for path, entry in found.items() if entry.type == "directory" and enters(path)]
+        if not level:
+            return tree
+        if len(tree) > MAX_ENTRIES:
+            break
+    raise SyncError(
+        f"{level[0]} lies in a tree of more than {MAX_DEPTH} levels or {MAX_ENTRIES:,} files. "
+        "Leave it out with REMOTE_SETTING.ignore."
+    )
+
+
+def find_runs(link: Link, task: str | None, date: str) -> list[RunPaths]:
+    """The source's runs, oldest first, with the paths they have or will have in the local root."""
+
+    def may_hold_runs(folder: str) -> bool:
+        is_hidden = posixpath.basename(folder).startswith(".")
+        return not is_hidden and not _RUN.fullmatch(folder) and folder.count("/") <= MAX_TASK_DEPTH + 3
+
+    if link.ends.is_push:
+        return [run for run in list_runs(link.root, task) if matches_date(date, run.day, run.name)]
+    wanted = task and task_folder(task)
+    tree = walk(link, "source", [f"{LOG}/{wanted}" if wanted else LOG], may_hold_runs)
+    runs = [
+        RunPaths(link.root, *match.groups())
+        for path, entry in tree.items()
+        if entry.type == "directory" and (match := _RUN.fullmatch(path))
+    ]
+    chosen = [
+        run for run in runs if run.task_folder == (wanted or run.task_folder) and matches_date(date, run.day, run.name)
+    ]
+    return sorted(chosen, key=lambda run: (run.record_date, run.task_folder))
