@@ -1,0 +1,41 @@
+"""rla: an experiment manager for RL and ML research. The names in `__all__` are its public surface."""
+
+import importlib as _importlib
+from types import ModuleType as _Module
+
+from rla import errors, logger, timing
+from rla.analysis.catalog import Runs, runs
+from rla.analysis.stored import StoredRun
+from rla.metrics.values import Histogram
+from rla.run.handle import Run
+from rla.starting import start
+from rla.tester import Tester, exp_manager, tester
+from rla.timers import time_record, time_record_end, time_tracker, time_used_wrap
+from rla.version import VERSION
+
+__version__ = VERSION
+__all__ = [
+    "Histogram",
+    "Run",
+    "Runs",
+    "StoredRun",
+    "Tester",
+    "errors",
+    "exp_manager",
+    "logger",
+    "runs",
+    "start",
+    "tester",
+    "time_record",
+    "time_record_end",
+    "time_tracker",
+    "time_used_wrap",
+    "timing",
+]
+
+
+def __getattr__(name: str) -> _Module:
+    """The timing APIs load on first use."""
+    if name in ("benchmark", "gtimer", "lab", "profiler"):
+        return _importlib.import_module(f"rla.{name}")
+    raise AttributeError(f"module 'rla' has no attribute {name!r}")

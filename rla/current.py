@@ -1,0 +1,43 @@
+"""Where `logger` writes: the newest open run, else the console.
+
+A plain global rather than a ContextVar, which new threads would not see.
+"""
+
+from __future__ import annotations
+
+from rla import recording
+from rla.metrics.clock import TimeStepHolder
+from rla.metrics.recorder import Recorder
+from rla.metrics.text_log import TextLog
+from rla.run.core import RunCore
+
+#: The singleton's step, which also serves while no run is open.
+clock = TimeStepHolder()
+recorder = Recorder(clock, TextLog(None, ["stdout"]))
+run: RunCore | None = None
+
+_stack: list[tuple[Recorder, RunCore | None]] = [(recorder, None)]
+
+
+def push(new: Recorder, core: RunCore | None = None) -> None:
+    _stack.append((new, core))
+    _switch()
+
+
+def remove(old: Recorder) -> None:
+    _stack[:] = [entry for entry in _stack if entry[0] is not old]
+    _switch()
+
+
+def follow(core: RunCore) -> None:
+    """Makes a run current until it ends, and keeps its timing."""
+    recording.attach(core)
+    push(core.folder.recorder, core)
+    core.after_end.append(lambda: remove(core.folder.recorder))
+
+
+def _switch() -> None:
+    global recorder, run
+    text = recorder.text
+    recorder, run = _stack[-1]
+    recorder.text.level, recorder.text.prefixes = text.level, text.prefixes

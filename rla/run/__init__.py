@@ -1,0 +1,1 @@
+"""One run's life, from claiming its directories to recording how it ended."""

@@ -1,0 +1,253 @@
+"""The parts of one open run, from its start to its end. `Run` and `Tester` are fronts on this."""
+
+from __future__ import annotations
+
+import os
+import signal
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from rla.checkpoints.listing import Checkpoint
+from rla.checkpoints.retention import Retention
+from rla.checkpoints.store import CheckpointStore
+from rla.errors import CheckpointError, StorageError, UsageError
+from rla.metrics.clock import TimeStepHolder
+from rla.metrics.log_folder import LogFolder
+from rla.metrics.recorder import RowCallback
+from rla.metrics.rows import AT_FAILURE
+from rla.redaction import redact
+from rla.run import exits
+from rla.run.description import Description
+from rla.run.heartbeat import ManifestKeeper
+from rla.run.opening import Opened, open_run
+from rla.run.position import Position
+from rla.run.request import RunRequest
+from rla.run.resume_state import read_state
+from rla.run.resumption import Resumption, resume_from_newest
+from rla.run.saver import Saver
+from rla.snapshot.take import take_snapshot
+from rla.store import archive, params
+from rla.store.atomic import remove_leftovers
+from rla.store.manifest import FAILED, FINISHED, INTERRUPTED, now
+
+_STOP_STATUSES = {128 + getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)}
+
+
+class RunCore:
+    def __init__(
+        self,
+        request: RunRequest,
+        clock: TimeStepHolder,
+        callback: RowCallback | None = None,
+        custom_data: dict[Any, Any] | None = None,
+    ) -> None:
+        self.request = request
+        self.position = Position(clock)
+        self.stop_signal: int | None = None
+        self.has_ended = False
+        #: Until training goes on, the checkpoint that the run was taken back to.
+        self.resumption: Resumption | None = None
+        self.resumed_from: int | None = None
+        #: The newest that the run had when this start began.
+        self.newest_checkpoint: Checkpoint | None = None
+        #: Called from the heartbeat's thread.
+        self.on_beat: list[Callable[[], None]] = []
+        self.before_end: list[Callable[[], None]] = []
+        self.after_end: list[Callable[[], None]] = []
+        self._pid = os.getpid()
+        opened = open_run(request)
+        self.paths, self.params = opened.paths, opened.params
+        self._keeper = ManifestKeeper(self.paths.log, opened.manifest)
+        try:
+            self._start(opened, callback, {} if custom_data is None else custom_data)
+        except BaseException as error:
+            # Left as running, the run could not be resumed for as long as this process lives.
+            self._give_up(error)
+            if type(error).__module__ == "builtins" and isinstance(error, OSError):
+                raise StorageError(
+                    f"Cannot start the run in {self.paths.log} ({error}). Check free space and permissions."
+                ) from error
+            raise
+        exits.watch(self)
+
+    @property
+    def is_open(self) -> bool:
+        """False in a forked child too: the run is its parent's."""
+        return not self.has_ended and self._pid == os.getpid()
+
+    @property
+    def is_at_fork_point(self) -> bool:
+        parent = self._keeper.manifest.get("parent")
+        return bool(parent and parent["step"] == self.resumed_from)
+
+    @property
+    def changed_by_fork(self) -> dict[str, tuple[Any, Any]]:
+        """At the fork point: by dotted key, the parent's value and this run's."""
+        if not self.is_at_fork_point:
+            return {}
+        own = params.flatten(self._keeper.manifest["params"])
+        return {key: (old, own.get(key)) for key, old in self._keeper.manifest["parent"]["params_changed"].items()}
+
+    def check_not_ended(self, call: str) -> None:
+        if self.has_ended:
+            raise UsageError(
+                f"{call} came after the run {self.paths.record_date} ended. Start a new run, or resume this one."
+            )
+
+    def set_retention(self, rules: dict[str, Any], default: Retention) -> None:
+        """What the caller leaves open is as it was before the resume, so that nothing kept is pruned."""
+        if checkpoint := self.newest_checkpoint:
+            inherited = Retention(checkpoint.keep, checkpoint.best, checkpoint.keep_every)
+            default = default._replace(best=inherited.best) if self.is_at_fork_point else inherited
+        self.saver.retention = default._replace(**rules)
+
+    def go_back_to(self, checkpoint: Checkpoint) -> Resumption:
+        self._adopt(resumption := Resumption(self.folder, checkpoint, read_state(checkpoint)))
+        return resumption
+
+    def send_now(self, skip_error: bool) -> None:
+        if not self.request.sends:
+            return
+        from rla.sync.mirror import push_run
+
+        if self.is_open:
+            self._beat()
+        try:
+            push_run(self.request.config, self.paths, self.folder.text.warn)
+        except Exception as error:
+            if not skip_error:
+                raise
+            self.folder.text.trouble.once(("sync", str(error)), f"the run was not sent. {error}")
+
+    def mark_cut_short(self) -> None:
+        self._keeper.update(is_last=True, status=INTERRUPTED, end=now())
+
+    def log_traceback(self, error: BaseException, heading: str = "") -> None:
+        self.folder.text.traceback(heading + format_error(error))
+
+    def end(self, error: BaseException | None = None) -> None:
+        """Raises CheckpointError if the last background save failed."""
+        if not self.is_open:
+            return
+        with exits.ending():
+            try:
+                self.saver.wait()
+            except CheckpointError as failure:
+                self._close(FAILED, failure)
+                if error is None or isinstance(error, SystemExit):
+                    raise
+                self.log_traceback(error)
+                self.folder.text.warn(str(failure))
+            else:
+                self._close(self._status_after(error), error)
+
+    def _start(self, opened: Opened, callback: RowCallback | None, custom_data: dict[Any, Any]) -> None:
+        paths, request, manifest = self.paths, self.request, opened.manifest
+        paths.create()
+        shown_params = params.from_json(manifest["params"])
+        self.folder = LogFolder(paths.log, request.config.views, self.position.clock, shown_params, callback)
+        text = self.folder.text
+        self._keeper.trouble = text.trouble
+        self.description = Description(paths, request, opened.params, self._keeper, self.folder)
+        self.description.custom_data = custom_data
+        store = CheckpointStore(paths.checkpoint, text.trouble, manifest["attempt"])
+        self.saver = Saver(store, self.folder, self.position, lambda: self._keeper.is_displaced)
+        if opened.has_history:
+            remove_leftovers(paths.log)
+        # Before the slow parts: from another machine, only the heartbeat shows that the run is taken.
+        self._keeper.start()
+        if opened.has_history and (resumption := resume_from_newest(self.saver.store, self.folder)):
+            self._adopt(resumption)
+            self.newest_checkpoint = resumption.checkpoint
+        elif manifest.get("earlier_attempts", [{}])[-1].get("status") == FINISHED:
+            text.warn("this finished run has no checkpoint, so it starts over. Its rows remain only in metrics.jsonl.")
+        earlier = (manifest.get("source") or {}).get("snapshot")
+        provenance = take_snapshot(paths, request.config, request.source, manifest["attempt"], earlier, text.warn)
+        self.description.write_archive()
+        self._keeper.update(**provenance, step=self.position.clock.time, summary=self.folder.flush())
+        self._keeper.beat = self._beat
+        text.note(f"{self._opening_words(opened)}. Logs: {paths.log}")
+        if request.sends:
+            from rla.sync.sender import start_sender
+
+            self.after_end.append(start_sender(request.config, paths, text.warn))
+
+    def _opening_words(self, opened: Opened) -> str:
+        name, parent = f"{self.request.task} {self.paths.record_date}", opened.manifest.get("parent")
+        if opened.manifest["attempt"] == 1:
+            return f"started {name}" + (
+                f", forked from {parent['record_date']} at step {parent['step']}" if parent else ""
+            )
+        if self.resumption is None:
+            return f"restarted {name} from its beginning: it has no usable checkpoint"
+        return f"resumed {name} after step {self.resumed_from}"
+
+    def _adopt(self, resumption: Resumption) -> None:
+        self.resumption, self.resumed_from = resumption, resumption.checkpoint.step
+        self.position.go_to(resumption.state.step, resumption.state.loop_position)
+        self.description.custom_data |= archive.unpack(resumption.state.custom_data)
+
+    def _beat(self) -> None:
+        if self._keeper.is_displaced:
+            self.folder.abandon()
+            self.folder.text.trouble.once(
+                "displaced",
+                "this process stood still for so long that another took over its run. "
+                "It records nothing more: stop it.",
+            )
+        elif not self.has_ended:
+            self.description.retry()
+            self._keeper.update(step=self.position.clock.time, summary=self.folder.flush())
+            for hook in list(self.on_beat):
+                hook()
+
+    def _status_after(self, error: BaseException | None) -> str:
+        code = error.code if isinstance(error, SystemExit) else None
+        if (
+            self.stop_signal
+            or isinstance(error, KeyboardInterrupt)
+            or (isinstance(code, int) and code in _STOP_STATUSES)
+        ):
+            return INTERRUPTED
+        return FINISHED if error is None or (isinstance(error, SystemExit) and code in (None, 0)) else FAILED
+
+    def _close(self, status: str, error: BaseException | None) -> None:
+        if self.has_ended:
+            return
+        is_quiet = error is None or (isinstance(error, SystemExit) and status != FAILED)
+        summary = self._keeper.manifest.get("summary")
+        try:
+            if self._keeper.is_displaced:
+                self._beat()
+            if error is not None and not is_quiet:
+                self.log_traceback(error)
+            for hook in list(self.before_end):
+                hook()
+            if status != INTERRUPTED:
+                self.folder.recorder.mark = {AT_FAILURE: True} if status == FAILED else None
+                self.folder.recorder.dump_leftovers()
+            self.description.write_archive()
+            summary = self.folder.close()
+        finally:
+            self.has_ended = True
+            shown = None if error is None or is_quiet else format_error(error)
+            self._keeper.update(
+                is_last=True,
+                status=status,
+                end=now(),
+                traceback=shown,
+                step=self.position.clock.time,
+                summary=summary,
+            )
+            exits.unwatch(self)
+            for hook in self.after_end:
+                hook()
+
+    def _give_up(self, error: BaseException) -> None:
+        self.has_ended = True
+        self._keeper.update(is_last=True, status=self._status_after(error), end=now(), traceback=format_error(error))
+
+
+def format_error(error: BaseException) -> str:
+    return redact("".join(traceback.format_exception(error)))

@@ -1,0 +1,98 @@
+"""The files that describe a run and change with it: its parameters and its archive."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from rla.metrics.log_folder import LogFolder
+from rla.run.heartbeat import ManifestKeeper
+from rla.run.request import RunRequest
+from rla.store import archive, params
+from rla.store.manifest import PARAMETER_FILE, write_json
+from rla.store.paths import RunPaths
+
+
+class FrozenParams(NamedTuple):
+    as_json: dict[str, Any]
+    pickled: archive.Packed
+
+
+class Description:
+    """Failures to write cost a warning, and `retry` makes up for them."""
+
+    def __init__(
+        self,
+        paths: RunPaths,
+        request: RunRequest,
+        values: Mapping[str, Any],
+        keeper: ManifestKeeper,
+        folder: LogFolder,
+    ) -> None:
+        self.custom_data: dict[Any, Any] = {}
+        self._paths = paths
+        self._request = request
+        self._keeper = keeper
+        self._folder = folder
+        self._trouble = folder.text.trouble
+        self._unwritten_archive: dict[str, Any] | None = None
+        self._archives_written = 0
+        self._params_are_written = False
+        self.params = FrozenParams(keeper.manifest["params"], archive.pack(values))
+        #: The parameters under which the run last did something, and how much it had done by their change.
+        self._in_use = (self.params, self._activity())
+
+    def set_params(self, values: Mapping[str, Any]) -> None:
+        if self._in_use[1] != self._activity():
+            self._in_use = (self.params, self._activity())
+        self._replace_params(FrozenParams(params.to_json(values), archive.pack(values)))
+
+    def undo_unused_params(self) -> None:
+        """In a loop over seeds, the next run's parameters are set while this one is still open."""
+        if self._in_use[1] == self._activity():
+            self._replace_params(self._in_use[0])
+
+    def _activity(self) -> tuple[int, int]:
+        return self._folder.recorder.rows_written, self._archives_written
+
+    def _replace_params(self, frozen: FrozenParams) -> None:
+        earlier, self.params = self.params, frozen
+        if params.differences(earlier.as_json, frozen.as_json):
+            # resume="auto" must find the run by what the script passes, not by what it changes later.
+            at_start = self._keeper.manifest.get("params_at_start", earlier.as_json)
+            self._keeper.update(params=frozen.as_json, params_at_start=at_start)
+            self._folder.set_params(params.from_json(frozen.as_json))
+            self._params_are_written = False
+            self.retry()
+
+    def pack_custom_data(self) -> archive.Packed:
+        return archive.pack(self.custom_data, self._trouble)
+
+    def write_archive(self, custom_data: archive.Packed | None = None) -> None:
+        request = self._request
+        self._archives_written += 1
+        self._unwritten_archive = archive.tester_state(
+            self._paths,
+            request.task,
+            self._folder.recorder.clock.time,
+            self.params.pickled,
+            request.name_by,
+            self.pack_custom_data() if custom_data is None else custom_data,
+            request.config.framework,
+        )
+        self.retry()
+
+    def retry(self) -> None:
+        if (self._params_are_written and not self._unwritten_archive) or self._keeper.is_displaced:
+            return
+        with self._folder.recorder.lock:
+            try:
+                if not self._params_are_written:
+                    for directory in (self._paths.log, self._paths.directory("hyperparameter")):
+                        write_json(directory / PARAMETER_FILE, self.params.as_json)
+                    self._params_are_written = True
+                if state := self._unwritten_archive:
+                    archive.write_archive(self._paths.archive, state)
+                    self._unwritten_archive = None
+            except OSError as error:
+                self._trouble.cannot_write("the archive or parameter.json", error)

@@ -1,0 +1,153 @@
+"""The run object that `rla.start` returns."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from types import TracebackType
+from typing import Any
+
+from rla.checkpoints.retention import as_score, count_or_none
+from rla.errors import ConfigError, UsageError
+from rla.run import loop
+from rla.run.core import RunCore
+from rla.run.progress import LatestValues
+from rla.run.tracked import TrackedState
+
+
+class Run:
+    """One open run. Comes from `rla.start`. As a context manager, it records how the block ended."""
+
+    def __init__(self, core: RunCore) -> None:
+        self._core = core
+        self._tracked = TrackedState(core)
+        self._latest = LatestValues(core.folder.text)
+        core.before_end.append(self._latest.show)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.task} {self.record_date}>"
+
+    def __enter__(self) -> Run:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        self._tracked.warn_of_unsaved_steps(error)
+        self._core.end(error)
+
+    def log(self, values: Mapping[str, Any], step: Any = None) -> None:
+        """Writes one row. A given `step` becomes the current one.
+
+        Until something sets the step, rows are numbered 0, 1, 2, ...
+        """
+        core = self._core
+        core.check_not_ended("run.log")
+        if type(values) is not dict and not isinstance(values, Mapping):
+            raise ConfigError(f"run.log takes a dict such as {{'reward': 1.0}}, not a {type(values).__name__}.")
+        if step is not None:
+            core.position.clock.set_time(step)
+        elif values:
+            core.position.number_next_row()
+        if row := core.folder.recorder.write(values, step):
+            self._latest.add(row)
+
+    def track(self, /, **objects: Any) -> None:
+        """Makes the objects part of every checkpoint. On a resume, restores them in place at once."""
+        self._core.check_not_ended("run.track")
+        self._tracked.track(objects)
+
+    def steps(
+        self, total: int, checkpoint_every: int | None = None, *, checkpoint_seconds: float | None = None
+    ) -> Iterator[int]:
+        """Yields the steps of `range(total)` that remain.
+
+        Checkpoints fall between steps: by count, by wall time, after the last, and on a stop signal,
+        which then raises SystemExit.
+        """
+        self._core.check_not_ended("run.steps")
+        if self._core.position.is_in_loop:
+            raise UsageError("run.steps is already running. Use range() for an inner loop.")
+        if total is None:
+            raise ConfigError("run.steps needs the total number of steps.")
+        if checkpoint_seconds is not None and not (
+            isinstance(checkpoint_seconds, int | float) and checkpoint_seconds > 0
+        ):
+            raise ConfigError(f"checkpoint_seconds must be a number above 0, not {checkpoint_seconds!r}.")
+        every = count_or_none("checkpoint_every", checkpoint_every)
+        return loop.steps(
+            self._core, self._tracked, count_or_none("total", total), every, checkpoint_seconds or math.inf
+        )
+
+    def checkpoint(self, score: Any = None, wait: bool = False) -> None:
+        """Copies the tracked state, then writes it in the background. It stands for the end of the current step.
+
+        A failed write raises CheckpointError at the next checkpoint or at the end of the run.
+        """
+        core = self._core
+        core.check_not_ended("run.checkpoint")
+        number = as_score(score)
+        resumption = core.resumption
+        if resumption and self.step < resumption.state.next_step + bool(resumption.state.loop_totals):
+            # Saved under the set-up's step, it would send the next resume back there.
+            core.folder.text.note(f"a checkpoint of the set-up is skipped: the run has {resumption.checkpoint.stem}.")
+            return
+        self._tracked.finish_restoring()
+        self._tracked.save(number, wait)
+
+    def finish(self) -> None:
+        """Waits for the last checkpoint and marks the run finished. Exit does this too."""
+        self._tracked.warn_of_unsaved_steps(None)
+        self._core.end()
+
+    @property
+    def step(self) -> int:
+        """The current step. After a resume, the first that remains."""
+        return self._core.position.clock.time
+
+    @step.setter
+    def step(self, step: Any) -> None:
+        self._core.position.clock.set_time(step)
+
+    @property
+    def resumed_from(self) -> int | None:
+        """The step of the checkpoint that this start went on from, if any."""
+        return self._core.resumed_from
+
+    @property
+    def task(self) -> str:
+        return self._core.request.task
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """As given. A fork, or a run resumed by its date, also has those it inherited."""
+        return dict(self._core.params)
+
+    @property
+    def record_date(self) -> str:
+        return self._core.paths.record_date
+
+    @property
+    def log_dir(self) -> Path:
+        return self._core.paths.log
+
+    @property
+    def code_dir(self) -> Path:
+        return self._core.paths.code
+
+    @property
+    def checkpoint_dir(self) -> Path:
+        return self._core.paths.checkpoint
+
+    @property
+    def results_dir(self) -> Path:
+        return self._core.paths.directory("results")
+
+    @property
+    def tmp_data_dir(self) -> Path:
+        return self._core.paths.directory("tmp_data")
+
+    @property
+    def hyperparameter_dir(self) -> Path:
+        return self._core.paths.directory("hyperparameter")

@@ -1,0 +1,37 @@
+"""What either front door asks for when it starts a run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rla.analysis.stored import StoredRun
+from rla.config import Config
+from rla.snapshot.project import SourceOptions
+
+AUTO = "auto"
+
+RunReference = str | datetime | StoredRun
+
+
+class RunRequest(NamedTuple):
+    task: str
+    params: Mapping[str, Any]
+    root: Path
+    config: Config
+    name_by: Sequence[str]
+    source: SourceOptions
+    resume: RunReference | None
+    fork: RunReference | None
+    fork_at: str | int
+    is_master_node: bool = False
+
+    @property
+    def sends(self) -> bool:
+        return bool(self.config.values["SEND_LOG_FILE"]) and not self.is_master_node
+
+
+def as_keys(keys: str | Iterable[str] | None) -> list[str]:
+    return [keys] if isinstance(keys, str) else list(dict.fromkeys(map(str, keys or ())))

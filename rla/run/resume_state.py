@@ -1,0 +1,65 @@
+"""What a checkpoint holds beside the user's objects, so that a run can go on exactly."""
+
+from __future__ import annotations
+
+import pickle
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rla.checkpoints.listing import DEFAULT_NAME, STATE_SUFFIX, Checkpoint
+from rla.checkpoints.tracking.tracker import Layout
+from rla.errors import CheckpointDamagedError
+from rla.metrics import history
+from rla.metrics.rows import AFTER_CHECKPOINT, AT_FAILURE, STEP, Row
+from rla.store.archive import Packed
+
+
+class ResumeState(NamedTuple):
+    #: The step of rows logged just then.
+    step: int
+    #: Where `run.steps` goes on, the totals of its calls so far, and whether one was under way.
+    loop_position: int
+    loop_totals: list[int]
+    in_loop: bool
+    #: Where a program that counts for itself goes on.
+    next_step: int
+    #: How many lines the metrics record had.
+    record_line: int
+    #: Saved within a step, so rows still logged at that step belong to it.
+    within_step: bool
+    rng: dict[str, Any]
+    logger: dict[str, Any]
+    custom_data: Packed
+    layout: Layout
+
+    def to_bytes(self) -> bytes:
+        # A dict, so that the file does not depend on this class.
+        return pickle.dumps(self._asdict(), protocol=4)
+
+    def rest_of_step(self, record: Path) -> tuple[int, set[str]]:
+        """The last line of the record that a resume keeps, and the keys logged between the checkpoint and it."""
+
+        def belongs(row: Row) -> bool:
+            if self.in_loop:
+                return (row.meta or {}).get(AFTER_CHECKPOINT) == self.loop_position - 1
+            return row.cells[STEP] == self.step and AT_FAILURE not in (row.meta or {})
+
+        return (
+            history.rows_following(record, self.record_line, belongs) if self.within_step else (self.record_line, set())
+        )
+
+
+def read_state(checkpoint: Checkpoint) -> ResumeState:
+    """Runs a pickle. The checkpoint must have been verified."""
+    if (file_name := checkpoint.stem + STATE_SUFFIX) not in checkpoint.files:
+        raise CheckpointDamagedError(
+            f"{checkpoint.stem} in {checkpoint.folder} cannot be resumed from: {file_name} is missing."
+        )
+    stored = pickle.loads(checkpoint.path(file_name).read_bytes())
+    return ResumeState(*(stored[field] for field in ResumeState._fields))
+
+
+def resumable(found: list[Checkpoint]) -> list[Checkpoint]:
+    """Of several names, the default one marks where training stands, and one such as "best" does not."""
+    default = [checkpoint for checkpoint in found if checkpoint.name == DEFAULT_NAME]
+    return default or [checkpoint for checkpoint in found if "best" not in checkpoint.name.lower()] or found

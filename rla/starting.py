@@ -1,0 +1,68 @@
+"""`rla.start`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from rla import current
+from rla.checkpoints.retention import DEFAULT_KEEP, Retention, given_rules
+from rla.config import ConfigSource, load_config
+from rla.metrics.clock import TimeStepHolder
+from rla.run.core import RunCore
+from rla.run.handle import Run
+from rla.run.request import RunReference, RunRequest, as_keys
+from rla.snapshot.project import SourceOptions
+from rla.store.params import as_dict
+from rla.store.paths import DEFAULT_ROOT, PathLike, absolute
+
+
+def start(
+    task: str,
+    params: Any = None,
+    *,
+    root: PathLike | None = None,
+    config: ConfigSource = None,
+    name_by: str | Iterable[str] = (),
+    resume: RunReference | None = None,
+    keep: int | None = DEFAULT_KEEP,
+    best: str | None = None,
+    keep_every: int | None = None,
+    fork: RunReference | None = None,
+    fork_at: str | int = "latest",
+) -> Run:
+    """Starts a run under `root` ("runs" by default) and makes it the one that `logger` writes to.
+
+    Args:
+        params: A dict, namespace or dataclass.
+        config: The private YAML's path, or a dict of the same shape.
+        name_by: The parameters that appear in the directory name.
+        resume: A record date, or "auto": the newest unfinished run with equal parameters, else a new one.
+        keep: How many of the latest checkpoints stay. None or 0 keeps all.
+        best: Whether the checkpoint with the "max" (by default) or the "min" score stays too.
+        keep_every: Every so many-th checkpoint stays for good.
+        fork: A record date of this task, or any stored run, to branch from.
+        fork_at: The parent's checkpoint: "latest", "best" or a step.
+    """
+    rules = given_rules("keep", keep, best, keep_every)
+    request = RunRequest(
+        task=task,
+        params=as_dict(params),
+        root=absolute(DEFAULT_ROOT if root is None else root),
+        config=load_config(config),
+        name_by=as_keys(name_by),
+        source=SourceOptions(),
+        resume=resume,
+        fork=fork,
+        fork_at=fork_at,
+    )
+    return Run(open_core(request, rules))
+
+
+def open_core(request: RunRequest, rules: dict[str, Any]) -> RunCore:
+    core = RunCore(request, TimeStepHolder())
+    core.set_retention(rules, Retention(int(DEFAULT_KEEP)))
+    if core.resumption:
+        core.position.clock.time = core.resumption.state.next_step
+    current.follow(core)
+    return core

@@ -1,0 +1,458 @@
+"""The singleton: collects a run's settings call by call, then forwards to the run."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from rla import current, memory, timers
+from rla.analysis import legacy
+from rla.checkpoints import formats, loading
+from rla.checkpoints.listing import DEFAULT_NAME
+from rla.checkpoints.retention import Retention, as_score, given_rules
+from rla.checkpoints.tf.sessions import SessionSaver
+from rla.config import ConfigSource, load_config
+from rla.errors import ConfigError, StorageError, UsageError
+from rla.metrics.board_writer import BoardWriter, record_summary_scalars
+from rla.metrics.clock import TimeStepHolder
+from rla.metrics.pace import Pace
+from rla.metrics.recorder import Recorder, RowCallback
+from rla.metrics.text_log import INFO
+from rla.run import custom_data, direct
+from rla.run.core import RunCore
+from rla.run.request import RunReference, RunRequest, as_keys
+from rla.snapshot.project import SourceOptions
+from rla.store import archive, finder, params
+from rla.store.manifest import check_version
+from rla.store.names import parse_record_date, task_folder
+from rla.store.paths import DEFAULT_ROOT, PathLike, RunPaths, absolute
+
+__all__ = ["Tester", "exp_manager", "tester"]
+
+
+class Tester:
+    """Use the instance `rla.tester`. Other instances come from `load_tester` and only read."""
+
+    __test__ = False  # not one of pytest's test classes
+
+    def __init__(self) -> None:
+        self.hyper_param: dict[str, Any] = {}
+        self.custom_data: dict[Any, Any] = {}
+        self.time_step_holder = TimeStepHolder()
+        self.task_name: str | None = None
+        self.is_master_node = False
+        self._record_params: list[str] = []
+        self._config = load_config()
+        self._root: Path | None = None
+        self._source = SourceOptions()
+        self._callback: RowCallback | None = None
+        self._retention: dict[str, Any] | None = None
+        self._sessions = SessionSaver(None)
+        self._paths: RunPaths | None = None
+        self._core: RunCore | None = None
+        self._pace = Pace(starts_from_zero=True)
+
+    def __repr__(self) -> str:
+        return f"<Tester {self.task_name or 'not configured'}{f' {self._paths.record_date}' if self._paths else ''}>"
+
+    # Before the run
+
+    def configure(
+        self,
+        task_name: str | None = None,
+        private_config_path: ConfigSource = None,
+        log_root: PathLike | None = None,
+        data_root: PathLike | None = None,
+        ignore_file_path: PathLike | None = None,
+        run_file: PathLike | Iterable[PathLike] | None = None,
+        *,
+        code_root: PathLike | None = None,
+        is_master_node: bool = False,
+        log_callback_fn: RowCallback | None = None,
+        task_table_name: str | None = None,
+        rla_config: ConfigSource = None,
+    ) -> None:
+        """Settings for the next `log_files_gen()`. Creates nothing.
+
+        Source paths are relative to `code_root`, by default the config's folder. The data root is relative
+        to the working directory.
+        """
+        task = _one_of(task_name=task_name, task_table_name=task_table_name)
+        if task is None:
+            raise ConfigError("configure needs a task name, such as tester.configure('cartpole').")
+        task_folder(task)
+        roots = {"log_root": log_root, "data_root": data_root}
+        root = _one_of(**{name: absolute(path) for name, path in roots.items() if path is not None})
+        self._config = load_config(_one_of(private_config_path=private_config_path, rla_config=rla_config))
+        self.task_name, self._root, self._callback = task, root or absolute(DEFAULT_ROOT), log_callback_fn
+        self.is_master_node = is_master_node
+        run_files = [run_file] if isinstance(run_file, str | os.PathLike) else list(run_file or ())
+        self._source = SourceOptions(None if code_root is None else absolute(code_root), run_files, ignore_file_path)
+
+    @property
+    def private_config(self) -> dict[str, Any]:
+        return self._config.values
+
+    def set_hyper_param(self, /, **params: Any) -> None:
+        """Adds to the parameters. In a started run, its files follow."""
+        self.hyper_param.update(params)
+        self._share_state()
+
+    def update_hyper_param(self, k: str, v: Any) -> None:
+        self.set_hyper_param(**{str(k): v})
+
+    def add_record_param(self, keys: str | Iterable[str]) -> None:
+        """Parameters for the directory name. A dotted key reaches into a nested one."""
+        self._record_params = as_keys([*self._record_params, *as_keys(keys)])
+
+    def clear_record_param(self) -> None:
+        self._record_params = []
+
+    def print_args(self) -> None:
+        for key, value in sorted(params.flatten(params.from_json(params.to_json(self.hyper_param))).items()):
+            self._recorder.text.backup(f"{key}: {value}")
+
+    # Starting and ending
+
+    def log_files_gen(
+        self,
+        resume: RunReference | None = None,
+        *,
+        fork: RunReference | None = None,
+        fork_at: str | int = "latest",
+    ) -> None:
+        """Starts the run. A second call finishes it and starts another. The arguments are those of `rla.start`."""
+        if self.task_name is None or self._root is None:
+            raise UsageError("log_files_gen() needs a task. Call tester.configure(task_name, ...) first.")
+        clock = self.time_step_holder
+        if self._core is not None:
+            if self._core.is_open:
+                self._core.before_end.remove(self._share_state)
+                self._core.description.undo_unused_params()
+                self._core.end()
+            clock.time, clock.is_driven, self.custom_data = 0, False, {}
+        values = params.as_dict(self.hyper_param)
+        request = RunRequest(
+            self.task_name,
+            values,
+            self._root,
+            self._config,
+            self._record_params,
+            self._source,
+            resume,
+            fork,
+            fork_at,
+            self.is_master_node,
+        )
+        core = RunCore(request, clock, self._callback, self.custom_data)
+        self._core, self._paths = core, core.paths
+        self.hyper_param.update(core.params)
+        core.set_retention(self._retention or {}, Retention())
+        core.saver.sessions = self._sessions
+        core.before_end.append(self._share_state)
+        current.follow(core)
+        self._pace = Pace(starts_from_zero=core.resumed_from is None)
+
+    def finish(self) -> None:
+        """Ends the run now. Exit does this too."""
+        self._open_run("finish()", may_have_ended=True).end()
+
+    @property
+    def resumed_from(self) -> int | None:
+        """The step of the checkpoint that `log_files_gen` went back to, if any. `load_checkpoint()` returns it."""
+        return self._open_run("resumed_from", may_have_ended=True).resumed_from
+
+    def sync_log_file(self, skip_error: bool = False) -> None:
+        """Brings the remote up to date, unless `SEND_LOG_FILE` is off or this is the master node.
+
+        Raises SyncError, or with `skip_error` warns.
+        """
+        self._located("sync_log_file()")
+        if self._core:
+            self._core.send_now(skip_error)
+
+    # Where the files are
+
+    @property
+    def data_root(self) -> str:
+        if self._root is None:
+            raise UsageError("There is no data root yet. Call tester.configure(task_name, ...) first.")
+        return str(self._root)
+
+    @property
+    def record_date(self) -> datetime:
+        moment = parse_record_date(self._located("record_date").record_date)
+        assert moment is not None
+        return moment
+
+    @property
+    def log_dir(self) -> str:
+        return self._directory("log")
+
+    @property
+    def code_dir(self) -> str:
+        return self._directory("code")
+
+    @property
+    def checkpoint_dir(self) -> str:
+        return self._directory("checkpoint")
+
+    @property
+    def results_dir(self) -> str:
+        return self._directory("results")
+
+    @property
+    def tmp_data_dir(self) -> str:
+        return self._directory("tmp_data")
+
+    @property
+    def hyperparameter_dir(self) -> str:
+        return self._directory("hyperparameter")
+
+    @property
+    def pkl_dir(self) -> str:
+        return os.path.join(self._located("pkl_dir").archive.parent, "")
+
+    @property
+    def pkl_file(self) -> str:
+        return str(self._located("pkl_file").archive)
+
+    def print_log_dir(self) -> None:
+        for name in (
+            "log_dir",
+            "code_dir",
+            "checkpoint_dir",
+            "results_dir",
+            "tmp_data_dir",
+            "hyperparameter_dir",
+            "pkl_file",
+        ):
+            self._recorder.text.message(INFO, f"{name}: {getattr(self, name)}")
+
+    # Checkpoints
+
+    def new_saver(
+        self,
+        max_to_keep: int | None,
+        var_prefix: str | None = None,
+        *,
+        best: str | None = None,
+        keep_every: int | None = None,
+    ) -> None:
+        """None or 0 keeps all. `var_prefix` picks TF1 variables. `best` and `keep_every` are those of `rla.start`."""
+        self._retention = given_rules("max_to_keep", max_to_keep, best, keep_every)
+        self._sessions = SessionSaver(var_prefix)
+        self._sessions.prepare()
+        if self._core:
+            self._core.set_retention(self._retention, Retention())
+            self._core.saver.sessions = self._sessions
+
+    def save_checkpoint(
+        self,
+        model_dict: Any = None,
+        related_variable: Mapping[Any, Any] | None = None,
+        checkpoint_name: str = DEFAULT_NAME,
+        *,
+        score: Any = None,
+    ) -> None:
+        """Saves at the current step; on disk when it returns. Without `model_dict`, saves the default TF1 session."""
+        core = self._open_run("save_checkpoint()")
+        if self._retention is None:
+            raise UsageError(
+                "save_checkpoint() needs to know how many to keep. Call tester.new_saver(max_to_keep) first."
+            )
+        self._share_state()
+        direct.save(core, model_dict, checkpoint_name, params.as_dict(related_variable), as_score(score))
+
+    def load_checkpoint(
+        self,
+        ckp_index: int | str | None = None,
+        checkpoint_name: str = DEFAULT_NAME,
+        *,
+        into: Mapping[str, Any] | None = None,
+    ) -> tuple[int, Any]:
+        """`(step, object)` for a step, "best", or by default the newest. Runs a pickle: load only what you trust.
+
+        TF1 variables are restored into the default session, TF2 and Keras objects into `into`.
+        """
+        paths = self._located("load_checkpoint()")
+        if self._core and self._core.paths == paths:
+            return direct.load(self._core, checkpoint_name, ckp_index, into)
+        checkpoint, payload = loading.load(
+            paths.checkpoint,
+            checkpoint_name,
+            ckp_index,
+            lambda found: formats.read(found, into, self._sessions),
+            legacy.checkpoint_scanner(paths),
+        )
+        return checkpoint.step, payload
+
+    # Stored runs
+
+    @classmethod
+    def load_tester(cls, record_date: str | datetime, task_name: str, log_root: PathLike) -> Tester:
+        """The archived tester, pointing at `log_root`. Runs a pickle: load only what you trust."""
+        paths = finder.find_run(absolute(log_root), task_name, record_date)
+        if legacy.is_legacy(paths.log):
+            loaded = cls()
+            loaded.__setstate__(legacy.tester_state(paths))
+        else:
+            loaded = archive.read_archive(paths.archive)
+        if not isinstance(loaded, Tester):
+            raise StorageError(f"{paths.archive} is not an archive that rla wrote.")
+        loaded._paths, loaded._root, loaded.task_name = paths, paths.root, task_name
+        return loaded
+
+    @staticmethod
+    def log_file_finder(
+        record_date: str | datetime, task_name: str, file_root: PathLike, log_type: str = "dir"
+    ) -> tuple[str, str]:
+        """`(day directory, entry name)` of a run under one kind's root, such as `runs/checkpoint`."""
+        if log_type not in ("dir", "files"):
+            raise ConfigError(f"log_type must be 'dir' or 'files', not {log_type!r}.")
+        kind_root = absolute(file_root)
+        day, name = finder.find_entry(kind_root, task_name, record_date, directories=log_type == "dir")
+        return str(kind_root / task_folder(task_name) / day), name
+
+    def update_log_files_location(self, root: PathLike) -> None:
+        """Points the tester at a data root to which its run was moved or copied."""
+        paths, new_root = self._located("update_log_files_location()"), absolute(root)
+        if new_root != paths.root and self._core and self._core.is_open:
+            raise UsageError("A run cannot move while it is being written. Call tester.finish() first.")
+        self._paths, self._root = finder.find_run(new_root, paths.task_folder, paths.record_date), new_root
+
+    # Values that travel in the archive
+
+    def add_custom_data(self, key: Any, data: Any, dtype: type = list, max_len: int = -1, mode: str = "append") -> None:
+        """With `dtype` list or deque, appends and keeps the last `max_len`. Otherwise, or with "replace", sets."""
+        custom_data.add(self.custom_data, key, data, dtype, max_len, mode)
+
+    def get_custom_data(self, key: Any) -> Any:
+        return self.custom_data.get(key)
+
+    def print_custom_data(self, key: Any, prefix: str = "") -> None:
+        """Adds the values' mean to the pending row."""
+        self._recorder.record(f"{prefix}{key}", custom_data.mean(self.custom_data, key))
+
+    def clear_custom_data(self, key: Any) -> None:
+        self.custom_data.pop(key, None)
+
+    def serialize_object_and_save(self) -> None:
+        core = self._open_run("serialize_object_and_save()")
+        self._share_state()
+        core.description.write_archive()
+
+    # Measurements
+
+    def time_record(self, name: str) -> None:
+        timers.time_record(name)
+
+    def time_record_end(self, name: str) -> None:
+        timers.time_record_end(name)
+
+    def update_fph(self, cum_epochs: float) -> None:
+        """Records `fph`, epochs per hour, and dumps the row."""
+        if (rate := self._pace.per_hour(float(cum_epochs))) is not None:
+            self._recorder.record("fph", rate)
+            self._recorder.dump()
+
+    @property
+    def writer(self) -> BoardWriter:
+        return BoardWriter(self._open_run("writer").folder.recorder)
+
+    def add_summary_to_logger(self, summary: Any, name: str = "", simple_val: bool = False, freq: int = 20) -> None:
+        """A serialised TensorFlow summary goes to TensorBoard once per `freq` steps.
+
+        With `simple_val`, its scalars are logged as a row instead, as `<name>/<tag>`.
+        """
+        if simple_val:
+            record_summary_scalars(self._recorder, summary, name)
+            self._recorder.dump()
+        elif self._recorder.is_due(f"$rla summary {name}", freq):
+            self.writer.add_summary(summary)
+
+    def add_graph(self, sess: Any) -> None:
+        self.writer.add_graph(sess)
+
+    def print_large_memory_variable(self) -> None:
+        """The caller's ten largest variables, to the log and TensorBoard."""
+        caller = sys._getframe(1)
+        largest = memory.largest({**caller.f_globals, **caller.f_locals})
+        lines = [f"{name}: {memory.format_bytes(size)}" for name, size in largest]
+        self._recorder.text.message(INFO, "\n  ".join(["Largest variables:", *lines]))
+        BoardWriter(self._recorder).add_text("large_memory", "  \n".join(lines))
+
+    # The archive
+
+    def __getstate__(self) -> dict[str, Any]:
+        return archive.tester_state(
+            self._paths,
+            self.task_name,
+            self.time_step_holder.time,
+            archive.pack(self.hyper_param),
+            self._record_params,
+            archive.pack(self.custom_data),
+            self._config.framework,
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_version(state.get("format_version"), Path("The archive"))
+        Tester.__init__(self)
+        self.task_name, self._record_params = state["task"], state["record_params"]
+        self.hyper_param, self.custom_data = (
+            archive.unpack(state["hyper_param"]),
+            archive.unpack(state["custom_data"]),
+        )
+        self.time_step_holder.set_time(state["step"])
+        self._config = load_config({"DL_FRAMEWORK": state["framework"]})
+        if state["location"]:
+            root, *rest = state["location"]
+            self._root = Path(root)
+            self._paths = RunPaths(self._root, *rest)
+
+    @property
+    def _recorder(self) -> Recorder:
+        return self._core.folder.recorder if self._core and not self._core.has_ended else current.recorder
+
+    def _share_state(self) -> None:
+        """Programs also assign and change `hyper_param` and `custom_data` directly."""
+        if self._core and self._core.is_open:
+            self._core.description.custom_data = self.custom_data
+            self._core.description.set_params(params.as_dict(self.hyper_param))
+
+    def _located(self, what: str) -> RunPaths:
+        if self._paths is None:
+            missing = "tester.log_files_gen()" if self.task_name else "tester.configure(...) and tester.log_files_gen()"
+            raise UsageError(f"tester.{what} needs a started run. Call {missing} first.")
+        return self._paths
+
+    def _directory(self, kind: str) -> str:
+        return os.path.join(self._located(f"{kind}_dir").directory(kind), "")
+
+    def _open_run(self, what: str, may_have_ended: bool = False) -> RunCore:
+        self._located(what)
+        if self._core is None:
+            raise UsageError(
+                f"tester.{what} needs a run of its own, and a loaded tester only reads. "
+                "Call log_files_gen(resume=...) first."
+            )
+        if not may_have_ended:
+            self._core.check_not_ended(f"tester.{what}")
+        return self._core
+
+
+def _one_of(**spellings: Any) -> Any:
+    given = [value for value in spellings.values() if value is not None]
+    if len(given) > 1 and given[0] != given[1]:
+        raise ConfigError(f"{' and '.join(spellings)} are the same setting, but they differ. Pass one.")
+    return given[0] if given else None
+
+
+tester = exp_manager = Tester()
+tester.time_step_holder = current.clock
+# `rla.tester` is the instance, which hides this module from `import rla.tester as module`.
+vars(tester).update(Tester=Tester, tester=tester, exp_manager=tester)
