@@ -1,0 +1,161 @@
+"""`Experiment`: a run that is described first and started later, in the manner of labml."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from rla.analysis.catalog import runs
+from rla.analysis.stored import StoredRun, paths_of
+from rla.checkpoints import formats
+from rla.checkpoints.listing import DEFAULT_NAME
+from rla.checkpoints.retention import given_rules
+from rla.checkpoints.tracking.restorer import Restorer
+from rla.config import ConfigSource, load_config
+from rla.errors import CheckpointError, CheckpointNotFoundError, ConfigError, UsageError
+from rla.monitor import trial
+from rla.run import direct
+from rla.run.core import RunCore
+from rla.run.forking import find_checkpoint
+from rla.run.handle import Run
+from rla.run.request import RunReference, RunRequest
+from rla.snapshot.project import SourceOptions
+from rla.starting import open_core
+from rla.store import finder
+from rla.store.names import task_folder
+from rla.store.params import as_dict
+from rla.store.paths import DEFAULT_ROOT, PathLike, absolute
+
+__all__ = ["Experiment"]
+
+
+class Experiment(Run):
+    """A `Run` of the task `name`, once started. `is_log_python_file` lets `save_progress` write into the script."""
+
+    def __init__(
+        self,
+        name: str,
+        python_file: PathLike,
+        comment: str = "",
+        check_repo_dirty: bool = False,
+        *,
+        is_log_python_file: bool = False,
+        params: Any = None,
+        root: PathLike = DEFAULT_ROOT,
+        config: ConfigSource = None,
+        keep: int | None = 3,
+    ) -> None:
+        task_folder(name)
+        self._script = absolute(python_file)
+        if not self._script.is_file():
+            raise ConfigError(f"python_file must be the script, and {self._script} is no file. Pass __file__.")
+        if check_repo_dirty:
+            trial.check_committed(self._script)
+        values = as_dict(params) | ({"comment": str(comment)} if comment else {})
+        source = SourceOptions(self._script.parent, [self._script])
+        self._request = RunRequest(name, values, absolute(root), load_config(config), (), source, None, None, "latest")
+        self._retention = given_rules("keep", keep, None, None)
+        self._annotates_script = is_log_python_file
+        self._early_objects: dict[str, Any] = {}
+        self._session: Any = None
+        self._started: RunCore | None = None
+
+    def __repr__(self) -> str:
+        return (
+            f"<Experiment {self._request.task} {self._started.paths.record_date if self._started else 'not started'}>"
+        )
+
+    @property
+    def _core(self) -> RunCore:
+        if self._started is None:
+            raise UsageError("The experiment has no run yet. Call start() or start_train() first.")
+        return self._started
+
+    @_core.setter
+    def _core(self, core: RunCore) -> None:
+        self._started = core
+
+    def track(self, /, **objects: Any) -> None:
+        """As for any run. Before the start too, and then the start restores them."""
+        if self._started:
+            super().track(**objects)
+        else:
+            self._early_objects |= objects
+
+    def start(self, run: RunReference | int | None = None, checkpoint: str | int | None = None) -> Experiment:
+        """Starts a fresh run, or one that branches from an earlier run's checkpoint.
+
+        `run` is a record date, or -1 for the newest run that has a checkpoint. `checkpoint` is a step, "best", or by
+        default the latest.
+        """
+        if self._started:
+            raise UsageError("The experiment has already started. Make a new Experiment for another run.")
+        request = self._request
+        if run is not None or checkpoint is not None:
+            request = request._replace(fork=self._earlier(run), fork_at=_which(checkpoint))
+        super().__init__(core := open_core(request, self._retention))
+        if self._annotates_script:
+            trial.scripts[core] = self._script
+        if self._early_objects:
+            self.track(**self._early_objects)
+        return self
+
+    def start_train(self, session: Any = None, is_init: bool = True) -> Experiment:
+        """Starts fresh, or else from the newest checkpoint. A TF1 `session` is initialised or restored."""
+        self.start(None if is_init else -1)
+        self._session = session
+        if session is not None:
+            with _as_default(session):
+                if is_init:
+                    session.run([variable.initializer for variable in session.graph.get_collection("variables")])
+                else:
+                    direct.load(self._core, DEFAULT_NAME, "latest", None)
+        return self
+
+    def start_replay(self, session: Any = None) -> tuple[int, Any]:
+        """Restores the newest checkpoint into `session` or the tracked objects, and returns `(step, object)`.
+
+        It starts no run and writes nothing.
+        """
+        parent = find_checkpoint(paths_of(self._earlier(None)), "latest")
+        with _as_default(session):
+            payload = formats.read(parent.checkpoint, lenient=not self._early_objects)
+        if self._early_objects:
+            restorer = Restorer(parent.checkpoint.stem, payload, parent.state.layout, self._request.root)
+            if mismatch := restorer.unknown(self._early_objects):
+                raise CheckpointError(f"{mismatch} Track what was tracked when it was saved.")
+            restorer.restore(self._early_objects)
+        return parent.checkpoint.step, payload
+
+    def save_checkpoint(self) -> None:
+        """The session of `start_train`, or else the tracked objects. On disk when it returns."""
+        if self._session is None:
+            self.checkpoint(wait=True)
+        else:
+            with _as_default(self._session):
+                direct.save(self._core, None, DEFAULT_NAME)
+
+    def _earlier(self, run: RunReference | int | None) -> StoredRun:
+        root, task = self._request.root, self._request.task
+        if isinstance(run, StoredRun):
+            return run
+        if not isinstance(run, int | None):
+            return StoredRun(finder.find_run(root, task, run))
+        saved = [stored for stored in (runs(root, task) if root.is_dir() else ()) if stored.checkpoints()]
+        if not -len(saved) <= (index := -1 if run is None else run) < len(saved):
+            raise CheckpointNotFoundError(
+                f"{len(saved)} runs of {task!r} under {root} have a checkpoint, so there is no run {index} "
+                "to go on from. Start fresh, with start() or start_train()."
+            )
+        return saved[index]
+
+
+def _which(checkpoint: str | int | None) -> str | int:
+    return "latest" if checkpoint is None or checkpoint == -1 else checkpoint
+
+
+@contextlib.contextmanager
+def _as_default(session: Any) -> Iterator[None]:
+    with contextlib.nullcontext() if session is None else session.as_default():
+        yield

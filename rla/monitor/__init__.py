@@ -1,0 +1,1 @@
+"""Console monitoring behind `rla.logger`: sections, loops and indicators."""

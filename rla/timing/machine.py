@@ -1,0 +1,73 @@
+"""Readings of the CPU, memory and disk."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from pathlib import Path
+
+
+class Machine:
+    """Rates cover the time since the previous sample. psutil's own percentages would share state with the program."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._moment = time.monotonic()
+        self._cpu_seconds = sum(os.times()[:4])
+        self._machine_seconds: tuple[float, float] | None = None
+
+    def sample(self) -> dict[str, float]:
+        import psutil
+
+        values: dict[str, float] = {}
+        for read in (self._process, self._cpu, self._memory, self._disk):
+            # Containers and sandboxes hide all sorts of things.
+            with contextlib.suppress(psutil.Error, OSError):
+                values |= read()
+        return values
+
+    def _process(self) -> dict[str, float]:
+        import psutil
+
+        process, now = psutil.Process(), time.monotonic()
+        cpu_seconds, children_bytes = sum(os.times()[:4]), 0
+        for child in process.children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                cpu_seconds += sum(child.cpu_times()[:4])
+                children_bytes += child.memory_info().rss
+        busy = max(cpu_seconds - self._cpu_seconds, 0.0) / max(now - self._moment, 0.01)
+        self._moment, self._cpu_seconds = now, cpu_seconds
+        return {
+            "cpu/process_percent": round(100 * busy, 1),
+            "memory/process_bytes": process.memory_info().rss,
+            "memory/children_bytes": children_bytes,
+        }
+
+    def _cpu(self) -> dict[str, float]:
+        import psutil
+
+        times = psutil.cpu_times()._asdict()
+        # Linux counts a guest's time under `user` as well.
+        total = sum(seconds for kind, seconds in times.items() if not kind.startswith("guest"))
+        idle = times["idle"] + times.get("iowait", 0.0)
+        before, self._machine_seconds = self._machine_seconds, (total, idle)
+        if before is None or total <= before[0]:
+            return {}
+        return {"cpu/machine_percent": round(100 * max(1 - (idle - before[1]) / (total - before[0]), 0.0), 1)}
+
+    def _memory(self) -> dict[str, float]:
+        import psutil
+
+        memory = psutil.virtual_memory()
+        return {"memory/available_bytes": memory.available, "memory/machine_percent": memory.percent}
+
+    def _disk(self) -> dict[str, float]:
+        import psutil
+
+        usage = psutil.disk_usage(str(self._folder))
+        values = {"disk/free_bytes": usage.free, "disk/percent": usage.percent}
+        with contextlib.suppress(AttributeError, psutil.Error, OSError):  # macOS has no such counters
+            counters = psutil.Process().io_counters()
+            values |= {"disk/read_bytes": counters.read_bytes, "disk/written_bytes": counters.write_bytes}
+        return values
