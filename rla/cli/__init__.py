@@ -1,0 +1,21 @@
+"""The `rla` command."""
+
+from __future__ import annotations
+
+import click
+
+from rla.cli import stored
+from rla.cli.init import init
+from rla.cli.profile import profile
+from rla.cli.report import report
+from rla.cli.sync import pull, push, remote
+from rla.version import VERSION
+
+
+@click.group(
+    commands=[init, profile, pull, push, remote, report, *stored.COMMANDS],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+@click.version_option(VERSION, prog_name="rla")
+def main() -> None:
+    """Manage the runs of RL and ML experiments."""

@@ -1,0 +1,98 @@
+"""`rla profile`."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import sys
+from typing import Any
+
+import click
+
+from rla import notices
+from rla.analysis.stored import StoredRun
+from rla.cli.selection import LATEST, Selection, json_option, selecting
+from rla.errors import RunNotFoundError
+from rla.tables import format_columns, format_seconds, shown
+from rla.timing.comparison import Change, changes, per_call
+from rla.timing.profile import Line, Profile, read_profile
+
+
+@click.command()
+@selecting
+@click.argument("first", metavar="[RUN]", default=LATEST)
+@click.argument("second", metavar="[LATER_RUN]", required=False)
+@json_option
+def profile(selection: Selection, first: str, second: str | None, as_json: bool) -> None:
+    """Show where a run's time went (default: the newest run's). Given two runs, show what got slower."""
+    chosen = [selection.one(name) for name in (first, second) if name is not None]
+    profiles = [_read(run) for run in chosen]
+    about: list[dict[str, Any]] = [
+        {"task": run.task, "record_date": run.record_date, "seconds": each.seconds}
+        for run, each in zip(chosen, profiles, strict=True)
+    ]
+    titles = [f"{shown(run['task'])} {run['record_date']}, {format_seconds(run['seconds'])}" for run in about]
+    if len(profiles) == 1 and as_json:
+        text = json.dumps(about[0] | {"blocks": [_plain(line) for line in profiles[0].lines()]}, indent=2)
+    elif len(profiles) == 1:
+        text = f"{titles[0]}\n{_tree_tables(profiles[0])}"
+    elif as_json:
+        found = [_plain_change(change) for change in changes(*profiles)]
+        text = json.dumps({"before": about[0], "after": about[1], "blocks": found}, indent=2)
+    else:
+        text = f"before: {titles[0]}\nafter:  {titles[1]}\n\n{_change_table(changes(*profiles))}"
+    notices.show(sys.stdout, text.rstrip("\n") + "\n")
+
+
+def _read(run: StoredRun) -> Profile:
+    try:
+        return read_profile(run.log_dir)
+    except FileNotFoundError:
+        raise RunNotFoundError(
+            f"The run {run.record_date} has no timing. It is saved every 10 seconds and at the end, "
+            "once the script uses rla.profiler, rla.gtimer, rla.benchmark, sections or a timer."
+        ) from None
+
+
+def _tree_tables(whole: Profile) -> str:
+    def row(line: Line) -> list[str]:
+        name = ". " * (len(line.place) - 1) + line.place[-1]
+        return [name, *map(format_seconds, (line.total, line.own)), f"{line.calls:,}", f"{line.share:.1%}"]
+
+    return "".join(
+        "\n" + format_columns([api, "total", "self", "count", "share"], [row(line) for line in lines])
+        for api, lines in itertools.groupby(whole.lines(), lambda line: line.api)
+    )
+
+
+def _change_table(found: list[Change]) -> str:
+    def row(change: Change) -> list[str]:
+        pair = change.before, change.after
+        return [
+            f"{change.api}: {' > '.join(change.place)}",
+            " -> ".join(f"{line.calls:,}" if line else "-" for line in pair),
+            *("-" if seconds is None else format_seconds(seconds) for seconds in map(per_call, pair)),
+            "" if change.ratio is None else f"{change.ratio - 1:+.0%}",
+            ("-" if change.lost < 0 else "+") + format_seconds(abs(change.lost)),
+            change.verdict,
+        ]
+
+    header = ["block", "count", "before/call", "after/call", "change", "time lost", "verdict"]
+    return format_columns(header, [row(change) for change in found])
+
+
+def _plain(line: Line) -> dict[str, Any]:
+    figures = {"total": line.total, "self": line.own, "count": line.calls, "share": line.share}
+    return {"api": line.api, "path": line.place, **figures}
+
+
+def _plain_change(change: Change) -> dict[str, Any]:
+    return {
+        "api": change.api,
+        "path": change.place,
+        "before": change.before and _plain(change.before),
+        "after": change.after and _plain(change.after),
+        "ratio": change.ratio,
+        "lost": change.lost,
+        "verdict": change.verdict,
+    }

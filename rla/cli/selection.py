@@ -1,0 +1,115 @@
+"""The options by which every command chooses runs, and the way its errors reach the user."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+from rla.analysis import catalog
+from rla.analysis.catalog import Runs
+from rla.analysis.stored import StoredRun, paths_of
+from rla.errors import RlaError, RunNotFoundError, did_you_mean
+from rla.notices import printable_lines
+from rla.store.paths import DEFAULT_ROOT, absolute
+
+Command = Callable[..., None]
+
+LATEST = "latest"
+
+root_option = click.option("--root", default=DEFAULT_ROOT, show_default=True, metavar="FOLDER", help="The data root.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+runs_argument = click.argument("names", nargs=-1, metavar="[RUN]...")
+
+
+class Selection(NamedTuple):
+    root: Path
+    task: str | None
+    date: str | None
+    where: str | None
+
+    @property
+    def is_narrowed(self) -> bool:
+        return any(text and text.strip() for text in (self.task, self.date, self.where))
+
+    def find(self, names: Sequence[str] = ()) -> Runs:
+        """The named runs among those that the options choose, or without names all of these. May be empty."""
+        found = catalog.runs(self.root, self.task, self.date or "*", self.where)
+        return Runs(dict.fromkeys(_named(found, name) for name in names)) if names else found
+
+    def require(self, names: Sequence[str] = ()) -> Runs:
+        if not (found := self.find(names)):
+            raise RunNotFoundError(self.nothing_found)
+        return found
+
+    def one(self, name: str) -> StoredRun:
+        return _named(self.require(), name)
+
+    @property
+    def nothing_found(self) -> str:
+        if self.is_narrowed:
+            return f"No run in {self.root} matches. `rla ls` lists them all."
+        return f"There are no runs in {self.root}. Name the data root with --root."
+
+
+def selecting(command: Command) -> Command:
+    """Gives the command `--root`, `--task`, `--date` and `--where`, as its first argument."""
+
+    @root_option
+    @click.option("--task", help="Only this task.")
+    @click.option("--date", metavar="GLOB", help="Only these record dates, such as 2026/12 or '2026/12/2*'.")
+    @click.option("--where", metavar="FILTER", help='Such as "lr < 1e-3 and max(reward) > 100".')
+    @functools.wraps(command)
+    def with_selection(root: str, task: str | None, date: str | None, where: str | None, **arguments: Any) -> None:
+        with explained():
+            command(Selection(absolute(root), task, date, where), **arguments)
+
+    return with_selection
+
+
+@contextlib.contextmanager
+def explained() -> Iterator[None]:
+    """Turns what can go wrong through no fault of rla's into a message without a traceback."""
+    try:
+        yield
+    except RlaError as error:
+        raise click.ClickException(printable_lines(str(error))) from None
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        raise click.ClickException(
+            printable_lines(f"{place}{error.strerror or error}. Check the path, its permissions and the free space.")
+        ) from None
+
+
+def split_names(given: Sequence[str]) -> list[str]:
+    """For an option that may be repeated or hold commas."""
+    return [name.strip() for names in given for name in names.split(",") if name.strip()]
+
+
+def _named(runs: Runs, name: str) -> StoredRun:
+    if name == LATEST and runs:
+        return runs[-1]
+    part = name.replace("\\", "/").strip("/")
+    matches = [run for run in runs if part and part in f"{paths_of(run).task_folder}/{run.record_date}"]
+    if not matches or os.path.isdir(name):
+        # A directory of the run, of whatever kind.
+        path = absolute(name).as_posix()
+        matches = [run for run in runs if f"/{paths_of(run).task_folder}/{run.record_date}" in path] or matches
+    if len(matches) == 1:
+        return matches[0]
+    if not matches:
+        hint = did_you_mean(name, [run.record_date for run in runs[::-1]])
+        raise RunNotFoundError(
+            f"No selected run is called {name!r}. Give a record date, a part of one, or '{LATEST}'.{hint}"
+        )
+    listed = "".join(f"\n  {run.task}/{run.record_date}" for run in matches[:10])
+    raise RunNotFoundError(
+        f"{name!r} fits {len(matches)} runs. Give more of one's name, or choose many with --date:{listed}"
+    )

@@ -1,0 +1,150 @@
+"""`rla show`, `rla tail` and `rla diff`."""
+
+from __future__ import annotations
+
+import shlex
+import textwrap
+from collections import deque
+from typing import Any
+
+import click
+
+from rla.analysis import legacy
+from rla.analysis.fields import FACTS
+from rla.analysis.stored import StoredRun, is_legacy, manifest_of, paths_of
+from rla.cli.output import cell, say, say_heading, say_json, say_table
+from rla.cli.selection import LATEST, Selection, json_option, selecting
+from rla.metrics.rows import TIMESTAMP
+from rla.metrics.text_log import LOG_FILE
+from rla.store.manifest import RUNNING
+from rla.store.params import flatten
+
+_run_argument = click.argument("name", metavar="[RUN]", default=LATEST)
+_FROM_MANIFEST = ("start", "end", "host", "attempt", "command", "python", "git", "parent", "traceback", "packages")
+_DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
+
+
+@click.command()
+@_run_argument
+@selecting
+@json_option
+def show(selection: Selection, name: str, as_json: bool) -> None:
+    """Describe one run, by default the latest."""
+    about = _describe(run := selection.one(name))
+    if as_json:
+        say_json(about)
+        return
+    say(f"{run.task} {run.record_date}", bold=True)
+    lines = {key: about[key] for key in ("status", "step", "start", "end", "host", "python", "log_dir")}
+    lines |= {
+        "tags": ", ".join(about["tags"]),
+        "attempts": about["attempt"] if about["attempt"] != 1 else None,
+        "command": shlex.join(map(str, about["command"] or ())),
+        **{
+            key: ", ".join(f"{part} {value}" for part, value in (about[key] or {}).items()) for key in ("git", "parent")
+        },
+    }
+    say_table(["", ""], [[key, str(value)] for key, value in lines.items() if value not in (None, "")], indent="  ")
+    if about["note"]:
+        say_heading("Note")
+        say(textwrap.indent(about["note"], "  "))
+    if params := flatten(about["params"]):
+        say_heading("Parameters")
+        say_table(["", ""], [[key, cell(value, exact=True)] for key, value in params.items()], indent="  ")
+    if summary := about["summary"]:
+        say()
+        stats = ("last", "step", "min", "max", "count")
+        rows = [[f"  {key}", *(cell(facts.get(stat)) for stat in stats)] for key, facts in sorted(summary.items())]
+        say_table(["Metrics", *stats], rows, range(1, 6))
+    if about["checkpoints"]:
+        say_heading("Checkpoints")
+        say_table(
+            ["", ""], [[key, ", ".join(map(str, steps))] for key, steps in about["checkpoints"].items()], indent="  "
+        )
+    if about["traceback"]:
+        say_heading("Traceback")
+        say(str(about["traceback"]).rstrip())
+
+
+def _describe(run: StoredRun) -> dict[str, Any]:
+    manifest, paths = manifest_of(run), paths_of(run)
+    names = sorted({checkpoint.name for checkpoint in legacy.checkpoint_scanner(paths)(paths.checkpoint)})
+    return {
+        **{name: fact(run) for name, fact in FACTS.items()},
+        "params": run.params,
+        "summary": run.summary,
+        "checkpoints": {name: run.checkpoints(name) for name in names},
+        "log_dir": run.log_dir,
+        **{key: manifest.get(key) for key in _FROM_MANIFEST},
+    }
+
+
+@click.command()
+@_run_argument
+@selecting
+@click.option("--lines", "-n", type=click.IntRange(min=0, max=10**9), default=20, show_default=True, metavar="N")
+@click.option("--follow", "-f", is_flag=True, help="Go on until the run ends.")
+@click.option("--metrics", "as_rows", is_flag=True, help="The last logged rows instead of log.txt.")
+def tail(selection: Selection, name: str, lines: int, follow: bool, as_rows: bool) -> None:
+    """Print the end of a run's log, by default the latest run's."""
+    from rla.analysis import logs, sources
+
+    run = selection.one(name)
+    log = run.log_dir / LOG_FILE
+    if not as_rows and log.is_file() and (follow or log.stat().st_size):
+        for line in logs.tail(run, log, lines, lambda: follow and (is_legacy(run) or run.status == RUNNING)):
+            say(line)
+        return
+    if follow:
+        raise click.UsageError(
+            f"--follow reads {LOG_FILE}. It does not go with --metrics, or with a run that has none."
+        )
+    if rows := deque(sources.read_rows(sources.metrics_file(run.log_dir)), lines):
+        keys = list(dict.fromkeys(key for row in rows for key in row if key != TIMESTAMP))
+        say_table(keys, [[cell(row.get(key)) for key in keys] for row in rows], range(len(keys)))
+    elif lines:
+        say(f"{run.record_date} has logged nothing.", err=True)
+
+
+@click.command()
+@click.argument("first")
+@click.argument("second", default=LATEST)
+@selecting
+@json_option
+def diff(selection: Selection, first: str, second: str, as_json: bool) -> None:
+    """Compare two runs' parameters, results, packages and source. SECOND is by default the latest."""
+    from rla.analysis.differences import differences
+
+    pair = selection.require([first, second])
+    found = differences(pair[0], pair[-1])
+    if as_json:
+        say_json(found)
+        return
+    say_table(
+        ["", ""], [[side, f"{run.task} {run.record_date}"] for side, run in (("first", pair[0]), ("second", pair[-1]))]
+    )
+    for key, title in {
+        "params": "Parameters",
+        "results": "Results",
+        "packages": "Packages",
+        "source": "Source",
+    }.items():
+        if not (changes := found[key]):
+            say_heading(f"{title}: {'not recorded for both runs' if changes is None else 'the same'}")
+        elif key == "source":
+            say_heading(title)
+            for line in "\n".join(changes.values()).split("\n"):
+                say(line, fg=_DIFF_COLOURS.get(line[:1]))
+        else:
+            say()
+            rows = [
+                [
+                    f"  {name}",
+                    *(
+                        cell(sides[side], exact=key != "results") if side in sides else "(absent)"
+                        for side in ("first", "second")
+                    ),
+                ]
+                for name, sides in changes.items()
+            ]
+            say_table([title, "first", "second"], rows)

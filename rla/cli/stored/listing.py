@@ -1,0 +1,108 @@
+"""`rla ls` and `rla du`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any
+
+import click
+
+from rla.analysis.cache import CACHE_FOLDER
+from rla.analysis.fields import FACTS, Fields
+from rla.analysis.groups import differing_params, sort_key
+from rla.analysis.housekeeping.parts import PartFinder, size_on_disk
+from rla.analysis.housekeeping.trash import ARCHIVE_FOLDER, TRASH_FOLDER
+from rla.analysis.progress import with_progress
+from rla.analysis.stored import paths_of
+from rla.cli.output import cell, say, say_json, say_table
+from rla.cli.selection import Selection, json_option, runs_argument, selecting, split_names
+from rla.config import KINDS
+from rla.memory import format_bytes
+
+MAX_PARAMETER_COLUMNS = 8
+
+
+@click.command()
+@runs_argument
+@selecting
+@click.option("--sort", metavar="NAME", help="Least first, by a parameter or metric: reward, 'max(reward)', lr.")
+@click.option("--reverse", "-r", is_flag=True, help="Greatest, or newest, first.")
+@click.option("--show", "-s", multiple=True, metavar="NAME", help="One more column. May be repeated.")
+@click.option("--limit", "-n", type=click.IntRange(min=1), metavar="N", help="Only the first N.")
+@json_option
+def ls(
+    selection: Selection,
+    names: list[str],
+    sort: str | None,
+    reverse: bool,
+    show: list[str],
+    limit: int | None,
+    as_json: bool,
+) -> None:
+    """List runs, oldest first, with the parameters that differ."""
+    runs = selection.find(names)
+    fields = Fields(runs)
+    asked = {name: fields.values(name) for name in [*split_names(show), *([sort] if sort else [])]}
+    order = list(range(len(runs)))[:: -1 if reverse else 1]
+    if sort:
+        keys = asked[sort]
+        order.sort(key=lambda index: sort_key(keys[index]), reverse=reverse)
+        order.sort(key=lambda index: keys[index] is None or keys[index] != keys[index])
+    order = order[:limit]
+    if as_json:
+        say_json(
+            [
+                {name: fact(runs[i]) for name, fact in FACTS.items()}
+                | {"params": runs[i].params, "summary": runs[i].summary, "log_dir": runs[i].log_dir}
+                for i in order
+            ]
+        )
+        return
+    if not runs:
+        say(selection.nothing_found, err=True)
+        return
+    differing = differing_params(fields)
+    columns: dict[str, list[Any]] = {
+        name: fields.values(f"run.{name}") for name in ("record_date", "task", "status", "step")
+    }
+    for key in differing[:MAX_PARAMETER_COLUMNS]:
+        columns[fields.unambiguous(key)] = [params.get(key) for params in fields.params]
+    columns |= asked
+    if any(tags := [",".join(run.tags) for run in runs]):
+        columns["tags"] = tags
+    numeric = [
+        n for n, values in enumerate(columns.values()) if all(v is None or type(v) in (int, float) for v in values)
+    ]
+    say_table(list(columns), [[cell(values[index]) for values in columns.values()] for index in order], numeric)
+    if hidden := [key for key in differing[MAX_PARAMETER_COLUMNS:] if key not in asked]:
+        say(f"These differ too, and --show adds them: {', '.join(hidden)}", err=True)
+
+
+@click.command()
+@runs_argument
+@selecting
+@click.option("--each", is_flag=True, help="A row per run instead of per task.")
+@json_option
+def du(selection: Selection, names: list[str], each: bool, as_json: bool) -> None:
+    """Show the disk space that runs take, largest first."""
+    finder = PartFinder()
+    usage: dict[str, Counter[str]] = {}
+    for run in with_progress(selection.find(names), "Measuring"):
+        sizes = usage.setdefault(f"{run.task}/{run.record_date}" if each else run.task, Counter())
+        sizes["runs"] += 1
+        for kind, part in finder.parts(paths_of(run)):
+            sizes.update(dict.fromkeys((kind, "total"), size_on_disk(part)))
+    ranked = sorted(usage.items(), key=lambda item: -item[1]["total"])
+    besides = {folder: size_on_disk(selection.root / folder) for folder in (TRASH_FOLDER, CACHE_FOLDER, ARCHIVE_FOLDER)}
+    if as_json:
+        say_json([{"name": name, **{key: sizes[key] for key in ("runs", *KINDS, "total")}} for name, sizes in ranked])
+        return
+    total = sum(usage.values(), Counter[str]())
+    kinds = [*(kind for kind in KINDS if total[kind]), "total"]
+    rows = [
+        [name, f"{sizes['runs']:,}", *(format_bytes(sizes[kind]) for kind in kinds)]
+        for name, sizes in [*ranked, ("all", total)]
+    ]
+    say_table(["run" if each else "task", "runs", *kinds], rows, range(1, len(kinds) + 2))
+    if any(besides.values()):
+        say("Besides: " + ", ".join(f"{format_bytes(size)} in {folder}" for folder, size in besides.items() if size))

@@ -1,0 +1,125 @@
+"""`rla push`, `rla pull` and `rla remote check`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from rla.analysis.stored import paths_of
+from rla.cli.init import CONFIG_FILE
+from rla.cli.selection import Selection, explained, selecting
+from rla.config import KINDS, load_config
+from rla.config.schema import read_kinds
+from rla.errors import ConnectionLostError, RunNotFoundError, SignInError, SyncError
+from rla.store.atomic import unique_token
+from rla.sync.remote import Remote, remote_of
+from rla.sync.selection import PART_SUFFIX
+from rla.sync.transports import connect
+
+_config_option = click.option("--config", default=CONFIG_FILE, show_default=True, help="The private YAML.")
+
+
+def _transfer_options(command: Callable[..., None]) -> Callable[..., None]:
+    options: list[Callable[..., Any]] = [
+        _config_option,
+        selecting,
+        click.option("--kinds", "--kind", multiple=True, help=f"Only these, with commas between: {', '.join(KINDS)}."),
+        click.option("--ignore", multiple=True, metavar="PATTERN", help="Also leave out this, as in .gitignore."),
+        click.option("--dry-run", is_flag=True, help="List what would be done, and change nothing."),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+@click.command()
+@_transfer_options
+def push(selection: Selection, **options: Any) -> None:
+    """Send runs to the remote. Only what is new moves."""
+    _transfer(selection, is_push=True, **options)
+
+
+@click.command()
+@_transfer_options
+def pull(selection: Selection, **options: Any) -> None:
+    """Fetch runs from the remote. Only what is new moves, and nothing is deleted."""
+    if selection.where:
+        raise click.UsageError("--where needs the runs' files. Pull with --kinds log first, and choose by --date.")
+    _transfer(selection, is_push=False, **options)
+
+
+@click.group()
+def remote() -> None:
+    """Work with the remote of REMOTE_SETTING."""
+
+
+@remote.command()
+@_config_option
+def check(config: str) -> None:
+    """Test signing in, and writing to the remote's data root."""
+    with explained():
+        target = remote_of(load_config(config))
+        with contextlib.closing(connect(target)) as transport:
+            click.echo(f"Connected to {target}")
+            first, second, data = f".{unique_token()}{PART_SUFFIX}", f".{unique_token()}{PART_SUFFIX}", os.urandom(64)
+            try:
+                transport.make_directories("")
+                transport.write(first, 0, [data])
+                transport.replace(first, second)
+                is_same = transport.read_bytes(second) == data
+                transport.remove(second)
+            except SyncError:
+                raise
+            except OSError as error:
+                raise SyncError(
+                    f"Cannot write in {target.root} ({error}). "
+                    "Check REMOTE_SETTING.remote_data_root and its permissions."
+                ) from None
+    if not is_same:
+        raise click.ClickException("A test file came back changed. Do not use this remote.")
+    click.echo("Wrote, renamed, read back and deleted a test file. The remote works.")
+
+
+def _chosen_remote(config: str, kinds: tuple[str, ...], ignore: tuple[str, ...]) -> Remote:
+    configured = remote_of(load_config(config))
+    try:
+        return configured._replace(kinds=read_kinds(kinds) or configured.kinds, ignore=[*configured.ignore, *ignore])
+    except ValueError as error:
+        raise click.UsageError(f"--kinds {error}") from None
+
+
+def _transfer(
+    selection: Selection, is_push: bool, config: str, kinds: tuple[str, ...], ignore: tuple[str, ...], dry_run: bool
+) -> None:
+    from rla.cli.sync_progress import TransferDisplay
+    from rla.sync.link import Link
+    from rla.sync.mirror import mirror_run
+    from rla.sync.tree import find_runs
+
+    target, folder = _chosen_remote(config, kinds, ignore), selection.root
+    with contextlib.ExitStack() as connections:
+        link = connections.enter_context(Link(folder, target, is_push))
+        if selection.where:
+            runs = list(map(paths_of, selection.require()))
+        elif not (runs := find_runs(link, selection.task, selection.date or "*")):
+            narrowed = " that match --task and --date" if selection.is_narrowed else ""
+            raise RunNotFoundError(f"{folder if is_push else target} has no runs{narrowed} in its log folder.")
+        with TransferDisplay(len(runs), is_push, dry_run) as display:
+            for run in runs:
+                display.begin(f"{run.task_folder} {run.record_date}")
+                try:
+                    display.end(mirror_run(link, run, display, dry_run))
+                except (ConnectionLostError, SignInError):
+                    raise
+                except SyncError as error:
+                    display.fail(str(error))
+                    # A transfer that broke off may have left the connection in the middle of a reply.
+                    connections.close()
+                    link = connections.enter_context(Link(folder, target, is_push))
+    click.echo(display.summary(target))
+    if display.failures:
+        raise SystemExit(1)
