@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+# Trains CartPole, reloads and evaluates the run, then compares two settings over a few seeds.
+# Arguments go to examples/cartpole.py.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+bash scripts/setup.sh example
+exec .venv/bin/python examples/cartpole.py "$@"
