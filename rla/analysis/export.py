@@ -15,7 +15,7 @@ from rla.analysis.progress import with_progress
 from rla.analysis.stored import StoredRun, stored_summary
 from rla.errors import ConfigError, MissingExtraError
 from rla.metrics.values import clean_text
-from rla.metrics.views.csv_view import csv_line
+from rla.metrics.views.csv_lines import csv_line
 from rla.notices import warn
 from rla.store.atomic import replacing
 

@@ -10,7 +10,7 @@ from typing import Any
 from rla.errors import ConfigError, did_you_mean
 from rla.gtimer.errors import ArgumentError
 from rla.metrics.table import padded, width
-from rla.metrics.views.csv_view import as_text
+from rla.metrics.views.csv_lines import as_text
 from rla.tables import shown
 
 _WIDTHS = {

@@ -16,7 +16,7 @@ from rla.metrics.journal import Journal
 from rla.metrics.pending import PendingRow, PendingRows
 from rla.metrics.rows import RESERVED_KEYS, STEP, TIMESTAMP, Row, decode, encode
 from rla.metrics.text_log import TextLog
-from rla.metrics.values import clean_text, to_cells, to_value
+from rla.metrics.values import SCALAR_TYPES, clean_text, to_cells, to_value
 
 Exclude = str | Iterable[str] | None
 RowCallback = Callable[[dict[str, Any]], object]
@@ -54,13 +54,13 @@ class Recorder:
     def record(self, key: Any, value: Any, exclude: Exclude = None, freq: int | None = None) -> None:
         row = self._local.row
         if (
-            type(value) is float
+            type(value) in SCALAR_TYPES
             and type(key) is str
             and exclude is None
             and freq is None
-            and not (row.exclude or row.sums)
+            and not ((row.exclude or row.sums) and (key in row.exclude or key in row.sums))
         ):
-            row.cells[key] = value
+            row.cells[key] = value if type(value) is float else to_value(value, key)
         elif self.is_due(str(key), freq):
             cells = to_cells(key, value)
             with self.lock:
@@ -68,11 +68,13 @@ class Recorder:
 
     def record_mean(self, key: Any, value: Any, exclude: Exclude = None) -> None:
         row = self._local.row
-        for name, cell in to_cells(key, value).items():
-            with self.lock:
-                if isinstance(cell, int | float):
+        cells = {key: value} if type(value) is float and type(key) is str else to_cells(key, value)
+        with self.lock:
+            for name, cell in cells.items():
+                if isinstance(cell, (int, float)):
                     row.add_to_mean(name, cell, 1)
-                    self._set_exclusion(row, name, exclude)
+                    if exclude is not None or row.exclude:
+                        self._set_exclusion(row, name, exclude)
                 elif name not in row.sums:
                     self._fill(row, {name: cell}, exclude)
 
@@ -130,8 +132,8 @@ class Recorder:
         """One row, apart from the pending one, and without a table."""
         cells: dict[str, Any] = {}
         for key, value in values.items():
-            if type(value) is float and type(key) is str:
-                cells[key] = value
+            if type(value) in SCALAR_TYPES and type(key) is str:
+                cells[key] = value if type(value) is float else to_value(value, key)
             else:
                 cells |= to_cells(key, value)
         with self.lock:

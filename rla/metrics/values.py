@@ -6,7 +6,7 @@ Nothing of the original is kept: later changes to it, and its autograd graph, do
 from __future__ import annotations
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from rla.redaction import MASK, is_secret_number, redact_value
@@ -36,9 +36,16 @@ class Histogram(NamedTuple):
 
 Value = None | bool | int | float | str | Histogram
 
+#: Types known to make one cell. numpy's join when they are first logged, as numpy may never be imported.
+SCALAR_TYPES: set[type] = {float, int, bool}
+_NUMPY_CONVERTERS: dict[type, Callable[[Any], Value]] = {}
+
 
 def to_cells(key: Any, value: Any) -> dict[str, Value]:
     """One cell, or for a mapping one per leaf, named `key/inner`."""
+    if not isinstance(value, Mapping):
+        name = clean_text(str(key))
+        return {name: to_value(value, name)}
     cells: dict[str, Value] = {}
 
     def add(name: str, item: Any, depth: int) -> None:
@@ -55,6 +62,10 @@ def to_cells(key: Any, value: Any) -> dict[str, Value]:
 
 
 def to_value(value: Any, key: str = "") -> Value:
+    if convert := _NUMPY_CONVERTERS.get(type(value)):
+        return convert(value)
+    if type(value) is int and -(2**63) <= value < 2**63:
+        return MASK if is_secret_number(key, value) else value
     try:
         return _convert(value, key)
     except Exception:
@@ -66,6 +77,8 @@ def _convert(value: Any, key: str) -> Value:
         return value
     if is_secret_number(key, value):
         return MASK
+    if type(value).__module__ == "numpy" and isinstance(value, numbers.Real):
+        _remember_numpy_scalar(value)
     if isinstance(value, float):
         return float(value)
     if isinstance(value, str):
@@ -85,6 +98,14 @@ def _convert(value: Any, key: str) -> Value:
         if array.dtype.kind in "biuf":
             return _convert(array.item(), key) if array.size == 1 else histogram_of(array) or _stand_in(value)
     return _stand_in(value)
+
+
+def _remember_numpy_scalar(value: Any) -> None:
+    kind, size = value.dtype.kind, value.dtype.itemsize
+    # Not uint64, which may be too large for an integer cell, nor timedelta64, which numpy counts as one.
+    if kind in "fi" or (kind == "u" and size < 8):
+        _NUMPY_CONVERTERS[type(value)] = float if kind == "f" else int
+        SCALAR_TYPES.add(type(value))
 
 
 def as_array(value: Any) -> Any:

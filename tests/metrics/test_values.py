@@ -153,3 +153,27 @@ def test_any_row_round_trips(values):
     line = rows.encode(cells).line
     assert line.count(b"\n") == 1
     assert repr(rows.decode(line).cells) == repr(cells)
+
+
+@pytest.mark.parametrize(
+    ("value", "stored"),
+    [
+        (np.float16(0.5), 0.5),
+        (np.float32(0.1), np.float32(0.1).item()),
+        (np.float32("inf"), math.inf),
+        (np.longdouble(1.5), 1.5),
+        (np.int8(-3), -3),
+        (np.uint32(2**32 - 1), 2**32 - 1),
+        (np.uint64(2**64 - 1), 2.0**64),
+        (np.bool_(True), True),
+        (2**63, 2.0**63),
+    ],
+    ids=repr,
+)
+def test_a_scalar_is_stored_alike_when_its_type_is_new_and_when_it_is_known(project, value, stored):
+    with rla.start("task") as run:
+        for _ in range(2):
+            run.log({"a": value})
+            log(a=value)
+    cells = [rows.decode(line).cells["a"] for line in (run.log_dir / "metrics.jsonl").read_bytes().splitlines()]
+    assert [(type(cell), cell) for cell in cells] == [(type(stored), stored)] * 4

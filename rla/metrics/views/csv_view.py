@@ -7,17 +7,15 @@ filled in from the record when the file has grown enough, at an idle moment, or 
 
 from __future__ import annotations
 
-import re
 import time
+from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
-import orjson
-
 from rla.metrics import history
 from rla.metrics.rows import STEP, TIMESTAMP, Row
-from rla.metrics.values import Value
 from rla.metrics.views.base import FileView
+from rla.metrics.views.csv_lines import Layout, csv_line
 from rla.store.atomic import replacing
 
 CSV_FILE = "progress.csv"
@@ -27,15 +25,13 @@ _ALLOWANCE_BYTES = 4 << 20
 _MINIMUM_COST_BYTES = 64 << 10
 # Rewrites at idle moments may take up this share of the time.
 _IDLE_SHARE = 0.01
-
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_NEEDS_QUOTES = re.compile(r'[",\r\n]')
+_MAX_CACHED_CELLS = 100_000
 
 
 class CsvView(FileView):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self._columns = dict.fromkeys([STEP, TIMESTAMP])
+        self._set_columns([STEP, TIMESTAMP])
         self._new_columns: dict[str, None] = {}
         #: The mark before the first row that lacks cells.
         self._complete: tuple[int, int] | None = None
@@ -45,19 +41,17 @@ class CsvView(FileView):
 
     def render(self, row: Row) -> bytes:
         cells = row.cells if row.is_simple else row.cells_for("csv")
-        if not cells.keys() <= self._columns.keys():
-            self._new_columns |= {key: None for key in cells if key not in self._columns}
-            self._complete = self._complete or self._mark
-        values = list(map(cells.get, self._columns))
+        keys = tuple(cells)
+        layout = self._layouts.get(keys) or self._new_layout(keys)
         if row.is_simple:
-            # A JSON array of numbers is nearly a CSV line, and orjson formats floats ten times faster.
-            return orjson.dumps(values)[1:-1].replace(b"null", b"") + b"\r\n"
-        return csv_line(values) if len(cells) > 2 else b""
+            return layout.line_of_numbers(tuple(cells.values()))
+        return layout.line(tuple(cells.values())) if len(cells) > 2 else b""
 
     def header(self, record: Path, end: int) -> bytes:
-        self._columns = dict.fromkeys([STEP, TIMESTAMP])
+        columns = dict.fromkeys([STEP, TIMESTAMP])
         for row in history.current_rows(record, end):
-            self._columns |= dict.fromkeys(row.cells_for("csv"))
+            columns |= dict.fromkeys(row.cells_for("csv"))
+        self._set_columns(columns)
         self._new_columns, self._complete = {}, None
         return csv_line(list(self._columns))
 
@@ -75,6 +69,19 @@ class CsvView(FileView):
     def stop_deferring(self) -> None:
         self._may_defer = False
 
+    def _set_columns(self, names: Iterable[str]) -> None:
+        self._layouts: dict[tuple[str, ...], Layout] = {}
+        self._columns = {name: index for index, name in enumerate(names)}
+
+    def _new_layout(self, keys: tuple[str, ...]) -> Layout:
+        if unknown := {key: None for key in keys if key not in self._columns}:
+            self._new_columns |= unknown
+            self._complete = self._complete or self._mark
+        if len(self._layouts) * len(self._columns) > _MAX_CACHED_CELLS:
+            self._layouts.clear()
+        layout = self._layouts[keys] = Layout(keys, self._columns)
+        return layout
+
     def _is_within_budget(self) -> bool:
         assert self._mark is not None
         return self._rewritten_bytes <= _ALLOWANCE_BYTES + self._mark[1]
@@ -87,7 +94,7 @@ class CsvView(FileView):
         self.close()
         self._mark = None  # an interrupt from here on leads to a rebuild
         try:
-            self._columns = columns | self._new_columns
+            self._set_columns([*columns, *self._new_columns])
             with replacing(self.path) as wide, self.path.open("rb") as narrow:
                 wide.write(csv_line(list(self._columns)))
                 header_size = narrow.seek(len(csv_line(list(columns))))
@@ -95,7 +102,8 @@ class CsvView(FileView):
                 wide.writelines(map(self.render, history.rows_between(record, start, mark[0])))
                 size = wide.tell()
         except OSError:
-            self._mark, self._columns = mark, columns
+            self._set_columns(columns)
+            self._mark = mark
             raise
         finally:
             self._next_idle_rewrite = began + (time.monotonic() - began) / _IDLE_SHARE
@@ -112,19 +120,3 @@ def _copy_padded(source: BinaryIO, target: BinaryIO, size: int, padding: bytes) 
         parts[in_quotes::2] = [part.replace(b"\r", padding + b"\r") for part in parts[in_quotes::2]]
         in_quotes = (in_quotes + len(parts) - 1) % 2
         target.write(b'"'.join(parts))
-
-
-def csv_line(values: list[Value]) -> bytes:
-    return (",".join(map(_cell, values)) + "\r\n").encode()
-
-
-def _cell(value: Value) -> str:
-    if not isinstance(value, str):
-        return "" if value is None else str(value)
-    text = as_text(value)
-    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
-
-
-def as_text(value: str) -> str:
-    # pandas and older csv modules stop at a NUL. The apostrophe keeps a spreadsheet from running text.
-    return ("'" if _FORMULA.match(value) else "") + value.replace("\0", "\\0")
