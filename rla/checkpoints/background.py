@@ -2,9 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
+import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+
+_SWITCH_SECONDS = 1e-4
+
+
+@contextlib.contextmanager
+def _quick_turns() -> Iterator[None]:
+    """Training lets go of the GIL at every write and tensor operation. A busy pickler would keep it 5 ms each time."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(min(usual, _SWITCH_SECONDS))
+    ours = sys.getswitchinterval()
+    try:
+        yield
+    finally:
+        if ours < usual and sys.getswitchinterval() == ours:
+            # Python truncates to whole microseconds, so without the half it would shrink with each save.
+            sys.setswitchinterval(usual + 5e-7)
 
 
 class BackgroundWriter:
@@ -21,7 +39,8 @@ class BackgroundWriter:
 
         def work() -> None:
             try:
-                jobs.pop()()  # popped, so the job's copy of the state is freed before `wait` returns
+                with _quick_turns():
+                    jobs.pop()()  # popped, so the job's copy of the state is freed before `wait` returns
             except BaseException as error:
                 traceback.clear_frames(error.__traceback__)
                 self._error = error

@@ -1,5 +1,6 @@
 import errno
 import os
+import sys
 import threading
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 
 import rla
 from rla.checkpoints import pickles
+from rla.checkpoints.background import BackgroundWriter
 from rla.errors import CheckpointError
 from tests.support import manifest
 
@@ -83,3 +85,12 @@ def test_exit_waits_for_the_write(project, outcome, ending, exit_status, status,
         {ending}
     """).run(status=exit_status)
     assert (project.only_run().status, project.only_run().checkpoints()) == (status, steps)
+
+
+def test_saves_leave_the_interpreters_switch_interval_as_it_was():
+    usual, during = sys.getswitchinterval(), []
+    writer = BackgroundWriter()
+    for _ in range(20):
+        writer.start(lambda: during.append(sys.getswitchinterval()))
+        writer.wait()
+    assert max(during) < usual == sys.getswitchinterval()

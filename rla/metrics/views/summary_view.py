@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rla.metrics import history
-from rla.metrics.rows import STEP, Row
+from rla.metrics.rows import Row
 from rla.metrics.views.base import View
 from rla.metrics.views.json_view import plain_json
 
@@ -24,14 +24,15 @@ class SummaryView(View):
         self._end: int | None = None
         self._metrics: dict[str, dict[str, Any]] = {}
         # Reduced in batches, because `min` over a column costs far less than a comparison per value.
-        self._batches: dict[tuple[str, ...], list[tuple[Any, ...]]] = {}
+        # A batch is its rows' values end to end: a tuple per row would keep the garbage collector busy.
+        self._batches: dict[tuple[str, ...], list[Any]] = {}
         self._batched = 0
 
     def add(self, row: Row, end: int) -> None:
         keys = tuple(row.cells)
         # Kept in order of last use, so that the newest row gives each metric its last value.
         self._batches[keys] = batch = self._batches.pop(keys, [])
-        batch.append(tuple(row.cells.values()))
+        batch += row.cells.values()
         self._end = end
         self._batched += 1
         if self._batched >= _BATCH_ROWS:
@@ -54,19 +55,20 @@ class SummaryView(View):
     def _reduce(self) -> None:
         batches, self._batches, self._batched = self._batches, {}, 0
         for keys, batch in batches.items():
-            columns = dict(zip(keys, zip(*batch, strict=True), strict=True))
-            for key in keys[2:]:
+            width = len(keys)
+            for index, key in enumerate(keys[2:], 2):
+                column = batch[index::width]
                 stats = self._metrics.setdefault(key, {"count": 0})
-                stats.update(count=stats["count"] + len(batch), last=columns[key][-1], step=columns[STEP][-1])
-                if numbers := _comparable(columns[key]):
+                stats.update(count=stats["count"] + len(column), last=column[-1], step=batch[-width])
+                if numbers := _comparable(column):
                     low, high = min(numbers), max(numbers)
                     stats.update(min=min(low, stats.get("min", low)), max=max(high, stats.get("max", high)))
 
 
-def _comparable(column: tuple[Any, ...]) -> tuple[Any, ...]:
+def _comparable(column: list[Any]) -> list[Any]:
     try:
         if (total := sum(column)) == total:
             return column
     except TypeError:
         pass
-    return tuple(value for value in column if isinstance(value, int | float) and value == value)
+    return [value for value in column if isinstance(value, int | float) and value == value]
