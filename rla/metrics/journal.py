@@ -109,6 +109,8 @@ class Journal:
         self.catch_up(thorough=True)
         if waiting := self._record.lines_waiting:
             self._trouble.once("lost", f"{self.path} still cannot be written: its last {waiting:,} rows are lost.")
+        elif behind := ", ".join(view.label for view in self._views if view.offset is None):
+            self._trouble.once("behind", f"no row is lost, but some are missing from {behind}. Run: rla repair")
         self.let_go_of_views()
         self._record.close()
 

@@ -1,0 +1,1 @@
+"""The parts of `logging_cost.py`."""
