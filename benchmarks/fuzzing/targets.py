@@ -1,0 +1,140 @@
+"""Each parser with examples to mutate, and what must hold for any input. Only rla's own errors may escape."""
+
+import argparse
+import collections
+import math
+import pickle
+import sys
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+
+import dill
+import numpy
+
+import rla
+from rla.analysis import columns, filters, sources, summary
+from rla.analysis.frames import metrics_frame
+from rla.analysis.legacy import inert, parameters, passwords
+from rla.metrics import rows
+from rla.metrics.views.csv_view import CsvView
+from rla.metrics.views.json_view import JsonView
+from rla.metrics.views.tensorboard_view import TensorBoardView
+from rla.store import names, params
+from rla.sync.transports import ftp_listing
+
+Check = Callable[[bytes], None]
+#: Prepares the current folder, and returns the check and the examples.
+Target = Callable[[], tuple[Check, list[bytes]]]
+
+
+def as_text(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")
+
+
+def run_names() -> tuple[Check, list[bytes]]:
+    def check(data: bytes) -> None:
+        text = as_text(data)
+        name = names.legal_name(text)
+        assert len(name.encode()) <= names.MAX_NAME_BYTES + 1 and "/" not in name and name not in (".", "..")
+        if moment := names.parse_record_date(text):
+            assert names.parse_record_date(names.format_record_date(moment)) == moment
+        names.matches_date(text, "2022/03/01", "21-13-03-230208_host_&seed=1")
+        params.to_json(parameters._from_name(text))
+        assert not {"", ".", ".."} & set(names.task_folder(text).split("/"))
+
+    examples = ["2022/03/01/21-13-03-230208 host &env=Hopper-v3&lr=3e-4&sizes=[64, (1, 2)]&on=True", "2022/0[1-3]/*"]
+    return check, [*map(str.encode, examples), b"atari/pong", b"nul.txt"]
+
+
+def where_filters() -> tuple[Check, list[bytes]]:
+    for seed, lr in enumerate([0.1, "1e-3", None]):
+        with rla.start("task", {"seed": seed, "lr": lr, "net": {"sizes": [8, 8]}}, config={"LOG_USED": []}) as run:
+            run.log({"eval/return": 1.5 * seed, "note": "text"})
+    runs = list(rla.runs("runs"))
+
+    def check(data: bytes) -> None:
+        chosen = filters.select(runs, text := as_text(data))
+        if text.strip() and text.count("(") + text.count("[") + text.lower().count("not") < 20:
+            assert len(filters.select(runs, f"not ({text})")) == len(runs) - len(chosen)
+
+    return check, [
+        b"lr < 1e-3 and (seed in [0, 1] or not status == 'failed')",
+        b'0 <= max(eval/return) < inf or `net.sizes` != [8, 8] and lr is not None or "t" in last(note)',
+    ]
+
+
+def check_columns(file: Path) -> None:
+    """The fast reader of curves sees what the reader of whole rows sees."""
+    keys = (rows.STEP, "loss")
+    fast = [(step, y) for step, y in columns.read_columns(file, keys).T.tolist() if math.isfinite(y)]
+    values = [(cells[rows.STEP], cells.get("loss")) for cells in sources.read_rows(file)]
+    slow = [(float(step), float(y)) for step, y in values if isinstance(y, int | float) and abs(y) < 1e308]
+    assert [point for point in fast if abs(point[1]) < 1e308] == slow, (fast, slow)
+    metrics_frame(file.parent, None)
+    summary.summarise(file)
+
+
+def metrics_record() -> tuple[Check, list[bytes]]:
+    with rla.start("task", config={"LOG_USED": []}) as run:
+        run.log({"loss": 0.5, "count": 3})
+        run.log({"loss": math.nan, "note": "NaN", "flag": True, "array": numpy.arange(4.0)}, exclude="csv")
+    record = Path(run.log_dir, "metrics.jsonl")
+    lines = record.read_bytes().splitlines(keepends=True)
+    marker = rows.encode({rows.STEP: 0, rows.TIMESTAMP: 1.0}, {rows.RESUME_AFTER: 1}).line
+
+    def check(data: bytes) -> None:
+        record.write_bytes(data)
+        check_columns(record)
+        for view in (CsvView(Path("view.csv")), JsonView(Path("view.json")), TensorBoardView(Path("view"), None)):
+            view.rebuild(record, len(data))
+            view.close()
+            view.path.unlink()
+
+    return check, [*lines, lines[0] * 2 + marker + lines[0], lines[0][:20] + lines[0]]
+
+
+def old_csv() -> tuple[Check, list[bytes]]:
+    def check(data: bytes) -> None:
+        Path("progress.csv").write_bytes(data)
+        check_columns(Path("progress.csv"))
+
+    return check, [b"loss,time-step,late\n0.5,1,\nnan,2,7\n-1e-3,3,tensor(0.5)\n", b'time-step;loss\r\n1;"0,5"\r\n']
+
+
+def old_pickles() -> tuple[Check, list[bytes]]:
+    hyper_param = {"lr": numpy.float32(0.5), "path": PurePosixPath("a/b"), "sizes": {1, 2}, "act": lambda x: x}
+    hyper_param |= {"args": argparse.Namespace(seed=1), "ordered": collections.OrderedDict(a=(1, None))}
+    tester = argparse.Namespace(hyper_param=hyper_param, private_config={"password": "open-sesame"})
+    sys.addaudithook(refuse_real_lookups)
+
+    def check(data: bytes) -> None:
+        (archive := Path("tester.pkl")).write_bytes(data)
+        parameters._from_pickle(archive)
+        if cleaned := passwords.scrubbed(archive):
+            inert.state_of(cleaned, archive)
+
+    return check, [dill.dumps(tester, protocol) for protocol in (0, 2, pickle.HIGHEST_PROTOCOL)]
+
+
+def refuse_real_lookups(event: str, _: object) -> None:
+    if event == "pickle.find_class":
+        raise SystemExit("a pickle was allowed to name real code")
+
+
+def ftp_listings() -> tuple[Check, list[bytes]]:
+    def check(data: bytes) -> None:
+        for parse in (ftp_listing.parse_mlsd, ftp_listing.parse_list):
+            if parsed := parse(line := as_text(data)):
+                assert parsed[0] in line and parsed[1].size >= 0
+
+    return check, [
+        b"type=file;size=1024;modify=20240229120000.5; run.json",
+        b"-rw-r--r--+   1 some user  group  1024 Feb 29 12:00 a name",
+        b"lrwxrwxrwx 1 0 0 4 Jan  1  2020 link -> target",
+        b"02-29-24  12:00PM       <DIR>          log",
+    ]
+
+
+TARGETS: dict[str, Target] = {
+    target.__name__: target for target in (run_names, where_filters, metrics_record, old_csv, old_pickles, ftp_listings)
+}
