@@ -149,7 +149,7 @@ class Tester:
             self.is_master_node,
         )
         core = RunCore(request, clock, self._callback, self.custom_data)
-        self._core, self._paths = core, core.paths
+        self._core, self._paths, self._root = core, core.paths, core.paths.root
         self.hyper_param.update(core.params)
         core.set_retention(self._retention or {}, Retention())
         core.saver.sessions = self._sessions

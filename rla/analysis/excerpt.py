@@ -21,6 +21,8 @@ class _Excerpt(TypedDict, total=False):
     params: dict[str, Any]
     status: str
     parent: dict[str, Any] | None
+    sweep: dict[str, Any] | None
+    rerun_of: dict[str, Any] | None
     step: int
     summary: dict[str, dict[str, Any]]
 
@@ -36,4 +38,4 @@ def read_excerpt(log_dir: Path) -> Manifest:
         if excerpt.get("format_version") == FORMAT_VERSION and "params" in excerpt and "status" in excerpt:
             return dict(excerpt)
     manifest = read_manifest(log_dir)
-    return {key: manifest.get(key) for key in ("task", "params", "status", "parent")}
+    return {key: manifest.get(key) for key in ("task", "params", "status", "parent", "sweep", "rerun_of")}

@@ -19,6 +19,7 @@ FACTS: dict[str, Callable[[StoredRun], Any]] = {
     "task": lambda run: run.task,
     "status": listed_status,
     "step": lambda run: run.step,
+    "sweep": lambda run: run.sweep,
     "tags": lambda run: run.tags,
     "note": lambda run: run.note,
 }

@@ -68,6 +68,17 @@ class StoredRun:
         return self._manifest.get("parent")
 
     @property
+    def sweep(self) -> str | None:
+        """The name of the sweep that started the run."""
+        entry = self._manifest.get("sweep")
+        return entry.get("name") if isinstance(entry, dict) else None
+
+    @property
+    def rerun_of(self) -> dict[str, Any] | None:
+        """For a run that `rla rerun` started: the `task` and `record_date` of the original."""
+        return self._manifest.get("rerun_of")
+
+    @property
     def step(self) -> int | None:
         """How far the run got. None if its metrics cannot be read."""
         return self._progress.get("step")

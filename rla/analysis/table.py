@@ -18,6 +18,8 @@ def runs_table(runs: Sequence[StoredRun]) -> pandas.DataFrame:
     columns: dict[str, list[Any]] = {
         name: [FACTS[name](run) for run in runs] for name in ("record_date", "task", "status", "step")
     }
+    if any(run.sweep for run in runs):
+        columns["sweep"] = [run.sweep for run in runs]
     notes = [read_notes(run.log_dir) for run in runs]
     columns |= {"tags": [held.tags for held in notes], "note": [held.note for held in notes]}
     for key in fields.param_names:

@@ -26,6 +26,7 @@ from rla.run.request import RunRequest
 from rla.run.resume_state import read_state
 from rla.run.resumption import Resumption, resume_from_newest
 from rla.run.saver import Saver
+from rla.run.trial_watch import watch_trial
 from rla.snapshot.take import take_snapshot
 from rla.store import archive, params
 from rla.store.atomic import remove_leftovers
@@ -46,6 +47,8 @@ class RunCore:
         self.position = Position(clock)
         self.stop_signal: int | None = None
         self.has_ended = False
+        #: The status that the run is about to get, for the hooks of its end.
+        self.ending_as: str | None = None
         #: Until training goes on, the checkpoint that the run was taken back to.
         self.resumption: Resumption | None = None
         self.resumed_from: int | None = None
@@ -70,6 +73,7 @@ class RunCore:
                 ) from error
             raise
         exits.watch(self)
+        watch_trial(self, is_fork=bool(opened.manifest.get("parent")))
 
     @property
     def is_open(self) -> bool:
@@ -215,6 +219,7 @@ class RunCore:
     def _close(self, status: str, error: BaseException | None) -> None:
         if self.has_ended:
             return
+        self.ending_as = status
         is_quiet = error is None or (isinstance(error, SystemExit) and status != FAILED)
         summary = self._keeper.manifest.get("summary")
         try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import shutil
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from rla import notices
@@ -11,8 +12,10 @@ from rla.analysis.stored import StoredRun, paths_of
 from rla.errors import ConfigError, RlaError, RunIsLiveError, StorageError
 from rla.run.forking import Parent, copy_from_parent, find_checkpoint
 from rla.run.request import AUTO, RunReference, RunRequest
+from rla.run.trial_runs import TrialRuns
 from rla.snapshot.environment import describe_environment
 from rla.store import finder, liveness, params, takeover
+from rla.store.assignment import current_assignment
 from rla.store.claim import claim_record_date
 from rla.store.manifest import (
     CRASHED,
@@ -54,34 +57,58 @@ class Opened(NamedTuple):
 
 def open_run(request: RunRequest) -> Opened:
     task_folder(request.task)
+    root = request.root
     try:
+        if assignment := current_assignment():
+            root = Path(assignment.root)
+            return _open_in_trial(request, TrialRuns(assignment))
         return _open(request)
     except RlaError:
         raise
     except OSError as error:
         raise StorageError(
-            f"Cannot start a run under {request.root} ({error}). "
-            "Choose a data root that is a writable folder with free space."
+            f"Cannot start a run under {root} ({error}). Choose a data root that is a writable folder with free space."
         ) from error
 
 
 def _open(request: RunRequest) -> Opened:
     resume = request.resume or None
-    is_auto = isinstance(resume, str) and resume.strip().lower() == AUTO
+    is_auto = _is_auto(resume)
     if resume is not None and not is_auto:
         if request.fork is not None:
             raise ConfigError("A run is either resumed by its record date or forked. With fork, use resume='auto'.")
         return _resume(request, _locate(request, resume, "resume"))
-    parent_paths = _locate(request, request.fork, "fork") if request.fork is not None else None
-    values = dict(request.params)
-    if parent_paths:
-        values = params.overlay(StoredRun(parent_paths).params, values)
-    stored = params.to_json(values)
+    parent_paths, values, stored = _parameters(request)
     labels = params.select(params.from_json(stored), request.name_by)
     if is_auto and (opened := _resume_newest(request, values, stored, parent_paths)):
         return opened
     parent = find_checkpoint(parent_paths, request.fork_at) if parent_paths else None
     return _create(request, values, stored, labels, parent)
+
+
+def _open_in_trial(request: RunRequest, trial: TrialRuns) -> Opened:
+    """The sweep, not the script, says where runs go and which one is continued."""
+    if request.resume and not _is_auto(request.resume):
+        notices.warn("resume= is ignored in a sweep or rerun. To go on from a stored run, pass it as fork=.")
+    parent_paths, values, stored = _parameters(request)
+    labels = params.select(params.from_json(stored), request.name_by)
+    if found := trial.take_over(request.task, stored):
+        return _begin_attempt(*found, values)
+    parent = find_checkpoint(parent_paths, request.fork_at) if parent_paths else None
+    return _create(request._replace(root=Path(trial.assignment.root)), values, stored, labels, parent, trial)
+
+
+def _is_auto(resume: object) -> bool:
+    return isinstance(resume, str) and resume.strip().lower() == AUTO
+
+
+def _parameters(request: RunRequest) -> tuple[RunPaths | None, dict[str, Any], dict[str, Any]]:
+    """A fork's parent, and the run's parameters as given and as stored."""
+    parent_paths = _locate(request, request.fork, "fork") if request.fork is not None else None
+    values = dict(request.params)
+    if parent_paths:
+        values = params.overlay(StoredRun(parent_paths).params, values)
+    return parent_paths, values, params.to_json(values)
 
 
 def _locate(request: RunRequest, reference: RunReference, argument: str) -> RunPaths:
@@ -99,6 +126,7 @@ def _create(
     stored: dict[str, Any],
     labels: list[tuple[str, Any]],
     parent: Parent | None,
+    trial: TrialRuns | None = None,
 ) -> Opened:
     host = liveness.host_name()
     with claim_record_date(request.root, request.task, lambda moment: run_name(moment, host, labels)) as (
@@ -115,6 +143,9 @@ def _create(
             "start": now(),
             **_this_attempt(1),
         }
+        if trial:
+            manifest |= trial.assignment.labels
+            trial.link(paths)  # before the run appears, so that no kill can leave it without its trial
         if parent:
             try:
                 copy_from_parent(parent, hidden, paths.checkpoint)
@@ -139,6 +170,7 @@ def _resume_newest(
         origin = manifest.get("parent") or {}
         if (
             manifest["status"] == FINISHED
+            or "sweep" in manifest  # its sweep continues it
             or params.differences(_params_at_start(manifest), stored)
             or params.differences(manifest.get("param_attributes", {}), params.hidden_attributes(values))
             or origin.get("record_date") != (parent and parent.record_date)

@@ -18,6 +18,8 @@ class Resumption:
     def __init__(self, folder: LogFolder, checkpoint: Checkpoint, state: ResumeState) -> None:
         self.checkpoint = checkpoint
         self.state = state
+        #: The script has restored something from the checkpoint.
+        self.is_taken_up = False
         self._folder = folder
         self._line, self._kept_keys = state.rest_of_step(folder.journal.path)
         if (missing := state.record_line - folder.journal.line_number(folder.position())) > 0:
@@ -30,6 +32,7 @@ class Resumption:
         folder.recorder.set_state(state.logger, self._kept_keys)
 
     def restore_generators(self) -> None:
+        self.is_taken_up = True
         rng.restore(self.state.rng, self._folder.text.trouble)
 
     def settle(self) -> None:

@@ -29,6 +29,7 @@ class Saver:
         self.retention = Retention()
         self.last_step: int | None = None
         self.sessions = SessionSaver(None)
+        self.before_save: list[Callable[[], None]] = []
         self._folder = folder
         self._position = position
         self._is_displaced = is_displaced
@@ -45,6 +46,8 @@ class Saver:
         is_planned: bool = True,
     ) -> Callable[[], None]:
         """Notes where the run stands now. The returned job writes the checkpoint, from any thread."""
+        for hook in self.before_save:
+            hook()
         position, journal = self._position, self._folder.journal
         step = position.checkpoint_step
         try:

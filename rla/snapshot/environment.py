@@ -11,6 +11,17 @@ from typing import Any
 from rla.redaction import redact_value
 
 
+def _working_directory() -> str | None:
+    try:
+        return os.getcwd()
+    except OSError:
+        return None
+
+
+#: Noted at import, because scripts and Hydra change it before they start a run.
+FIRST_DIRECTORY = _working_directory()
+
+
 def main_script() -> Path | None:
     """None in a shell or notebook, and when an installed tool such as pytest is the main program."""
     file = getattr(sys.modules.get("__main__"), "__file__", None)

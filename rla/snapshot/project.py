@@ -62,9 +62,9 @@ def locate_project(config: Config, options: SourceOptions, warn: Warn) -> Projec
     run_files = [file for path in options.run_files if (file := find("run_file", path))]
     ignore_file = find("ignore_file_path", options.ignore_file) if options.ignore_file else None
     if not is_lib and backup["backup_code_dir"] is None:
-        if script and not options.code_root and (root not in script.parents or _is_shared_folder(root)):
+        if script and not options.code_root and (root not in script.parents or is_shared_folder(root)):
             root = script.parent
-        if not _is_shared_folder(root):
+        if not is_shared_folder(root):
             origins.append(Origin(root, Path(), is_guess=True))
     if script and not options.run_files:
         run_files.append(script)
@@ -80,7 +80,7 @@ def _target(path: Path, root: Path) -> Path:
     return Path(path.name)
 
 
-def _is_shared_folder(folder: Path) -> bool:
+def is_shared_folder(folder: Path) -> bool:
     """A home or temp folder holds much that is not this project."""
     home = Path(os.path.realpath(os.path.expanduser("~")))
     temporary = [Path(os.path.realpath(os.environ.get(name, "/tmp"))) for name in ("TMPDIR", "TEMP")]

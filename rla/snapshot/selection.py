@@ -130,8 +130,8 @@ class Selection:
         return rules
 
     def _is_foreign(self, names: set[str]) -> bool:
-        """A virtual environment, or any data root."""
-        return bool(names & _VIRTUALENV_MARKERS) or {LOG, ARCHIVE} <= names
+        """A virtual environment, any data root, or a sweep's folder."""
+        return bool(names & _VIRTUALENV_MARKERS) or {LOG, ARCHIVE} <= names or {"launches", "sources"} <= names
 
     def _holds_runs(self, folder: Path) -> bool:
         """For a data root that is the project folder itself, where `code/` may hold real source too."""

@@ -7,36 +7,48 @@ import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rla.config import Config
 from rla.notices import Warn
-from rla.redaction import redact_bytes
+from rla.redaction import redact_bytes, redact_value
+from rla.snapshot.environment import FIRST_DIRECTORY, main_script
 from rla.snapshot.git import Repository
 from rla.snapshot.project import SourceOptions, locate_project
 from rla.snapshot.selection import Selection
+from rla.store.assignment import SOURCE_FILES, SOURCE_RECORD, Assignment, current_assignment
 from rla.store.atomic import write_atomically
+from rla.store.manifest import read_json
 from rla.store.paths import RunPaths
 from rla.store.takeover import attempt_directory
 
 DIFF_FILE = "git.diff"
 RESUMED_PREFIX = "rla-resume-"
 
-_PRIVATE_YAML = re.compile(rb"(?im)^\W{0,3}remote_setting\W?\s*:")
+PRIVATE_YAML = re.compile(rb"(?im)^\W{0,3}remote_setting\W?\s*:")
 _PASSWORD_SET = re.compile(rb"(?i)password\W?[ \t]*:[ \t]*(?!''|\"\"|#\s|\$\{|null\b)\S")
+
+
+class _Chosen(NamedTuple):
+    files: dict[Path, Path]
+    script: str | None
+    git: dict[str, Any] | None
+    diff: bytes
+    launch: dict[str, Any]
 
 
 def take_snapshot(
     paths: RunPaths, config: Config, options: SourceOptions, attempt: int, earlier: str | None, warn: Warn
 ) -> dict[str, Any]:
-    """Returns the manifest's `source` and `git` entries.
+    """Returns the manifest's `source`, `git` and `launch` entries.
 
     `earlier` is the folder, within the code directory, of a resumed run's last complete snapshot.
     """
     try:
-        project = locate_project(config, options, warn)
-        repository = Repository.around(project.root, warn)
-        files = Selection(project, config, paths.root, repository).collect(warn)
+        assignment = current_assignment()
+        files, script, git, diff, launch = (
+            _of_trial(assignment, config) if assignment else _of_project(paths, config, options, warn)
+        )
         folder = "." if earlier is None else earlier
         if earlier is None:
             _copy(files, paths.code, warn)
@@ -48,18 +60,44 @@ def take_snapshot(
                 f"the source changed since the run last started ({listed}). "
                 f"Both snapshots are kept: the new one is in {paths.code / folder}"
             )
-        script = next((target.as_posix() for target, source in files.items() if source == project.script), None)
-        entries: dict[str, Any] = {"source": {"snapshot": folder, "script": script}, "git": None}
-        if repository:
-            left_out = [Path(os.path.realpath(path)) for path in (paths.root, *config.private_files)]
-            entries["git"], diff = repository.state(left_out)
-            if diff:
-                home = paths.log if attempt == 1 else attempt_directory(paths.log, attempt)
-                write_atomically(home / DIFF_FILE, diff)
-        return entries
+        if diff:
+            write_atomically((paths.log if attempt == 1 else attempt_directory(paths.log, attempt)) / DIFF_FILE, diff)
+        return {"source": {"snapshot": folder, "script": script}, "git": git, "launch": launch}
     except Exception as error:
         warn(f"the source snapshot is incomplete ({type(error).__name__}: {error}). The run goes on.")
         return {}
+
+
+def files_in(folder: Path) -> dict[Path, Path]:
+    """By their place in it."""
+    return {path.relative_to(folder): path for path in sorted(folder.rglob("*")) if path.is_file()}
+
+
+def _of_project(paths: RunPaths, config: Config, options: SourceOptions, warn: Warn) -> _Chosen:
+    project = locate_project(config, options, warn)
+    repository = Repository.around(project.root, warn)
+    files = Selection(project, config, paths.root, repository).collect(warn)
+    script = next((target.as_posix() for target, source in files.items() if source == project.script), None)
+    left_out = [Path(os.path.realpath(path)) for path in (paths.root, *config.private_files)]
+    git, diff = repository.state(left_out) if repository else (None, b"")
+    return _Chosen(files, script, git, diff, {"project": str(project.root), "cwd": FIRST_DIRECTORY})
+
+
+def _of_trial(assignment: Assignment, config: Config) -> _Chosen:
+    """A trial runs a frozen source, whatever the project has since become."""
+    source, workspace = Path(assignment.source), Path(os.path.realpath(assignment.workspace))
+    record, running = read_json(source / SOURCE_RECORD), main_script()
+    private = {os.path.realpath(path) for path in config.private_files}
+    files = {
+        place: file for place, file in files_in(source / SOURCE_FILES).items() if str(workspace / place) not in private
+    }
+    script = next((place.as_posix() for place in files if workspace / place == running), None)
+    diff = redact_bytes((source / DIFF_FILE).read_bytes()) if (source / DIFF_FILE).exists() else b""
+    words = assignment.command
+    command = [redact_value(flag, word) for flag, word in zip(["", *words], words, strict=False)]
+    return _Chosen(
+        files, script, record["git"], diff, {"project": record["project"], "cwd": record["cwd"], "command": command}
+    )
 
 
 def _contents(files: dict[Path, Path], warn: Warn) -> Iterator[tuple[Path, bytes]]:
@@ -70,7 +108,7 @@ def _contents(files: dict[Path, Path], warn: Warn) -> Iterator[tuple[Path, bytes
             warn(f"the source snapshot leaves out {target}: {error.strerror}.")
             continue
         # The settings for another machine, or a backup of the file in use.
-        if re.search(r"(?i)\.ya?ml", source.name) and _PRIVATE_YAML.search(data) and _PASSWORD_SET.search(data):
+        if re.search(r"(?i)\.ya?ml", source.name) and PRIVATE_YAML.search(data) and _PASSWORD_SET.search(data):
             continue
         if (masked := redact_bytes(data)) != data:
             warn(f"{target} contains the remote password. It is masked in the source snapshot.")
@@ -90,8 +128,7 @@ def _copy(files: dict[Path, Path], destination: Path, warn: Warn) -> None:
 
 
 def _changes(files: dict[Path, Path], earlier: Path) -> list[str]:
-    before = {path.relative_to(earlier) for path in earlier.rglob("*") if path.is_file()}
-    before = {path for path in before if not path.parts[0].startswith(RESUMED_PREFIX)}
+    before = {path for path in files_in(earlier) if not path.parts[0].startswith(RESUMED_PREFIX)}
     changed = []
     for target, data in _contents(files, warn=lambda text: None):
         if target not in before or (earlier / target).read_bytes() != data:

@@ -9,6 +9,7 @@ from datetime import datetime
 from pathlib import Path
 
 from rla.errors import RunNotFoundError, did_you_mean
+from rla.store.assignment import current_assignment
 from rla.store.names import TIME_LENGTH, TIME_PATTERN, format_record_date, parse_record_date, task_folder
 from rla.store.paths import LOG, RunPaths
 
@@ -30,7 +31,13 @@ def list_runs(root: Path, task: str | None = None) -> list[RunPaths]:
 
 
 def find_run(root: Path, task: str, record_date: str | datetime) -> RunPaths:
-    return RunPaths(root, task_folder(task), *find_entry(root / LOG, task, record_date, directories=True))
+    try:
+        return RunPaths(root, task_folder(task), *find_entry(root / LOG, task, record_date, directories=True))
+    except RunNotFoundError:
+        # A trial's runs are in its sweep's root, whichever root the script names.
+        if (assignment := current_assignment()) and Path(assignment.root) != root:
+            return find_run(Path(assignment.root), task, record_date)
+        raise
 
 
 def find_entry(kind_root: Path, task: str, record_date: str | datetime, directories: bool) -> tuple[str, str]:

@@ -34,7 +34,11 @@ def host_name() -> str:
 
 
 def this_process() -> dict[str, Any]:
-    return {"machine": _machine(), "pid": os.getpid(), "started": _start_mark(os.getpid())}
+    return describe_process(os.getpid())
+
+
+def describe_process(pid: int) -> dict[str, Any]:
+    return {"machine": _machine(), "pid": pid, "started": _start_mark(pid)}
 
 
 def process_is_alive(owner: Manifest) -> bool | None:

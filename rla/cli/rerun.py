@@ -1,0 +1,55 @@
+"""`rla rerun`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from rla.cli.output import counted, say
+from rla.cli.selection import Selection, selecting, split_names
+from rla.store.manifest import FINISHED
+
+
+@click.command()
+@click.argument("name", metavar="RUN")
+@selecting
+@click.option(
+    "--project",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Where the data files and the private YAML are, if the project has moved.",
+)
+@click.option("--ignore", multiple=True, metavar="GLOB", help="Metrics not to compare, such as timings of your own.")
+def rerun(selection: Selection, name: str, project: Path | None, ignore: tuple[str, ...]) -> None:
+    """Run a stored run again from its own source, and compare the metrics.
+
+    RUN is a record date, a part of one, or 'latest'. The exit status is 0 only if the metrics match.
+    """
+    from rla.sweep import agreement
+    from rla.sweep.rerun import rerun as run_again
+
+    original = selection.one(name)
+    outcome, new, files = run_again(original, project)
+    if files:
+        say(f"What the script wrote in its working directory is in {files}")
+    if outcome.status != FINISHED:
+        raise click.ClickException(f"The rerun did not finish ({outcome.reason}), so nothing was compared.")
+    if new is None:
+        raise click.ClickException("The command started no run, so nothing was compared.")
+    found = agreement.compare(original, new, split_names(ignore))
+    say(f"\n{new.task} {new.record_date} is a rerun of {original.record_date}.")
+    if original.status != FINISHED:
+        say(f"The original is {original.status}, so it is compared as far as it got.")
+    if found.ignored:
+        say(f"Not compared: {', '.join(found.ignored)}")
+    if found.differences:
+        say(f"The metrics differ ({len(found.differences)} of {found.metrics}):", fg="red")
+        say("\n".join(f"  {metric}: {text}" for metric, text in found.differences.items()))
+        raise SystemExit(1)
+    if found.values:
+        say(
+            f"The metrics match exactly: {counted(found.values, 'value')} of {counted(found.metrics, 'metric')}.",
+            fg="green",
+        )
+    else:
+        say("The original logged no metrics to compare.")

@@ -1,0 +1,76 @@
+"""Inside a sweep's trial: finds the run that an earlier attempt opened for the same purpose."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import os
+import shutil
+import sys
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from rla import notices
+from rla.errors import RunIsLiveError, StorageError
+from rla.store import liveness, params, takeover
+from rla.store.assignment import Assignment, RunLink, read_links
+from rla.store.manifest import CRASHED, FINISHED, MANIFEST_FILE, RUNNING, Manifest, read_manifest, write_json
+from rla.store.names import task_folder
+from rla.store.paths import RunPaths
+
+_starts = itertools.count()
+
+
+class TrialRuns:
+    """One start of a run."""
+
+    def __init__(self, assignment: Assignment) -> None:
+        self.assignment = assignment
+        self._root, self._folder = Path(assignment.root), Path(assignment.folder)
+        multiprocessing = sys.modules.get("multiprocessing")
+        # A pool hands out its work in another order each time, so a worker's count says nothing.
+        is_worker = multiprocessing and multiprocessing.parent_process()
+        program = json.dumps([os.environ.get("RANK"), *map(os.path.basename, sys.argv)])
+        self._place = "" if is_worker else f"{zlib.crc32(program.encode()):08x}-{next(_starts)}"
+
+    def link(self, paths: RunPaths) -> None:
+        RunLink(*paths[1:], self._place, self.assignment.attempt).write(self._folder)
+
+    def take_over(self, task: str, stored: dict[str, Any]) -> tuple[RunPaths, int, Manifest] | None:
+        for link, manifest in self._candidates(task, stored):
+            paths = link.paths(self._root)
+            is_earlier = link.attempt < self.assignment.attempt
+            if is_earlier and manifest["status"] == RUNNING and liveness.process_is_alive(manifest) is None:
+                # The sweep knows that attempt to be over, which spares the wait for its heartbeat.
+                write_json(paths.log / MANIFEST_FILE, manifest | {"status": CRASHED})
+            try:
+                attempt, manifest = takeover.take_over(paths.log, notices.warn)
+            except RunIsLiveError:
+                continue
+            link._replace(attempt=self.assignment.attempt).write(self._folder)
+            if not link.restores:
+                shutil.rmtree(paths.checkpoint, ignore_errors=True)
+            return paths, attempt, manifest
+        return None
+
+    def _candidates(self, task: str, stored: dict[str, Any]) -> Iterator[tuple[RunLink, Manifest]]:
+        """Those with equal parameters. Then, as a parameter may hold the time of day, the one started at this place."""
+        by_place = []
+        for link in sorted(read_links(self._folder), key=lambda link: link.place != self._place):
+            try:
+                manifest = read_manifest(link.paths(self._root).log)
+            except (FileNotFoundError, StorageError):
+                continue
+            is_earlier, is_finished = link.attempt < self.assignment.attempt, manifest["status"] == FINISHED
+            is_mine = manifest.get("process") == liveness.this_process()
+            if link.task_folder != task_folder(task) or (not is_earlier and (is_finished or is_mine)):
+                continue
+            if not params.differences(
+                manifest["params_at_start" if "params_at_start" in manifest else "params"], stored
+            ):
+                yield link, manifest
+            elif is_earlier and not is_finished and self._place and link.place == self._place:
+                by_place.append((link, manifest))
+        yield from by_place

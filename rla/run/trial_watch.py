@@ -1,0 +1,75 @@
+"""Inside a sweep's trial: notices a script that was resumed but trains from its beginning.
+
+By then the step, the averages and perhaps the weights are the checkpoint's, so only a new process can
+start afresh. The trial's link remembers this, and later attempts drop the checkpoints beforehand.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rla.store.assignment import Assignment, current_assignment, read_links
+
+if TYPE_CHECKING:
+    from rla.run.core import RunCore
+    from rla.run.resumption import Resumption
+
+
+def watch_trial(core: RunCore, is_fork: bool) -> None:
+    if (assignment := current_assignment()) is None:
+        return
+    watch = _Watch(core, assignment)
+    core.on_beat.append(watch.note_total)
+    if core.resumption and not is_fork:
+        watch.expect_restore(core.resumption)
+
+
+class _Watch:
+    def __init__(self, core: RunCore, assignment: Assignment) -> None:
+        self._core, self._assignment = core, assignment
+        self._total: int | None = None
+
+    def note_total(self) -> None:
+        if (totals := self._core.position.loop_totals) and totals[-1] != self._total:
+            with contextlib.suppress(OSError):
+                self._update_link(total=totals[-1])
+                self._total = totals[-1]
+
+    def expect_restore(self, resumption: Resumption) -> None:
+        core, recorder = self._core, self._core.folder.recorder
+
+        def check_restored() -> None:
+            if not resumption.is_taken_up and core.resumed_from == resumption.checkpoint.step:
+                self._start_afresh()
+
+        def check_row(step: int) -> None:
+            """For a script whose objects `run.track` restored, and which counts from 0 all the same."""
+            if core.resumption is resumption:
+                if resumption.is_taken_up and step < resumption.state.step:
+                    self._start_afresh()
+                recorder.before_next_row = check_row
+
+        def check_end() -> None:
+            if recorder.rows_written and core.ending_as == "finished":
+                check_restored()
+
+        core.saver.before_save.append(check_restored)
+        core.before_end.append(check_end)
+        if not resumption.state.loop_totals:
+            recorder.before_next_row = check_row
+
+    def _start_afresh(self) -> None:
+        self._update_link(restores=False)
+        self._core.folder.text.note("the script does not go on from its checkpoint, so the trial starts afresh.")
+        self._core.mark_cut_short()
+        self._assignment.restart_file.touch()
+        os._exit(1)
+
+    def _update_link(self, **changes: Any) -> None:
+        folder, paths = Path(self._assignment.folder), self._core.paths
+        for link in read_links(folder):
+            if link.paths(paths.root) == paths:
+                link._replace(**changes).write(folder)

@@ -1,0 +1,87 @@
+"""What a sweep or a rerun tells the script it starts, and how the script's runs are tied to that trial."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rla.errors import ConfigError, StorageError
+from rla.store.manifest import FORMAT_VERSION, read_json, write_json
+from rla.store.names import TIME_LENGTH
+from rla.store.paths import RunPaths
+
+VARIABLE = "RLA_TRIAL"
+#: In a frozen source's folder.
+SOURCE_FILES, SOURCE_RECORD = "files", "source.json"
+
+_LINKS = "runs"
+
+
+class Assignment(NamedTuple):
+    """Holds only JSON values, because it travels in an environment variable."""
+
+    root: str
+    #: The trial's own folder.
+    folder: str
+    attempt: int
+    #: The folder of the frozen source, and the copy of it that is being run.
+    source: str
+    workspace: str
+    command: list[str]
+    #: Entries for the manifest of each run.
+    labels: dict[str, Any]
+
+    @property
+    def restart_file(self) -> Path:
+        """Its presence asks for the trial to be started again at once."""
+        return Path(self.folder, f"restart-{self.attempt}")
+
+    def as_environment(self) -> dict[str, str]:
+        return {VARIABLE: json.dumps(self._asdict())}
+
+
+def current_assignment() -> Assignment | None:
+    if not (text := os.environ.get(VARIABLE)):
+        return None
+    try:
+        entries = json.loads(text)
+        return Assignment(*(entries[field] for field in Assignment._fields))
+    except (ValueError, KeyError, TypeError):
+        raise ConfigError(f"The variable {VARIABLE} is not as `rla sweep` sets it. Unset it.") from None
+
+
+class RunLink(NamedTuple):
+    """Says that a run belongs to a trial."""
+
+    task_folder: str
+    day: str
+    name: str
+    #: Which start of which program opened the run.
+    place: str
+    #: The trial's attempt that last opened it.
+    attempt: int
+    #: False once the script has been seen to ignore the run's checkpoint.
+    restores: bool = True
+    #: Of `run.steps`, once known.
+    total: int | None = None
+
+    def paths(self, root: Path) -> RunPaths:
+        return RunPaths(root, self.task_folder, self.day, self.name)
+
+    def write(self, trial_folder: Path) -> None:
+        (trial_folder / _LINKS).mkdir(parents=True, exist_ok=True)
+        file = trial_folder / _LINKS / f"{self.day.replace('/', '-')}-{self.name[:TIME_LENGTH]}.json"
+        write_json(file, {"format_version": FORMAT_VERSION, **self._asdict()}, durable=True)
+
+
+def read_links(trial_folder: Path) -> list[RunLink]:
+    """Oldest first. A link may outlive its run."""
+    links = []
+    for file in sorted((trial_folder / _LINKS).glob("[0-9]*.json")):
+        with contextlib.suppress(FileNotFoundError, StorageError, KeyError):
+            entries = read_json(file)
+            links.append(RunLink(*(entries[field] for field in RunLink._fields)))
+    return links

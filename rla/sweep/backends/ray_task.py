@@ -1,0 +1,190 @@
+"""What runs on a Ray node. Where the node cannot see the data root, the trial gets a scratch root of its own."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rla import notices
+from rla.errors import SyncError
+from rla.redaction import keep_secret
+from rla.snapshot.take import files_in
+from rla.store import liveness
+from rla.store.assignment import RunLink, read_links
+from rla.store.manifest import FAILED, INTERRUPTED
+from rla.sweep.attempts import OUTPUT_FILE
+from rla.sweep.backends.carrier import Carrier
+from rla.sweep.execution import WORK, Surroundings, execute, own_environment, source_folder
+from rla.sweep.folder import Launch, Sweep
+from rla.sweep.outcome import Outcome
+from rla.sweep.process import Order
+from rla.sweep.source import Source
+from rla.sweep.space import Trial
+from rla.sweep.workspace import Blueprint
+
+MAX_OUTPUT_BYTES = 1 << 20
+
+_PR_SET_PDEATHSIG = 1
+
+
+class Parcel(NamedTuple):
+    """What a node needs that may not see the launcher's files. Files have their contents and mode."""
+
+    launch: Launch
+    carrier: Carrier | None
+    source: dict[Path, tuple[bytes, int]]
+    private: dict[Path, bytes]
+
+    @classmethod
+    def pack(cls, launch: Launch, carrier: Carrier | None) -> Parcel:
+        folder = source_folder(launch)
+        source = Source.read(folder)
+        private = [Path(name) for name in source.private if carrier and not name.startswith(os.pardir)]
+        return cls(
+            launch,
+            carrier,
+            {place: (file.read_bytes(), file.stat().st_mode) for place, file in files_in(folder).items()},
+            {place: file.read_bytes() for place in private if (file := source.project / place).is_file()},
+        )
+
+
+class Report(NamedTuple):
+    host: str
+    #: The node does not see the data root. Only then does it report its runs.
+    is_apart: bool
+    links: list[RunLink]
+
+
+class Board:
+    """An actor, where tasks leave their reports and find the launcher's order."""
+
+    def __init__(self) -> None:
+        self._reports: dict[str, Report] = {}
+        self._order = Order.GO_ON
+
+    def write(self, key: str, report: Report) -> Order:
+        self._reports[key] = report
+        return self._order
+
+    def read(self, key: str, order: Order) -> Report | None:
+        self._order = max(self._order, order)
+        return self._reports.pop(key, None)
+
+
+def run_task(
+    parcel: Parcel, board: Any, trial: Trial, number: int, links: list[RunLink]
+) -> tuple[Outcome, Report, bytes]:
+    """Also returns the end of the output, if the launcher cannot read it."""
+    task = _Task(parcel.launch, board, trial, number)
+    if not task.is_apart:
+        return task.run(Blueprint(source_folder(task.launch))), task.report(), b""
+    if parcel.carrier is None:
+        reason = (
+            f"{liveness.host_name()} does not see {parcel.launch.sweep.root}. "
+            "Use a shared file system, or give --config a private YAML with a REMOTE_SETTING"
+        )
+        return Outcome(FAILED, None, reason), task.report(), b""
+    if parcel.carrier.remote.password:
+        keep_secret(parcel.carrier.remote.password)
+    return task.run_apart(parcel, parcel.carrier, links)
+
+
+class _Task:
+    def __init__(self, launch: Launch, board: Any, trial: Trial, number: int) -> None:
+        self.launch, self._board, self._trial, self._number = launch, board, trial, number
+        self.is_apart = not launch.file("json").exists()
+
+    @property
+    def _folder(self) -> Path:
+        return self.launch.sweep.trial_folder(self._trial.id)
+
+    def report(self) -> Report:
+        return Report(liveness.host_name(), self.is_apart, read_links(self._folder) if self.is_apart else [])
+
+    def ask(self) -> Order:
+        import ray
+
+        try:
+            return Order(ray.get(self._board.write.remote(f"{self._trial.id}/{self._number}", self.report())))
+        except ray.exceptions.RayError:
+            return Order.STOP  # the launcher is gone
+
+    def run(self, blueprint: Blueprint) -> Outcome:
+        if self.ask():
+            return Outcome(INTERRUPTED, None, "stopped")
+        options = {}
+        if sys.platform == "linux":
+            # A trial that outlived its worker would go on beside its own next attempt.
+            prctl = ctypes.CDLL(None).prctl
+            options["preexec_fn"] = lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        around = Surroundings(self.ask, lambda pid: None, own_environment(), options)
+        return execute(self.launch, blueprint, self._trial, self._number, around)
+
+    def run_apart(self, parcel: Parcel, carrier: Carrier, links: list[RunLink]) -> tuple[Outcome, Report, bytes]:
+        root = Path(tempfile.mkdtemp(prefix="rla-trial-"))
+        self.launch = self.launch._replace(sweep=Sweep(root, self.launch.sweep.name))
+        output = self._folder / str(self._number) / OUTPUT_FILE
+        output.parent.mkdir(parents=True)
+        output.touch()
+        for link in links:
+            link.write(self._folder)
+        is_home = False
+        try:
+            carrier.carry(root, links, is_push=False)
+            outcome = self._run_and_send(self._unpack(parcel), carrier)
+            is_home = self._add_files_to_run()
+            carrier.carry(root, read_links(self._folder), is_push=True)
+        except SyncError as error:
+            is_home = False
+            outcome = Outcome(INTERRUPTED, None, f"{error} What it has done is in {liveness.host_name()}:{root}")
+        with output.open("rb") as file:
+            file.seek(max(output.stat().st_size - MAX_OUTPUT_BYTES, 0))
+            ending = file.read() + (b"" if is_home else f"Files are kept in {liveness.host_name()}:{root}\n".encode())
+        report = self.report()
+        if is_home:
+            shutil.rmtree(root, ignore_errors=True)
+        return outcome, report, ending
+
+    def _unpack(self, parcel: Parcel) -> Blueprint:
+        folder = source_folder(self.launch)
+        for place, (data, mode) in parcel.source.items():
+            (folder / place).parent.mkdir(parents=True, exist_ok=True)
+            (folder / place).write_bytes(data)
+            (folder / place).chmod(mode)
+        blueprint = Blueprint(folder)
+        blueprint.add_private_files(parcel.private)
+        return blueprint
+
+    def _run_and_send(self, blueprint: Blueprint, carrier: Carrier) -> Outcome:
+        has_ended, trouble = threading.Event(), notices.Trouble(notices.warn)
+
+        def send() -> None:
+            while not has_ended.wait(carrier.interval):
+                try:
+                    carrier.carry(self.launch.sweep.root, read_links(self._folder), is_push=True)
+                except SyncError as error:
+                    trouble.once(str(error), f"a trial's runs are not being sent. {error}")
+
+        sender = threading.Thread(target=send, daemon=True)
+        sender.start()
+        try:
+            return self.run(blueprint)
+        finally:
+            has_ended.set()
+            sender.join()
+
+    def _add_files_to_run(self) -> bool:
+        """What the trial wrote in its workspace travels with its last run. False if it has to stay here."""
+        for link in read_links(self._folder)[-1:]:
+            with contextlib.suppress(OSError):
+                results = link.paths(self.launch.sweep.root).directory("results")
+                os.rename(self._folder / WORK, results / f"{WORK}-{self._number}")
+        return not (self._folder / WORK).exists()

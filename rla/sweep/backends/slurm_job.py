@@ -1,0 +1,65 @@
+"""What runs inside a Slurm job."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+from typing import Any
+
+from rla.sweep.attempts import Attempt, State, read_state
+from rla.sweep.driver import Driver, Job, is_due, note_process
+from rla.sweep.execution import Surroundings, execute, own_environment, source_folder
+from rla.sweep.folder import Launch
+from rla.sweep.outcome import Outcome
+from rla.sweep.process import Order
+from rla.sweep.space import Trial
+from rla.sweep.workspace import Blueprint
+
+#: Only the job's main process gets these two.
+TIME_SIGNAL, CANCEL_SIGNAL = "USR2", "USR1"
+
+
+def run_job(launch: Launch, job: Job) -> None:
+    driver = _SlurmDriver(launch)
+    for name in ("TERM", TIME_SIGNAL, CANCEL_SIGNAL):
+        signal.signal(getattr(signal, f"SIG{name}"), driver.on_signal)
+    driver.drive(job)
+    state = read_state(launch.sweep.trial_folder(job.trial.id))
+    # After SIGTERM, Slurm itself requeues a job that it preempted, and must not get back one that was cancelled.
+    if driver.signals == {f"SIG{TIME_SIGNAL}"} and not launch.is_cancelled and is_due(launch, job, state):
+        subprocess.run(["scontrol", "requeue", driver.job_id], check=True)
+    elif state.status == "failed":
+        raise SystemExit(1)
+
+
+class _SlurmDriver(Driver):
+    def __init__(self, launch: Launch) -> None:
+        super().__init__(launch)
+        self.signals: set[str] = set()
+        # The last task of an array has the array's own number as its plain id.
+        array, index = os.environ.get("SLURM_ARRAY_JOB_ID"), os.environ.get("SLURM_ARRAY_TASK_ID")
+        self.job_id = f"{array}_{index}" if array else os.environ["SLURM_JOB_ID"]
+
+    def on_signal(self, number: int, frame: object) -> None:
+        self.signals.add(signal.Signals(number).name)
+
+    def may_begin(self) -> bool:
+        return not self.signals and super().may_begin()
+
+    def claim_entries(self) -> dict[str, Any]:
+        return {"job": self.job_id}
+
+    def is_over(self, state: State) -> bool:
+        """Slurm never runs a job twice at once."""
+        return bool(state.record.get("job") == self.job_id)
+
+    def run(self, trial: Trial, attempt: Attempt) -> Outcome:
+        def ask() -> Order:
+            attempt.beat()
+            # Slurm sends SIGTERM to every process of the job.
+            return Order.AWAIT if "SIGTERM" in self.signals else Order.STOP if self.signals else Order.GO_ON
+
+        environment = own_environment(in_own_slurm_job=True)
+        around = Surroundings(ask, lambda pid: note_process(attempt, pid), environment, {})
+        return execute(self.launch, Blueprint(source_folder(self.launch)), trial, attempt.number, around)

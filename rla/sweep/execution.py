@@ -1,0 +1,81 @@
+"""One attempt at a trial on this machine, from furnishing its workspace to judging how it ended."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rla.store.assignment import Assignment
+from rla.store.manifest import FAILED, INTERRUPTED
+from rla.sweep.attempts import OUTPUT_FILE
+from rla.sweep.folder import Launch
+from rla.sweep.outcome import Outcome, judge
+from rla.sweep.passwords import mask_file
+from rla.sweep.process import Order, supervise
+from rla.sweep.space import Trial
+from rla.sweep.workspace import Blueprint, Workspace
+
+WORK = "work"
+
+# Inherited from whatever started the launcher, these would make the trials ranks of one job.
+_RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_PORT", "TORCHELASTIC_RUN_ID")
+_SLURM_RANK_VARIABLES = ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NTASKS", "SLURM_STEP_NUM_TASKS")
+
+
+class Surroundings(NamedTuple):
+    """What a back end adds to an attempt."""
+
+    ask: Callable[[], Order]
+    #: Called with the process's id.
+    started: Callable[[int], None]
+    environment: Mapping[str, str]
+    #: For `subprocess.Popen`.
+    options: Mapping[str, Any]
+
+
+def own_environment(in_own_slurm_job: bool = False) -> dict[str, str]:
+    dropped = _RANK_VARIABLES + (() if in_own_slurm_job else _SLURM_RANK_VARIABLES)
+    return {"PYTHONUNBUFFERED": "1"} | {key: value for key, value in os.environ.items() if key not in dropped}
+
+
+def execute(launch: Launch, blueprint: Blueprint, trial: Trial, number: int, around: Surroundings) -> Outcome:
+    sweep = launch.sweep
+    folder = sweep.trial_folder(trial.id)
+    output = folder / str(number) / OUTPUT_FILE
+    workspace = Workspace(blueprint, folder / WORK, trial.command)
+    labels = {"sweep": {"name": sweep.name, "trial": trial.id}}
+    assignment = Assignment(
+        str(sweep.root), str(folder), number, str(blueprint.folder), str(workspace.project), trial.command, labels
+    )
+
+    def ask() -> Order:
+        return Order.KILL if assignment.restart_file.exists() else around.ask()
+
+    try:
+        with workspace, output.open("ab") as log:
+            process = subprocess.Popen(
+                workspace.command,
+                cwd=workspace.cwd,
+                env=workspace.environment(around.environment) | assignment.as_environment(),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                **around.options,
+            )
+            around.started(process.pid)
+            order = supervise(process, ask, launch.grace)
+    except OSError as error:
+        return Outcome(FAILED, None, f"could not be started ({error})")
+    if blueprint.has_passwords:
+        mask_file(output)
+    if assignment.restart_file.exists():
+        assignment.restart_file.unlink()
+        return Outcome(INTERRUPTED, None, "starts afresh")
+    return judge(sweep.root, folder, number, process, was_stopped=bool(order))
+
+
+def source_folder(launch: Launch) -> Path:
+    return launch.sweep.sources / str(launch.source)

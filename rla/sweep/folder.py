@@ -1,0 +1,124 @@
+"""A sweep's folder, `<root>/sweeps/<name>`. Each launch adds a file of its own, so two can never collide."""
+
+from __future__ import annotations
+
+import os
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rla.errors import RunNotFoundError, StorageError, did_you_mean
+from rla.store.atomic import unique_token
+from rla.store.manifest import FORMAT_VERSION, check_version, read_json, write_json
+from rla.store.paths import ARCHIVE, LOG
+from rla.sweep.space import Trial
+
+SWEEPS = "sweeps"
+
+
+def write_record(path: Path, entries: dict[str, Any], durable: bool = True) -> None:
+    write_json(path, {"format_version": FORMAT_VERSION, **entries}, durable)
+
+
+def read_record(path: Path, *keys: str) -> dict[str, Any]:
+    record = read_json(path)
+    check_version(record.pop("format_version", None), path)
+    if missing := [key for key in keys if key not in record]:
+        raise StorageError(f"{path} lacks {missing[0]!r}. Restore the file from a copy.")
+    return record
+
+
+def numbered(folder: Path) -> list[int]:
+    try:
+        return sorted(int(name) for name in os.listdir(folder) if name.isascii() and name.isdigit())
+    except FileNotFoundError:
+        return []
+
+
+class Sweep(NamedTuple):
+    root: Path
+    name: str
+
+    @property
+    def folder(self) -> Path:
+        return self.root / SWEEPS / self.name
+
+    @property
+    def sources(self) -> Path:
+        return self.folder / "sources"
+
+    def trial_folder(self, trial_id: str) -> Path:
+        return self.folder / "trials" / trial_id
+
+    def create(self) -> None:
+        # With the first two, snapshots know the root for a data root.
+        for folder in (self.root / LOG, self.root / ARCHIVE, self.sources, self.folder / "launches"):
+            folder.mkdir(parents=True, exist_ok=True)
+
+    def launches(self) -> list[Launch]:
+        """Oldest first."""
+        records = {file.stem: file for file in sorted(self.folder.glob("launches/[0-9]*.json"))}
+        fields = Launch._fields[2:]
+        return [Launch(self, key, *map(read_record(file, *fields).get, fields)) for key, file in records.items()]  # type: ignore[arg-type]
+
+    def trials(self) -> list[Trial]:
+        """Of every launch with the latest one's command."""
+        launches = self.launches()
+        alike = [launch for launch in launches if launch.command[1:] == launches[-1].command[1:]]
+        return list({trial.id: trial for launch in alike for trial in launch.trials()}.values())
+
+
+class Launch(NamedTuple):
+    """One call of `rla sweep`. Small, because each trial is sent a copy."""
+
+    sweep: Sweep
+    id: str
+    command: list[str]
+    backend: str
+    #: The number of the frozen source.
+    source: int
+    retries: int
+    grace: int
+
+    @staticmethod
+    def new_id() -> str:
+        return f"{datetime.now(timezone.utc):%Y%m%d-%H%M%S-%f}-{unique_token()}"
+
+    def file(self, suffix: str) -> Path:
+        return self.sweep.folder / "launches" / f"{self.id}.{suffix}"
+
+    def write(self, trials: list[Trial]) -> None:
+        write_record(self.file("trials"), {"trials": [trial._asdict() for trial in trials]})
+        write_record(self.file("json"), dict(zip(self._fields[2:], self[2:], strict=True)))
+
+    def trials(self) -> list[Trial]:
+        return [Trial(**entries) for entries in read_record(self.file("trials"), "trials")["trials"]]
+
+    def cancel(self, at_once: bool = False) -> None:
+        self.file("cancelled").touch()
+        if at_once:
+            self.file("killed").touch()
+
+    @property
+    def is_cancelled(self) -> bool:
+        return self.file("cancelled").exists()
+
+    @property
+    def is_killed(self) -> bool:
+        return self.file("killed").exists()
+
+
+def list_sweeps(root: Path) -> list[Sweep]:
+    """The one launched last comes last."""
+    launched = sorted(root.glob(f"{SWEEPS}/*/launches/[0-9]*.json"), key=lambda file: file.name, reverse=True)
+    return [Sweep(root, name) for name in dict.fromkeys(file.parent.parent.name for file in launched)][::-1]
+
+
+def find_sweep(root: Path, name: str | None) -> Sweep:
+    """Without a name, the one launched last."""
+    sweeps = list_sweeps(root)
+    if not sweeps:
+        raise RunNotFoundError(f"There are no sweeps in {root}. Name the data root with --root.")
+    if name is not None and Sweep(root, name) not in sweeps:
+        raise RunNotFoundError(f"{root} has no sweep {name!r}.{did_you_mean(name, [sweep.name for sweep in sweeps])}")
+    return sweeps[-1] if name is None else Sweep(root, name)

@@ -1,0 +1,91 @@
+"""`rla sweep` up to the point where a back end takes over, and `rla sweep cancel`."""
+
+from __future__ import annotations
+
+import shlex
+import threading
+from collections.abc import Sequence
+
+from rla import notices
+from rla.config import Config
+from rla.errors import ConfigError
+from rla.redaction import redact
+from rla.store import liveness
+from rla.store.assignment import read_links
+from rla.store.manifest import FINISHED
+from rla.store.paths import absolute
+from rla.sweep.attempts import read_state
+from rla.sweep.driver import Job, is_due
+from rla.sweep.folder import Launch, Sweep, numbered
+from rla.sweep.process import Order, stop_tree
+from rla.sweep.settings import Settings
+from rla.sweep.source import LiveSource, check_command
+from rla.sweep.space import Trial
+
+
+def prepare(settings: Settings, config: Config, trials: list[Trial], new_source: bool) -> Launch:
+    """Freezes the source if need be, and records the launch."""
+    sweep, command = Sweep(absolute(settings.root), settings.name), list(settings.command)
+    check_command(command)
+    is_new_command = check_same_command(sweep, command)
+    live = LiveSource(command, config, sweep.root)
+    if any(redact(line := " ".join(trial.command)) != line for trial in trials):
+        raise ConfigError(
+            "The command holds the remote's password, and would be stored. Pass the private YAML instead."
+        )
+    sweep.create()
+    number = max(numbered(sweep.sources), default=0)
+    changed = live.changes_since(sweep.sources / str(number)) if number else []
+    if not number or is_new_command or new_source:
+        live.freeze(sweep.sources / str(number := number + 1))
+    elif changed:
+        listed = ", ".join(changed[:5]) + (f" and {len(changed) - 5} more" if len(changed) > 5 else "")
+        notices.warn(
+            f"the project has changed since the sweep froze its source ({listed}). Trials go on with the frozen one. "
+            "To run the unfinished ones with the changes, add --new-source."
+        )
+    launch = Launch(sweep, Launch.new_id(), command, settings.backend, number, settings.retries, settings.grace)
+    launch.write(trials)
+    return launch
+
+
+def check_same_command(sweep: Sweep, command: Sequence[str]) -> bool:
+    """True if the command replaces one that never got anywhere, such as one with a typing error."""
+    launches = sweep.launches()
+    # The interpreter's path may differ between machines.
+    if not launches or launches[-1].command[1:] == list(command[1:]):
+        return False
+    for trial in sweep.trials():
+        state = read_state(folder := sweep.trial_folder(trial.id))
+        if state.is_held or state.status == FINISHED or read_links(folder):
+            raise ConfigError(
+                f"The sweep {sweep.name!r} has trials of another command: {shlex.join(launches[-1].command)}\n"
+                "Use that command, or another --name."
+            )
+    return True
+
+
+def due_jobs(launch: Launch, trials: Sequence[Trial]) -> list[Job]:
+    """Those that an earlier launcher left running come first, since they already take up the machine."""
+    due = []
+    for trial in trials:
+        state = read_state(launch.sweep.trial_folder(trial.id))
+        if is_due(launch, job := Job(trial, state.attempt - state.is_held), state):
+            due.append((not state.is_held, job))
+    return [job for _, job in sorted(due, key=lambda entry: entry[0])]
+
+
+def cancel(sweep: Sweep, at_once: bool = False) -> None:
+    """Stops every launch. Trials may save first, unless `at_once`."""
+    from rla.sweep.backends.slurm import cancel_jobs
+
+    launches = sweep.launches()
+    for launch in launches:
+        launch.cancel(at_once)
+    cancel_jobs(sweep, at_once)
+    for trial in sweep.trials():
+        record = (state := read_state(sweep.trial_folder(trial.id))).record
+        has_holder = liveness.process_is_alive({"process": record.get("holder")})
+        if state.is_held and not has_holder and liveness.process_is_alive(record):
+            stopping = (record["process"]["pid"], lambda: Order.KILL if at_once else Order.STOP, launches[-1].grace)
+            threading.Thread(target=stop_tree, args=stopping).start()

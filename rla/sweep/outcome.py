@@ -1,0 +1,101 @@
+"""How an attempt ended, from its exit status and its runs. The runs are made to agree."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+from pathlib import Path
+from subprocess import Popen
+from typing import NamedTuple
+
+from rla.checkpoints.listing import scan
+from rla.errors import StorageError
+from rla.store import liveness
+from rla.store.assignment import read_links
+from rla.store.manifest import (
+    FAILED,
+    FINISHED,
+    INTERRUPTED,
+    MANIFEST_FILE,
+    RUNNING,
+    Manifest,
+    now,
+    read_manifest,
+    write_json,
+)
+from rla.store.paths import RunPaths
+
+_STOP_SIGNALS = {
+    getattr(signal, name) for name in ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGUSR1") if hasattr(signal, name)
+}
+
+
+class Outcome(NamedTuple):
+    status: str
+    exit_status: int | None
+    #: For people.
+    reason: str
+
+
+def runs_of(root: Path, trial_folder: Path, attempt: int | None = None) -> dict[RunPaths, Manifest]:
+    """Oldest first. With `attempt`, those that it opened."""
+    found = {}
+    for link in read_links(trial_folder):
+        with contextlib.suppress(FileNotFoundError, StorageError):
+            if attempt in (None, link.attempt):
+                found[link.paths(root)] = read_manifest(link.paths(root).log)
+    return found
+
+
+def newest_checkpoints(root: Path, trial_folder: Path) -> list[str]:
+    """They tell whether a trial is getting anywhere."""
+    links = [link for link in read_links(trial_folder) if link.restores]
+    return [checkpoint.stem for link in links for checkpoint in scan(link.paths(root).checkpoint)[-1:]]
+
+
+def judge(root: Path, trial_folder: Path, attempt: int, process: Popen[bytes], was_stopped: bool) -> Outcome:
+    runs, exit_status = runs_of(root, trial_folder, attempt), process.returncode
+    statuses = {manifest["status"] for manifest in runs.values()}
+    # A shell reports a signal as 128 plus its number.
+    number = -exit_status if exit_status < 0 else exit_status - 128
+    reason = f"exit status {exit_status}" if exit_status >= 0 else f"killed by {_signal_name(number)}"
+    if exit_status == 0 and FAILED in statuses:
+        return Outcome(FAILED, 0, "a run failed")
+    # A shell script may exit with 0 after the Python that it started was killed.
+    if exit_status == 0 and any(run["status"] == RUNNING and _pid(run) != process.pid for run in runs.values()):
+        return Outcome(INTERRUPTED, 0, "stopped" if was_stopped else "a run did not reach its end")
+    # A script that was told to stop may exit with 0, and only its runs can say that it was done.
+    if exit_status == 0 and INTERRUPTED not in statuses and (not was_stopped or statuses == {FINISHED}):
+        _end_abandoned(runs, FINISHED, None)
+        return Outcome(FINISHED, 0, "")
+    if was_stopped or exit_status == 0 or number in _STOP_SIGNALS:
+        return Outcome(INTERRUPTED, exit_status, "stopped" if was_stopped else reason)
+    text = f"The script ended: {reason}.\n"
+    if statuses == {FINISHED}:
+        _end(*list(runs.items())[-1], FAILED, text)
+    _end_abandoned(runs, FAILED, text)
+    return Outcome(FAILED, exit_status, reason)
+
+
+def _pid(manifest: Manifest) -> object:
+    return (manifest.get("process") or {}).get("pid")
+
+
+def _end_abandoned(runs: dict[RunPaths, Manifest], status: str, traceback: str | None) -> None:
+    for paths, manifest in runs.items():
+        if manifest["status"] == RUNNING and liveness.process_is_alive(manifest) is False:
+            # Without its stale summary, readers work one out from the record.
+            _end(paths, {key: value for key, value in manifest.items() if key != "summary"}, status, traceback)
+
+
+def _end(paths: RunPaths, manifest: Manifest, status: str, traceback: str | None) -> None:
+    ending = {"status": status, "traceback": traceback, "end": now(), "heartbeat": now()}
+    with contextlib.suppress(OSError):
+        write_json(paths.log / MANIFEST_FILE, manifest | ending, durable=True)
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"

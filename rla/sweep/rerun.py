@@ -1,0 +1,139 @@
+"""Runs a stored run's command again, on its stored source, in a scratch folder."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from rla import notices
+from rla.analysis.stored import StoredRun, manifest_of, paths_of
+from rla.errors import UsageError
+from rla.redaction import MASK
+from rla.snapshot.environment import package_versions
+from rla.snapshot.take import DIFF_FILE, RESUMED_PREFIX, files_in
+from rla.store import params
+from rla.store.assignment import SOURCE_FILES, Assignment
+from rla.store.manifest import Manifest
+from rla.sweep.execution import WORK, own_environment
+from rla.sweep.imports import import_paths
+from rla.sweep.outcome import Outcome, judge, runs_of
+from rla.sweep.source import Source, write_source
+from rla.sweep.workspace import Blueprint, Workspace
+
+_PYTHON = re.compile(r"(?i)python[\d.]*w?(\.exe)?")
+
+
+class Rerun(NamedTuple):
+    outcome: Outcome
+    #: Of the runs that the command started, the one most like the original.
+    run: StoredRun | None
+    #: Where the files are that the script wrote in its working directory, if it wrote any.
+    files: Path | None
+
+
+def rerun(original: StoredRun, project: Path | None) -> Rerun:
+    manifest, root = manifest_of(original), paths_of(original).root
+    command, source = _recipe(original, manifest, project)
+    _warn_of_differences(manifest)
+    scratch = Path(os.path.realpath(tempfile.mkdtemp(prefix="rla-rerun-")))
+    try:
+        blueprint = _unpack(original, manifest, source, scratch / "source")
+        with Workspace(blueprint, scratch / WORK, command) as workspace:
+            labels = {"rerun_of": {"task": original.task, "record_date": original.record_date}}
+            assignment = Assignment(
+                str(root), str(scratch), 1, str(blueprint.folder), str(workspace.project), command, labels
+            )
+            process = _run(workspace, assignment)
+        outcome = judge(root, scratch, 1, process, was_stopped=False)
+        runs = [StoredRun(paths) for paths in runs_of(root, scratch)]
+    finally:
+        for folder in scratch.iterdir():
+            if folder.name != WORK:
+                shutil.rmtree(folder, ignore_errors=True)
+        if not (scratch / WORK).exists():
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    def distance(run: StoredRun) -> tuple[bool, int]:
+        return run.task != original.task, len(params.differences(manifest_of(run)["params"], manifest["params"]))
+
+    return Rerun(outcome, min(runs, key=distance, default=None), workspace.project if scratch.exists() else None)
+
+
+def _recipe(original: StoredRun, manifest: Manifest, project: Path | None) -> tuple[list[str], Source]:
+    launch, script = manifest.get("launch") or {}, (manifest.get("source") or {}).get("script")
+    command = list(launch.get("command") or manifest.get("command") or ())
+    if not command or not manifest.get("source") or not (script or "command" in launch or "-c" in command[1:2]):
+        raise UsageError(
+            f"{original.record_date} has no stored script and command. "
+            "Runs of a notebook, a prompt or RLAssistant cannot be rerun."
+        )
+    if any(MASK in word for word in command):
+        raise UsageError(f"The command held a password, which was not stored. Run the source in {original.code_dir}.")
+    if _PYTHON.fullmatch(os.path.basename(command[0])):
+        command[0] = sys.executable
+    was_at = Path(launch.get("project") or os.getcwd())
+    is_at = Path(os.path.realpath(project or (was_at if was_at.is_dir() else ".")))
+    cwd = Path(launch.get("cwd") or was_at)
+    cwd = is_at / cwd.relative_to(was_at) if cwd.is_relative_to(was_at) else cwd if cwd.is_dir() else is_at
+    prefix = re.compile(rf"(^|=){re.escape(str(was_at))}(?=[/\\])")
+    command[1:] = [prefix.sub(lambda match: match[1] + str(is_at), word) for word in command[1:]]
+    if script:
+        # However the command spelt the script's path, it now means the stored one.
+        named = [index for index, word in enumerate(command) if index and Path(word).name == Path(script).name]
+        if named:
+            command[named[0]] = str(is_at / script)
+    return command, Source(str(is_at), str(cwd), manifest.get("git"), [], import_paths(is_at), None)
+
+
+def _unpack(original: StoredRun, manifest: Manifest, source: Source, folder: Path) -> Blueprint:
+    snapshot = manifest["source"]["snapshot"]
+    stored = {
+        p: f for p, f in files_in(original.code_dir / snapshot).items() if not p.parts[0].startswith(RESUMED_PREFIX)
+    }
+    if not stored and manifest["source"]["script"]:
+        raise UsageError(f"The run's source is not in {original.code_dir}. Fetch it with: rla pull --kinds code")
+    if snapshot != ".":
+        notices.warn("the source changed while the run was resumed. The rerun uses the last one throughout.")
+    diff = original.log_dir / DIFF_FILE
+    contents = {place: file.read_bytes() for place, file in stored.items()}
+    write_source(folder, source, contents, diff.read_bytes() if diff.exists() and snapshot == "." else b"")
+    for place, file in stored.items():
+        shutil.copymode(file, folder / SOURCE_FILES / place)
+    blueprint = Blueprint(folder)
+    if live := [place.as_posix() for place in blueprint.links if place.suffix == ".py"]:
+        notices.warn(f"the snapshot lacks {_some(live)}. If the script imports one, it gets the project's.")
+    return blueprint
+
+
+def _run(workspace: Workspace, assignment: Assignment) -> subprocess.Popen[bytes]:
+    environment = workspace.environment(own_environment()) | assignment.as_environment()
+    process = subprocess.Popen(workspace.command, cwd=workspace.cwd, env=environment)
+    # The terminal sends Ctrl-C to the script too, which then needs its workspace for a little longer.
+    on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    on_terminate = signal.signal(signal.SIGTERM, lambda *_: process.terminate())
+    try:
+        process.wait()
+        return process
+    finally:
+        signal.signal(signal.SIGINT, on_interrupt)
+        signal.signal(signal.SIGTERM, on_terminate)
+
+
+def _warn_of_differences(manifest: Manifest) -> None:
+    then = {"Python": manifest.get("python"), **(manifest.get("packages") or {})}
+    today = {"Python": platform.python_version(), **package_versions()}
+    changes = [f"{name} {then[name]} -> {today.get(name, 'missing')}" for name in then if then[name] != today.get(name)]
+    if changes:
+        notices.warn(f"packages differ from the original's, so the results may: {_some(changes, 30)}.")
+
+
+def _some(names: list[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

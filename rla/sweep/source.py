@@ -1,0 +1,144 @@
+"""Freezes the project's source for a sweep."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rla import notices
+from rla.config import Config
+from rla.errors import ConfigError
+from rla.redaction import redact_bytes
+from rla.snapshot.git import Repository
+from rla.snapshot.project import Origin, Project, is_shared_folder
+from rla.snapshot.selection import Selection
+from rla.snapshot.take import DIFF_FILE, PRIVATE_YAML, files_in
+from rla.store.assignment import SOURCE_FILES, SOURCE_RECORD
+from rla.store.atomic import unique_token
+from rla.sweep.folder import read_record, write_record
+from rla.sweep.imports import import_paths
+from rla.sweep.passwords import learn_passwords
+
+
+class Source(NamedTuple):
+    """Describes a frozen source. Paths but the first two are relative to the project."""
+
+    project: str
+    #: Where the command was typed.
+    cwd: str
+    git: dict[str, Any] | None
+    #: The private YAML files, which are never frozen.
+    private: list[str]
+    #: The folders from which the project's packages are imported.
+    imports: list[str]
+    #: The Python files that were there and were left out. Any other that the snapshot lacks came later.
+    unfrozen: list[str] | None
+
+    @classmethod
+    def read(cls, folder: Path) -> Source:
+        record = read_record(folder / SOURCE_RECORD, *cls._fields)
+        return cls(*(record[field] for field in cls._fields))
+
+    @property
+    def private_files(self) -> list[Path]:
+        return [Path(self.project, name) for name in self.private]
+
+
+class LiveSource:
+    """The project as it is now."""
+
+    def __init__(self, command: Sequence[str], config: Config, data_root: Path) -> None:
+        self._cwd = Path(os.path.realpath("."))
+        self._data_root = data_root
+        scripts = _scripts_in(command)
+        self._root = _project_root(self._cwd, scripts, config)
+        self._repository = Repository.around(self._root, notices.warn)
+        named = [config.resolve(path) for path in config.values["BACKUP_CONFIG"]["backup_code_dir"] or ()]
+        inside = [path for path in (*scripts, *named) if path.exists() and path.is_relative_to(self._root)]
+        origins = [Origin(path, path.relative_to(self._root)) for path in inside]
+        if not is_shared_folder(self._root):
+            origins.append(Origin(self._root, Path(), is_guess=True))
+        else:
+            origins += [Origin(path, Path(path.name)) for path in sorted(self._root.glob("*.py"))]
+        project = Project(self._root, origins, None, None)
+        self._chosen = Selection(project, config, data_root, self._repository).collect(notices.warn)
+        contents = {}
+        for place, file in self._chosen.items():
+            with contextlib.suppress(OSError):
+                contents[place] = file.read_bytes()
+        secret = [p for p, data in contents.items() if re.search(r"(?i)\.ya?ml", p.name) and PRIVATE_YAML.search(data)]
+        self._private = [*([config.path] if config.path else []), *(self._root / place for place in secret)]
+        learn_passwords(self._private)
+        # Masked, a file that holds the password would not work. It is used from the project, like data.
+        self.files = {p: data for p, data in contents.items() if p not in secret and redact_bytes(data) == data}
+
+    def changes_since(self, folder: Path) -> list[str]:
+        frozen = {place: file.read_bytes() for place, file in files_in(folder / SOURCE_FILES).items()}
+        return sorted(p.as_posix() for p in frozen.keys() | self.files.keys() if frozen.get(p) != self.files.get(p))
+
+    def freeze(self, folder: Path) -> None:
+        """Does nothing if another launcher is first."""
+        git, diff = None, b""
+        if self._repository:
+            git, diff = self._repository.state(Path(os.path.realpath(p)) for p in (self._data_root, *self._private))
+        folders = {parent for place in self.files for parent in place.parents}
+        modules = {file.relative_to(self._root) for parent in folders for file in (self._root / parent).glob("*.py")}
+        source = Source(
+            project=str(self._root),
+            cwd=str(self._cwd),
+            git=git,
+            private=[os.path.relpath(path, self._root) for path in self._private],
+            imports=import_paths(self._root),
+            unfrozen=sorted(place.as_posix() for place in modules - self.files.keys()),
+        )
+        staging = folder.with_name(f".{unique_token()}")
+        try:
+            write_source(staging, source, self.files, diff)
+            for place in self.files:
+                shutil.copymode(self._chosen[place], staging / SOURCE_FILES / place)
+            os.rename(staging, folder)
+        except OSError:
+            shutil.rmtree(staging, ignore_errors=True)
+            if not folder.exists():
+                raise
+
+
+def write_source(folder: Path, source: Source, files: dict[Path, bytes], diff: bytes) -> None:
+    (folder / SOURCE_FILES).mkdir(parents=True)
+    for place, data in files.items():
+        (folder / SOURCE_FILES / place).parent.mkdir(parents=True, exist_ok=True)
+        (folder / SOURCE_FILES / place).write_bytes(data)
+    if diff:
+        (folder / DIFF_FILE).write_bytes(diff)
+    write_record(folder / SOURCE_RECORD, source._asdict())
+
+
+def check_command(command: Sequence[str]) -> None:
+    if not command:
+        raise ConfigError("There is no command. Put it last, after two dashes: rla sweep ... -- python train.py")
+    if not shutil.which(command[0]):
+        raise ConfigError(f"There is no program {command[0]!r}. Check its name, and that its environment is active.")
+    if len(command) > 1 and command[1].endswith(".py") and not os.path.isfile(command[1]):
+        raise ConfigError(f"There is no script {command[1]!r} in {os.getcwd()}. Check its path.")
+
+
+def _scripts_in(command: Sequence[str]) -> list[Path]:
+    def is_script(index: int, word: str) -> bool:
+        is_own_program = index == 0 and os.path.basename(os.path.dirname(word)) not in ("", "bin", "Scripts")
+        return (is_own_program or word.endswith((".py", ".sh"))) and os.path.isfile(word)
+
+    return [Path(os.path.realpath(word)) for index, word in enumerate(command) if is_script(index, word)]
+
+
+def _project_root(cwd: Path, scripts: list[Path], config: Config) -> Path:
+    """The config's folder or the working directory, unless the script lies elsewhere."""
+    beside_config = [Path(os.path.realpath(config.path.parent))] if config.path else []
+    for folder in (*(folder for folder in beside_config if cwd.is_relative_to(folder)), cwd):
+        if not is_shared_folder(folder) and (not scripts or scripts[0].is_relative_to(folder)):
+            return folder
+    return scripts[0].parent if scripts else cwd

@@ -1,0 +1,94 @@
+"""The cells of a sweep: every listed trial, times every random sample, times the grid."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import json
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from rla.errors import ConfigError
+from rla.sweep.settings import Settings
+from rla.sweep.values import Cell, Value, arguments, check_count, split_values
+
+_DISTRIBUTION = re.compile(r"(?is)\s*(uniform|loguniform|int|choice)\s*\((.*)\)\s*")
+
+
+class Trial(NamedTuple):
+    #: The same in every launch, wherever the cell stands in the grid.
+    id: str
+    params: Cell
+    command: list[str]
+
+
+def trials_of(settings: Settings) -> list[Trial]:
+    trials = {}
+    for cell in _cells(settings):
+        identity = json.dumps([settings.command[1:], arguments(dict(sorted(cell.items())), settings.style)])
+        key = hashlib.sha256(identity.encode()).hexdigest()[:12]
+        trials[key] = Trial(key, cell, [*settings.command, *arguments(cell, settings.style)])
+        if any("\0" in word for word in trials[key].command):
+            raise ConfigError("A value holds a NUL character, which no command line can carry. Remove it.")
+    return list(trials.values())
+
+
+def _cells(settings: Settings) -> list[Cell]:
+    grid = dict(settings.grid)
+    names = [*grid, *settings.random, *{name for cell in settings.trials for name in cell}]
+    if settings.seeds:
+        names.append("seed")
+        grid["seed"] = list(settings.seeds)
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise ConfigError(f"{twice[0]} is set in two of grid, random, trials and seeds. Keep one.")
+    if empty := [name for name, values in grid.items() if not values]:
+        raise ConfigError(f"The grid has no values for {empty[0]}. Give some, or remove it.")
+    if not names:
+        raise ConfigError("There is nothing to vary. Give --grid lr=0.1,0.01, --random, --trial or --seeds.")
+    if bool(settings.random) != bool(settings.samples):
+        raise ConfigError("A random search needs both --random NAME=DISTRIBUTION and --samples N.")
+    listed, count = settings.trials or [{}], settings.samples or 1
+    check_count(len(listed) * count * math.prod(map(len, grid.values())))
+    quantiles = {name: _quantile(name, given) for name, given in settings.random.items()}
+    samples = [
+        {name: quantile(_uniform(settings.sample_seed, name, index)) for name, quantile in quantiles.items()}
+        for index in range(count)
+    ]
+    return [
+        {**cell, **sample, **dict(zip(grid, point, strict=True))}
+        for cell, sample, point in itertools.product(listed, samples, itertools.product(*grid.values()))
+    ]
+
+
+def _uniform(seed: int, name: str, index: int) -> float:
+    """A hash, so that a draw is the same in every Python, and when more samples are asked for."""
+    return (int.from_bytes(hashlib.sha256(f"{seed} {name} {index}".encode()).digest()[:8], "big") >> 11) / 2**53
+
+
+def _quantile(name: str, given: str | Sequence[Value]) -> Callable[[float], Value]:
+    problem = ConfigError(
+        f"Cannot sample {name} from {str(given)[:80]!r}. Write uniform(0, 1), loguniform(1e-5, 1e-2), "
+        "int(1, 8) or choice(a, b), with the lower bound first."
+    )
+    if not isinstance(given, str):
+        kind, choices = "choice", given
+    elif match := _DISTRIBUTION.fullmatch(given):
+        kind, choices = match[1].lower(), split_values(match[2])
+    else:
+        raise problem
+    if kind == "choice" and choices:
+        return lambda u: choices[int(u * len(choices))]
+    try:
+        low, high = ((int if kind == "int" else float)(str(bound)) for bound in choices)
+        is_sound = math.isfinite(high - low) and low <= high and (kind != "loguniform" or low > 0)
+    except (ValueError, OverflowError):
+        raise problem from None
+    if not is_sound:
+        raise problem
+    if kind == "int":
+        return lambda u: str(low + int(u * (high - low + 1)))
+    if kind == "uniform":
+        return lambda u: f"{low + u * (high - low):.6g}"
+    return lambda u: f"{math.exp(math.log(low) + u * (math.log(high) - math.log(low))):.6g}"

@@ -1,0 +1,94 @@
+"""How the trials of a sweep stand, read from disk."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from rla.metrics.history import RECORD_FILE
+from rla.metrics.rows import STEP, decode
+from rla.store.assignment import read_links
+from rla.store.manifest import FAILED, FINISHED, INTERRUPTED, RUNNING
+from rla.sweep.attempts import OUTPUT_FILE, QUEUED, State, read_state
+from rla.sweep.folder import Sweep
+from rla.sweep.space import Trial
+from rla.sweep.values import Cell
+
+STATUSES = (FINISHED, RUNNING, QUEUED, INTERRUPTED, FAILED)
+LAST_LINES = 6
+
+_TAIL_BYTES = 16 << 10
+
+
+class Standing(NamedTuple):
+    trial: str
+    params: Cell
+    status: str
+    attempts: int = 0
+    #: Record dates.
+    runs: Sequence[str] = ()
+    step: int | None = None
+    total: int | None = None
+    #: Of the latest attempt, as are those below.
+    seconds: float | None = None
+    host: str | None = None
+    reason: str = ""
+    output: str | None = None
+    last_lines: Sequence[str] = ()
+
+
+class Watcher:
+    def __init__(self, sweep: Sweep, trials: Sequence[Trial]) -> None:
+        self.sweep, self._trials = sweep, trials
+        self._known: dict[str, Standing] = {}
+
+    def look(self) -> list[Standing]:
+        for trial in self._trials:
+            known = self._known.get(trial.id)
+            if known is None or known.status != FINISHED:
+                self._known[trial.id] = self._standing(trial, read_state(self.sweep.trial_folder(trial.id)))
+        return list(self._known.values())
+
+    def _standing(self, trial: Trial, state: State) -> Standing:
+        if not state.attempt:
+            return Standing(trial.id, trial.params, state.status)
+        folder, record = self.sweep.trial_folder(trial.id), state.record
+        links, output = read_links(folder), folder / str(state.attempt) / OUTPUT_FILE
+        runs = [link.paths(self.sweep.root) for link in links]
+        end = datetime.now().astimezone().isoformat() if state.status == RUNNING else record.get("end")
+        duration = datetime.fromisoformat(end) - datetime.fromisoformat(record["start"]) if end else None
+        return Standing(
+            trial.id,
+            trial.params,
+            state.status,
+            state.attempt,
+            runs=[paths.record_date for paths in runs],
+            step=_last_step(runs[-1].log / RECORD_FILE) if runs else None,
+            total=links[-1].total if links else None,
+            seconds=None if duration is None else duration.total_seconds(),
+            host=record.get("host"),
+            reason=record.get("reason", ""),
+            output=str(output),
+            last_lines=_last_lines(output) if state.status == FAILED else (),
+        )
+
+
+def _tail(file: Path) -> list[bytes]:
+    try:
+        with file.open("rb") as stream:
+            stream.seek(max(stream.seek(0, os.SEEK_END) - _TAIL_BYTES, 0))
+            return stream.read().splitlines()
+    except OSError:
+        return []
+
+
+def _last_step(record: Path) -> int | None:
+    row = next(filter(None, map(decode, reversed(_tail(record)))), None)
+    return row.cells[STEP] if row else None
+
+
+def _last_lines(output: Path) -> list[str]:
+    return [line.decode("utf-8", "replace") for line in _tail(output) if line.strip()][-LAST_LINES:]

@@ -1,0 +1,161 @@
+"""The folder that a trial runs in: a copy of the frozen source, with links to all that the snapshot leaves out.
+
+So relative paths, and paths from `__file__`, find data and the private YAML as they do in the project.
+Afterwards the copy and the links are removed, and only what the trial wrote is left.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from rla.snapshot.take import files_in
+from rla.store.assignment import SOURCE_FILES
+from rla.store.atomic import write_atomically
+from rla.sweep.passwords import learn_passwords
+from rla.sweep.source import Source
+
+#: How far a path such as `../../data` may climb.
+LEVELS_ABOVE = 2
+#: A folder with more left-out entries than this and no Python file is data, and is linked as a whole.
+MAX_LINKS_PER_FOLDER = 200
+
+_CLIMBS = re.compile(r"""\.\.[/\\"']|\.parent|dirname|pardir""")
+
+
+class Blueprint:
+    """What the workspaces of one frozen source hold. Read once for many trials."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.source = folder, Source.read(folder)
+        self.project = Path(self.source.project)
+        self.has_passwords = learn_passwords(self.source.private_files)
+        frozen = files_in(folder / SOURCE_FILES)
+        self.folders = {Path(), *(parent for place in frozen for parent in place.parents)}
+        if (cwd := Path(self.source.cwd)).is_relative_to(self.project):
+            self.folders |= {cwd.relative_to(self.project), *cwd.relative_to(self.project).parents}
+        self.links: list[Path] = []
+        self._link_left_out(frozen)
+        self.files = {p: (f.read_bytes(), f.stat().st_mode) for p, f in frozen.items() if p.parent in self.folders}
+        text = "\n".join(data.decode("utf-8", "replace") for data, _ in self.files.values())
+        self._names = _names_in(text)
+
+    def add_private_files(self, files: Mapping[Path, bytes]) -> None:
+        """For a machine without the project. They exist only while the trial runs, and only its user can read them."""
+        for place in files.keys() - set(self.links):
+            self.files[place] = (files[place], 0o600)
+            self.folders.update(place.parents)
+        self.has_passwords |= bool(files)
+
+    def links_above(self, command: Sequence[str]) -> list[Path]:
+        """Of the project's neighbours, those that the source or the command names."""
+        names = self._names | _names_in("\n".join(command))
+        return [
+            Path(*[os.pardir] * level, name)
+            for level, above in enumerate(self.project.parents[:LEVELS_ABOVE] if names else (), 1)
+            for name in names.intersection(_listing(above))
+            if not self.project.is_relative_to(above / name)
+        ]
+
+    def _link_left_out(self, frozen: Mapping[Path, Path]) -> None:
+        with_code = {Path(), *(parent for place in frozen if place.suffix == ".py" for parent in place.parents)}
+        for folder in sorted(self.folders):
+            if folder.parent not in self.folders:
+                self.folders.remove(folder)
+                continue
+            entries = [folder / name for name in _listing(self.project / folder) if name != "__pycache__"]
+            left_out = [p for p in entries if p not in frozen and p not in self.folders and not self._is_later(p)]
+            if len(left_out) > MAX_LINKS_PER_FOLDER and folder not in with_code:
+                self.folders.remove(folder)
+                left_out = [folder]
+            self.links += left_out
+
+    def _is_later(self, place: Path) -> bool:
+        unfrozen = self.source.unfrozen
+        return place.suffix == ".py" and unfrozen is not None and place.as_posix() not in unfrozen
+
+
+class Workspace:
+    def __init__(self, blueprint: Blueprint, top: Path, command: Sequence[str]) -> None:
+        self._blueprint, self._top = blueprint, top
+        #: Stands for the project's folder.
+        self.project = top.joinpath(*blueprint.project.parts[1:][-LEVELS_ABOVE:])
+        self.cwd = self._moved(Path(blueprint.source.cwd)) or Path(blueprint.source.cwd)
+        self.command = list(map(self._translated, command))
+        self._links = [*blueprint.links, *blueprint.links_above(command)]
+
+    def __enter__(self) -> Workspace:
+        """Keeps what an earlier attempt wrote."""
+        blueprint = self._blueprint
+        for folder in sorted(blueprint.folders):
+            (self.project / folder).mkdir(parents=True, exist_ok=True)
+        for place, (data, mode) in blueprint.files.items():
+            copy = self.project / place
+            if place.suffix in (".py", ".sh") or copy.is_symlink() or not copy.exists():
+                write_atomically(copy, data)
+                copy.chmod(mode)
+        for place in self._links:
+            target = Path(os.path.normpath(blueprint.project / place))
+            with contextlib.suppress(FileExistsError):
+                (self.project / place).symlink_to(target, target.is_dir())
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for place, (data, _) in self._blueprint.files.items():
+            with contextlib.suppress(OSError):
+                if (self.project / place).read_bytes() == data:
+                    (self.project / place).unlink()
+        for place in self._links:
+            with contextlib.suppress(OSError):
+                if (self.project / place).is_symlink():
+                    (self.project / place).unlink()
+        for folder, _, _ in os.walk(self._top, topdown=False):
+            if os.path.basename(folder) == "__pycache__":
+                shutil.rmtree(folder, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                os.rmdir(folder)
+
+    def environment(self, inherited: Mapping[str, str]) -> dict[str, str]:
+        entries = [entry for entry in inherited.get("PYTHONPATH", "").split(os.pathsep) if entry]
+        folders = [Path(os.path.realpath(Path(self._blueprint.source.cwd, entry))) for entry in entries]
+        given = [str(self._moved(folder) or folder) for folder in folders]
+        installed = [str(self.project / folder) for folder in self._blueprint.source.imports]
+        path = os.pathsep.join(dict.fromkeys([*given, *installed]))
+        return {**inherited, "PWD": str(self.cwd)} | ({"PYTHONPATH": path} if path else {})
+
+    def _moved(self, path: Path) -> Path | None:
+        """Where a file or folder of the snapshot is in the workspace."""
+        blueprint = self._blueprint
+        if not path.is_relative_to(blueprint.project):
+            return None
+        place = path.relative_to(blueprint.project)
+        return self.project / place if place in blueprint.files or place in blueprint.folders else None
+
+    def _translated(self, word: str) -> str:
+        """A word that would lead to the live source leads to the copy instead."""
+        flag, path = re.findall(r"(?s)\A(--?[\w.-]+=)?(.*)", word)[0]
+        cwd = self._blueprint.source.cwd
+        if not path or (not os.path.isabs(path) and self.cwd != Path(cwd)):
+            return word
+        with contextlib.suppress(OSError, ValueError):
+            for full in (os.path.normpath(os.path.join(cwd, path)), os.path.realpath(os.path.join(cwd, path))):
+                # A folder stays, since the script may be meant to write there.
+                if (moved := self._moved(Path(full))) and moved.relative_to(self.project) in self._blueprint.files:
+                    return f"{flag}{moved}"
+        return word
+
+
+def _names_in(text: str) -> set[str]:
+    """Parts of paths and quoted words, in a text that may climb out of the project."""
+    return set(re.findall(r"""(?<=[/\\"'])\w[\w.-]*""", text)) if _CLIMBS.search(text) else set()
+
+
+def _listing(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
