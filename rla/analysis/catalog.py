@@ -101,6 +101,8 @@ class Runs(Sequence[StoredRun]):
         ylabel: str | None = None,
         logx: bool = False,
         logy: bool = False,
+        xlim: tuple[float, float] | None = None,
+        ylim: tuple[float, float] | None = None,
         label: Callable[[dict[str, Any]], str] | None = None,
         save: PathLike | None = None,
     ) -> Figure:
@@ -108,11 +110,18 @@ class Runs(Sequence[StoredRun]):
 
         `label` names a group, given its `by` values. `save` is a PNG, PDF or SVG file.
         """
-        from rla.analysis.curves import CurveOptions
+        from rla.analysis.curves import CurveOptions, check_limits
+        from rla.analysis.figures import canvas
         from rla.analysis.figures.curves import Look, draw
 
-        options = CurveOptions(x, stat, band or "none", smooth, points, confidence, seed)
-        return draw(self._runs, metric, by, panel, options, Look(title, xlabel, ylabel, logx, logy, label), save)
+        options = CurveOptions(x, stat, band or "none", smooth, points, confidence, seed, xlim)
+        check_limits("ylim", ylim)
+        target = canvas.checked_target(save)
+        figure = draw(self._runs, metric, by, panel, options, Look(title, xlabel, ylabel, logx, logy, label), None)
+        for ax in figure.axes:
+            ax.set(**{name: limits for name, limits in (("xlim", xlim), ("ylim", ylim)) if limits})
+        canvas.save_figure(figure, target)
+        return figure
 
     def scores(
         self,

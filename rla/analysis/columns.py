@@ -9,6 +9,7 @@ import functools
 import itertools
 import math
 import operator
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -34,25 +35,37 @@ class _NotPlain(Exception):
     """The fast reader cannot vouch for this file."""
 
 
-def read_columns(file: Path, keys: tuple[str, ...]) -> Floats:
-    """Shape (keys, rows). Not finite where a row has no finite number under the key. The step is the first key."""
+def read_columns(file: Path, keys: tuple[str, ...], end: int = sys.maxsize) -> Floats:
+    """Shape (keys, rows). Not finite where a row has no finite number under the key. The step is the first key.
+
+    A record is read up to the byte `end`.
+    """
     is_record = file.name == history.RECORD_FILE
     try:
-        parts = list(_from_record(file, keys) if is_record else _from_plain_csv(file, keys))
+        parts = list(_from_record(file, keys, end) if is_record else _from_plain_csv(file, keys))
     except FileNotFoundError:
         parts = []
     except _NotPlain:
         if is_record:
-            parts = [_from_lines(b"".join(batch), keys) for batch in _batches(history.current_lines(file))]
+            parts = [_from_lines(b"".join(batch), keys) for batch in _batches(history.current_lines(file, end))]
         else:
             parts = [_from_cells(batch, keys) for batch in _batches(sources.read_rows(file, keys))]
     return numpy.concatenate(parts, axis=1) if parts else numpy.empty((len(keys), 0))
 
 
-def _from_record(file: Path, keys: tuple[str, ...]) -> Iterator[Floats]:
-    for chunk in whole_lines(file):
-        # Looking for one byte is many times faster than looking for the marker.
-        if b"$" in chunk and _MARKER in chunk:
+def read_between(record: Path, keys: tuple[str, ...], start: int, end: int) -> list[Floats]:
+    """The same in pieces, for a stretch of a record that holds no resume marker."""
+    return [_from_lines(chunk, keys) for chunk in whole_lines(record, start, end)]
+
+
+def has_resume_marker(chunk: bytes) -> bool:
+    # Looking for one byte is many times faster than looking for the marker.
+    return b"$" in chunk and _MARKER in chunk
+
+
+def _from_record(file: Path, keys: tuple[str, ...], end: int) -> Iterator[Floats]:
+    for chunk in whole_lines(file, 0, end):
+        if has_resume_marker(chunk):
             raise _NotPlain
         yield _from_lines(chunk, keys)
 

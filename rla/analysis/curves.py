@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from numbers import Real
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy
-import pandas
 from numpy.typing import NDArray
 
-from rla.analysis import estimators, series
+from rla.analysis import estimators, series, thinning
 from rla.analysis.columns import Floats
 from rla.analysis.groups import Group, Names, group_columns, group_runs
 from rla.analysis.stored import StoredRun
 from rla.errors import ConfigError
+
+if TYPE_CHECKING:
+    import pandas
 
 COLUMNS = ("x", "center", "low", "high", "n")
 #: Runs that logged at different x get at least this many points, if they have as many between them.
@@ -30,11 +34,14 @@ class CurveOptions:
     points: int | None
     confidence: float
     seed: int
+    #: Spends the points on this range of x alone.
+    xlim: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         estimators.check_choice("stat", self.stat, estimators.STATS)
         estimators.check_choice("band", self.band, estimators.BANDS)
         estimators.check_bootstrap(self.confidence, self.seed)
+        check_limits("xlim", self.xlim)
         if self.points is not None:
             estimators.check_count("points", self.points, 2, 10**9)
         if (
@@ -59,10 +66,15 @@ def compute_curves(groups: Sequence[Group], metric: str, options: CurveOptions) 
     """A group in which no run has the metric gets no curve."""
     by_run = series.read_all([run for group in groups for run in group.runs], metric, options.x)
     present = [group._replace(runs=[run for run in group.runs if run in by_run]) for group in groups]
-    return [_curve(group, [by_run.pop(run) for run in group.runs], options) for group in present if group.runs]
+    curves = [curve_of(group, [by_run.pop(run) for run in group.runs], options) for group in present if group.runs]
+    if not any(curves):
+        raise ConfigError(f"No run has {metric!r} within xlim {options.xlim}. Widen the range.")
+    return list(filter(None, curves))
 
 
 def curves_frame(runs: Sequence[StoredRun], metric: str, by: Names, options: CurveOptions) -> pandas.DataFrame:
+    import pandas
+
     curves = compute_curves(group_runs(runs, by), metric, options)
     labels = pandas.DataFrame(group_columns([curve.group for curve in curves], COLUMNS), index=range(len(curves)))
     frame = labels.take(numpy.repeat(labels.index, [len(curve.x) for curve in curves])).reset_index(drop=True)
@@ -71,21 +83,32 @@ def curves_frame(runs: Sequence[StoredRun], metric: str, by: Names, options: Cur
     return frame
 
 
-def _curve(group: Group, members: list[Floats], options: CurveOptions) -> Curve:
-    grid = _common_x([xs for xs, _ in members], options.points)
+def curve_of(group: Group, members: Sequence[Floats], options: CurveOptions) -> Curve | None:
+    """From the series of the group's runs. None if they all lie outside `xlim`."""
+    smooth = [(xs, series.smoothed(ys, options.smooth)) for xs, ys in members]
+    shown = [thinning.within(pair, *options.xlim) for pair in smooth] if options.xlim else smooth
+    if not len(grid := _common_x(shown, options.points)):
+        return None
     samples = numpy.empty((len(grid), len(members)))
-    for index, (xs, ys) in enumerate(members):
-        ys = series.smoothed(ys, options.smooth)
+    for index, (xs, ys) in enumerate(smooth):
         is_on_grid = len(xs) == len(grid) and (xs == grid).all()
         samples[:, index] = ys if is_on_grid else numpy.interp(grid, xs, ys, numpy.nan, numpy.nan)
     (center, low, high), n = estimators.aggregate(samples, options.stat, options.band, options.confidence, options.seed)
     return Curve(group, grid, center, low, high, n)
 
 
-def _common_x(logged: list[Floats], points: int | None) -> Floats:
-    """Only values that some run logged, so every point has a run. Too many are thinned evenly, ends kept."""
-    first = logged[0]
-    others = [xs for xs in logged[1:] if len(xs) > len(first) or (xs != first[: len(xs)]).any()]
+def _common_x(members: Sequence[thinning.Pair], points: int | None) -> Floats:
+    """Only values that some run logged, so every point has a run. Of too many, the ends are kept."""
+    first, *rest = logged = [xs for xs, _ in members]
+    others = [xs for xs in rest if len(xs) > len(first) or (xs != first[: len(xs)]).any()]
     union = numpy.unique(numpy.concatenate([first, *others])) if others else first
+    if points and points >= thinning.MIN_POINTS:
+        return thinning.keeping_spikes(union, members, points)
     most = points or max(MIN_POINTS, *map(len, logged))
     return union if len(union) <= most else union[numpy.linspace(0, len(union) - 1, most).round().astype(int)]
+
+
+def check_limits(argument: str, limits: Any) -> None:
+    is_pair = isinstance(limits, Sequence) and len(limits) == 2 and all(isinstance(end, Real) for end in limits)
+    if limits is not None and not (is_pair and -math.inf < limits[0] < limits[1] < math.inf):
+        raise ConfigError(f"{argument} is two numbers, the lower first, such as (0, 1000). It cannot be {limits!r}.")

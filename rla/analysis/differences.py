@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import filecmp
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +22,12 @@ MAX_DIFF_BYTES = 1 << 20
 Changes = dict[str, dict[str, Any]]
 
 
-def differences(first: StoredRun, second: StoredRun) -> dict[str, Any]:
+def differences(
+    first: StoredRun, second: StoredRun, files_of: Callable[[StoredRun], dict[str, Path]] | None = None
+) -> dict[str, Any]:
     """`packages` and `source` are None where a run has no record of them. `source` has a unified diff per file."""
     packages = [_environment(run) for run in (first, second)]
-    sources = [source_files(run) for run in (first, second)]
+    sources = [(files_of or source_files)(run) for run in (first, second)]
     passwords = known_passwords(first) | known_passwords(second)
     return {
         "params": _changes(flatten(first.params), flatten(second.params)),
@@ -75,7 +77,7 @@ def _source_changes(first: dict[str, Path], second: dict[str, Path], passwords: 
         one, other = first.get(name), second.get(name)
         if one and other and filecmp.cmp(one, other, shallow=False):
             continue
-        before, after = _lines(one, passwords), _lines(other, passwords)
+        before, after = source_lines(one, passwords), source_lines(other, passwords)
         if before is None or after is None:
             changes[name] = f"{name} differs, and is binary or over {MAX_DIFF_BYTES >> 20} MB"
             continue
@@ -85,7 +87,8 @@ def _source_changes(first: dict[str, Path], second: dict[str, Path], passwords: 
     return changes
 
 
-def _lines(path: Path | None, passwords: Collection[str]) -> list[str] | None:
+def source_lines(path: Path | None, passwords: Collection[str]) -> list[str] | None:
+    """Without passwords. None for a file that is binary or too large."""
     if path is None:
         return []
     if path.stat().st_size > MAX_DIFF_BYTES or "\0" in (text := read_text(path, MAX_DIFF_BYTES)):

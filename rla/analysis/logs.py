@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ from rla.analysis.stored import StoredRun, is_legacy, paths_of
 POLL_SECONDS = 0.25
 
 _BLOCK_BYTES = 1 << 16
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def known_passwords(run: StoredRun) -> set[str]:
@@ -34,6 +36,17 @@ def tail(run: StoredRun, file: Path, count: int, goes_on: Callable[[], bool] = l
             if is_last_round:
                 return
             time.sleep(POLL_SECONDS)
+
+
+def last_lines(run: StoredRun, file: Path, count: int, max_bytes: int) -> list[str]:
+    """As a terminal would leave them: without colours, and of a line that was drawn over only the last state."""
+    with file.open("rb") as log:
+        start = log.seek(max(log.seek(0, os.SEEK_END) - max_bytes, 0))
+        text = log.read(max_bytes).decode("utf-8", "replace")
+    # A line that was cut could begin in the middle of a password.
+    text = _COLOUR.sub("", re.sub(r"\A[^\r\n]*\n?", "", text) if start else text)
+    lines = passwords.masked_text(text, known_passwords(run)).removesuffix("\n").split("\n") if text else []
+    return [line.rstrip("\r").rpartition("\r")[2] for line in lines[-count:]]
 
 
 def _start_of_last(file: Path, count: int) -> int:

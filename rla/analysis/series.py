@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy
 
@@ -30,7 +29,7 @@ def read_all(runs: Sequence[StoredRun], metric: str, x: str = STEP) -> dict[Stor
     found, empty = {}, []
     for run in with_progress(runs, "Reading curves"):
         try:
-            if (series := _read(run, metric, x)).size:
+            if (series := read_one(run, metric, x)).size:
                 found[run] = series
             else:
                 empty.append(run)
@@ -51,17 +50,24 @@ def some_of(runs: Sequence[StoredRun], total: int) -> str:
     return f"{len(runs)} of {total} runs ({listed})"
 
 
-def _read(run: StoredRun, metric: str, x: str) -> Floats:
+def read_one(run: StoredRun, metric: str, x: str) -> Floats:
+    """Shape (2, points), with x rising."""
     file = metrics_file(run.log_dir)
-    data = cached(paths_of(run).root, file, repr((metric, x)), lambda: _compute(file, metric, x).tobytes())
-    return numpy.frombuffer(data).reshape(2, -1)
+
+    def compute() -> bytes:
+        return from_columns(read_columns(file, keys_for(metric, x)), metric, x).tobytes()
+
+    return numpy.frombuffer(cached(paths_of(run).root, file, repr((metric, x)), compute)).reshape(2, -1)
 
 
-def _compute(file: Path, metric: str, x: str) -> Floats:
-    x_key = TIMESTAMP if x == WALL_TIME else x
-    keys = tuple(dict.fromkeys([STEP, x_key, metric]))
-    columns = read_columns(file, keys)
-    steps, xs, ys = columns[0], columns[keys.index(x_key)], columns[keys.index(metric)]
+def keys_for(metric: str, x: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([STEP, TIMESTAMP if x == WALL_TIME else x, metric]))
+
+
+def from_columns(columns: Floats, metric: str, x: str) -> Floats:
+    """`columns` has a row for each of `keys_for`."""
+    by_key = dict(zip(keys_for(metric, x), columns, strict=True))
+    steps, xs, ys = by_key[STEP], by_key[TIMESTAMP if x == WALL_TIME else x], by_key[metric]
     if x != STEP and (has_x := numpy.isfinite(xs)).any():
         # A row without x takes it from the rows around its step.
         known_steps, known_xs = _one_per_x(steps[has_x], xs[has_x])

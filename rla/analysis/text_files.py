@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -44,15 +45,17 @@ def encoding_of(start: bytes) -> str:
     return "utf-8-sig"
 
 
-def whole_lines(path: Path) -> Iterator[bytes]:
+def whole_lines(path: Path, start: int = 0, end: int = sys.maxsize) -> Iterator[bytes]:
     """The file in pieces that end with a line. A last line without its newline comes by itself."""
     rest = b""
     with open(path, "rb", buffering=0) as file:
-        while chunk := file.read(CHUNK_BYTES):
-            if end := chunk.rfind(b"\n") + 1:
-                yield rest + chunk[:end]
+        left = end - file.seek(start)
+        while chunk := file.read(min(CHUNK_BYTES, left)):
+            left -= len(chunk)
+            if cut := chunk.rfind(b"\n") + 1:
+                yield rest + chunk[:cut]
                 rest = b""
-            if len(rest := rest + chunk[end:]) > MAX_LINE_BYTES:
+            if len(rest := rest + chunk[cut:]) > MAX_LINE_BYTES:
                 raise StorageError(f"{path} has a line of over {MAX_LINE_BYTES >> 20} MB. Is it the right file?")
     if rest:
         yield rest

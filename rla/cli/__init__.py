@@ -11,11 +11,12 @@ from rla.cli.report import report
 from rla.cli.rerun import rerun
 from rla.cli.sweep import sweep
 from rla.cli.sync import pull, push, remote
+from rla.cli.view import view
 from rla.version import VERSION
 
 
 @click.group(
-    commands=[init, profile, pull, push, remote, report, rerun, sweep, *stored.COMMANDS],
+    commands=[init, profile, pull, push, remote, report, rerun, sweep, view, *stored.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(VERSION, prog_name="rla")

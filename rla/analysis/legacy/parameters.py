@@ -31,14 +31,24 @@ def read_params(paths: RunPaths) -> dict[str, Any]:
             if (found := read(path)) and not isinstance(found, dict):
                 raise StorageError(f"{path} does not map names to values. Restore the file from a copy.")
             if found:
-                stored: dict[str, Any] = passwords.masked(params.to_json(found))
-                return stored
+                return _masked(found, paths)
         except (FileNotFoundError, NotADirectoryError):
             continue
         except (StorageError, ConfigError) as error:
             warn(f"{error} The parameters are taken from the next source, at last the run's name.")
-    from_name: dict[str, Any] = passwords.masked(params.to_json(_from_name(paths.name)))
-    return from_name
+    return _masked(_from_name(paths.name), paths)
+
+
+def _masked(found: dict[str, Any], paths: RunPaths) -> dict[str, Any]:
+    """Only the pickle tells a password that is part of another value, such as a URL."""
+    stored: dict[str, Any] = passwords.masked(params.to_json(found))
+    if (archive := paths.archive).exists():
+
+        def compute() -> bytes:
+            return json.dumps(passwords.masked(stored, passwords.passwords_in(archive))).encode()
+
+        stored = json.loads(cached(paths.root, archive, f"masked {stored!r}", compute))
+    return stored
 
 
 def _sources(paths: RunPaths) -> Iterator[tuple[Path, Callable[[Path], Any]]]:

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from rla.analysis.catalog import FIGURE_POINTS, Runs
+from rla.analysis.fields import Fields
 from rla.analysis.groups import settings
 from rla.cli.output import say, say_json
 from rla.cli.selection import Selection, json_option, selecting, split_names
@@ -42,6 +43,8 @@ _seed_option = click.option("--seed", default=0, show_default=True, help="Of the
 @click.option("--ylabel")
 @click.option("--logx", is_flag=True, help="Logarithmic x axis.")
 @click.option("--logy", is_flag=True, help="Logarithmic y axis.")
+@click.option("--xlim", type=(float, float), metavar="LOW HIGH", help="Only this range of x.")
+@click.option("--ylim", type=(float, float), metavar="LOW HIGH", help="Only this range of y.")
 @click.option("--output", "-o", type=_FILE, default="plot.png", show_default=True, help="A PNG, PDF or SVG file.")
 def plot(
     selection: Selection, metrics: list[str], by: list[str], panel: str | None, output: Path, **options: Any
@@ -122,7 +125,8 @@ def compare(
 
 def _grouping(runs: Runs, by: Sequence[str], apart: str | None) -> list[str]:
     if by:
-        return split_names(by)
+        known = Fields(runs).param_names
+        return [name for given in by for name in ([given] if given in known else split_names([given]))]
     if names := settings(runs, [apart]):
         say(f"Grouping by {', '.join(names)}. Choose otherwise with --by.", err=True)
     return names

@@ -1,0 +1,100 @@
+"""The web application: who may ask, and what is sent."""
+
+from __future__ import annotations
+
+import hmac
+import re
+
+from flask import Blueprint, Flask, Response, abort, request, send_file, send_from_directory
+
+from rla.analysis.media import media_type
+from rla.errors import RlaError
+from rla.viewer import export, page, wire
+from rla.viewer.questions import QUESTIONS, ask
+from rla.viewer.run_parts import media_file
+from rla.viewer.site import Site
+from rla.viewer.view import View
+
+# With any port, since an SSH forward may use another. A page that points its own name at loopback sends that name.
+_LOOPBACK = re.compile(r"(?i)(localhost|127\.0\.0\.1|\[::1\])(:[0-9]{1,5})?")
+_PAGE_POLICY = page.content_policy("'self'", "'self'") + "; frame-ancestors 'none'"
+# A stored SVG that is opened by itself gets an origin of its own, and runs nothing.
+_FILE_POLICY = "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:; media-src 'self'"
+_HEADERS = {
+    "Content-Security-Policy": _PAGE_POLICY,
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def create_app(site: Site, token: str) -> Flask:
+    """Everything lies below `/<token>/`. A cookie would also go to other users' servers on this host."""
+    app = Flask(__name__, static_folder=None)
+    app.register_blueprint(_routes(site), url_prefix=f"/{token}")
+
+    @app.before_request
+    def admit() -> Response | None:
+        if not _LOOPBACK.fullmatch(request.headers.get("Host", "")):
+            return _text("Open this page as localhost or 127.0.0.1. From another machine, use ssh -L.", 403)
+        if not hmac.compare_digest(request.path[1:].partition("/")[0].encode(), token.encode()):
+            return _text("Open the whole address that rla view printed. It changes with every start.", 403)
+        return None
+
+    @app.after_request
+    def protect(response: Response) -> Response:
+        for name, value in _HEADERS.items():
+            response.headers.setdefault(name, value)
+        return response
+
+    app.register_error_handler(RlaError, lambda error: _text(str(error), 404))
+    return app
+
+
+def _routes(site: Site) -> Blueprint:
+    routes = Blueprint("page", __name__)
+
+    @routes.get("/")
+    def index() -> str:
+        return page.served_page()
+
+    @routes.get("/plotly.min.js")
+    def chart_library() -> Response:
+        return send_file(page.chart_library(), "text/javascript")
+
+    @routes.get("/static/<path:name>")
+    def static(name: str) -> Response:
+        # Windows may have .js registered as plain text, which no browser runs as a module.
+        return send_from_directory(page.STATIC, name, mimetype="text/javascript" if name.endswith(".js") else None)
+
+    @routes.get("/api/<name>")
+    def answer(name: str) -> Response:
+        if name not in QUESTIONS:
+            abort(404)
+        return Response(wire.encode(ask(site, name, _view())), mimetype="application/json")
+
+    @routes.get("/media")
+    def media() -> Response:
+        file = media_file(site, _view())
+        # Browsers show no PDF inside a sandbox.
+        is_pdf = (kind := media_type(file)) == "application/pdf"
+        response = send_file(file, kind, as_attachment=is_pdf, download_name=f"media{file.suffix}", etag=False)
+        response.headers["Content-Security-Policy"] = _FILE_POLICY
+        return response
+
+    @routes.get("/report.html")
+    def report() -> Response:
+        headers = {"Content-Disposition": "attachment; filename=report.html", "Content-Security-Policy": _FILE_POLICY}
+        return Response(export.report(site, _view()), headers=headers)
+
+    return routes
+
+
+def _view() -> View:
+    return View.parse(request.query_string.decode("utf-8", "replace"))
+
+
+def _text(message: str, status: int) -> Response:
+    return Response(f"{message}\n".encode("utf-8", "backslashreplace"), status, mimetype="text/plain")

@@ -1,0 +1,129 @@
+"""What the selected runs are: the choices they offer, the legend, and the table."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+
+from rla.analysis.catalog import Runs
+from rla.analysis.fields import PARAMETER_PREFIX, Fields
+from rla.analysis.groups import Group, differing_params, spell
+from rla.analysis.notes import read_notes
+from rla.analysis.stored import listed_status, stored_summary
+from rla.store.manifest import RUNNING
+from rla.viewer.site import Scene, Site, run_id
+from rla.viewer.view import View
+from rla.viewer.wire import Answer, cell, logged_cell
+
+MAX_PARAMETER_COLUMNS = 12
+METRIC_COLUMNS = 3
+MAX_PROBLEMS = 20
+
+_HEADLINES = [
+    re.compile(rf"(?i)(?<![a-z])({words})(?![a-z])")
+    for words in ("returns?|rew|rewards?|scores?|success|acc|accuracy", "loss|mse")
+]
+
+
+def pulse(site: Site, view: View) -> Answer:
+    site.refresh()
+    return {"version": site.version}
+
+
+def root(site: Site, view: View) -> Answer:
+    """Needs no valid filter, so that the page can always be drawn."""
+    described, problems = summary_of(site, site.runs), site.catalog.problems
+    return described | {"path": str(site.root), "problems": problems[:MAX_PROBLEMS], "problem_count": len(problems)}
+
+
+def summary_of(site: Site, runs: Runs) -> Answer:
+    return {
+        "name": site.root.name,
+        "date": site.date,
+        "count": len(runs),
+        "tasks": sorted(Counter(run.task for run in runs).items()),
+        "running": sum(listed_status(run) == RUNNING for run in runs),
+    }
+
+
+def overview(site: Site, view: View) -> Answer:
+    scene = site.scene(view)
+    differing = differing_params(scene.fields)
+    return {
+        "count": len(scene.runs),
+        "metrics": chartable(scene),
+        "by": scene.by,
+        "groupable": [*map(scene.fields.unambiguous, differing), "run.task", "run.status", "run.tags"],
+        "group_count": len(scene.groups),
+        "lines": [
+            {"key": key, "label": label, "runs": len(group.runs), "run": run_id(group.runs[0])}
+            for (key, group), label in zip(scene.drawn.items(), _labels(scene, differing), strict=True)
+        ],
+    }
+
+
+def table(site: Site, view: View) -> Answer:
+    scene = site.scene(view)
+    fields = scene.fields
+    differing = [fields.unambiguous(key) for key in differing_params(fields)]
+    if (chosen := view.all("column")) is None:
+        chosen = [_last(fields, metric) for metric in chartable(scene)[:METRIC_COLUMNS]]
+    names = list(dict.fromkeys([*differing[:MAX_PARAMETER_COLUMNS], *chosen]))
+    offered = [*map(fields.unambiguous, fields.param_names)]
+    offered += [name for key in fields.metric_names for name in (_last(fields, key), f"max({key})", f"min({key})")]
+    known = set(offered)
+    columns = [fields.values(name) if name in known else [None] * len(scene.runs) for name in names]
+    return {
+        "columns": [{"name": name, "is_chosen": name in chosen, "is_exact": _is_param(fields, name)} for name in names],
+        "chosen": chosen,
+        "offered": [name for name in offered if name not in names],
+        "rows": [
+            {
+                "id": run_id(run),
+                "task": run.task,
+                "record_date": run.record_date,
+                "status": listed_status(run),
+                "step": run.step,
+                **read_notes(run.log_dir)._asdict(),
+                "cells": [
+                    cell(values[index]) if _is_param(fields, name) else logged_cell(run, values[index])
+                    for name, values in zip(names, columns, strict=True)
+                ],
+            }
+            for index, run in enumerate(scene.runs)
+        ],
+    }
+
+
+def chartable(scene: Scene) -> list[str]:
+    """The metrics that hold numbers, with those first that people usually watch."""
+    names = {key for run in scene.runs for key, facts in stored_summary(run).items() if "min" in facts}
+    return sorted(names, key=lambda name: ([not words.search(name) for words in _HEADLINES], name.casefold(), name))
+
+
+def _is_param(fields: Fields, name: str) -> bool:
+    return name in fields.param_names or name.removeprefix(PARAMETER_PREFIX) in fields.param_names
+
+
+def _last(fields: Fields, metric: str) -> str:
+    """Bare, unless the name could be taken for something else."""
+    is_taken = _is_param(fields, metric) or fields.unambiguous(metric) != metric or metric.startswith("run.")
+    return f"last({metric})" if is_taken else metric
+
+
+def _labels(scene: Scene, differing: list[str]) -> list[str]:
+    if "run.record_date" not in scene.by:
+        return list(map(_group_label, scene.drawn.values()))
+    params = dict(zip(scene.runs, scene.fields.params, strict=True))
+    has_tasks = len({run.task for run in scene.runs}) > 1
+    labels = []
+    for run in (group.runs[0] for group in scene.drawn.values()):
+        pairs = [f"{key}={spell(params[run][key])[:60]}" for key in differing if key in params[run]]
+        labels.append(", ".join([*([run.task] if has_tasks else []), *pairs[:MAX_PARAMETER_COLUMNS], run.record_date]))
+    return labels
+
+
+def _group_label(group: Group) -> str:
+    """Runs of several tasks lack most of each other's parameters, which is not worth saying."""
+    present = {name.removeprefix("run."): value for name, value in group.values.items() if value is not None}
+    return (group._replace(values=present) if present else group).label[:500]

@@ -1,0 +1,32 @@
+"""Everything that the page can ask, by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from rla.analysis.legacy.passwords import masked_text
+from rla.errors import RlaError
+from rla.viewer import charts, overview, run_parts
+from rla.viewer.site import Site
+from rla.viewer.view import View
+from rla.viewer.wire import Answer
+
+QUESTIONS: dict[str, Callable[[Site, View], Answer]] = {
+    answer.__name__: answer
+    for answer in (
+        *(overview.pulse, overview.root, overview.overview, overview.table),
+        *(charts.curves, charts.command),
+        *(run_parts.about, run_parts.log, run_parts.system, run_parts.timing, run_parts.media),
+        *(run_parts.sources, run_parts.source, run_parts.diff),
+    )
+}
+
+
+def ask(site: Site, name: str, view: View) -> Answer:
+    """A mistyped filter or a damaged file is an answer too, which the page shows in place."""
+    try:
+        return QUESTIONS[name](site, view)
+    except RlaError as error:
+        return {"error": masked_text(str(error))}
+    except OSError as error:
+        return {"error": f"A file cannot be read ({error.strerror}). Check its permissions."}

@@ -1,0 +1,168 @@
+"""The parts of one run's page, and what sets two runs apart."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import shlex
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy
+
+from rla.analysis import legacy, logs
+from rla.analysis.catalog import FIGURE_POINTS
+from rla.analysis.differences import differences, source_files, source_lines
+from rla.analysis.media import list_media, media_type
+from rla.analysis.notes import read_notes
+from rla.analysis.readings import read_readings
+from rla.analysis.stored import StoredRun, listed_status, manifest_of, paths_of
+from rla.errors import RunNotFoundError, StorageError
+from rla.metrics.text_log import LOG_FILE
+from rla.metrics.values import clean_text
+from rla.recording import SYSTEM_FILE
+from rla.store.params import flatten
+from rla.timing.profile import PROFILE_FILE, read_profile
+from rla.viewer.site import Site, run_id
+from rla.viewer.view import View
+from rla.viewer.wire import Answer, cell, logged_cell
+
+LOG_LINES = 1000
+MAX_LOG_BYTES = 1 << 20
+SUMMARY_STATS = ("last", "step", "min", "max", "count")
+
+
+def about(site: Site, view: View) -> Answer:
+    run = site.run(view.get("run"))
+    manifest = manifest_of(run)
+    facts = {key: manifest.get(key) for key in ("start", "end", "host", "python")} | {
+        "attempts": manifest.get("attempt") if manifest.get("attempt") != 1 else None,
+        "command": shlex.join(map(str, manifest.get("command") or ())),
+        "git": ", ".join(f"{part} {value}" for part, value in (manifest.get("git") or {}).items()),
+        "forked from": " ".join(f"{run.parent.get(key)}" for key in ("task", "record_date", "step"))
+        if run.parent
+        else "",
+        "folder": logged_cell(run, run.log_dir.relative_to(site.root).as_posix()),
+    }
+    return {
+        **_heading(run),
+        **read_notes(run.log_dir)._asdict(),
+        "facts": [[name, cell(value)] for name, value in facts.items() if value not in (None, "")],
+        "traceback": manifest.get("traceback"),
+        "params": [[key, cell(value)] for key, value in flatten(run.params).items()],
+        "summary": [
+            [key, *(logged_cell(run, stats.get(name)) for name in SUMMARY_STATS)]
+            for key, stats in sorted(run.summary.items())
+        ],
+        **_checkpoints(site, run),
+    }
+
+
+def log(site: Site, view: View) -> Answer:
+    run = site.run(view.get("run"))
+    file = site.confinement.checked(run.log_dir / LOG_FILE)
+    return {"lines": logs.last_lines(run, file, LOG_LINES, MAX_LOG_BYTES) if _is_plain(file) else []}
+
+
+def system(site: Site, view: View) -> Answer:
+    file = site.confinement.checked(site.run(view.get("run")).log_dir / SYSTEM_FILE)
+    found = read_readings(file, FIGURE_POINTS) if _is_plain(file) else {}
+    return {"readings": [{"name": name, "x": numpy.array(xs), "center": ys} for name, (xs, ys) in found.items()]}
+
+
+def timing(site: Site, view: View) -> Answer:
+    log_dir = site.run(view.get("run")).log_dir
+    if not _is_plain(site.confinement.checked(log_dir / PROFILE_FILE)):
+        return {"seconds": 0, "blocks": []}
+    profile = read_profile(log_dir)
+    return {"seconds": profile.seconds, "blocks": [line._asdict() for line in profile.lines()]}
+
+
+def media(site: Site, view: View) -> Answer:
+    folder = site.confinement.checked(site.run(view.get("run")).results_dir)
+    return {
+        "keys": [
+            {"key": key, "files": [{**file._asdict(), "type": media_type(file.name)} for file in shown]}
+            for key, files in list_media(folder).items()
+            if (shown := [file for file in files if not (folder / file.name).is_symlink()])
+        ]
+    }
+
+
+def media_file(site: Site, view: View) -> Path:
+    folder, name = site.confinement.checked(site.run(view.get("run")).results_dir), view.get("name")
+    # The real path has no `..` and no link, so whatever name has either differs from it.
+    with contextlib.suppress(ValueError, OSError):
+        real_folder = folder.resolve()
+        file = real_folder / name
+        if media_type(file) and file.resolve() == file and real_folder in file.parents and file.is_file():
+            return file
+    raise RunNotFoundError(f"The run has no image or video {name[:200]!r}.")
+
+
+def sources(site: Site, view: View) -> Answer:
+    run = site.run(view.get("run"))
+    site.confinement.checked(run.code_dir)
+    script = (manifest_of(run).get("source") or {}).get("script")
+    return {"names": sorted(_source_files(site, run)), "script": script}
+
+
+def source(site: Site, view: View) -> Answer:
+    run, name = site.run(view.get("run")), view.get("name")
+    if not (file := _source_files(site, run).get(name)):
+        raise RunNotFoundError(f"The run's snapshot has no file {name[:200]!r}. Choose one from the list.")
+    return {"lines": source_lines(file, logs.known_passwords(run))}
+
+
+def diff(site: Site, view: View) -> Answer:
+    pair = site.run(view.get("run")), site.run(view.get("other"))
+    found = differences(*pair, functools.partial(_source_files, site))
+
+    def rows(part: str) -> list[list[Any]]:
+        def side(sides: dict[str, Any], name: str, run: StoredRun) -> Any:
+            value = sides.get(name, "(absent)")
+            return logged_cell(run, value) if part == "results" else cell(value)
+
+        return [
+            [key, side(sides, "first", pair[0]), side(sides, "second", pair[1])] for key, sides in found[part].items()
+        ]
+
+    tables = {part: None if found[part] is None else rows(part) for part in ("params", "results", "packages")}
+    return {"runs": list(map(_heading, pair)), **tables, "source": found["source"]}
+
+
+def _heading(run: StoredRun) -> Answer:
+    status = listed_status(run)
+    return {"id": run_id(run), "task": run.task, "record_date": run.record_date, "status": status, "step": run.step}
+
+
+def _checkpoints(site: Site, run: StoredRun) -> Answer:
+    """From names and receipts. No checkpoint is opened."""
+    try:
+        folder = site.confinement.checked(run.checkpoint_dir)
+        for path in folder.rglob("*"):
+            site.confinement.checked(path)
+        found = legacy.checkpoint_scanner(paths_of(run))(folder)
+        rows = [
+            [each.name, each.step, cell(each.score), _size(map(each.path, each.files)), each.problem] for each in found
+        ]
+    except StorageError as error:
+        return {"checkpoints": [], "checkpoint_problem": str(error)}
+    return {"checkpoints": rows}
+
+
+def _size(files: Iterable[Path]) -> int | None:
+    with contextlib.suppress(OSError):
+        return sum(file.stat().st_size for file in files)
+    return None
+
+
+def _source_files(site: Site, run: StoredRun) -> dict[str, Path]:
+    files = source_files(run) if site.confinement.holds(run.code_dir) else {}
+    return {clean_text(name): path for name, path in files.items() if site.confinement.holds(path)}
+
+
+def _is_plain(file: Path) -> bool:
+    """Not a link either: one inside the root could lead to a file that holds a password."""
+    return file.is_file() and not file.is_symlink()

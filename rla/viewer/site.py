@@ -1,0 +1,117 @@
+"""The runs of one data root, and which of them a view shows in which lines."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import threading
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from rla.analysis.catalog import Runs
+from rla.analysis.curves import Curve, CurveOptions, curve_of
+from rla.analysis.fields import Fields
+from rla.analysis.groups import Group, group_runs, settings, sort_key
+from rla.analysis.live_catalog import LiveCatalog
+from rla.analysis.live_series import LiveSeries
+from rla.analysis.stored import StoredRun, paths_of
+from rla.errors import RunNotFoundError
+from rla.metrics.values import clean_text
+from rla.store.names import task_folder
+from rla.viewer.confinement import Confinement
+from rla.viewer.view import View
+
+#: A browser draws no more at a useful speed, and nobody tells more apart.
+MAX_LINES = 100
+#: Looking for changes takes at most a tenth of the time, however slow the disk and however many pages are open.
+_REST_FACTOR = 9
+_MAX_REST_SECONDS = 10
+
+
+class Scene(NamedTuple):
+    runs: Runs
+    fields: Fields
+    by: list[str]
+    #: By a key that stays the same when other runs come and go.
+    groups: dict[str, Group]
+    #: Those that get a line.
+    drawn: dict[str, Group]
+
+
+def run_id(run: StoredRun) -> str:
+    return clean_text(f"{paths_of(run).task_folder}/{run.record_date}")
+
+
+class Site:
+    def __init__(self, root: Path, date: str | None = None) -> None:
+        self.root, self.date = root, date
+        self.confinement = Confinement(root)
+        self.catalog = LiveCatalog(root, date or "*", self.confinement.check_run)
+        #: Rises whenever a run changes.
+        self.version = 0
+        self._series = LiveSeries()
+        self._lock = threading.Lock()
+        self._due = 0.0
+        # Keyed by run objects, which are replaced when their files change.
+        self._scene = functools.lru_cache(maxsize=8)(_scene)
+        self.curve = functools.lru_cache(maxsize=2000)(self._curve)
+
+    def refresh(self) -> None:
+        with self._lock:
+            if (began := time.monotonic()) >= self._due:
+                self.version += self.catalog.refresh()
+                ended = time.monotonic()
+                self._due = ended + min((ended - began) * _REST_FACTOR, _MAX_REST_SECONDS)
+
+    @property
+    def runs(self) -> Runs:
+        if not self._due:
+            self.refresh()
+        return self.catalog.runs
+
+    def run(self, name: str) -> StoredRun:
+        for run in self.runs:
+            if name.endswith(run.record_date) and run_id(run) == name:
+                return run
+        raise RunNotFoundError(
+            f"There is no run {name[:200]!r}. It may have been moved or removed: see the list of runs."
+        )
+
+    def scene(self, view: View) -> Scene:
+        if name := view.get("run"):
+            return _scene(Runs([self.run(name)]), "", "", (), True)
+        by = view.all("by")
+        task, where, is_each = view.get("task"), view.get("where"), bool(view.get("each"))
+        return self._scene(self.runs, task, where, None if by is None else tuple(by), is_each)
+
+    def _curve(self, runs: tuple[StoredRun, ...], metric: str, options: CurveOptions) -> Curve | None:
+        """Its group holds those of the runs that have the metric."""
+        found = {}
+        for run in runs:
+            # As in `rla plot`, a run that cannot be read is left out. Listing it has already warned.
+            with contextlib.suppress(OSError):
+                if (series := self._series.read(run, metric, options.x)).size:
+                    found[run] = series
+        return curve_of(Group({}, list(found)), list(found.values()), options) if found else None
+
+
+def _scene(everything: Runs, task: str, where: str, by: tuple[str, ...] | None, is_each: bool) -> Scene:
+    folder = task and task_folder(task)
+    runs = Runs(run for run in everything if not task or paths_of(run).task_folder == folder).where(where)
+    fields = Fields(runs)
+    if is_each:
+        # A run that was copied to another task keeps its record date.
+        is_shared = len({run.record_date for run in runs}) < len(runs)
+        names = ["run.record_date", *(["run.task"] if is_shared else [])]
+    else:
+        names = settings(runs) if by is None else list(by)
+    groups = {_key(group): group for group in group_runs(runs, names)} if runs else {}
+    newest = set(sorted(groups, key=lambda key: groups[key].runs[-1].record_date)[-MAX_LINES:])
+    return Scene(runs, fields, names, groups, {key: group for key, group in groups.items() if key in newest})
+
+
+def _key(group: Group) -> str:
+    values = [(name, sort_key(value)) for name, value in group.values.items()]
+    return hashlib.blake2b(ascii(values).encode(), digest_size=5).hexdigest()

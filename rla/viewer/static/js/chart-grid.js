@@ -1,0 +1,91 @@
+// The charts of many metrics. Only those in sight are asked for, one at a time and from the top.
+
+import { ChartCard } from "./chart-card.js";
+import { button, el, fill, setValue } from "./dom.js";
+import { counted } from "./format.js";
+import { emptyState } from "./notices.js";
+import { serially } from "./serially.js";
+import * as view from "./view.js";
+
+const PAGE_SIZE = 48;
+
+export class ChartGrid {
+  #cards = new Map();
+  #inSight = new Set();
+  #limit = PAGE_SIZE;
+
+  constructor(selection) {
+    this.selection = selection;
+    this.search = el("input", { type: "search", id: "search", placeholder: "Search metrics", "aria-label": "Search metrics" });
+    this.search.oninput = () => view.set({ search: this.search.value }, { replace: true });
+    this.caption = el("span.muted");
+    this.grid = el("div.grid");
+    this.below = el("div.below");
+    this.node = el("div.charts", {}, el("div.bar", {}, this.search, this.caption), this.grid, this.below);
+    this.load = serially(() => this.#loadInSight());
+    this.watcher = new IntersectionObserver((entries) => this.#seen(entries), { scrollMargin: "150px" });
+  }
+
+  /** Resolves when the charts in sight are drawn. */
+  show(overview, version, caption = "") {
+    Object.assign(this, { overview, version });
+    const matching = matchingMetrics(overview.metrics);
+    setValue(this.search, view.get("search"));
+    const total = overview.metric_count ?? overview.metrics.length;
+    const share = matching.length < total ? `${matching.length} of ` : "";
+    this.caption.textContent = [share + counted(total, "metric"), caption].filter(Boolean).join(" · ");
+    this.#arrange(matching.slice(0, this.#limit));
+    const more = () => ((this.#limit += PAGE_SIZE), this.show(this.overview, this.version, caption));
+    fill(
+      this.below,
+      matching.length > this.#limit && button(`Show more (${matching.length - this.#limit} left)`, more, { "data-focus": "more" }),
+      !matching.length && (overview.metrics.length
+        ? emptyState("No metric has such a name", "Search for a shorter part of it.")
+        : emptyState("No numbers yet", 'Charts appear once a run logs some, as in run.log({"reward": 1.0}).')),
+    );
+    return this.load();
+  }
+
+  highlight(line) {
+    for (const card of this.#cards.values()) card.plot.highlight(line);
+  }
+
+  close() {
+    this.#arrange([]);
+  }
+
+  #arrange(metrics) {
+    for (const [metric, card] of this.#cards) {
+      if (metrics.includes(metric)) continue;
+      this.#cards.delete(metric);
+      this.#inSight.delete(card.node);
+      this.watcher.unobserve(card.node);
+      card.plot.close();
+      card.node.remove();
+    }
+    metrics.forEach((metric, place) => {
+      if (!this.#cards.has(metric)) this.#cards.set(metric, new ChartCard(metric, this.selection));
+      const card = this.#cards.get(metric);
+      if (this.grid.children[place] !== card.node) this.grid.insertBefore(card.node, this.grid.children[place]);
+      this.watcher.observe(card.node);
+      card.dress();
+    });
+  }
+
+  #seen(entries) {
+    for (const { target, isIntersecting } of entries) this.#inSight[isIntersecting ? "add" : "delete"](target);
+    this.load();
+  }
+
+  async #loadInSight() {
+    for (const node of [...this.grid.children]) {
+      if (this.#inSight.has(node)) await this.#cards.get(node.dataset.metric)?.update(this.overview.lines, this.version);
+    }
+  }
+}
+
+function matchingMetrics(metrics) {
+  const words = view.get("search").toLowerCase().split(/\s+/);
+  const found = metrics.filter((name) => words.every((word) => name.toLowerCase().includes(word)));
+  return [...new Set([...view.all("pin").filter((name) => found.includes(name)), ...found])];
+}

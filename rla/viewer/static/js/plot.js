@@ -1,0 +1,119 @@
+// One chart's drawing area, on top of the chart library.
+
+import { el } from "./dom.js";
+import { attachPointer } from "./pointer.js";
+import { themeColour } from "./theme.js";
+import { traceClass, traces } from "./traces.js";
+
+const MARGIN = { l: 52, r: 14, t: 6, b: 24 };
+const CONFIG = { displayModeBar: false, showTips: false, doubleClick: false, showAxisRangeEntryBoxes: false };
+
+const library = new Promise((resolve) => {
+  if (window.Plotly) resolve(window.Plotly);
+  else document.getElementById("chart-library").addEventListener("load", () => resolve(window.Plotly));
+});
+
+export class Plot {
+  /** `onZoom` gets `{ xlim, ylim }`: a range for each axis that changed, or null for one that shows all again. */
+  constructor(label, onZoom) {
+    this.canvas = el("div.canvas");
+    this.node = el("div.plot", { tabIndex: 0, role: "img", "aria-label": label }, this.canvas);
+    this.onZoom = onZoom;
+    this.lines = [];
+    this.pointer = attachPointer(this);
+    this.sizeWatcher = new ResizeObserver(() => this.#size() !== this.drawnSize && this.#redraw());
+    this.sizeWatcher.observe(this.node);
+  }
+
+  /** A line has `index`, `label`, `x` and `center`, and perhaps `low`, `high` and `n`. */
+  async draw(lines, axes) {
+    await this.pointer.released();
+    Object.assign(this, { lines, axes });
+    await this.#redraw();
+  }
+
+  highlight(chosen) {
+    for (const group of this.canvas.querySelectorAll(".scatterlayer .trace")) {
+      const isChosen = !chosen || [...group.classList].some((name) => name.startsWith(traceClass(chosen)));
+      group.classList.toggle("dimmed", !isChosen);
+    }
+  }
+
+  /** Between an axis' values and shares of its length, from 0 to 1. Null before the first drawing. */
+  scale(name) {
+    const axis = this.canvas.layout?.[`${name}axis`];
+    if (!axis?.range) return null;
+    const [low, high] = axis.range;
+    const [forward, back] = axis.type === "log" ? [Math.log10, (value) => 10 ** value] : [Number, Number];
+    return { share: (value) => (forward(value) - low) / (high - low), value: (share) => back(low + share * (high - low)) };
+  }
+
+  /** The part of the window inside the axes. */
+  area() {
+    const { x, y, width, height } = this.node.getBoundingClientRect();
+    return new DOMRect(x + MARGIN.l, y + MARGIN.t, width - MARGIN.l - MARGIN.r, height - MARGIN.t - MARGIN.b);
+  }
+
+  close() {
+    this.axes = null;
+    this.sizeWatcher.disconnect();
+    this.pointer.hide();
+    window.Plotly?.purge(this.canvas);
+  }
+
+  #size() {
+    return `${this.node.clientWidth} ${this.node.clientHeight}`;
+  }
+
+  async #redraw() {
+    const plotly = await library;
+    if (!this.axes || !this.node.clientWidth) return;
+    const isFirst = !this.drawnSize;
+    this.drawnSize = this.#size();
+    await plotly.react(this.canvas, traces(this.lines, this.axes.logy), this.#layout(), CONFIG);
+    if (!isFirst || !this.axes) return;
+    this.canvas.on("plotly_relayout", (changes) => this.#zoomed(changes));
+    this.canvas.on("plotly_doubleclick", () => this.onZoom({ xlim: null, ylim: null }));
+  }
+
+  #zoomed(changes) {
+    const zoom = {};
+    for (const name of ["x", "y"]) {
+      if (Object.keys(changes).some((key) => key.startsWith(`${name}axis.range`))) {
+        zoom[`${name}lim`] = [0, 1].map(this.scale(name).value);
+      }
+    }
+    if (zoom.xlim || zoom.ylim) this.onZoom(zoom);
+  }
+
+  #layout() {
+    const { logx, logy, xlim, ylim } = this.axes;
+    const isLarge = this.lines.some((line) => line.center.some((value) => Math.abs(value) >= 1000 && !logy));
+    return {
+      width: this.node.clientWidth,
+      height: this.node.clientHeight,
+      margin: MARGIN,
+      paper_bgcolor: "rgba(0,0,0,0)",
+      plot_bgcolor: "rgba(0,0,0,0)",
+      font: { family: getComputedStyle(this.node).fontFamily, size: 11, color: themeColour("muted") },
+      showlegend: false,
+      hovermode: false,
+      xaxis: axis(logx, xlim, "SI"),
+      yaxis: axis(logy, ylim, isLarge ? "SI" : "e"),
+    };
+  }
+}
+
+function axis(isLog, limits, exponentformat) {
+  const range = limits && isLog ? limits.map(Math.log10) : limits && [...limits];
+  return {
+    type: isLog ? "log" : "linear",
+    ...(range?.every(Number.isFinite) ? { range } : { autorange: true }),
+    gridcolor: themeColour("grid"),
+    zeroline: false,
+    automargin: false,
+    minorloglabels: "complete",
+    exponentformat,
+    nticks: 7,
+  };
+}

@@ -1,0 +1,40 @@
+// The answers that `rla view --export` stored in this file.
+
+export const report = await unpack(document.getElementById("report"));
+
+async function unpack(holder) {
+  if (!holder) return null;
+  const bytes = Uint8Array.from(atob(holder.textContent), (char) => char.charCodeAt(0));
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+}
+
+export function answerFromReport(question, query) {
+  const run = query.get("run");
+  const mode = run || query.get("each") ? "each" : "grouped";
+  const overview = report.overview[mode];
+  const lines = overview.lines.filter((line) => (run ? line.run === run : !query.getAll("hide").includes(line.key)));
+  if (question === "root" || question === "table") return report[question];
+  if (question === "overview") return run ? overviewOfRun(overview, lines) : overview;
+  if (question === "curves") return curves(query.get("metric"), mode, lines, query.get("xlim"));
+  return report.runs[run]?.[question] ?? { error: "This report does not hold that page. Open the runs with rla view." };
+}
+
+function overviewOfRun(overview, lines) {
+  return { ...overview, lines, metrics: overview.metrics.filter((name) => curves(name, "each", lines).lines?.length) };
+}
+
+function curves(metric, mode, wanted, xlim) {
+  const answer = report.curves.find(([name]) => name === metric)[1][mode];
+  if (answer.error) return answer;
+  const lines = answer.lines.filter((line) => wanted.some(({ key }) => key === line.key));
+  return { lines: xlim ? lines.flatMap((line) => within(line, ...xlim.split(",").map(Number))) : lines };
+}
+
+/** With one more point on each side, as the server does it, so that the y axis fits what is in sight. */
+function within(line, low, high) {
+  if (line.x.at(-1) < low || line.x[0] > high) return [];
+  const start = Math.max(line.x.findLastIndex((x) => x <= low), 0);
+  const end = line.x.findLastIndex((x) => x < high) + 2;
+  const cut = (value) => (Array.isArray(value) ? value.slice(start, end) : value);
+  return [Object.fromEntries(Object.entries(line).map(([name, value]) => [name, cut(value)]))];
+}

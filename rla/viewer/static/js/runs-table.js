@@ -1,0 +1,83 @@
+// Draws and sorts the rows of runs.
+
+import { button, el } from "./dom.js";
+import { exact, rounded } from "./format.js";
+import * as view from "./view.js";
+import { runLink, statusBadge, tagList } from "./widgets.js";
+
+const NEWEST_FIRST = "-run.record_date";
+const collator = new Intl.Collator("en", { numeric: true });
+
+/** `ticks` has `has(row)` and `tick(row, isTicked)`, or is null for a table without boxes. */
+export function runsTable(table, limit, ticks) {
+  const columns = columnsOf(table);
+  const order = view.get("sort", NEWEST_FIRST);
+  const [isFalling, name] = [order.startsWith("-"), order.slice(1)];
+  const sorting = columns.find((column) => column.name === name) ?? columns[0];
+  const rows = table.rows.toSorted((one, other) => compare(sorting.value(one), sorting.value(other), isFalling));
+
+  function heading(column) {
+    // Of a metric or a date, the greatest is usually the one wanted.
+    const isNextFalling = column === sorting ? !isFalling : Boolean(column.startsFalling);
+    const sort = () => view.set({ sort: (isNextFalling ? "-" : "+") + column.name });
+    const direction = column === sorting ? (isFalling ? "descending" : "ascending") : null;
+    const label = button(column.label ?? column.name, sort, { title: column.name, "data-focus": `sort ${column.name}` });
+    return el("th", { scope: "col", className: column.className, "aria-sort": direction }, label);
+  }
+
+  function line(row) {
+    const box = ticks && el("input", { type: "checkbox", checked: ticks.has(row), "aria-label": `Tick ${row.id}`, "data-focus": `tick ${row.id}` });
+    if (box) box.onchange = () => ticks.tick(row, box.checked);
+    return el("tr", {}, box && el("td.tick", {}, box), columns.map((column) => el("td", { className: column.className }, column.show(row))));
+  }
+
+  return el(
+    "table.runs",
+    {},
+    el("thead", {}, el("tr", {}, ticks && el("td.tick"), columns.map(heading))),
+    el("tbody", {}, rows.slice(0, limit).map(line)),
+  );
+}
+
+function columnsOf({ columns, rows }) {
+  const furthest = new Map();
+  for (const { task, step } of rows) furthest.set(task, Math.max(furthest.get(task) ?? 0, step ?? 0));
+  const fact = (key, label, show, more) => ({ name: `run.${key}`, label, value: (row) => row[key], show, ...more });
+  const notes = (row) => [tagList(row.tags), el("span.muted.clipped", { title: row.note }, row.note)];
+  const given = columns.map((column, place) => valueColumn(column, place, rows));
+  return [
+    fact("record_date", "run", (row) => runLink(row.id, row.record_date), { startsFalling: true }),
+    furthest.size > 1 && fact("task", "task", (row) => el("span.clipped", { title: row.task }, row.task)),
+    fact("status", "status", (row) => statusBadge(row.status)),
+    fact("step", "step", (row) => progress(row.step, furthest.get(row.task)), { className: "number", startsFalling: true }),
+    // Results before parameters, or many parameters would push them out of the window.
+    ...given.filter((column) => column.startsFalling),
+    ...given.filter((column) => !column.startsFalling),
+    rows.some((row) => row.tags.length || row.note) &&
+      fact("tags", "tags and note", notes, { value: (row) => row.tags.join() + row.note || null }),
+  ].filter(Boolean);
+}
+
+function valueColumn({ name, is_exact: isExact }, place, rows) {
+  const value = (row) => row.cells[place];
+  const isNumber = rows.some((row) => typeof value(row) === "number");
+  const show = (row) =>
+    el(value(row) === null ? "span.absent" : "span.clipped", { title: value(row) }, (isExact ? exact : rounded)(value(row)));
+  return { name, value, show, className: isNumber ? "number" : null, startsFalling: !isExact };
+}
+
+/** A run does not record how far it means to go, so the bar is measured against its task's furthest run. */
+function progress(step, furthest) {
+  const title = `The task's furthest run is at ${rounded(furthest)}`;
+  return el("span.progress", { title }, rounded(step), el("progress", { max: furthest || 1, value: Math.max(step ?? 0, 0) }));
+}
+
+/** As `rla ls --sort`: numbers, then text, and in either direction what is missing or NaN comes last. */
+function compare(one, other, isFalling) {
+  const [first, second] = [one, other].map((value) => (value === "inf" ? Infinity : value === "-inf" ? -Infinity : value));
+  const [isFirstMissing, isSecondMissing] = [first, second].map((value) => value === null || value === "nan");
+  if (isFirstMissing || isSecondMissing) return isFirstMissing - isSecondMissing;
+  const [isFirstText, isSecondText] = [first, second].map((value) => typeof value === "string");
+  const rising = isFirstText && isSecondText ? collator.compare(first, second) : isFirstText - isSecondText || first - second || 0;
+  return isFalling ? -rising : rising;
+}

@@ -1,0 +1,47 @@
+// What a run is: its traceback, note, parameters, results, checkpoints and origin.
+
+import { changeDetector, el, fill } from "./dom.js";
+import { byteSize, exact, rounded } from "./format.js";
+import { plainTable, section } from "./widgets.js";
+
+const none = (text) => el("p.muted", {}, text);
+
+export function aboutTab() {
+  const node = el("div.scroller.padded");
+  const hasChanged = changeDetector();
+
+  function show(about) {
+    if (!hasChanged(about)) return;
+    fill(
+      node,
+      about.traceback && section("Traceback", el("pre.traceback", {}, String(about.traceback))),
+      about.note && section("Note", el("p.note", {}, about.note)),
+      el(
+        "div.columns",
+        {},
+        el("div", {}, section("Parameters", parameters(about.params)), section("Run", plainTable(null, about.facts, "pairs"))),
+        el("div", {}, section("Metrics", metrics(about.summary)), section("Checkpoints", checkpoints(about))),
+      ),
+    );
+  }
+
+  return { node, question: "about", show };
+}
+
+function parameters(params) {
+  if (!params.length) return none("None. Pass them to rla.start, or to tester.set_hyper_param.");
+  return plainTable(null, params.map(([key, value]) => [key, exact(value ?? "None")]), "pairs");
+}
+
+function metrics(summary) {
+  if (!summary.length) return none("Nothing has been logged.");
+  const rows = summary.map(([key, ...values]) => [key, ...values.map((value) => rounded(value))]);
+  return plainTable(["", "last", "at step", "min", "max", "count"], rows, "numbers");
+}
+
+function checkpoints({ checkpoints: saved, checkpoint_problem: problem }) {
+  if (!saved.length) return none(problem ?? "None. Save some with run.steps(total, checkpoint_every=...).");
+  const row = ([name, step, score, size, damage]) =>
+    [damage ? `${name} (damaged: ${damage})` : name, rounded(step), rounded(score), byteSize(size)];
+  return plainTable(["", "step", "score", "size"], saved.toReversed().map(row), "numbers");
+}

@@ -1,0 +1,50 @@
+// What is on screen. It lives in the URL's fragment, so that it can be bookmarked, shared and gone back to.
+
+const listeners = [];
+
+const current = () => new URLSearchParams(location.hash.slice(1));
+
+export const get = (name, fallback = "") => current().get(name) || fallback;
+export const all = (name) => current().getAll(name).filter(Boolean);
+
+/** The named entries, for a question to the server. */
+export function pick(...names) {
+  return [...current()].filter(([name]) => names.includes(name));
+}
+
+/** The fragment after these changes. `null` or "" removes an entry; an array gives it once per item. */
+export function link(changes) {
+  const next = current();
+  for (const [name, value] of Object.entries(changes)) {
+    next.delete(name);
+    for (const item of Array.isArray(value) ? value : value ? [value] : []) next.append(name, item);
+  }
+  return `#${next}`;
+}
+
+export function pageLink(page, changes = {}) {
+  const isWithinRun = page === "run" || get("page") === "run";
+  const zoom = isWithinRun ? { xlim: null, ylim: null } : {};
+  return link({ page, run: null, other: null, tab: null, file: null, wide: null, ...zoom, ...changes });
+}
+
+/** With `replace`, for typing and dragging, the change gets no entry in the history. */
+export function set(changes, { replace = false } = {}) {
+  history[replace ? "replaceState" : "pushState"](null, "", link(changes));
+  notify();
+}
+
+export function toggle(name, item) {
+  const items = all(name);
+  set({ [name]: items.includes(item) ? items.filter((other) => other !== item) : [...items, item] });
+}
+
+export function onChange(listener) {
+  listeners.push(listener);
+}
+
+function notify() {
+  for (const listener of listeners) listener();
+}
+
+addEventListener("hashchange", notify);

@@ -1,0 +1,27 @@
+// Zoom as the URL holds it: `xlim=low,high` for all charts, and `ylim=low,high,metric` for one.
+
+import * as view from "./view.js";
+
+const limitsIn = (text) => (text ? text.split(",", 2).map(Number) : null);
+const metricIn = (text) => text.split(",").slice(2).join(",");
+
+export const xLimits = () => limitsIn(view.get("xlim"));
+export const yLimits = (metric) => limitsIn(view.all("ylim").find((text) => metricIn(text) === metric));
+export const isZoomed = (metric) => Boolean(xLimits() || yLimits(metric));
+
+/** An axis that is left out stays as it is, and one that is null shows everything. */
+export function setZoom(metric, { xlim, ylim }) {
+  const changes = {};
+  if (xlim !== undefined) changes.xlim = xlim && spelt(xlim);
+  if (ylim !== undefined) {
+    const others = view.all("ylim").filter((text) => metricIn(text) !== metric);
+    changes.ylim = ylim ? [...others, `${spelt(ylim)},${metric}`] : others;
+  }
+  view.set(changes);
+}
+
+/** With as many digits as tell apart a thousandth of the range. */
+function spelt([low, high]) {
+  const digits = 4 + Math.ceil(Math.log10(Math.max(Math.abs(low), Math.abs(high)) / (high - low)));
+  return [low, high].map((value) => Number(value.toPrecision(Math.min(digits, 17) || 17))).join();
+}

@@ -1,0 +1,66 @@
+"""What the page is looking at. Its URL holds the same names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import NamedTuple
+from urllib.parse import parse_qsl, urlencode
+
+from rla.analysis.curves import CurveOptions, check_limits
+from rla.errors import ConfigError
+from rla.metrics.rows import STEP
+
+# The defaults of `rla plot`.
+_CONFIDENCE, _SEED = 0.95, 0
+
+Limits = tuple[float, float] | None
+
+
+class View(NamedTuple):
+    pairs: tuple[tuple[str, str], ...] = ()
+
+    @classmethod
+    def parse(cls, query: str) -> View:
+        return cls(tuple(parse_qsl(query, keep_blank_values=True)))
+
+    @property
+    def query(self) -> str:
+        return urlencode(self.pairs)
+
+    def get(self, name: str, default: str = "") -> str:
+        return next(iter(self.all(name) or ()), default)
+
+    def all(self, name: str) -> list[str] | None:
+        """None leaves the choice to rla. A lone empty value chooses nothing."""
+        values = [value for key, value in self.pairs if key == name]
+        return list(dict.fromkeys(filter(None, values))) if values else None
+
+    def having(self, **changes: str | Iterable[str] | None) -> View:
+        added = [
+            (name, value)
+            for name, values in changes.items()
+            for value in ([values] if isinstance(values, str) else values or ())
+        ]
+        return View((*(pair for pair in self.pairs if pair[0] not in changes), *added))
+
+    def limits(self, name: str) -> Limits:
+        if not (text := self.get(name)):
+            return None
+        low, _, high = text.partition(",")
+        check_limits(name, limits := (_number(name, low), _number(name, high)))
+        return limits
+
+    def curve_options(self, points: int) -> CurveOptions:
+        stat, band, smooth = (
+            self.get("stat", "mean"),
+            self.get("band", "ci"),
+            _number("smooth", self.get("smooth", "0")),
+        )
+        return CurveOptions(self.get("x", STEP), stat, band, smooth, points, _CONFIDENCE, _SEED, self.limits("xlim"))
+
+
+def _number(name: str, text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise ConfigError(f"{name} needs a number, not {text[:50]!r}. Correct it, or reset the view.") from None
