@@ -6,6 +6,7 @@ from types import ModuleType as _Module
 from rla import errors, logger, timing
 from rla.analysis.catalog import Runs, runs
 from rla.analysis.stored import StoredRun
+from rla.attaching import attach
 from rla.metrics.values import Histogram
 from rla.run.handle import Run
 from rla.starting import start
@@ -20,6 +21,7 @@ __all__ = [
     "Runs",
     "StoredRun",
     "Tester",
+    "attach",
     "errors",
     "exp_manager",
     "logger",

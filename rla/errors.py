@@ -33,6 +33,10 @@ class RunIsLiveError(RlaError, RuntimeError):
     """Another process is writing the run."""
 
 
+class RankError(RlaError, RuntimeError):
+    """Another rank of the job has failed, or cannot be found."""
+
+
 class CheckpointError(RlaError, RuntimeError):
     """A checkpoint was not saved, or cannot be restored."""
 

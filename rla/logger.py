@@ -36,6 +36,7 @@ __all__ = [
     "debug",
     "delayed_keyboard_interrupt",
     "dump",
+    "dump_mean",
     "dump_tabular",
     "dumpkvs",
     "error",
@@ -85,6 +86,14 @@ def record_tabular(key: Any, val: Any, exclude: Exclude = None, freq: int | None
 def logkv_mean(key: Any, val: Any, exclude: Exclude = None) -> None:
     """The row gets the mean of the values given since the last dump."""
     _current.recorder.record_mean(key, val, exclude)
+
+
+def dump_mean(step: Any = None) -> None:
+    """Like `dump_tabular`, but each key gets its mean over what all ranks dump for it at this step."""
+    if (core := _current.run) and core.team and core.is_open:
+        core.team.contribute(core.folder.recorder.take_pending(), step)
+    else:
+        dump_tabular(step)
 
 
 def logkvs(d: Mapping[Any, Any], prefix: str = "", exclude: Exclude = None) -> None:

@@ -10,6 +10,7 @@ from rla.checkpoints.retention import DEFAULT_KEEP, Retention, given_rules
 from rla.config import ConfigSource, load_config
 from rla.metrics.clock import TimeStepHolder
 from rla.run.core import RunCore
+from rla.run.entry import enter_run
 from rla.run.handle import Run
 from rla.run.request import RunReference, RunRequest, as_keys
 from rla.snapshot.project import SourceOptions
@@ -30,6 +31,7 @@ def start(
     keep_every: int | None = None,
     fork: RunReference | None = None,
     fork_at: str | int = "latest",
+    ranks: str | None = None,
 ) -> Run:
     """Starts a run under `root` ("runs" by default) and makes it the one that `logger` writes to.
 
@@ -43,6 +45,8 @@ def start(
         keep_every: Every so many-th checkpoint stays for good.
         fork: A record date of this task, or any stored run, to branch from.
         fork_at: The parent's checkpoint: "latest", "best" or a step.
+        ranks: Under torchrun or srun, whether the ranks share the run: "together", "separate", or by default
+            "auto", which shares it among those that give the same task and parameters.
     """
     rules = given_rules("keep", keep, best, keep_every)
     request = RunRequest(
@@ -56,11 +60,11 @@ def start(
         fork=fork,
         fork_at=fork_at,
     )
-    return Run(open_core(request, rules))
+    return Run(open_core(request, rules, ranks))
 
 
-def open_core(request: RunRequest, rules: dict[str, Any]) -> RunCore:
-    core = RunCore(request, TimeStepHolder())
+def open_core(request: RunRequest, rules: dict[str, Any], ranks: str | None = None) -> RunCore:
+    core = enter_run(request, TimeStepHolder(), ranks=ranks)
     core.set_retention(rules, Retention(int(DEFAULT_KEEP)))
     if core.resumption:
         core.position.clock.time = core.resumption.state.next_step

@@ -24,6 +24,7 @@ from rla.metrics.recorder import Recorder, RowCallback
 from rla.metrics.text_log import INFO
 from rla.run import custom_data, direct
 from rla.run.core import RunCore
+from rla.run.entry import enter_run
 from rla.run.request import RunReference, RunRequest, as_keys
 from rla.snapshot.project import SourceOptions
 from rla.store import archive, finder, params
@@ -124,6 +125,7 @@ class Tester:
         *,
         fork: RunReference | None = None,
         fork_at: str | int = "latest",
+        ranks: str | None = None,
     ) -> None:
         """Starts the run. A second call finishes it and starts another. The arguments are those of `rla.start`."""
         if self.task_name is None or self._root is None:
@@ -148,7 +150,7 @@ class Tester:
             fork_at,
             self.is_master_node,
         )
-        core = RunCore(request, clock, self._callback, self.custom_data)
+        core = enter_run(request, clock, self._callback, self.custom_data, ranks)
         self._core, self._paths, self._root = core, core.paths, core.paths.root
         self.hyper_param.update(core.params)
         core.set_retention(self._retention or {}, Retention())

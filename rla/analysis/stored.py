@@ -129,10 +129,15 @@ class StoredRun:
         return loading.steps_in(self._paths.checkpoint, name, legacy.checkpoint_scanner(self._paths))
 
     def load_checkpoint(
-        self, which: str | int = "latest", name: str = DEFAULT_NAME, *, into: Mapping[str, Any] | None = None
+        self,
+        which: str | int = "latest",
+        name: str = DEFAULT_NAME,
+        *,
+        into: Mapping[str, Any] | None = None,
+        rank: int | None = None,
     ) -> tuple[int, Any]:
         """`(step, object)` for "latest", "best" or a step. Runs a pickle: load only what you trust."""
-        read, scan = functools.partial(formats.read, into=into), legacy.checkpoint_scanner(self._paths)
+        read, scan = functools.partial(formats.read, into=into, rank=rank), legacy.checkpoint_scanner(self._paths)
         checkpoint, payload = loading.load(self._paths.checkpoint, name, which, read, scan)
         return checkpoint.step, payload
 

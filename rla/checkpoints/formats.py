@@ -9,7 +9,7 @@ from typing import Any
 
 from rla.checkpoints import pickles
 from rla.checkpoints.extras import loaded
-from rla.checkpoints.listing import Checkpoint
+from rla.checkpoints.listing import Checkpoint, rank_stem
 from rla.checkpoints.store import Writer
 from rla.checkpoints.tf import objects
 from rla.checkpoints.tf.sessions import SessionSaver, default_session
@@ -36,9 +36,18 @@ def read(
     into: Mapping[str, Any] | None = None,
     session_saver: SessionSaver | None = None,
     lenient: bool = True,
+    rank: int | None = None,
 ) -> Any:
-    """Runs the checkpoint's pickle. `lenient` accepts stand-ins for classes of another script."""
+    """Runs the checkpoint's pickle. `lenient` accepts stand-ins for classes of another script.
+
+    With `rank`, returns the objects that are that rank's own instead of the shared ones.
+    """
     try:
+        if rank is not None:
+            stem = rank_stem(checkpoint.stem, rank)
+            readers = {f"{stem}.pt": pickles.read_torch, f"{stem}.pkl": pickles.read_pickle}
+            name = next((name for name in readers if name in checkpoint.files), None)
+            return readers[name](checkpoint.path(name), lenient) if name else {}
         if checkpoint.format == "tensorflow":
             return objects.read_objects(checkpoint, into, lenient)
         if checkpoint.format == "tensorflow1":

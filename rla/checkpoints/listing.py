@@ -21,7 +21,9 @@ STAGING_PREFIX = ".staging-"
 
 _MAX_SCANS = 20
 _RECEIPT_FIELDS = ("serial", "number", "is_planned", "format", "keep", "best", "keep_every")
-_FILE = re.compile(r"(.*?[^-])-(-?[0-9]{1,19})(\.rla\.json|\.rla\.state|\.pt|\.pkl|\.index|\.data-\d+-of-\d+)")
+_FILE = re.compile(
+    r"(.*?[^-])-(-?[0-9]{1,19})(?:\.rank([0-9]{1,9}))?(\.rla\.json|\.rla\.state|\.pt|\.pkl|\.index|\.data-\d+-of-\d+)"
+)
 
 
 class Checkpoint(NamedTuple):
@@ -53,6 +55,11 @@ class Checkpoint(NamedTuple):
         return self.stem + RECEIPT_SUFFIX
 
     @property
+    def ranks(self) -> set[int]:
+        """Those that have a part in it. Rank 0's is the checkpoint itself."""
+        return {0} | {int(match[3]) for name in self.files if (match := _FILE.fullmatch(name)) and match[3]}
+
+    @property
     def file_names(self) -> list[str]:
         """In the order in which to move or delete them: the receipt last."""
         return [*(name for name in self.files if name != self.receipt), self.receipt]
@@ -67,6 +74,11 @@ class Checkpoint(NamedTuple):
         problem = self.problem or (_find_problem(self, read=True) and _find_problem(self, read=True))
         if problem:
             raise CheckpointDamagedError(f"{self.stem} in {self.folder} is damaged: {problem}.")
+
+
+def rank_stem(stem: str, rank: int) -> str:
+    """How the names of one rank's own files in a checkpoint begin."""
+    return f"{stem}.rank{rank}"
 
 
 def measure(path: Path) -> tuple[int, int]:

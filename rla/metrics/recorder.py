@@ -116,6 +116,12 @@ class Recorder:
         with self.lock:
             return dict(self._pending.gather().cells)
 
+    def take_pending(self) -> dict[str, Any]:
+        with self.lock:
+            row = self._pending.gather()
+            cells, row.cells, row.exclude, row.sums = row.cells, {}, {}, {}
+            return cells
+
     def dump(self, step: Any = None, with_prefix: bool = True) -> dict[str, Any]:
         with self.lock:
             pending = self._pending.gather()

@@ -47,7 +47,7 @@ def save_progress(script: PathLike | None = None) -> None:
         "step": core.position.clock.time,
         "progress": latest,
     }
-    target = core.paths.log / TRIAL_FILE
+    target = core.folder.journal.path.with_name(TRIAL_FILE)
     try:
         write_atomically(target, yaml.safe_dump(trial, sort_keys=False, allow_unicode=True, encoding="utf-8"))
         if path := scripts.get(core) if script is None else absolute(script):

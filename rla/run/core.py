@@ -6,7 +6,7 @@ import os
 import signal
 import traceback
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rla.checkpoints.listing import Checkpoint
 from rla.checkpoints.retention import Retention
@@ -23,7 +23,7 @@ from rla.run.heartbeat import ManifestKeeper
 from rla.run.opening import Opened, open_run
 from rla.run.position import Position
 from rla.run.request import RunRequest
-from rla.run.resume_state import read_state
+from rla.run.resume_state import ResumeState, read_state
 from rla.run.resumption import Resumption, resume_from_newest
 from rla.run.saver import Saver
 from rla.run.trial_watch import watch_trial
@@ -31,6 +31,9 @@ from rla.snapshot.take import take_snapshot
 from rla.store import archive, params
 from rla.store.atomic import remove_leftovers
 from rla.store.manifest import FAILED, FINISHED, INTERRUPTED, now
+
+if TYPE_CHECKING:
+    from rla.run.ranks.team import Team
 
 _STOP_STATUSES = {128 + getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)}
 
@@ -43,22 +46,7 @@ class RunCore:
         callback: RowCallback | None = None,
         custom_data: dict[Any, Any] | None = None,
     ) -> None:
-        self.request = request
-        self.position = Position(clock)
-        self.stop_signal: int | None = None
-        self.has_ended = False
-        #: The status that the run is about to get, for the hooks of its end.
-        self.ending_as: str | None = None
-        #: Until training goes on, the checkpoint that the run was taken back to.
-        self.resumption: Resumption | None = None
-        self.resumed_from: int | None = None
-        #: The newest that the run had when this start began.
-        self.newest_checkpoint: Checkpoint | None = None
-        #: Called from the heartbeat's thread.
-        self.on_beat: list[Callable[[], None]] = []
-        self.before_end: list[Callable[[], None]] = []
-        self.after_end: list[Callable[[], None]] = []
-        self._pid = os.getpid()
+        self._set_up(request, clock)
         opened = open_run(request)
         self.paths, self.params = opened.paths, opened.params
         self._keeper = ManifestKeeper(self.paths.log, opened.manifest)
@@ -75,6 +63,27 @@ class RunCore:
         exits.watch(self)
         watch_trial(self, is_fork=bool(opened.manifest.get("parent")))
 
+    def _set_up(self, request: RunRequest, clock: TimeStepHolder) -> None:
+        self.request = request
+        self.rank = 0
+        #: The other ranks, if the process is one of several.
+        self.team: Team | None = None
+        self.position = Position(clock)
+        self.stop_signal: int | None = None
+        self.has_ended = False
+        #: The status that the run is about to get, for the hooks of its end.
+        self.ending_as: str | None = None
+        #: Until training goes on, the checkpoint that the run was taken back to.
+        self.resumption: Resumption | None = None
+        self.resumed_from: int | None = None
+        #: The newest that the run had when this start began.
+        self.newest_checkpoint: Checkpoint | None = None
+        #: Called from the heartbeat's thread.
+        self.on_beat: list[Callable[[], None]] = []
+        self.before_end: list[Callable[[], None]] = []
+        self.after_end: list[Callable[[], None]] = []
+        self._pid = os.getpid()
+
     @property
     def is_open(self) -> bool:
         """False in a forked child too: the run is its parent's."""
@@ -82,8 +91,7 @@ class RunCore:
 
     @property
     def is_at_fork_point(self) -> bool:
-        parent = self._keeper.manifest.get("parent")
-        return bool(parent and parent["step"] == self.resumed_from)
+        return self._was_forked_at(self.resumed_from)
 
     @property
     def changed_by_fork(self) -> dict[str, tuple[Any, Any]]:
@@ -99,6 +107,29 @@ class RunCore:
                 f"{call} came after the run {self.paths.record_date} ended. Start a new run, or resume this one."
             )
 
+    def check_can_save(self, call: str) -> None:
+        self.check_not_ended(call)
+
+    def note_failure_of_rank(self, failure: str) -> None:
+        if not self._keeper.manifest.get("traceback"):
+            self._keeper.update(traceback=failure)
+            self.folder.text.traceback(failure)
+
+    def record_world_size(self, size: int) -> None:
+        if self._keeper.manifest.get("ranks", 1) != size:
+            self._keeper.update(ranks=size)
+        if (checkpoint := self.newest_checkpoint) and (saved_by := len(checkpoint.ranks)) != size:
+            effect = (
+                "Ranks that have no part in it keep their fresh random state and per-rank objects"
+                if saved_by < size
+                else "The state of the ranks that are gone is dropped"
+            )
+            self.folder.text.trouble.once(
+                "world size",
+                f"{checkpoint.stem} was saved by {saved_by} rank{'s' * (saved_by > 1)}, and the run now has {size}. "
+                f"{effect}, so this resume is not exact.",
+            )
+
     def set_retention(self, rules: dict[str, Any], default: Retention) -> None:
         """What the caller leaves open is as it was before the resume, so that nothing kept is pruned."""
         if checkpoint := self.newest_checkpoint:
@@ -107,7 +138,7 @@ class RunCore:
         self.saver.retention = default._replace(**rules)
 
     def go_back_to(self, checkpoint: Checkpoint) -> Resumption:
-        self._adopt(resumption := Resumption(self.folder, checkpoint, read_state(checkpoint)))
+        self._adopt(resumption := Resumption(self.folder, checkpoint, self._read_state(checkpoint)))
         return resumption
 
     def send_now(self, skip_error: bool) -> None:
@@ -177,6 +208,13 @@ class RunCore:
 
             self.after_end.append(start_sender(request.config, paths, text.warn))
 
+    def _read_state(self, checkpoint: Checkpoint) -> ResumeState:
+        return read_state(checkpoint)
+
+    def _was_forked_at(self, step: int | None) -> bool:
+        parent = self._keeper.manifest.get("parent")
+        return bool(parent and parent["step"] == step)
+
     def _opening_words(self, opened: Opened) -> str:
         name, parent = f"{self.request.task} {self.paths.record_date}", opened.manifest.get("parent")
         if opened.manifest["attempt"] == 1:
@@ -221,12 +259,15 @@ class RunCore:
             return
         self.ending_as = status
         is_quiet = error is None or (isinstance(error, SystemExit) and status != FAILED)
+        shown = None if error is None or is_quiet else format_error(error)
         summary = self._keeper.manifest.get("summary")
         try:
             if self._keeper.is_displaced:
                 self._beat()
             if error is not None and not is_quiet:
                 self.log_traceback(error)
+            if self.team:
+                status, shown = self.team.conclude(status, shown)
             for hook in list(self.before_end):
                 hook()
             if status != INTERRUPTED:
@@ -236,7 +277,6 @@ class RunCore:
             summary = self.folder.close()
         finally:
             self.has_ended = True
-            shown = None if error is None or is_quiet else format_error(error)
             self._keeper.update(
                 is_last=True,
                 status=status,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from rla.checkpoints import formats, loading
@@ -22,15 +23,20 @@ def save(
     score: float | None = None,
 ) -> None:
     """On disk when it returns."""
-    core.check_not_ended("save_checkpoint")
+    core.check_can_save("save_checkpoint")
     check_name(name)
-    write = formats.writer_for(model_dict, core.request.config.framework, core.saver.sessions)
+    framework = core.request.config.framework
+    write = _leave_to_rank_zero if core.rank else formats.writer_for(model_dict, framework, core.saver.sessions)
     core.saver.wait()
     core.resumption = None
     core.description.custom_data |= {**(related or {}), STEP: core.position.clock.time}
     custom_data = core.description.pack_custom_data()
     core.saver.prepare(name, write, score, custom_data, layout={})()
     core.description.write_archive(custom_data)
+
+
+def _leave_to_rank_zero(prefix: Path) -> str:
+    return ""
 
 
 def load(core: RunCore, name: str, which: Any, into: Mapping[str, Any] | None) -> tuple[int, Any]:

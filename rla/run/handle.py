@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -28,6 +29,15 @@ class Run:
     def __repr__(self) -> str:
         return f"<Run {self.task} {self.record_date}>"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """In the process that receives it, the run is attached."""
+        receive = importlib.import_module("rla.attaching").receive
+        views = [view for view in self._core.request.config.views if view != "stdout" or not self.rank]
+        return receive, (str(self._core.folder.journal.path.parent), views, self.step)
+
+    def __deepcopy__(self, memo: object) -> Run:
+        return self
+
     def __enter__(self) -> Run:
         return self
 
@@ -53,10 +63,27 @@ class Run:
         if row := core.folder.recorder.write(values, step):
             self._latest.add(row)
 
+    def log_mean(self, values: Mapping[str, Any], step: Any = None) -> None:
+        """Like `log`, but each key gets its mean over what all ranks log for it at this step. Waits for no rank."""
+        core = self._core
+        if not (core.team and core.is_open and isinstance(values, Mapping)):
+            self.log(values, step)
+            return
+        if step is not None:
+            core.position.clock.set_time(step)
+        elif values:
+            core.position.number_next_row()
+        core.team.contribute(values)
+
     def track(self, /, **objects: Any) -> None:
         """Makes the objects part of every checkpoint. On a resume, restores them in place at once."""
-        self._core.check_not_ended("run.track")
+        self._core.check_can_save("run.track")
         self._tracked.track(objects)
+
+    def track_per_rank(self, /, **objects: Any) -> None:
+        """Like `track`, for what each rank has its own of, such as an environment or a buffer."""
+        self._core.check_can_save("run.track_per_rank")
+        self._tracked.track_per_rank(objects)
 
     def steps(
         self, total: int, checkpoint_every: int | None = None, *, checkpoint_seconds: float | None = None
@@ -66,7 +93,7 @@ class Run:
         Checkpoints fall between steps: by count, by wall time, after the last, and on a stop signal,
         which then raises SystemExit.
         """
-        self._core.check_not_ended("run.steps")
+        self._core.check_can_save("run.steps")
         if self._core.position.is_in_loop:
             raise UsageError("run.steps is already running. Use range() for an inner loop.")
         if total is None:
@@ -86,7 +113,7 @@ class Run:
         A failed write raises CheckpointError at the next checkpoint or at the end of the run.
         """
         core = self._core
-        core.check_not_ended("run.checkpoint")
+        core.check_can_save("run.checkpoint")
         number = as_score(score)
         resumption = core.resumption
         if resumption and self.step < resumption.state.next_step + bool(resumption.state.loop_totals):
@@ -114,6 +141,11 @@ class Run:
     def resumed_from(self) -> int | None:
         """The step of the checkpoint that this start went on from, if any."""
         return self._core.resumed_from
+
+    @property
+    def rank(self) -> int:
+        """This process's rank in the run. 0 for the one that writes the metrics, and so for a run of its own."""
+        return self._core.rank
 
     @property
     def task(self) -> str:

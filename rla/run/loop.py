@@ -15,10 +15,12 @@ from rla.run.tracked import TrackedState
 
 def steps(core: RunCore, tracked: TrackedState, total: int, every: int, seconds: float) -> Iterator[int]:
     position, recorder = core.position, core.folder.recorder
+    team = core.team if core.is_open else None
     if not _enter(core, tracked, total):
         return
-    bar = ProgressBar(core.request.task, position.loop_next, total, "stdout" in core.request.config.views)
-    signals = StopSignals(core)
+    shows_bar = "stdout" in core.request.config.views and not core.rank
+    bar = ProgressBar(core.request.task, position.loop_next, total, shows_bar)
+    signals = StopSignals(core, team is not None)
     # A loop left by an exception stays suspended for as long as something refers to its iterator.
     core.before_end.insert(0, bar.close)
     core.before_end.append(signals.release)
@@ -27,21 +29,29 @@ def steps(core: RunCore, tracked: TrackedState, total: int, every: int, seconds:
     try:
         position.is_in_loop = True
         with signals, bar:
-            while position.loop_next < total and not core.stop_signal:
-                step = position.loop_next
+            while True:
+                if team and team.at_gate() and not team.stopped_by:
+                    if saved_through != position.loop_next:
+                        tracked.save_between_steps()
+                    saved_through, due_at = position.loop_next, time.monotonic() + seconds
+                if (step := position.loop_next) >= total or (team.stopped_by if team else core.stop_signal):
+                    break
                 position.clock.set_time(step)
                 position.loop_next = done = step + 1
                 yield step
                 recorder.mark = None
                 core.check_not_ended("The next step of run.steps")
                 bar.update(done)
-                if (every and done % every == 0) or (seconds < math.inf and time.monotonic() >= due_at):
+                is_time = seconds < math.inf and time.monotonic() >= due_at
+                if (every and done % every == 0) or (is_time and not team):
                     tracked.save_between_steps()
                     saved_through, due_at = done, time.monotonic() + seconds
+                elif is_time and team:
+                    team.call_for_save()
             if saved_through != position.loop_next:
                 tracked.save_between_steps(is_planned=position.loop_next == total)
             core.saver.wait()
-        if number := core.stop_signal:
+        if number := team.stopped_by if team else core.stop_signal:
             name = signal.Signals(number).name
             core.folder.text.note(f"stopped by {name} with {position.loop_next:,} steps done and saved.")
             raise SystemExit(128 + number)

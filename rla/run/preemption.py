@@ -19,8 +19,9 @@ _SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1", "SIGINT") i
 class StopSignals:
     """Sets `run.stop_signal`. Does nothing outside the main thread, where Python allows no handlers."""
 
-    def __init__(self, run: exits.Watched) -> None:
+    def __init__(self, run: exits.Watched, is_a_rank: bool = False) -> None:
         self._run = run
+        self._is_a_rank = is_a_rank
         self._earlier: dict[int, Any] = {}
         self._pid = os.getpid()
         self._is_active = False
@@ -56,14 +57,14 @@ class StopSignals:
             elif handler == signal.SIG_DFL:
                 exits.die(number)
             return
+        if self._has_signal and self._is_a_rank and number != signal.SIGINT:
+            return  # a scheduler signals every process, and the launcher passes its own signal on as well
         if self._has_signal:
             exits.die(number)
         self._has_signal = True
         self._run.stop_signal = number
-        notices.show(
-            sys.stderr,
-            f"\nrla: {signal.Signals(number).name}: saving after this step. A second signal exits at once.\n",
-        )
+        plan = "with the other ranks. Ctrl-C" if self._is_a_rank else "after this step. A second signal"
+        notices.show(sys.stderr, f"\nrla: {signal.Signals(number).name}: saving {plan} exits at once.\n")
         if callable(handler := exits.users_handler(number, earlier)) and handler is not signal.default_int_handler:
             # Its wish to exit is granted, after the checkpoint.
             with contextlib.suppress(SystemExit, KeyboardInterrupt):

@@ -6,7 +6,7 @@ import pickle
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rla.checkpoints.listing import DEFAULT_NAME, STATE_SUFFIX, Checkpoint
+from rla.checkpoints.listing import DEFAULT_NAME, STATE_SUFFIX, Checkpoint, rank_stem
 from rla.checkpoints.tracking.tracker import Layout
 from rla.errors import CheckpointDamagedError
 from rla.metrics import history
@@ -49,9 +49,10 @@ class ResumeState(NamedTuple):
         )
 
 
-def read_state(checkpoint: Checkpoint) -> ResumeState:
+def read_state(checkpoint: Checkpoint, rank: int = 0) -> ResumeState:
     """Runs a pickle. The checkpoint must have been verified."""
-    if (file_name := checkpoint.stem + STATE_SUFFIX) not in checkpoint.files:
+    stem = rank_stem(checkpoint.stem, rank) if rank else checkpoint.stem
+    if (file_name := stem + STATE_SUFFIX) not in checkpoint.files:
         raise CheckpointDamagedError(
             f"{checkpoint.stem} in {checkpoint.folder} cannot be resumed from: {file_name} is missing."
         )

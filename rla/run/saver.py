@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rla.checkpoints import rng
 from rla.checkpoints.background import BackgroundWriter
@@ -20,6 +21,9 @@ from rla.run.position import Position
 from rla.run.resume_state import ResumeState
 from rla.store.archive import Packed
 
+if TYPE_CHECKING:
+    from rla.run.ranks.team import Team
+
 
 class Saver:
     def __init__(
@@ -30,6 +34,7 @@ class Saver:
         self.last_step: int | None = None
         self.sessions = SessionSaver(None)
         self.before_save: list[Callable[[], None]] = []
+        self.team: Team | None = None
         self._folder = folder
         self._position = position
         self._is_displaced = is_displaced
@@ -50,6 +55,8 @@ class Saver:
             hook()
         position, journal = self._position, self._folder.journal
         step = position.checkpoint_step
+        team = self.team if self.team and self.team.is_of_this_process else None
+        gather_parts = team.meet(name, position) if team else None
         try:
             offset = self._folder.position()
         except OSError as error:
@@ -74,6 +81,8 @@ class Saver:
 
         def write_if_still_owner(prefix: Path) -> str:
             format_name = write(prefix)
+            if gather_parts:
+                gather_parts(prefix)
             if self._is_displaced():
                 raise CheckpointError(
                     f"{name}-{step} was not saved: another process has taken over this run. Stop this one."
@@ -85,15 +94,14 @@ class Saver:
                 # The rows first: after a power cut, no checkpoint may be ahead of the record.
                 journal.sync()
                 data = state._replace(record_line=journal.line_number(offset)).to_bytes()
-                checkpoint = self.store.commit(
-                    name, step, write_if_still_owner, data, self.retention, score, is_planned
-                )
+                self._commit(name, step, write_if_still_owner, data, score, is_planned)
             except RlaError:
                 raise
             except Exception as error:
                 raise _not_saved(name, step, error) from error
-            if checkpoint.format.startswith("tensorflow"):
-                point_to_latest(checkpoint)
+            finally:
+                if team:
+                    team.after_save()
 
         return job
 
@@ -103,6 +111,11 @@ class Saver:
     def wait(self) -> None:
         """Until no save is in flight. Raises if the last one failed."""
         self._writer().wait()
+
+    def _commit(self, name: str, step: int, write: Writer, state: bytes, score: float | None, is_planned: bool) -> None:
+        checkpoint = self.store.commit(name, step, write, state, self.retention, score, is_planned)
+        if checkpoint.format.startswith("tensorflow"):
+            point_to_latest(checkpoint)
 
     def _writer(self) -> BackgroundWriter:
         if self._pid != os.getpid():  # a forked child does not have the parent's thread

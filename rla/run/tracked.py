@@ -13,6 +13,8 @@ from rla.checkpoints.tracking.restorer import Restorer
 from rla.checkpoints.tracking.tracker import Tracker
 from rla.errors import CheckpointError
 from rla.run.core import RunCore
+from rla.run.per_rank import PerRankState
+from rla.run.resume_state import read_state
 
 
 class TrackedState:
@@ -20,29 +22,39 @@ class TrackedState:
         self._core = core
         self._tracker = Tracker(core.folder.text.trouble)
         self._restorer: Restorer | None = None
+        self._own = PerRankState(core, self._object_to)
+
+    def track_per_rank(self, objects: Mapping[str, Any]) -> None:
+        self._own.track(objects)
+        self._restore_generators_early()
 
     def track(self, objects: Mapping[str, Any]) -> None:
         self._tracker.add(objects)
-        if (resumption := self._core.resumption) is not None:
+        objects = self._own.take_random_ones(objects)
+        if self._core.resumption is not None:
             restorer = self._load()
             self._object_to(restorer.unknown(objects), "Track what was tracked when it was saved, or fork the run.")
             before = {name: parts.settings(obj) for name, obj in objects.items() if self._core.changed_by_fork}
             restorer.restore(objects)
             for name, settings in before.items():
                 self._warn_of_undone_changes(name, settings, parts.settings(objects[name]))
-            if not resumption.state.loop_totals:
-                # A program that counts its own steps gives no later sign that its set-up is over.
-                resumption.restore_generators()
+        self._restore_generators_early()
 
     def rehearse(self) -> None:
-        self._tracker.rehearse()
+        if not self._core.rank:
+            self._tracker.rehearse()
+        self._own.tracker.rehearse()
 
     def finish_restoring(self) -> None:
         """Training goes on from here: everything the checkpoint holds must have found its object."""
         if self._core.resumption is not None:
-            restorer = self._load()
-            self._object_to(restorer.unclaimed(), "Pass it to run.track before training goes on, or fork the run.")
-            restorer.check_complete()
+            # Rank 0 may track more than the others.
+            if not self._core.rank:
+                unclaimed = self._load().unclaimed()
+                self._object_to(unclaimed, "Pass it to run.track before training goes on, or fork the run.")
+            if self._restorer:
+                self._restorer.check_complete()
+            self._own.finish_restoring()
         self._core.resumption = self._restorer = None
 
     def save(self, score: float | None, wait: bool, is_planned: bool = True) -> None:
@@ -67,7 +79,7 @@ class TrackedState:
         if (
             error is None
             and core.is_open
-            and self._tracker.objects
+            and (self._tracker.objects or self._own.tracker.objects)
             and core.position.loop_totals
             and last >= 0
             and (saved is None or saved < last)
@@ -79,9 +91,17 @@ class TrackedState:
 
     def _prepare(self, score: float | None, is_planned: bool) -> Callable[[], None]:
         core = self._core
-        payload, layout = self._tracker.capture()
-        write = formats.pickle_writer(payload, core.request.config.framework)
+        if core.rank:
+            write, layout = self._own.add_to(lambda prefix: "", {})
+        else:
+            payload, layout = self._tracker.capture()
+            write, layout = self._own.add_to(formats.pickle_writer(payload, core.request.config.framework), layout)
         return core.saver.prepare(DEFAULT_NAME, write, score, core.description.pack_custom_data(), layout, is_planned)
+
+    def _restore_generators_early(self) -> None:
+        """A program that counts its own steps gives no later sign that its set-up is over."""
+        if (resumption := self._core.resumption) and not resumption.state.loop_totals:
+            resumption.restore_generators()
 
     def _warn_of_undone_changes(self, name: str, before: dict[Place, Any], after: dict[Place, Any]) -> None:
         for key, (old, new) in self._core.changed_by_fork.items():
@@ -100,9 +120,9 @@ class TrackedState:
                 raise CheckpointError(
                     f"{checkpoint.stem} was saved by save_checkpoint. Restore it with tester.load_checkpoint."
                 )
-            self._restorer = Restorer(
-                checkpoint.stem, formats.read(checkpoint, lenient=False), resumption.state.layout, self._core.paths.root
-            )
+            layout = (read_state(checkpoint) if self._core.rank else resumption.state).layout
+            payload = formats.read(checkpoint, lenient=False)
+            self._restorer = Restorer(checkpoint.stem, payload, layout, self._core.paths.root)
         return self._restorer
 
     def _object_to(self, mismatch: str | None, remedy: str) -> None:

@@ -1,0 +1,45 @@
+"""A run that another process owns. Its manifest, archive and views are that process's to write."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from rla.metrics.log_folder import LogFolder
+from rla.run.core import RunCore
+from rla.run.description import Description
+from rla.run.heartbeat import ManifestKeeper
+from rla.run.request import RunRequest
+from rla.store import archive, params
+from rla.store.manifest import Manifest
+from rla.store.paths import RunPaths
+
+
+class GuestCore(RunCore):
+    def __init__(self, request: RunRequest, paths: RunPaths, manifest: Manifest, folder: LogFolder) -> None:
+        self._set_up(request, folder.recorder.clock)
+        self.paths, self.folder = paths, folder
+        self.params = params.overlay(params.from_json(manifest["params"]), request.params)
+        self._keeper = _SilentKeeper(paths.log, manifest)
+        self._keeper.beat = self._beat
+        self.description = _SilentDescription(paths, request, {}, self._keeper, folder)
+
+    def send_now(self, skip_error: bool) -> None:
+        """The owner sends the run."""
+
+
+class _SilentKeeper(ManifestKeeper):
+    def update(self, is_last: bool = False, **entries: Any) -> None:
+        if is_last:
+            self._stopped.set()
+
+
+class _SilentDescription(Description):
+    def set_params(self, values: Mapping[str, Any]) -> None:
+        pass
+
+    def write_archive(self, custom_data: archive.Packed | None = None) -> None:
+        pass
+
+    def retry(self) -> None:
+        pass

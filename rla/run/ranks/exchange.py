@@ -1,0 +1,102 @@
+"""The files through which ranks talk. Each has one writer, who replaces it atomically."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+from rla.run.ranks.patience import Standstill
+from rla.store import liveness
+from rla.store.atomic import write_atomically
+from rla.store.manifest import FAILED, FORMAT_VERSION, INTERRUPTED
+
+EXCHANGE_DIR = ".rla-ranks"
+_ABANDONED_SECONDS = 24 * 3600
+
+Message = dict[str, Any]
+
+
+def names_in(folder: Path) -> list[str]:
+    """Listing makes an NFS client look again, where asking for a name may repeat a cached "no such file"."""
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+def post(path: Path, message: Message) -> None:
+    write_atomically(path, json.dumps({"format_version": FORMAT_VERSION, **message}).encode())
+
+
+def fetch(path: Path) -> Message | None:
+    try:
+        message = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return None
+    return message if isinstance(message, dict) and message.get("format_version") == FORMAT_VERSION else None
+
+
+def discard(path: Path) -> None:
+    with contextlib.suppress(OSError):
+        path.unlink()
+
+
+def remove_exchange(folder: Path) -> None:
+    """One run's folder, and those above it that this leaves empty."""
+    shutil.rmtree(folder, ignore_errors=True)
+    with contextlib.suppress(OSError):
+        folder.parent.rmdir()
+        folder.parent.parent.rmdir()
+
+
+def remove_abandoned(root: Path) -> None:
+    """What killed jobs left. A live one renews its files every few seconds."""
+    for name in names_in(root / EXCHANGE_DIR):
+        job = root / EXCHANGE_DIR / name
+        with contextlib.suppress(OSError):
+            if all(time.time() - path.stat().st_mtime > _ABANDONED_SECONDS for path in (job, *job.iterdir())):
+                shutil.rmtree(job)
+
+
+class Peer:
+    """Another rank, as it last described itself."""
+
+    def __init__(self, folder: Path, rank: int) -> None:
+        self.rank = rank
+        self.state: Message = {}
+        self.has_died = False
+        self._path = folder / f"{rank}.json"
+        self._silence = Standstill()
+
+    @property
+    def is_gone(self) -> bool:
+        return self.has_died or bool(self.state.get("status"))
+
+    @property
+    def failure(self) -> str | None:
+        if self.has_died:
+            process = self.state["process"]
+            return f"Rank {self.rank} (process {process['pid']} on {self.state['host']}) died without a traceback.\n"
+        if self.state.get("status") == FAILED:
+            return f"Rank {self.rank} failed on {self.state['host']}:\n{self.state.get('traceback') or ''}"
+        return None
+
+    @property
+    def was_cut_off(self) -> bool:
+        """By a signal that it could not answer together with the others."""
+        return self.state.get("status") == INTERRUPTED and not self.state.get("stopped")
+
+    def refresh(self) -> None:
+        if self.is_gone:
+            return
+        # Before reading: a process that ended in order has said so by then.
+        is_alive = liveness.process_is_alive(self.state)
+        self.state = fetch(self._path) or self.state
+        is_silent = self._silence.seconds(self.state.get("beat")) > liveness.STALE_SECONDS
+        if self.state and not self.state.get("status"):
+            self.has_died = is_silent if is_alive is None else not is_alive
