@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rla import current as _current
+from rla import sb3_protocol as _sb3
 from rla import standalone as _standalone
 from rla.checkpoints.listing import DEFAULT_NAME
 from rla.errors import ConfigError, UsageError
@@ -62,6 +63,7 @@ __all__ = [
     "progress",
     "push_prefix",
     "record",
+    "record_mean",
     "record_tabular",
     "save_itr_params",
     "save_progress",
@@ -131,8 +133,11 @@ def dump_tabular(step: Any = None, with_prefix: bool = True) -> dict[str, Any]:
     return _current.recorder.dump(step, with_prefix)
 
 
-logkv = record = record_tabular
-dumpkvs = dump = dump_tabular
+logkv = record_tabular
+# What stable-baselines3 expects of its logger.
+record, record_mean, dump, close = _sb3.record, _sb3.record_mean, _sb3.dump, _sb3.close
+__getattr__ = _sb3.attribute
+dumpkvs = dump_tabular
 open_time_tracker = time_tracker
 log_time_tracker = time_tracker.log
 

@@ -98,9 +98,9 @@ class Tester:
     def private_config(self) -> dict[str, Any]:
         return self._config.values
 
-    def set_hyper_param(self, /, **params: Any) -> None:
-        """Adds to the parameters. In a started run, its files follow."""
-        self.hyper_param.update(params)
+    def set_hyper_param(self, source: Any = None, /, **values: Any) -> None:
+        """Adds keywords, or what `rla.start` takes as parameters. In a started run, its files follow."""
+        self.hyper_param.update(params.as_dict(source) | values)
         self._share_state()
 
     def update_hyper_param(self, k: str, v: Any) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from rla import notices
+from rla.config import hydra
 from rla.config.entries import Entry, entries_of
 from rla.config.schema import SCHEMA, Section, Setting
 from rla.errors import ConfigError, did_you_mean
@@ -44,17 +45,17 @@ class Config:
 
     def resolve(self, path: str) -> Path:
         """A path in the config is relative to the config's folder."""
-        return Path(os.path.abspath((self.path.parent if self.path else Path()) / os.path.expanduser(path)))
+        return Path(hydra.full_path((self.path.parent if self.path else Path()) / os.path.expanduser(path)))
 
 
 def load_config(source: ConfigSource = None) -> Config:
     path = None
     if source is None or isinstance(source, Mapping):
-        entries = entries_of(source or {})
+        entries = entries_of(hydra.resolved(source) if hydra.is_omegaconf(source) else source or {})
     elif isinstance(source, str | os.PathLike):
         from rla.config.yaml_file import read_entries
 
-        path = Path(os.path.abspath(os.path.expanduser(source))) if source else None
+        path = Path(hydra.full_path(source)) if source else None
         entries = read_entries(path) if path else []
     else:
         raise ConfigError(f"The config must be a path, a dict or None, not a {type(source).__name__}.")

@@ -134,7 +134,7 @@ class Recorder:
         self._call_back(row)
         return row.cells
 
-    def write(self, values: Mapping[Any, Any], step: Any = None) -> Row | None:
+    def write(self, values: Mapping[Any, Any], step: Any = None, meta: dict[str, Any] | None = None) -> Row | None:
         """One row, apart from the pending one, and without a table."""
         cells: dict[str, Any] = {}
         for key, value in values.items():
@@ -143,7 +143,7 @@ class Recorder:
             else:
                 cells |= to_cells(key, value)
         with self.lock:
-            row = self._write(cells, None, step)
+            row = self._write(cells, meta, step)
         if row is not None:
             self._call_back(row)
         return row

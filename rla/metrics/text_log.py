@@ -50,7 +50,11 @@ class TextLog:
         text = redact(text) + "\n"
         if is_shown and (self._to_console or level >= WARN):
             notices.show(sys.stdout if level < WARN else sys.stderr, self._prefixed(text))
-        self._append(text, LOG_FILE, *([WARN_FILE] if level >= WARN else []))
+        self._append(text, *_files_for(level))
+
+    def to_files(self, level: int, text: str) -> None:
+        """A message whose printing is somebody else's business."""
+        self._append(redact(text) + "\n", *_files_for(level))
 
     def backup(self, text: str) -> None:
         self._append(redact(text) + "\n", BACKUP_FILE)
@@ -104,3 +108,7 @@ class TextLog:
         with self._lock:
             for name in names if self._files else ():
                 self._files[name].append(data)
+
+
+def _files_for(level: int) -> tuple[str, ...]:
+    return (LOG_FILE, WARN_FILE) if level >= WARN else (LOG_FILE,)

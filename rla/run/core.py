@@ -71,6 +71,8 @@ class RunCore:
         self.position = Position(clock)
         self.stop_signal: int | None = None
         self.has_ended = False
+        #: The `Run` in front of this, if there is one.
+        self.handle: Any = None
         #: The status that the run is about to get, for the hooks of its end.
         self.ending_as: str | None = None
         #: Until training goes on, the checkpoint that the run was taken back to.

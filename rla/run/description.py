@@ -38,11 +38,18 @@ class Description:
         self._unwritten_archive: dict[str, Any] | None = None
         self._archives_written = 0
         self._params_are_written = False
+        self._added_params: dict[str, Any] = {}
         self.params = FrozenParams(keeper.manifest["params"], archive.pack(values))
         #: The parameters under which the run last did something, and how much it had done by their change.
         self._in_use = (self.params, self._activity())
 
+    def add_params(self, values: Mapping[str, Any]) -> None:
+        """Those that a framework reports. They outlast a `set_params` that does not know of them."""
+        self._added_params |= values
+        self.set_params({**archive.unpack(self.params.pickled), **values})
+
     def set_params(self, values: Mapping[str, Any]) -> None:
+        values = {**values, **{key: value for key, value in self._added_params.items() if key not in values}}
         if self._in_use[1] != self._activity():
             self._in_use = (self.params, self._activity())
         self._replace_params(FrozenParams(params.to_json(values), archive.pack(values)))

@@ -21,7 +21,7 @@ class Run:
     """One open run. Comes from `rla.start`. As a context manager, it records how the block ended."""
 
     def __init__(self, core: RunCore) -> None:
-        self._core = core
+        self._core, core.handle = core, self
         self._tracked = TrackedState(core)
         self._latest = LatestValues(core.folder.text)
         core.before_end.append(self._latest.show)

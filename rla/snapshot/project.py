@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from rla.config import Config
+from rla.config import Config, hydra
 from rla.notices import Warn
 from rla.snapshot.environment import main_script
 from rla.store.paths import PathLike
@@ -37,12 +37,12 @@ class Project(NamedTuple):
 def locate_project(config: Config, options: SourceOptions, warn: Warn) -> Project:
     backup = config.values["BACKUP_CONFIG"]
     script = main_script()
-    root = Path(os.path.realpath(options.code_root or (config.path.parent if config.path else ".")))
+    root = Path(os.path.realpath(options.code_root or (config.path.parent if config.path else hydra.working_dir())))
 
     def find(setting: str, path: PathLike) -> Path | None:
         spellings = [os.path.expanduser(path), os.fspath(path).replace("\\", "/")]
         # `run_file=__file__` and `sys.argv[0]` are relative to where the command was typed.
-        for candidate in (base / spelling for base in (root, Path()) for spelling in spellings):
+        for candidate in (base / spelling for base in (root, Path(hydra.working_dir())) for spelling in spellings):
             if os.path.exists(candidate):
                 return Path(os.path.abspath(candidate))
         warn(f"{setting} names {os.fspath(path)!r}, which does not exist in {root}. The snapshot goes on without it.")

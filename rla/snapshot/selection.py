@@ -23,7 +23,7 @@ GUESS_DIVISOR = 10
 
 _NEVER_COPIED = re.compile(
     r"\.(git|hg|svn|tox|nox|ssh|env|env\..*|ipynb_checkpoints|(mypy|pytest|ruff)_cache|.*\.sw[a-p])"
-    r"|__pycache__|node_modules|.*\.pyc"
+    r"|__pycache__|node_modules|.*\.pyc|\.hydra|multirun\.yaml"
 )
 _SOURCE_NAME = re.compile(
     r"(?i).*\.(py|pyi|pyx|pxd|ipynb|ya?ml|toml|cfg|ini|gin|json|xml|urdf|sh|slurm|sbatch|c|cc|cpp|cu|cuh|h|hpp)"

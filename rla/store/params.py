@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any
 
+from rla.config import hydra
 from rla.errors import ConfigError, did_you_mean
 from rla.redaction import MASK, is_secret_number, redact, redact_value
 
@@ -22,9 +23,9 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 
 def fields_of(value: Any) -> dict[Any, Any] | None:
-    """The members of a mapping, namespace, dataclass or named tuple; None for anything else."""
+    """The members of a mapping, OmegaConf config, namespace, dataclass or named tuple; None for anything else."""
     if isinstance(value, Mapping):
-        return dict(value)
+        return dict(hydra.resolved(value) if hydra.is_omegaconf(value) else value)
     namespace = getattr(sys.modules.get("argparse"), "Namespace", SimpleNamespace)
     if isinstance(value, SimpleNamespace | namespace):
         return dict(vars(value))
@@ -57,6 +58,7 @@ def safe_repr(value: Any) -> str:
 def to_json(params: Mapping[Any, Any]) -> dict[str, Any]:
     """Strict JSON values with passwords masked. What JSON cannot hold is kept as its repr."""
     remaining = MAX_VALUES
+    launch_dir = hydra.output_dir()
 
     def convert(key: Any, value: Any, parents: tuple[int, ...]) -> Any:
         nonlocal remaining
@@ -65,7 +67,8 @@ def to_json(params: Mapping[Any, Any]) -> dict[str, Any]:
         if getattr(value, "ndim", None) == 0 and hasattr(value, "item"):
             value = value.item()
         if isinstance(value, str | os.PathLike):
-            return redact_value(key, value if isinstance(value, str) else os.fsdecode(value))
+            text = redact_value(key, value if isinstance(value, str) else os.fsdecode(value))
+            return re.sub(rf"{re.escape(launch_dir)}(?![^/\\])", hydra.OUTPUT_DIR, text) if launch_dir else text
         if is_secret_number(key, value):
             return MASK
         if isinstance(value, float):
@@ -77,6 +80,8 @@ def to_json(params: Mapping[Any, Any]) -> dict[str, Any]:
         parents = (*parents, id(value))
         if (fields := fields_of(value)) is not None:
             return {str(name): convert_or_repr(name, item, parents) for name, item in fields.items()}
+        if hydra.is_omegaconf(value):
+            value = hydra.resolved(value)
         if isinstance(value, set | frozenset):
             value = sorted(value, key=safe_repr)
         if isinstance(value, Sequence) and not isinstance(value, bytes | bytearray | range):

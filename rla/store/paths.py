@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from rla.config import KINDS
+from rla.config import KINDS, hydra
 from rla.errors import ConfigError
 from rla.store.names import TIME_LENGTH, task_folder
 
@@ -22,7 +22,7 @@ def absolute(path: PathLike) -> Path:
     """Fixed now, so that a later `chdir` does not move the run."""
     if not isinstance(path, str | os.PathLike):
         raise ConfigError(f"Expected a path, not {path!r}.")
-    return Path(os.path.abspath(os.path.expanduser(path)))
+    return Path(hydra.full_path(path))
 
 
 class RunPaths(NamedTuple):

@@ -1,0 +1,124 @@
+"""Outputs for SB3's Logger."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from stable_baselines3.common.logger import KVWriter, SeqWriter
+
+from rla import current, sb3_protocol
+from rla.config import VIEW_NAMES
+from rla.integrations.attachment import Attachment, attach
+from rla.metrics.recorder import Recorder
+from rla.metrics.text_log import INFO
+from rla.metrics.values import to_cells
+
+_ITERATIONS = "time/iterations"
+
+Excluded = Mapping[str, Any]
+
+
+class Collected:
+    """The cells of one step's row."""
+
+    def __init__(self, step: int) -> None:
+        self.step = step
+        self.cells: dict[str, Any] = {}
+        self.exclude: dict[str, list[str]] = {}
+
+    def add(self, recorder: Recorder, values: Mapping[str, Any], excluded: Excluded) -> None:
+        for key, value in values.items():
+            if sb3_protocol.is_special(value):
+                sb3_protocol.write_special(recorder, key, value, self.step)
+                continue
+            names = excluded.get(key) or ()
+            views = [name for name in ([names] if isinstance(names, str) else names) if name in VIEW_NAMES]
+            self.cells |= (cells := to_cells(key, value))
+            self.exclude |= dict.fromkeys(cells, views) if views else {}
+
+
+class RlaOutput(KVWriter, SeqWriter):  # type: ignore[misc]
+    """Sends each dump to the current run: `model.set_logger(Logger(None, [RlaOutput()]))`."""
+
+    def __init__(self) -> None:
+        self._recorder: Recorder | None = None
+        self._step = 0
+        self._written: dict[str, Any] = {}
+        #: The Logger's own dicts, which it fills again after each dump.
+        self._pending: tuple[Mapping[str, Any], Excluded] = ({}, {})
+
+    def write(self, key_values: Mapping[str, Any], key_excluded: Excluded, step: int = 0) -> None:
+        recorder, core = current.recorder, current.run
+        if recorder is not self._recorder and core:
+            # Before the run's own hooks, one of which shows the last values.
+            core.before_end.insert(0, lambda: self._write_pending(recorder))
+        if recorder is not self._recorder or step != self._step:
+            self._recorder, self._step, self._written = recorder, step, {}
+        self._pending = key_values, key_excluded
+        row = Collected(step)
+        row.add(recorder, key_values, key_excluded)
+        # EvalCallback and the algorithm both report the total of a step that they share.
+        cells = {key: cell for key, cell in row.cells.items() if self._written.get(key, ...) != cell}
+        self._written |= cells
+        if core:
+            attach(core).write(cells, step, True, row.exclude)
+        else:
+            for key, cell in cells.items():
+                recorder.record(key, cell, row.exclude.get(key))
+            recorder.dump(step)
+
+    def write_sequence(self, sequence: list[str]) -> None:
+        current.recorder.text.message(INFO, " ".join(sequence))
+
+    def close(self) -> None:
+        """The files stay open until the run ends."""
+
+    def _write_pending(self, recorder: Recorder) -> None:
+        """SB3 never dumps the values of its last update."""
+        if recorder is self._recorder is current.recorder and current.run and not current.run.stop_signal:
+            self.write(*self._pending, self._step)
+
+
+class StepRows(KVWriter, SeqWriter):  # type: ignore[misc]
+    """The callback's output. It gathers all dumps of a step into one row, written when the step is over.
+
+    An on-policy algorithm dumps before it updates, so SB3 reports each update one dump late. Here `after_update`
+    adds those values to the step that they were computed at.
+    """
+
+    def __init__(self, attachment: Attachment, shows: bool) -> None:
+        self.row: Collected | None = None
+        #: SB3 counts its iterations from 0 after a resume, and so may also dump at the wrong ones.
+        self.iterations_before, self.log_interval = 0, 1
+        self._attachment, self._shows = attachment, shows
+        self._recorder = attachment.core.folder.recorder
+        self._of_update: dict[str, Any] = {}
+
+    def write(self, key_values: Mapping[str, Any], key_excluded: Excluded, step: int = 0) -> None:
+        values = {key: value for key, value in key_values.items() if self._of_update.get(key, ...) is not value}
+        if _ITERATIONS in values:
+            values[_ITERATIONS] += self.iterations_before
+            if values[_ITERATIONS] % self.log_interval:
+                values = {key: value for key, value in values.items() if not key.startswith(("time/", "rollout/"))}
+        if self.row is None or self.row.step != step:
+            self.flush()
+            self.row = Collected(step)
+        self.row.add(self._recorder, values, key_excluded)
+
+    def after_update(self, logger: Any, step: int) -> None:
+        self._of_update = {key: value for key, value in logger.name_to_value.items() if key.startswith("train/")}
+        if self.row is not None and self.row.step == step:
+            self.row.add(self._recorder, self._of_update, logger.name_to_excluded)
+
+    def flush(self) -> None:
+        row, self.row = self.row, None
+        if row is not None:
+            self._attachment.write(row.cells, row.step, self._shows, row.exclude)
+
+    def write_sequence(self, sequence: list[str]) -> None:
+        text = self._recorder.text
+        (text.message if self._shows else text.to_files)(INFO, " ".join(sequence))
+
+    def close(self) -> None:
+        self.flush()
