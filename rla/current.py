@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from rla import recording
 from rla.metrics.clock import TimeStepHolder
+from rla.metrics.media.writer import MediaWriter
 from rla.metrics.recorder import Recorder
 from rla.metrics.text_log import TextLog
 from rla.run.core import RunCore
@@ -34,6 +35,10 @@ def follow(core: RunCore) -> None:
     recording.attach(core)
     push(core.folder.recorder, core)
     core.after_end.append(lambda: remove(core.folder.recorder))
+
+
+def media() -> MediaWriter:
+    return run.media if run else MediaWriter(recorder, None)
 
 
 def _switch() -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from rla import current as _current
@@ -48,10 +49,13 @@ __all__ = [
     "getkvs",
     "info",
     "log",
+    "log_figure",
     "log_from_tf_summary",
+    "log_image",
     "log_key_value",
     "log_time_tracker",
     "log_timing",
+    "log_video",
     "logkv",
     "logkv_mean",
     "logkvs",
@@ -140,6 +144,27 @@ __getattr__ = _sb3.attribute
 dumpkvs = dump_tabular
 open_time_tracker = time_tracker
 log_time_tracker = time_tracker.log
+
+
+def log_image(key: str, image: Any, step: Any = None, *, layout: str | None = None) -> Path | None:
+    """Saves an array, tensor or Pillow image as `<results_dir>/<folders of key>/<step>-<name>.png`, and shows it
+    in TensorBoard. Returns the file, or None after a warning.
+
+    `layout` is "HW", "HWC" or "CHW"; by default it follows from the shape. A key may end in another extension.
+    """
+    return _current.media().image(key, image, step, layout)
+
+
+def log_figure(key: str, figure: Any = None, step: Any = None, *, close: bool = True) -> Path | None:
+    """Like `log_image`, for a matplotlib figure: by default pyplot's current one. `close` makes pyplot let go of it."""
+    return _current.media().figure(key, figure, step, close)
+
+
+def log_video(
+    key: str, frames: Iterable[Any], step: Any = None, *, fps: float = 30, layout: str | None = None
+) -> Path | None:
+    """Like `log_image`, for a sequence or generator of images. An MP4 file, or without the `video` extra a GIF."""
+    return _current.media().video(key, frames, step, fps, layout)
 
 
 def log(*args: Any, level: int = INFO) -> None:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, MutableMapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from rla import current, memory, timers
 from rla.analysis import legacy
-from rla.checkpoints import formats, loading
+from rla.checkpoints import extras, formats, loading
 from rla.checkpoints.listing import DEFAULT_NAME
 from rla.checkpoints.retention import Retention, as_score, given_rules
 from rla.checkpoints.tf.sessions import SessionSaver
@@ -35,13 +35,36 @@ from rla.store.paths import DEFAULT_ROOT, PathLike, RunPaths, absolute
 __all__ = ["Tester", "exp_manager", "tester"]
 
 
+class _Directory:
+    """A run's directory as text that ends in a separator. RLAssistant's users may also assign it."""
+
+    def __init__(self, kind: str) -> None:
+        self._kind = kind
+
+    def __get__(self, tester: Tester | None, owner: type | None = None) -> str:
+        if tester is None:
+            return self  # type: ignore[return-value]
+        assigned = tester._assigned.get(self._kind)
+        return os.path.join(assigned or tester._located(f"{self._kind}_dir").directory(self._kind), "")
+
+    def __set__(self, tester: Tester, path: PathLike) -> None:
+        tester._assigned[self._kind] = absolute(path)
+        if tester._core and tester._core.is_open and absolute(path) != tester._core.paths.directory(self._kind):
+            tester._recorder.text.trouble.once(
+                ("assigned", self._kind),
+                f"tester.{self._kind}_dir was assigned, but rla goes on writing to the run's own directory. "
+                "To store runs elsewhere, pass data_root to configure.",
+            )
+
+
 class Tester:
     """Use the instance `rla.tester`. Other instances come from `load_tester` and only read."""
 
     __test__ = False  # not one of pytest's test classes
 
     def __init__(self) -> None:
-        self.hyper_param: dict[str, Any] = {}
+        self._hyper_param: dict[str, Any] = {}
+        self._shared_params: dict[str, Any] = {}
         self.custom_data: dict[Any, Any] = {}
         self.time_step_holder = TimeStepHolder()
         self.task_name: str | None = None
@@ -54,6 +77,7 @@ class Tester:
         self._retention: dict[str, Any] | None = None
         self._sessions = SessionSaver(None)
         self._paths: RunPaths | None = None
+        self._assigned: dict[str, Path] = {}
         self._core: RunCore | None = None
         self._pace = Pace(starts_from_zero=True)
 
@@ -97,6 +121,22 @@ class Tester:
     @property
     def private_config(self) -> dict[str, Any]:
         return self._config.values
+
+    @private_config.setter
+    def private_config(self, config: ConfigSource) -> None:
+        self._config = load_config(config)
+
+    @property
+    def hyper_param(self) -> dict[str, Any]:
+        """May be changed in place, or assigned. An assigned dict or namespace stays shared with the program."""
+        return self._hyper_param
+
+    @hyper_param.setter
+    def hyper_param(self, values: Any) -> None:
+        fields = params.as_dict(values)
+        shared: Any = values if isinstance(values, Mapping) else getattr(values, "__dict__", None)
+        self._hyper_param = shared if isinstance(shared, MutableMapping) and len(shared) == len(fields) else fields  # type: ignore[assignment]
+        self._share_state()
 
     def set_hyper_param(self, source: Any = None, /, **values: Any) -> None:
         """Adds keywords, or what `rla.start` takes as parameters. In a started run, its files follow."""
@@ -151,11 +191,15 @@ class Tester:
             self.is_master_node,
         )
         core = enter_run(request, clock, self._callback, self.custom_data, ranks)
-        self._core, self._paths, self._root = core, core.paths, core.paths.root
-        self.hyper_param.update(core.params)
+        self._core, self._paths, self._root, self._assigned = core, core.paths, core.paths.root, {}
+        for key, value in core.params.items():
+            if key not in values or values[key] is not value:
+                self.hyper_param[key] = value
+        self._shared_params = dict(self.hyper_param)
         core.set_retention(self._retention or {}, Retention())
         core.saver.sessions = self._sessions
         core.before_end.append(self._share_state)
+        core.on_beat.append(self._share_changed_params)
         current.follow(core)
         self._pace = Pace(starts_from_zero=core.resumed_from is None)
 
@@ -185,35 +229,22 @@ class Tester:
             raise UsageError("There is no data root yet. Call tester.configure(task_name, ...) first.")
         return str(self._root)
 
+    @data_root.setter
+    def data_root(self, root: PathLike) -> None:
+        self._root = absolute(root)
+
     @property
     def record_date(self) -> datetime:
         moment = parse_record_date(self._located("record_date").record_date)
         assert moment is not None
         return moment
 
-    @property
-    def log_dir(self) -> str:
-        return self._directory("log")
-
-    @property
-    def code_dir(self) -> str:
-        return self._directory("code")
-
-    @property
-    def checkpoint_dir(self) -> str:
-        return self._directory("checkpoint")
-
-    @property
-    def results_dir(self) -> str:
-        return self._directory("results")
-
-    @property
-    def tmp_data_dir(self) -> str:
-        return self._directory("tmp_data")
-
-    @property
-    def hyperparameter_dir(self) -> str:
-        return self._directory("hyperparameter")
+    log_dir = _Directory("log")
+    code_dir = _Directory("code")
+    checkpoint_dir = _Directory("checkpoint")
+    results_dir = _Directory("results")
+    tmp_data_dir = _Directory("tmp_data")
+    hyperparameter_dir = _Directory("hyperparameter")
 
     @property
     def pkl_dir(self) -> str:
@@ -241,14 +272,21 @@ class Tester:
         self,
         max_to_keep: int | None,
         var_prefix: str | None = None,
+        verbose: bool = False,
         *,
         best: str | None = None,
         keep_every: int | None = None,
     ) -> None:
-        """None or 0 keeps all. `var_prefix` picks TF1 variables. `best` and `keep_every` are those of `rla.start`."""
+        """None or 0 keeps all. `var_prefix` picks TF1 variables. `best` and `keep_every` are those of `rla.start`.
+
+        `verbose` logs which TF1 variables are picked.
+        """
         self._retention = given_rules("max_to_keep", max_to_keep, best, keep_every)
         self._sessions = SessionSaver(var_prefix)
         self._sessions.prepare()
+        if verbose and (tf := extras.loaded("tensorflow")) and not tf.executing_eagerly():
+            names = [v.name for v in tf.compat.v1.global_variables() if v.name.startswith(var_prefix or "")]
+            self._recorder.text.message(INFO, "\n  ".join(["Checkpoints hold the variables:", *names]))
         if self._core:
             self._core.set_retention(self._retention, Retention())
             self._core.saver.sessions = self._sessions
@@ -263,10 +301,6 @@ class Tester:
     ) -> None:
         """Saves at the current step; on disk when it returns. Without `model_dict`, saves the default TF1 session."""
         core = self._open_run("save_checkpoint()")
-        if self._retention is None:
-            raise UsageError(
-                "save_checkpoint() needs to know how many to keep. Call tester.new_saver(max_to_keep) first."
-            )
         self._share_state()
         direct.save(core, model_dict, checkpoint_name, params.as_dict(related_variable), as_score(score))
 
@@ -285,7 +319,7 @@ class Tester:
         if self._core and self._core.paths == paths:
             return direct.load(self._core, checkpoint_name, ckp_index, into)
         checkpoint, payload = loading.load(
-            paths.checkpoint,
+            Path(self.checkpoint_dir),
             checkpoint_name,
             ckp_index,
             lambda found: formats.read(found, into, self._sessions),
@@ -326,6 +360,7 @@ class Tester:
         if new_root != paths.root and self._core and self._core.is_open:
             raise UsageError("A run cannot move while it is being written. Call tester.finish() first.")
         self._paths, self._root = finder.find_run(new_root, paths.task_folder, paths.record_date), new_root
+        self._assigned = {}
 
     # Values that travel in the archive
 
@@ -388,6 +423,33 @@ class Tester:
         self._recorder.text.message(INFO, "\n  ".join(["Largest variables:", *lines]))
         BoardWriter(self._recorder).add_text("large_memory", "  \n".join(lines))
 
+    # RLAssistant's spellings
+
+    root = data_root
+    hyparameter_dir = hyperparameter_dir
+
+    @property
+    def task_table_name(self) -> str | None:
+        return self.task_name
+
+    @task_table_name.setter
+    def task_table_name(self, name: str) -> None:
+        self.task_name = name
+
+    @property
+    def hyper_param_record(self) -> list[str]:
+        """`key=value` for each parameter in the directory name."""
+        known = params.from_json(params.to_json(self.hyper_param))
+        return [f"{key}={value}" for key, value in params.select(known, self._record_params)]
+
+    @hyper_param_record.setter
+    def hyper_param_record(self, labels: Iterable[str]) -> None:
+        self._record_params = as_keys(label.partition("=")[0] for label in labels)
+
+    def feed_hyper_params_to_tb(self, metric_dict: Any = None) -> None:
+        """Stores direct changes to `hyper_param` now. TensorBoard's HParams lists every metric by itself."""
+        self._share_state()
+
     # The archive
 
     def __getstate__(self) -> dict[str, Any]:
@@ -402,6 +464,11 @@ class Tester:
         )
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if "time_step_holder" in state:
+            # A bare `dill.load` of RLAssistant's pickle, which finds this class under the name that it stored.
+            from rla.analysis.legacy.loading import converted
+
+            state = converted(state)
         check_version(state.get("format_version"), Path("The archive"))
         Tester.__init__(self)
         self.task_name, self._record_params = state["task"], state["record_params"]
@@ -423,17 +490,24 @@ class Tester:
     def _share_state(self) -> None:
         """Programs also assign and change `hyper_param` and `custom_data` directly."""
         if self._core and self._core.is_open:
-            self._core.description.custom_data = self.custom_data
-            self._core.description.set_params(params.as_dict(self.hyper_param))
+            with self._core.folder.recorder.lock:
+                self._core.description.custom_data = self.custom_data
+                self._shared_params = params.as_dict(self.hyper_param)
+                self._core.description.set_params(self._shared_params)
+
+    def _share_changed_params(self) -> None:
+        """At each heartbeat, so that a kill loses no assignment. It compares identities, which costs nothing."""
+        now, before = dict(self.hyper_param), self._shared_params
+        if type(self.hyper_param) is dict and (
+            len(now) != len(before) or any(now[k] is not before.get(k) for k in now)
+        ):
+            self._share_state()
 
     def _located(self, what: str) -> RunPaths:
         if self._paths is None:
             missing = "tester.log_files_gen()" if self.task_name else "tester.configure(...) and tester.log_files_gen()"
             raise UsageError(f"tester.{what} needs a started run. Call {missing} first.")
         return self._paths
-
-    def _directory(self, kind: str) -> str:
-        return os.path.join(self._located(f"{kind}_dir").directory(kind), "")
 
     def _open_run(self, what: str, may_have_ended: bool = False) -> RunCore:
         self._located(what)

@@ -88,8 +88,11 @@ class TimeTracker:
             self._began, self._root = self._tree.now(), self._tree.root
         return self._tree.span(name)
 
-    def log(self, exclude: Exclude = None) -> None:
+    add = __call__
+
+    def log(self, exclude: Exclude = None, *, exclude_lst: Exclude = None) -> None:
         """Adds each name's calls, seconds, seconds per call and percentage of the time to the pending row."""
+        exclude = exclude_lst if exclude is None else exclude  # RLAssistant's spelling
         by_name: dict[str, Stats] = {}
         for place, node in self._tree.walk():
             if node.count and node.name not in place[:-1]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import json
 import math
 import struct
@@ -12,7 +11,7 @@ from typing import Any
 from google_crc32c import value as crc32c
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
-from rla.metrics.values import Histogram, Value, as_array, clean_text
+from rla.metrics.values import Histogram, Value, clean_text
 from rla.store.params import flatten
 
 __all__ = ["Event"]
@@ -70,26 +69,9 @@ def _histogram_proto(histogram: Histogram) -> Any:
 
 
 def add_image(event: Any, tag: str, image: Any, layout: str | None) -> None:
-    """Floats are taken to lie in [0, 1], integers in [0, 255]."""
-    import numpy
-    from PIL import Image
+    from rla.metrics.media.pictures import add_preview, encode_image
 
-    pixels = as_array(image)
-    if layout is None:
-        channels_first = pixels.ndim == 3 and pixels.shape[0] in (1, 3, 4) and pixels.shape[2] not in (1, 3, 4)
-        layout = "HW" if pixels.ndim == 2 else "CHW" if channels_first else "HWC"
-    if sorted(layout := layout.upper()) not in (["H", "W"], ["C", "H", "W"]) or pixels.ndim != len(layout):
-        raise ValueError(f"an array of shape {pixels.shape} is not one image in the layout HW, HWC or CHW")
-    pixels = pixels.transpose([layout.index(axis) for axis in "HWC" if axis in layout])
-    if pixels.dtype.kind not in "iu":
-        pixels = (numpy.nan_to_num(pixels.astype(float)).clip(0, 1) * 255).round()
-    pixels = numpy.atleast_3d(pixels.astype(float).clip(0, 255).astype("uint8"))
-    height, width, channels = pixels.shape
-    png = io.BytesIO()
-    Image.fromarray(pixels[:, :, 0] if channels == 1 else pixels).save(png, "PNG")
-    stored = event.summary.value.add(tag=tag).image
-    stored.height, stored.width, stored.colorspace = height, width, channels
-    stored.encoded_image_string = png.getvalue()
+    add_preview(event, tag, encode_image(image, "png", layout).preview)
 
 
 def summary_event(summary: Any) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +37,7 @@ class LogFolder:
         self._set_foreign_views_aside(path)
         self._summary = SummaryView()
         self._board = None
+        self.after_rewind: list[Callable[[], None]] = []
         followers: list[View] = [self._summary]
         if "csv" in views:
             followers.append(CsvView(path / CSV_FILE))
@@ -67,6 +68,8 @@ class LogFolder:
     def rewind(self, line: int, step: int) -> None:
         with self.recorder.lock:
             self.journal.supersede_after(line, step)
+            for hook in self.after_rewind:
+                hook()
 
     def set_params(self, params: Mapping[str, Any]) -> None:
         if self._board is None:

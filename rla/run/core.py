@@ -14,6 +14,8 @@ from rla.checkpoints.store import CheckpointStore
 from rla.errors import CheckpointError, StorageError, UsageError
 from rla.metrics.clock import TimeStepHolder
 from rla.metrics.log_folder import LogFolder
+from rla.metrics.media.files import follow_history
+from rla.metrics.media.writer import MediaWriter
 from rla.metrics.recorder import RowCallback
 from rla.metrics.rows import AT_FAILURE
 from rla.redaction import redact
@@ -103,6 +105,14 @@ class RunCore:
         own = params.flatten(self._keeper.manifest["params"])
         return {key: (old, own.get(key)) for key, old in self._keeper.manifest["parent"]["params_changed"].items()}
 
+    @property
+    def parent(self) -> dict[str, Any] | None:
+        return self._keeper.manifest.get("parent")
+
+    @parent.setter
+    def parent(self, parent: dict[str, Any]) -> None:
+        self._keeper.update(parent=parent)
+
     def check_not_ended(self, call: str) -> None:
         if self.has_ended:
             raise UsageError(
@@ -184,7 +194,11 @@ class RunCore:
         paths.create()
         shown_params = params.from_json(manifest["params"])
         self.folder = LogFolder(paths.log, request.config.views, self.position.clock, shown_params, callback)
-        text = self.folder.text
+        text, results = self.folder.text, paths.directory("results")
+        self.media = MediaWriter(self.folder.recorder, results)
+        self.folder.after_rewind.append(
+            lambda: follow_history(self.folder.journal.path, results, paths.directory("tmp_data"))
+        )
         self._keeper.trouble = text.trouble
         self.description = Description(paths, request, opened.params, self._keeper, self.folder)
         self.description.custom_data = custom_data

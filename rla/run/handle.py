@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from types import TracebackType
 from typing import Any
@@ -74,6 +74,23 @@ class Run:
         elif values:
             core.position.number_next_row()
         core.team.contribute(values)
+
+    def log_image(self, key: str, image: Any, step: Any = None, *, layout: str | None = None) -> Path | None:
+        """As `logger.log_image`."""
+        self._core.check_not_ended("run.log_image")
+        return self._core.media.image(key, image, step, layout)
+
+    def log_figure(self, key: str, figure: Any = None, step: Any = None, *, close: bool = True) -> Path | None:
+        """As `logger.log_figure`."""
+        self._core.check_not_ended("run.log_figure")
+        return self._core.media.figure(key, figure, step, close)
+
+    def log_video(
+        self, key: str, frames: Iterable[Any], step: Any = None, *, fps: float = 30, layout: str | None = None
+    ) -> Path | None:
+        """As `logger.log_video`."""
+        self._core.check_not_ended("run.log_video")
+        return self._core.media.video(key, frames, step, fps, layout)
 
     def track(self, /, **objects: Any) -> None:
         """Makes the objects part of every checkpoint. On a resume, restores them in place at once."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rla import notices
+from rla.analysis import legacy
 from rla.analysis.stored import StoredRun, paths_of
 from rla.errors import ConfigError, RlaError, RunIsLiveError, StorageError
 from rla.run.forking import Parent, copy_from_parent, find_checkpoint
@@ -112,12 +113,19 @@ def _parameters(request: RunRequest) -> tuple[RunPaths | None, dict[str, Any], d
 
 
 def _locate(request: RunRequest, reference: RunReference, argument: str) -> RunPaths:
-    if isinstance(reference, StoredRun):
-        return paths_of(reference)
     if isinstance(reference, bool):
         or_auto = " or 'auto'" if argument == "resume" else ""
         raise ConfigError(f"{argument} takes a record date{or_auto}, not {reference}.")
-    return finder.find_run(request.root, request.task, reference)
+    if isinstance(reference, StoredRun):
+        paths = paths_of(reference)
+    else:
+        paths = finder.find_run(request.root, request.task, reference)
+    if legacy.is_legacy(paths.log):
+        raise ConfigError(
+            f"Cannot {argument} {paths.record_date}: RLAssistant stored it, without what an exact resume needs. Start "
+            "a new run, and take over the checkpoint and history with RLA.ExperimentLoader: see docs/migration.md."
+        )
+    return paths
 
 
 def _create(

@@ -32,6 +32,7 @@ MAX_LABEL_LENGTH = 240
 # Okabe and Ito's palette, which survives the common colour blindnesses, without its faint yellow.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)), (0, (8, 3)))
+_MARKERS = "osD^vPX*<>"
 _FALLBACK_FONTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "WenQuanYi Zen Hei", "Microsoft YaHei", "PingFang SC")
 _STYLE = {
     "font.size": 9,
@@ -52,7 +53,7 @@ _STYLE = {
 
 
 class PaperFigure(Figure):
-    """Unknown to pyplot, so it needs no display, is freed like any object, and shows once in a notebook."""
+    """Normally unknown to pyplot, so it needs no display, is freed like any object and shows once in a notebook."""
 
     def _repr_png_(self) -> bytes:
         image = io.BytesIO()
@@ -66,19 +67,29 @@ class PaperFigure(Figure):
             super().savefig(*args, **kwargs)
 
 
-def paper_style() -> AbstractContextManager[None]:
-    style: Any = _STYLE | {"font.family": ["sans-serif", *_installed_fallbacks()]}
+def paper_style(type_scale: float = 1) -> AbstractContextManager[None]:
+    sizes = {key: size * type_scale for key, size in _STYLE.items() if key.endswith("size") and isinstance(size, int)}
+    style: Any = _STYLE | sizes | {"font.family": ["sans-serif", *_installed_fallbacks()]}
     return matplotlib.rc_context(style)
 
 
-def new_figure(rows: int, columns: int, size: tuple[float, float]) -> tuple[Figure, list[Axes]]:
-    figure = PaperFigure(size, layout="constrained")
-    FigureCanvasAgg(figure)
+def new_figure(
+    rows: int, columns: int, size: tuple[float, float], in_pyplot: bool = False
+) -> tuple[Figure, list[Axes]]:
+    """`in_pyplot` makes it pyplot's current figure, for programs that go on with `plt.savefig` or `plt.show`."""
+    if in_pyplot:
+        from matplotlib import pyplot
+
+        figure = pyplot.figure(figsize=size, FigureClass=PaperFigure, layout="constrained")
+    else:
+        FigureCanvasAgg(figure := PaperFigure(size, layout="constrained"))
     return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
 
 
-def line_style(index: int) -> dict[str, Any]:
-    return {"color": _COLOURS[index % len(_COLOURS)], "linestyle": _DASHES[index // len(_COLOURS) % len(_DASHES)]}
+def line_style(index: int, colours: Sequence[Any] = (), marked: bool = False) -> dict[str, Any]:
+    colours = colours or _COLOURS
+    style = {"color": colours[index % len(colours)], "linestyle": _DASHES[index // len(colours) % len(_DASHES)]}
+    return style | ({"marker": _MARKERS[index % len(_MARKERS)], "markersize": 4} if marked else {})
 
 
 def check_size(groups: int, panels: int = 1) -> None:
@@ -104,31 +115,43 @@ def literal(text: str, width: int) -> str:
     return "\n".join(line.strip() for line in lines).replace("$", r"\$")
 
 
-def add_legend(figure: Figure, labels: Sequence[str], caption: str) -> None:
+def add_legend(
+    figure: Figure,
+    labels: Sequence[str],
+    caption: str,
+    styles: Sequence[dict[str, Any]] = (),
+    columns: int | None = None,
+    inside: Axes | None = None,
+    grows: bool = True,
+) -> None:
     """Below the panels, in as many columns as fit. The figure grows so that the panels keep their size."""
     width, height = figure.get_size_inches()
-    characters = int((width - 0.7) * 14.5)
-    handles = [Line2D([], [], **line_style(index)) for index in range(len(labels))]
-    for columns in range(min(len(labels), 6), 0, -1):
-        legend = figure.legend(
+    type_scale = matplotlib.rcParams["font.size"] / _STYLE["font.size"]
+    characters = max(int(((width / len(figure.axes) if inside else width) - 0.7) * 14.5 / type_scale), 12)
+    handles = [Line2D([], [], **style) for style in styles or map(line_style, range(len(labels)))]
+    most = 1 if inside else min(len(labels), 6)
+    balanced = [math.ceil(len(labels) / math.ceil(len(labels) / count)) for count in range(most, 0, -1)]
+    for count in (counts := [columns] if columns else balanced):
+        legend = (inside or figure).legend(
             handles,
             [""] * len(labels),
-            loc="outside lower center",
-            ncols=math.ceil(len(labels) / math.ceil(len(labels) / columns)),
+            loc="best" if inside else "outside lower center",  # type: ignore[arg-type]
+            ncols=count,
             handlelength=2.4,
             columnspacing=1.4,
             title=literal(caption, characters + 12),
-            title_fontsize=7.5,
+            title_fontsize=7.5 * type_scale,
         )
         legend.get_title().set(color="#555555", multialignment="center")
         # Set afterwards, because matplotlib hides a label that starts with an underscore.
         for entry, label in zip(legend.get_texts(), labels, strict=True):
             entry.set_text(literal(label, characters))
         extent = legend.get_window_extent()
-        if extent.width / figure.dpi <= width - 0.1 or columns == 1:
-            figure.set_size_inches(
-                max(width, extent.width / figure.dpi + 0.1), height + extent.height / figure.dpi + 0.1
-            )
+        if extent.width / figure.dpi <= width - 0.1 or count == counts[-1]:
+            if grows and not inside:
+                figure.set_size_inches(
+                    max(width, extent.width / figure.dpi + 0.1), height + extent.height / figure.dpi + 0.1
+                )
             return
         legend.remove()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import dill
@@ -11,7 +12,7 @@ from rla.analysis.legacy.parameters import read_params
 from rla.errors import StorageError
 from rla.notices import warn
 from rla.store import archive, params
-from rla.store.paths import RunPaths
+from rla.store.paths import RunPaths, absolute
 
 
 class _Unpickler(dill.Unpickler):  # type: ignore[misc]
@@ -26,7 +27,15 @@ class _Unpickler(dill.Unpickler):  # type: ignore[misc]
 
 
 def tester_state(paths: RunPaths) -> dict[str, Any]:
-    old = _attributes(paths)
+    return converted(_attributes(paths), paths)
+
+
+def converted(old: dict[str, Any], paths: RunPaths | None = None) -> dict[str, Any]:
+    """From the attributes of RLAssistant's tester. Without `paths`, the run is taken to be where it was written."""
+    if paths is None:
+        *_, year, month, day, name = ["", "", "", *re.split(r"[/\\]", str(old.get("log_dir")).rstrip("/\\"))]
+        root = absolute(old.get("data_root") or old.get("root") or ".")
+        paths = RunPaths(root, str(old.get("task_table_name") or old.get("task_name")), f"{year}/{month}/{day}", name)
     clock = getattr(old.get("time_step_holder"), "__dict__", {})
     hyper_param = params.as_dict(old["hyper_param"]) if "hyper_param" in old else read_params(paths)
     return archive.tester_state(

@@ -1,0 +1,155 @@
+"""RLAssistant's log tools, as calls of what `rla rm`, `archive --copy`, `mv --copy` and `tail` do."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from rla import notices
+from rla.analysis import logs
+from rla.analysis.housekeeping import relocation
+from rla.analysis.housekeeping.parts import PartFinder, live_runs
+from rla.analysis.housekeeping.trash import ARCHIVE_FOLDER
+from rla.analysis.stored import StoredRun, paths_of
+from rla.compat._selection import matching, nothing_found
+from rla.errors import ConfigError
+from rla.metrics.text_log import BACKUP_FILE
+from rla.store import params
+from rla.store.manifest import PARAMETER_FILE, write_json
+from rla.store.names import task_folder
+from rla.store.paths import PathLike, RunPaths, absolute
+
+
+class Filter:
+    ALL = "all"
+    SMALL_TIMESTEP = "small_ts"
+
+    def __init__(self) -> None:
+        self.config()
+
+    def config(self, type: str = ALL, timstep_bound: float | None = None) -> None:
+        if type not in (self.ALL, self.SMALL_TIMESTEP):
+            raise ConfigError(f"type is Filter.ALL or Filter.SMALL_TIMESTEP, not {type!r}.")
+        self.type, self.timstep_bound = type, timstep_bound
+
+
+class _Tool:
+    def __init__(self, proj_root: PathLike, task_table_name: str, regex: str) -> None:
+        self.proj_root, self.task_table_name, self.regex = proj_root, task_table_name, regex
+
+    @property
+    def _root(self) -> Path:
+        return absolute(self.proj_root)
+
+    def _runs(self, regex: str | None = None) -> list[StoredRun]:
+        pattern = self.regex if regex is None else regex
+        if not (runs := matching(self._root, task_folder(self.task_table_name), pattern)):
+            _say(str(nothing_found(self._root, self.task_table_name, [pattern])))
+        return runs
+
+    def _not_yet_at(self, home: Callable[[RunPaths], RunPaths]) -> list[StoredRun]:
+        finder, runs = PartFinder(), self._runs()
+        return _without(runs, [run for run in runs if finder.parts(home(paths_of(run)))], "has a copy there already")
+
+    def _carry_out(
+        self, runs: list[StoredRun], plan_for: Callable[[list[StoredRun]], relocation.Plan], where: str, skip_ask: bool
+    ) -> int:
+        """Returns how many directories and files were moved or copied."""
+        from rla.cli.output import counted
+        from rla.cli.stored.confirmation import preview
+
+        if not (runs := _without(runs, live_runs(runs), "is still running")):
+            return 0
+        plan, what = plan_for(runs), f"{counted(len(runs))} to {where}"
+        preview(runs)
+        if not (skip_ask or _agrees(f"{'Copy' if plan.keeps_originals else 'Move'} {what}?")):
+            _say("Nothing was changed. Answer y, or pass skip_ask=True.")
+            return 0
+        plan.carry_out()
+        _say(f"Copied {what}." if plan.keeps_originals else f"Moved {what}. `rla restore` undoes this.")
+        return len(plan.entry.steps)
+
+
+class DeleteLogTool(_Tool):
+    """Both methods return the number of top-level directories and files that went to the trash."""
+
+    def __init__(self, proj_root: PathLike, task_table_name: str, regex: str, filter: Filter | None = None) -> None:
+        super().__init__(proj_root, task_table_name, regex)
+        self.filter = filter or Filter()
+
+    def delete_related_log(self, skip_ask: bool = False) -> int:
+        if self.filter.type == Filter.SMALL_TIMESTEP:
+            return self.delete_small_timestep_log(skip_ask)
+        return self._delete(self._runs(), skip_ask)
+
+    def delete_small_timestep_log(self, skip_ask: bool = False) -> int:
+        """Runs whose last step is at most the filter's bound. One whose metrics cannot be read stays."""
+        if (bound := self.filter.timstep_bound) is None:
+            raise ConfigError("The filter has no bound. Call filter.config(Filter.SMALL_TIMESTEP, timstep_bound=100).")
+        return self._delete([r for r in self._runs() if r.step is not None and r.step <= float(bound)], skip_ask)
+
+    def _delete(self, runs: list[StoredRun], skip_ask: bool) -> int:
+        where = "the trash, which `rla trash --empty` frees"
+        return self._carry_out(runs, lambda chosen: relocation.plan_removal(self._root, chosen), where, skip_ask)
+
+
+class ArchiveLogTool(_Tool):
+    def archive_log(self, skip_ask: bool = False) -> int:
+        archive = self._root / ARCHIVE_FOLDER
+        runs = self._not_yet_at(lambda paths: paths._replace(root=archive))
+        return self._carry_out(
+            runs, lambda chosen: relocation.plan_archiving(self._root, chosen, copy=True), str(archive), skip_ask
+        )
+
+
+class MigrateLogTool(_Tool):
+    def __init__(self, proj_root: PathLike, task_table_name: str, regex: str, target_task_table_name: str) -> None:
+        super().__init__(proj_root, task_table_name, regex)
+        self.target_task_table_name = target_task_table_name
+
+    def migrate_log(self, skip_ask: bool = False) -> int:
+        task = self.target_task_table_name
+        runs = self._not_yet_at(lambda paths: paths._replace(task_folder=task_folder(task)))
+        return self._carry_out(
+            runs, lambda chosen: relocation.plan_move(self._root, chosen, task, copy=True), f"task {task!r}", skip_ask
+        )
+
+
+class ViewLogTool(_Tool):
+    def view_log(self, skip_ask: bool = False) -> None:
+        for run in self._runs():
+            _say(f"{run.log_dir}")
+            if not (file := run.log_dir / BACKUP_FILE).is_file():
+                _say(f"  It has no {BACKUP_FILE}.")
+            elif skip_ask or _agrees(f"Show its {BACKUP_FILE}?"):
+                _say("\n".join(logs.tail(run, file, sys.maxsize)))
+
+
+class PrettyPlotterTool(_Tool):
+    def __init__(self, proj_root: PathLike, task_table_name: str, regex: str = "*") -> None:
+        super().__init__(proj_root, task_table_name, regex)
+
+    def gen_json(self, regex: str | None = None, skip_ask: bool = False) -> None:
+        """Writes `parameter.json` into each log directory that lacks it. Nothing is replaced, so it never asks."""
+        for run in self._runs(regex):
+            if not (file := run.log_dir / PARAMETER_FILE).exists() or not file.stat().st_size:
+                write_json(file, params.to_json(run.params))
+
+
+def _without(runs: list[StoredRun], unwanted: list[StoredRun], reason: str) -> list[StoredRun]:
+    for run in unwanted:
+        notices.warn(f"{run.record_date} is left out: it {reason}.")
+    left_out = set(unwanted)
+    return [run for run in runs if run not in left_out]
+
+
+def _agrees(question: str) -> bool:
+    try:
+        return input(f"{question} [y/N] ").strip().lower() in ("y", "yes")
+    except EOFError:
+        return False
+
+
+def _say(text: str) -> None:
+    notices.show(sys.stdout, notices.printable_lines(text) + "\n")

@@ -1,0 +1,165 @@
+"""`plot_func` and `plot_res_func`: which runs make up each line, and what it is called."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rla.analysis.stored import StoredRun
+from rla.compat._selection import as_list, matching, nothing_found
+from rla.compat.const import DEFAULT_X_NAME
+from rla.errors import ConfigError, RunNotFoundError, did_you_mean
+from rla.store.names import task_folder
+from rla.store.params import flatten
+from rla.store.paths import LOG, PathLike, absolute
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+NOT_FOUND = "NF"
+
+Names = str | Iterable[str]
+Namer = Callable[[dict[str, Any], str], object]
+
+
+def default_key_to_legend(
+    parse_dict: Mapping[str, Any], split_keys: Iterable[str], y_name: str, use_y_name: bool = True
+) -> str:
+    pairs = ", ".join(f"{key}={parse_dict.get(key, NOT_FOUND)}" for key in split_keys)
+    return f"{y_name}: {pairs}" if pairs and use_y_name else pairs or y_name
+
+
+def plot_func(
+    data_root: PathLike,
+    task_table_name: str,
+    regs: Names,
+    split_keys: Names,
+    metrics: Names,
+    use_buf: bool = False,
+    verbose: bool = False,
+    *,
+    hp_filter_dict: Mapping[str, Any] | None = None,
+    regs2legends: Names | None = None,
+    key_to_legend_fn: Callable[[dict[str, Any], list[str], str, bool], object] | None = None,
+    split_by_metrics: bool = True,
+    **options: Any,
+) -> Figure:
+    """A panel per metric, and a line per legend text. docs/migration.md lists the `options`."""
+    from rla.compat._plot_drawing import draw
+
+    root, patterns, keys, names = absolute(data_root), as_list(regs), as_list(split_keys), as_list(metrics)
+    by_pattern = [matching(root, task_folder(task_table_name), pattern) for pattern in patterns]
+    if not any(by_pattern):
+        raise nothing_found(root, task_table_name, patterns)
+    by_pattern = _filtered(by_pattern, hp_filter_dict or {})
+    name_of, shares_panel = key_to_legend_fn or default_key_to_legend, not split_by_metrics
+    lines = _lines(
+        by_pattern, keys, names, regs2legends, shares_panel, lambda known, y: name_of(known, keys, y, shares_panel)
+    )
+    return draw(root, lines, split_by_metrics, verbose=verbose, **options)
+
+
+def plot_res_func(
+    prefix_dir: PathLike,
+    regs: Names,
+    param_keys: Names,
+    value_keys: Names,
+    scale_dict: Mapping[str, Any] | None = None,
+    replace_legend_keys: Names | None = None,
+    *,
+    key_to_legend_fn: Callable[[list[str], str], object] | None = None,
+    split_by_metrics: bool = False,
+    **options: Any,
+) -> Figure:
+    """The older call: `prefix_dir` is `<root>/log/<task>`, and the metrics share a panel."""
+    from rla.compat._plot_drawing import draw
+
+    keys, names = as_list(param_keys), as_list(value_keys)
+    root, by_pattern = _below(absolute(prefix_dir), as_list(regs))
+
+    def name_of(known: dict[str, Any], metric: str) -> object:
+        if key_to_legend_fn:
+            return key_to_legend_fn([f"{key}={known[key]}" for key in keys], metric)
+        return default_key_to_legend(known, keys, metric, len(names) > 1 and not split_by_metrics)
+
+    lines = _lines(by_pattern, keys, names, replace_legend_keys, not split_by_metrics, name_of)
+    return draw(root, lines, split_by_metrics, scale_dict=scale_dict, **options)
+
+
+def _below(folder: Path, patterns: list[str]) -> tuple[Path, list[list[StoredRun]]]:
+    # A task, or a folder above the root, may be called "log" too.
+    if not (log_folders := [path for path in (folder, *folder.parents) if path.name == LOG]):
+        raise ConfigError(f"prefix_dir is <data root>/log/<task>, and {folder} is not inside a folder called log.")
+    for log in log_folders:
+        found = [matching(log.parent, None, f"{folder.relative_to(log).as_posix()}/{each}") for each in patterns]
+        if any(found):
+            return log.parent, found
+    log = log_folders[0]
+    raise nothing_found(log.parent, None if log == folder else folder.relative_to(log).as_posix(), patterns)
+
+
+def _params_of(run: StoredRun) -> dict[str, Any]:
+    """By dotted key too."""
+    return (params := run.params) | flatten(params)
+
+
+def _filtered(by_pattern: list[list[StoredRun]], wanted: Mapping[str, Any]) -> list[list[StoredRun]]:
+    known = {run: _params_of(run) for runs in by_pattern for run in runs} if wanted else {}
+    for key, values in wanted.items():
+        choices = list(values) if isinstance(values, Iterable) and not isinstance(values, str | Mapping) else [values]
+        had = {run: known[run].get(key, NOT_FOUND) for runs in by_pattern for run in runs}
+        by_pattern = [[run for run in runs if any(_is_same(had[run], c) for c in choices)] for runs in by_pattern]
+        if not any(by_pattern):
+            seen = sorted({str(value) for value in had.values()})
+            hint = f" The runs have: {', '.join(seen[:20])}."
+            if seen == [NOT_FOUND]:
+                hint = did_you_mean(key, {name for params in known.values() for name in params})
+            raise RunNotFoundError(f"hp_filter_dict leaves no run: none has {key!r} in {choices}.{hint}")
+    return by_pattern
+
+
+def _is_same(value: Any, choice: Any) -> bool:
+    """Filters often spell numbers as text, and '1e-3' is 0.001."""
+    if str(value) == str(list(choice) if isinstance(choice, tuple) else choice):
+        return True
+    try:
+        return float(value) == float(choice)
+    except (TypeError, ValueError, OverflowError):
+        return False
+
+
+def _lines(
+    by_pattern: Sequence[list[StoredRun]],
+    keys: list[str],
+    metrics: list[str],
+    legends: Names | None,
+    shares_panel: bool,
+    name_of: Namer,
+) -> dict[str, dict[str, list[StoredRun]]]:
+    """By metric and legend text. Runs that get the same text are averaged."""
+    from rla.analysis.groups import sort_key
+
+    if not (metrics := [metric for metric in metrics if metric != DEFAULT_X_NAME] or metrics):
+        raise ConfigError("A figure needs a metric, such as ['reward'].")
+    given = as_list(legends)
+    if given and len(given) != len(by_pattern):
+        raise ConfigError(f"There are {len(given)} legends for {len(by_pattern)} regs. Give one for each.")
+    # Several patterns may find one run, and it counts once.
+    unique = {run.log_dir: run for runs in by_pattern for run in runs}
+    known = {run: dict.fromkeys(keys, NOT_FOUND) | _params_of(run) for run in unique.values()}
+    ordered = sorted(known, key=lambda run: [sort_key(known[run][key]) for key in keys])
+    lines: dict[str, dict[str, list[StoredRun]]] = {metric: {} for metric in metrics}
+    for metric, named in lines.items():
+        if given:
+            prefix = f"{metric}: " if shares_panel and len(lines) > 1 else ""
+            pairs = [
+                (f"{prefix}{text}", unique[run.log_dir])
+                for text, runs in zip(given, by_pattern, strict=True)
+                for run in runs
+            ]
+        else:
+            pairs = [(str(name_of(dict(known[run]), metric)), run) for run in ordered]
+        for text, run in dict.fromkeys(pairs):
+            named.setdefault(text, []).append(run)
+    return lines

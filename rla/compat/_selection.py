@@ -1,0 +1,51 @@
+"""Stored runs by RLAssistant's globs, which are over paths: unlike in `rla.runs`, `*` stops at a slash."""
+
+from __future__ import annotations
+
+import fnmatch
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from rla.analysis.stored import StoredRun
+from rla.errors import ConfigError, RlaError, RunNotFoundError, did_you_mean
+from rla.notices import warn
+from rla.store.finder import list_runs, list_tasks
+from rla.store.names import TIME_LENGTH
+from rla.store.paths import LOG, PathLike, RunPaths, absolute
+
+
+def matching(root: PathLike, task: str | None, pattern: str) -> list[StoredRun]:
+    """`pattern` is over `YYYY/MM/DD/<name>`, or without `task` over `<task>/YYYY/MM/DD/<name>`."""
+    if not isinstance(pattern, str) or not (parts := [p for p in re.split(r"[/\\]", pattern) if p not in ("", ".")]):
+        raise ConfigError(f"Runs are chosen by a glob such as '2026/03/01/21-*', not {pattern!r}. '*' takes all.")
+    found = []
+    for paths in list_runs(absolute(root), task):
+        if _matches(parts, paths, [] if task else paths.task_folder.split("/")):
+            try:
+                found.append(StoredRun(paths))
+            except (RlaError, OSError) as error:
+                warn(f"a run is left out. {error}")
+    return found
+
+
+def _matches(parts: list[str], paths: RunPaths, task_parts: list[str]) -> bool:
+    folders = [*task_parts, *paths.day.split("/")]
+    return len(parts) <= len(folders) + 1 and any(
+        all(
+            have == want or fnmatch.fnmatchcase(have, want) for have, want in zip([*folders, name], parts, strict=False)
+        )
+        for name in (paths.name, paths.name[:TIME_LENGTH])
+    )
+
+
+def as_list(texts: str | Iterable[str] | None) -> list[str]:
+    return [texts] if isinstance(texts, str) else list(() if texts is None else texts)
+
+
+def nothing_found(root: Path, task: str | None, patterns: list[str]) -> RunNotFoundError:
+    if runs := list_runs(root, task):
+        hint = f" A glob is over YYYY/MM/DD/<name>. The newest run is {runs[-1].record_date}."
+    else:
+        hint = did_you_mean(task or "", list_tasks(root / LOG)) or " The data root is the folder that holds log/."
+    return RunNotFoundError(f"No run in {root / LOG / (task or '')} matches {', '.join(map(repr, patterns))}.{hint}")

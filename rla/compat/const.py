@@ -1,0 +1,10 @@
+"""The kinds of directory in a data root, and the name of the step's column."""
+
+LOG = "log"
+CODE = "code"
+CHECKPOINT = "checkpoint"
+ARCHIVE_TESTER = "archive_tester"
+OTHER_RESULTS = "results"
+TMP_DATA = "tmp_data"
+HYPARAMETER = "hyperparameter"
+DEFAULT_X_NAME = "time-step"

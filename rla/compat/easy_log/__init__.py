@@ -1,0 +1,1 @@
+"""Logging, loading and tidying."""

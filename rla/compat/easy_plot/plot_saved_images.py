@@ -1,0 +1,5 @@
+"""Saved images side by side."""
+
+from rla.compat._saved_images import plot_saved_images
+
+__all__ = ["plot_saved_images"]

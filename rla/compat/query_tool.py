@@ -1,0 +1,5 @@
+"""Finding stored runs' files."""
+
+from rla.compat._queries import experiment_data_query, single_experiment_query
+
+__all__ = ["experiment_data_query", "single_experiment_query"]

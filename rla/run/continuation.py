@@ -1,0 +1,138 @@
+"""Puts a stored run's history in front of a run that has already started, as RLAssistant's programs expect.
+
+Unlike a fork, this restores no state and does not know where the program will go on. The whole history is
+copied, and the first new row shows how much of its end is logged anew.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import shutil
+import time
+from array import array
+from collections.abc import Iterator
+from pathlib import Path
+
+from rla.analysis import legacy
+from rla.analysis.sources import metrics_file, read_rows
+from rla.analysis.stored import StoredRun, paths_of
+from rla.checkpoints.listing import STATE_SUFFIX, Checkpoint
+from rla.errors import StorageError, UsageError
+from rla.metrics import attachments, history
+from rla.metrics.rows import AT_FAILURE, RESUME_AFTER, STEP, TIMESTAMP, Row, encode
+from rla.metrics.values import to_value
+from rla.run.core import RunCore
+from rla.store import params
+
+
+def continue_history(core: RunCore, parent: StoredRun) -> None:
+    """Copies the rows, the results, and the newest checkpoint of each name. The parent is only read."""
+    paths = paths_of(parent)
+    if paths == core.paths or (core.parent and core.parent["record_date"] != parent.record_date):
+        raise UsageError(f"This run cannot continue {parent.record_date}: it is that run, or continues another.")
+    if core.parent or core.resumed_from is not None:
+        return
+    saved = [found for found in legacy.checkpoint_scanner(paths)(paths.checkpoint) if not found.problem]
+    # Copies would pass for newer than what the run has saved itself.
+    newest = list({found.name: found for found in saved}.values()) if core.saver.last_step is None else []
+    try:
+        _copy_new_files(parent.results_dir, core.paths.directory("results"))
+        _copy_new_files(paths.log / attachments.ATTACHMENT_DIR, core.paths.log / attachments.ATTACHMENT_DIR)
+        with core.folder.recorder.lock:
+            graft = _Graft(core, max(min(found.step for found in saved), 1) if saved else None)
+            graft.copy(_rows_of(parent), sorted(newest, key=lambda found: found.step))
+    except OSError as error:
+        raise StorageError(f"Cannot copy the history of {parent.record_date}: {error}") from error
+    own = params.flatten(parent.params)
+    core.parent = {
+        "task": parent.task,
+        "record_date": parent.record_date,
+        "step": saved[-1].step if saved else parent.step,
+        "params_changed": {
+            key: own.get(key) for key in params.differences(parent.params, core.description.params.as_json)
+        },
+    }
+
+
+class _Graft:
+    """`earliest` is the lowest step from which a program can go on. A row before it is set-up, or a new count."""
+
+    def __init__(self, core: RunCore, earliest: int | None) -> None:
+        self._core, self._folder, self._journal = core, core.folder, core.folder.journal
+        self._earliest = earliest
+        self._steps = array("q")
+        self._lines_before = self._end = 0
+
+    def copy(self, rows: Iterator[Row], checkpoints: list[Checkpoint]) -> None:
+        own = [row for row in history.current_rows(self._journal.path) if RESUME_AFTER not in (row.meta or {})]
+        if own:
+            self._journal.supersede_after(0, 0)
+        self._lines_before = self._journal.line_number(self._folder.position())
+        for row in rows:
+            # Each at its place in the record, so that a resume from it supersedes the right rows.
+            while checkpoints and checkpoints[0].step < row.cells[STEP]:
+                self._adopt(checkpoints.pop(0))
+            self._journal.write(row)
+            self._steps.append(row.cells[STEP])
+        for checkpoint in checkpoints:
+            self._adopt(checkpoint)
+        self._end = self._folder.position()
+        for row in own:
+            self._journal.write(row)
+        if self._earliest is not None:
+            self._folder.recorder.before_next_row = self._make_way
+
+    def _adopt(self, checkpoint: Checkpoint) -> None:
+        core, clock = self._core, self._core.position.clock
+        checkpoint.verify()
+        earlier = clock.time, clock.is_driven
+        try:
+            clock.set_time(checkpoint.step)
+            write = functools.partial(_copy_payload, checkpoint)
+            core.saver.prepare(checkpoint.name, write, checkpoint.score, core.description.pack_custom_data(), {})()
+        finally:
+            clock.time, clock.is_driven = earlier
+
+    def _make_way(self, step: int) -> None:
+        if self._earliest is None or step < self._earliest:
+            self._folder.recorder.before_next_row = self._make_way
+            return
+        kept = len(self._steps)
+        while kept and self._steps[kept - 1] >= step:
+            kept -= 1
+        if kept < len(self._steps):
+            end = self._journal.path.stat().st_size
+            self._journal.supersede_after(self._lines_before + kept, step)
+            for row in history.rows_between(self._journal.path, self._end, end):
+                self._journal.write(row)
+            for hook in self._folder.after_rewind:
+                hook()
+
+
+def _rows_of(parent: StoredRun) -> Iterator[Row]:
+    file = metrics_file(parent.log_dir)
+    if file.name == history.RECORD_FILE:
+        rows = history.current_rows(file)
+        yield from (row for row in rows if not (row.meta or {}).keys() & {RESUME_AFTER, AT_FAILURE})
+        return
+    now = time.time()
+    for cells in read_rows(file):
+        step = int(cells.pop(STEP))
+        values = {f"user/{key}" if key == TIMESTAMP else key: to_value(value, key) for key, value in cells.items()}
+        yield encode({STEP: step, TIMESTAMP: now, **values})
+
+
+def _copy_payload(checkpoint: Checkpoint, prefix: Path) -> str:
+    for name in checkpoint.files:
+        if not name.endswith(STATE_SUFFIX) and name != checkpoint.receipt:
+            shutil.copyfile(checkpoint.path(name), f"{prefix}{name.removeprefix(checkpoint.stem)}")
+    return checkpoint.format
+
+
+def _copy_new_files(source: Path, target: Path) -> None:
+    for folder, _, names in os.walk(source):
+        (destination := target / os.path.relpath(folder, source)).mkdir(parents=True, exist_ok=True)
+        for name in names:
+            if not (destination / name).exists():
+                shutil.copyfile(os.path.join(folder, name), destination / name, follow_symlinks=False)
