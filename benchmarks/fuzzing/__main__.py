@@ -8,6 +8,7 @@ import atheris
 
 with atheris.instrument_imports(include=["rla"]):
     from fuzzing.targets import TARGETS
+
     from rla.errors import RlaError
 
 check, examples = TARGETS[sys.argv[1]]()
