@@ -1,5 +1,6 @@
 """`python -m faults.reader ROOT`: reads runs while they are written, until its input closes. Prints how many."""
 
+import contextlib
 import random
 import select
 import sys
@@ -19,9 +20,7 @@ if __name__ == "__main__":
             reads += 1
         if any(run.summary for run in runs):
             runs.table()
-            try:
+            with contextlib.suppress(rla.errors.ConfigError):  # a restart may just have superseded the only rows
                 runs.curves("loss", band="std")
-            except rla.errors.ConfigError:
-                pass  # a restart has just superseded the only rows
         time.sleep(0.1)
     print(reads)

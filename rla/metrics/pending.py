@@ -22,8 +22,8 @@ class PendingRow:
 
     def add_to_mean(self, key: str, total: float, count: int) -> None:
         old_total, old_count = self.sums.get(key, (0.0, 0))
-        self.sums[key] = (old_total + total, old_count + count)
-        self.cells[key] = (old_total + total) / (old_count + count)
+        self.sums[key] = total, count = old_total + total, old_count + count
+        self.cells[key] = total / count
 
     def take_from(self, other: PendingRow) -> None:
         """Key by key, since `other`'s thread may be adding to it."""

@@ -16,7 +16,7 @@ from rla.metrics.journal import Journal
 from rla.metrics.pending import PendingRow, PendingRows
 from rla.metrics.rows import RESERVED_KEYS, STEP, TIMESTAMP, Row, decode, encode
 from rla.metrics.text_log import TextLog
-from rla.metrics.values import SCALAR_TYPES, clean_text, to_cells, to_value
+from rla.metrics.values import SCALAR_TYPES, clean_text, plain_float, to_cells, to_value
 
 Exclude = str | Iterable[str] | None
 RowCallback = Callable[[dict[str, Any]], object]
@@ -68,7 +68,11 @@ class Recorder:
 
     def record_mean(self, key: Any, value: Any, exclude: Exclude = None) -> None:
         row = self._local.row
-        cells = {key: value} if type(value) is float and type(key) is str else to_cells(key, value)
+        if type(key) is str and exclude is None and not row.exclude and (number := plain_float(value)) is not None:
+            with self.lock:
+                row.add_to_mean(key, number, 1)
+            return
+        cells = to_cells(key, value)
         with self.lock:
             for name, cell in cells.items():
                 if isinstance(cell, (int, float)):

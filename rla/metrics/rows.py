@@ -23,6 +23,7 @@ AT_FAILURE = "at_failure"
 _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _NUMBER_TYPES = frozenset({int, float})
 _LINE_START = b'{"time-step":'
+_MAX_STEP = 2**63 - 1
 
 
 class Row:
@@ -62,7 +63,7 @@ def encode(cells: dict[str, Any], meta: dict[str, Any] | None = None) -> Row:
 
 
 def decode(line: bytes) -> Row | None:
-    """None for a line that is not a row, such as the half that a kill left."""
+    """None for a line that is not a row, such as the half that a kill left. What it returns, every view can write."""
     try:
         cells = orjson.loads(line)
     except orjson.JSONDecodeError:
@@ -71,12 +72,14 @@ def decode(line: bytes) -> Row | None:
         return decode(line[start:]) if start > 0 else None
     if type(cells) is not dict or type(cells.get(STEP)) is not int or type(cells.get(TIMESTAMP)) not in _NUMBER_TYPES:
         return None
+    if cells[STEP] > _MAX_STEP:
+        return None
     if not line.startswith(_LINE_START):
         cells = {STEP: cells[STEP], TIMESTAMP: cells[TIMESTAMP]} | cells
     if META not in cells and _NUMBER_TYPES.issuperset(map(type, cells.values())):
         return Row(cells, None, line, line.endswith(b"}\n"))
     meta = cells.pop(META, None)
-    if not isinstance(meta, dict) or not isinstance(meta.get("exclude", {}), dict):
+    if not isinstance(meta, dict) or not _names_views(meta.get("exclude", {})):
         meta = None
     return Row({key: _from_stored(value) for key, value in cells.items()}, meta, line, False)
 
@@ -101,6 +104,15 @@ def _from_stored(value: Any) -> Any:
     if type(value) not in (dict, list):
         return value
     try:
-        return Histogram(**value["histogram"]) if "histogram" in value else str(value["text"])
-    except (KeyError, TypeError):
+        return _histogram_from(**value["histogram"]) if "histogram" in value else str(value["text"])
+    except (KeyError, TypeError, ValueError):
         return repr(value)
+
+
+def _histogram_from(size: Any, edges: Any, counts: Any, **statistics: Any) -> Histogram:
+    floats = {name: float(number) for name, number in statistics.items()}
+    return Histogram(size=int(size), edges=list(map(float, edges)), counts=list(map(int, counts)), **floats)
+
+
+def _names_views(exclude: Any) -> bool:
+    return type(exclude) is dict and all(type(views) is list for views in exclude.values())

@@ -39,10 +39,14 @@ Value = None | bool | int | float | str | Histogram
 #: Types known to make one cell. numpy's join when they are first logged, as numpy may never be imported.
 SCALAR_TYPES: set[type] = {float, int, bool}
 _NUMPY_CONVERTERS: dict[type, Callable[[Any], Value]] = {}
+#: Types of tensors and arrays that have been logged with a single value.
+_ARRAY_TYPES: set[type] = set()
 
 
 def to_cells(key: Any, value: Any) -> dict[str, Value]:
     """One cell, or for a mapping one per leaf, named `key/inner`."""
+    if type(value) in _ARRAY_TYPES and type(key) is str and (number := plain_float(value)) is not None:
+        return {key: number}
     if not isinstance(value, Mapping):
         name = clean_text(str(key))
         return {name: to_value(value, name)}
@@ -59,6 +63,15 @@ def to_cells(key: Any, value: Any) -> dict[str, Value]:
 
     add(clean_text(str(key)), value, 0)
     return cells
+
+
+def plain_float(value: Any) -> float | None:
+    """For a float or a scalar tensor. A loss is logged at every step, and is spared the questions of `_convert`."""
+    try:
+        item = value.item() if type(value) in _ARRAY_TYPES and value.ndim == 0 else value
+    except Exception:
+        return None
+    return item if type(item) is float else None
 
 
 def to_value(value: Any, key: str = "") -> Value:
@@ -92,6 +105,7 @@ def _convert(value: Any, key: str) -> Value:
         return clean_text(f"<{type(value).__name__} of {value.shape[0]} rows: {columns}>"[:MAX_STAND_IN])
     if getattr(value, "ndim", None) == 0 and hasattr(value, "item"):
         item = value.item()
+        _ARRAY_TYPES.add(type(value))
         return _convert(item, key) if isinstance(item, int | float | str) else _stand_in(value)
     if hasattr(value, "__array__") or isinstance(value, list | tuple | range) or hasattr(value, "popleft"):
         array = as_array(value)

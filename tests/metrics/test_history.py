@@ -5,7 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import rla
 from rla.metrics import history, rows
+from tests.support import QUIET, steps_in_every_view
 
 
 def line(step, meta=None):
@@ -53,3 +55,22 @@ def test_a_resaved_or_torn_record_reads_the_same(saved):
 @given(st.lists(st.binary() | st.sampled_from([b'{"time-step":', b"[" * 2000, b'{"time-step":1}', b"null", b"\0" * 9])))
 def test_garbage_lines_hide_no_row(garbage):
     assert steps(line(0) + b"\n".join(garbage) + b"\n" + line(1)) == [0, 1]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"time-step": 2**63},
+        {"$rla": {"exclude": {"a": None}}},
+        {"a": {"histogram": dict.fromkeys(("size", "min", "max", "mean", "std", "edges", "counts"), "x")}},
+    ],
+    ids=["step", "exclude", "histogram"],
+)
+def test_a_line_with_impossible_values_does_not_stop_the_views_being_rebuilt(project, damage):
+    with rla.start("task", config=QUIET) as run:
+        run.log({"b": 1.0})
+    with (run.log_dir / "metrics.jsonl").open("a") as record:
+        record.write(json.dumps({"time-step": 0, "timestamp": 0, "a": 2.0} | damage) + "\n")
+        record.write(json.dumps({"time-step": 1, "timestamp": 0, "b": 3.0}) + "\n")
+    project.run("rla", "repair", "--yes", program="-m")
+    assert steps_in_every_view(project.only_run(), "b") == [0, 1]

@@ -2,11 +2,14 @@
 
 import argparse
 import collections
+import functools
+import json
 import math
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import dill
 import numpy
@@ -15,7 +18,7 @@ import rla
 from rla.analysis import columns, filters, sources, summary
 from rla.analysis.frames import metrics_frame
 from rla.analysis.legacy import inert, parameters, passwords
-from rla.metrics import rows
+from rla.metrics import history, rows
 from rla.metrics.views.csv_view import CsvView
 from rla.metrics.views.json_view import JsonView
 from rla.metrics.views.tensorboard_view import TensorBoardView
@@ -25,6 +28,9 @@ from rla.sync.transports import ftp_listing
 Check = Callable[[bytes], None]
 #: Prepares the current folder, and returns the check and the examples.
 Target = Callable[[], tuple[Check, list[bytes]]]
+
+ODD_JSON = ["null", "true", "-1", "0", "0.5", "1e308", *map(str, (2**63, 2**64, -(2**63) - 1, 10**400)), "[]", "{}"]
+ODD_JSON += ['""', '"NaN"', '"../a"', '"\\u0000"', '"\\ud800"', "[[1]]", '["csv"]', '["histogram"]', '{"text": 1}']
 
 
 def as_text(data: bytes) -> str:
@@ -63,34 +69,63 @@ def where_filters() -> tuple[Check, list[bytes]]:
     ]
 
 
-def check_columns(file: Path) -> None:
+def check_columns(file: Path, must_agree: bool = True) -> None:
     """The fast reader of curves sees what the reader of whole rows sees."""
     keys = (rows.STEP, "loss")
     fast = [(step, y) for step, y in columns.read_columns(file, keys).T.tolist() if math.isfinite(y)]
     values = [(cells[rows.STEP], cells.get("loss")) for cells in sources.read_rows(file)]
     slow = [(float(step), float(y)) for step, y in values if isinstance(y, int | float) and abs(y) < 1e308]
-    assert [point for point in fast if abs(point[1]) < 1e308] == slow, (fast, slow)
+    assert [point for point in fast if abs(point[1]) < 1e308] == slow or not must_agree, (fast, slow)
     metrics_frame(file.parent, None)
     summary.summarise(file)
 
 
-def metrics_record() -> tuple[Check, list[bytes]]:
+def sample_record() -> tuple[Path, list[bytes]]:
+    """A record, and a line of each kind."""
     with rla.start("task", config={"LOG_USED": []}) as run:
         run.log({"loss": 0.5, "count": 3})
-        run.log({"loss": math.nan, "note": "NaN", "flag": True, "array": numpy.arange(4.0)}, exclude="csv")
+        rla.logger.logkvs({"loss": math.nan, "note": "NaN", "flag": True, "array": numpy.arange(4.0)}, exclude="csv")
+        rla.logger.dump()
+        run.log_image("frame", numpy.zeros((2, 2)))
     record = Path(run.log_dir, "metrics.jsonl")
-    lines = record.read_bytes().splitlines(keepends=True)
     marker = rows.encode({rows.STEP: 0, rows.TIMESTAMP: 1.0}, {rows.RESUME_AFTER: 1}).line
+    return record, [*record.read_bytes().splitlines(keepends=True), marker]
+
+
+def check_record(record: Path, data: bytes) -> None:
+    record.write_bytes(data)
+    # The fast reader does not look at other keys, so it may keep a line that is damaged only there.
+    check_columns(record, must_agree=all(map(rows.decode, history.lines(record))))
+    for view in (CsvView(Path("view.csv")), JsonView(Path("view.json")), TensorBoardView(record.parent, None)):
+        view.rebuild(record, len(data))
+        view.close()
+        view.path.unlink()
+
+
+def record_bytes() -> tuple[Check, list[bytes]]:
+    record, lines = sample_record()
+    return functools.partial(check_record, record), [*lines, b"".join(lines), lines[0][:20] + lines[0]]
+
+
+def record_values() -> tuple[Check, list[bytes]]:
+    """Changed bytes seldom stay JSON. Here each pair of bytes picks a place in the rows and a value for it."""
+    record, lines = sample_record()
 
     def check(data: bytes) -> None:
-        record.write_bytes(data)
-        check_columns(record)
-        for view in (CsvView(Path("view.csv")), JsonView(Path("view.json")), TensorBoardView(Path("view"), None)):
-            view.rebuild(record, len(data))
-            view.close()
-            view.path.unlink()
+        parsed = [json.loads(line) for line in lines]
+        for place, choice in zip(data[0:16:2], data[1:16:2], strict=False):
+            places = [found for row in parsed for found in places_in(row)]
+            holder, key = places[place % len(places)]
+            holder[key] = json.loads(ODD_JSON[choice % len(ODD_JSON)])
+        check_record(record, "".join(json.dumps(row, separators=(",", ":")) + "\n" for row in parsed).encode())
 
-    return check, [*lines, lines[0] * 2 + marker + lines[0], lines[0][:20] + lines[0]]
+    return check, [bytes(2), bytes(16)]
+
+
+def places_in(value: Any) -> Iterator[tuple[Any, Any]]:
+    for key in value if isinstance(value, dict) else range(min(2, len(value))) if isinstance(value, list) else ():
+        yield value, key
+        yield from places_in(value[key])
 
 
 def old_csv() -> tuple[Check, list[bytes]]:
@@ -136,5 +171,6 @@ def ftp_listings() -> tuple[Check, list[bytes]]:
 
 
 TARGETS: dict[str, Target] = {
-    target.__name__: target for target in (run_names, where_filters, metrics_record, old_csv, old_pickles, ftp_listings)
+    target.__name__: target
+    for target in (run_names, where_filters, record_bytes, record_values, old_csv, old_pickles, ftp_listings)
 }

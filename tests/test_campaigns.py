@@ -1,0 +1,26 @@
+"""Small doses of the campaigns in benchmarks/."""
+
+import json
+import shutil
+import subprocess
+from importlib.util import find_spec
+
+from tests.support import REPOSITORY
+from tests.sync.conftest import require
+
+BENCHMARKS = REPOSITORY / "benchmarks"
+
+
+def test_the_promises_hold_through_mixed_faults(project):
+    can_mount = shutil.which("unshare") and subprocess.run(["unshare", "-Urm", "true"]).returncode == 0
+    require(can_mount and shutil.which("cc"), "user namespaces and a C compiler")
+    require(shutil.which("sshd", path="/usr/sbin"), "sshd")
+    output = project.run("--runs", 4, "--seconds", 15, "--seed", 1, program=BENCHMARKS / "fault_campaign.py").stdout
+    counts = json.loads(output)
+    assert counts["runs identical"] == 4 < counts["starts"]
+
+
+def test_the_parsers_withstand_fuzzing(project):
+    require(find_spec("atheris"), "atheris")
+    output = project.run("--inputs", 200, program=BENCHMARKS / "fuzz_parsers.py").stdout
+    assert output.count("200 inputs, no fault") == 7
