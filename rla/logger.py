@@ -23,6 +23,7 @@ from rla.monitor.loops import finish_loop, loop, new_line, set_global_step
 from rla.monitor.sections import progress, section, set_successful
 from rla.monitor.trial import save_progress
 from rla.run import direct
+from rla.run.other_step import at_step
 from rla.store.paths import PathLike
 from rla.timers import log_timing, time_tracker
 
@@ -249,10 +250,5 @@ def save_itr_params(itr: Any, params: Any) -> None:
     """Saves `params` as the current run's checkpoint of step `itr`."""
     if (core := _current.run) is None:
         raise UsageError("There is no run to save a checkpoint in. Call rla.start() or tester.log_files_gen() first.")
-    clock = core.position.clock
-    earlier = clock.time, clock.is_driven
-    try:
-        clock.set_time(itr)
+    with at_step(core, itr):
         direct.save(core, params, DEFAULT_NAME)
-    finally:
-        clock.time, clock.is_driven = earlier

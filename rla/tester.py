@@ -3,83 +3,43 @@
 from __future__ import annotations
 
 import os
-import sys
-from collections.abc import Iterable, Mapping, MutableMapping
+from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from rla import current, memory, timers
+from rla import current
 from rla.analysis import legacy
-from rla.checkpoints import extras, formats, loading
-from rla.checkpoints.listing import DEFAULT_NAME
-from rla.checkpoints.retention import Retention, as_score, given_rules
-from rla.checkpoints.tf.sessions import SessionSaver
 from rla.config import ConfigSource, load_config
 from rla.errors import ConfigError, StorageError, UsageError
-from rla.metrics.board_writer import BoardWriter, record_summary_scalars
 from rla.metrics.clock import TimeStepHolder
 from rla.metrics.pace import Pace
-from rla.metrics.recorder import Recorder, RowCallback
-from rla.metrics.text_log import INFO
-from rla.run import custom_data, direct
-from rla.run.core import RunCore
+from rla.metrics.recorder import RowCallback
 from rla.run.entry import enter_run
-from rla.run.request import RunReference, RunRequest, as_keys
+from rla.run.request import RunReference, RunRequest
+from rla.singleton.measurements import Measurements
+from rla.singleton.savers import Savers
 from rla.snapshot.project import SourceOptions
 from rla.store import archive, finder, params
 from rla.store.manifest import check_version
-from rla.store.names import parse_record_date, task_folder
+from rla.store.names import task_folder
 from rla.store.paths import DEFAULT_ROOT, PathLike, RunPaths, absolute
 
 __all__ = ["Tester", "exp_manager", "tester"]
 
 
-class _Directory:
-    """A run's directory as text that ends in a separator. RLAssistant's users may also assign it."""
-
-    def __init__(self, kind: str) -> None:
-        self._kind = kind
-
-    def __get__(self, tester: Tester | None, owner: type | None = None) -> str:
-        if tester is None:
-            return self  # type: ignore[return-value]
-        assigned = tester._assigned.get(self._kind)
-        return os.path.join(assigned or tester._located(f"{self._kind}_dir").directory(self._kind), "")
-
-    def __set__(self, tester: Tester, path: PathLike) -> None:
-        tester._assigned[self._kind] = absolute(path)
-        if tester._core and tester._core.is_open and absolute(path) != tester._core.paths.directory(self._kind):
-            tester._recorder.text.trouble.once(
-                ("assigned", self._kind),
-                f"tester.{self._kind}_dir was assigned, but rla goes on writing to the run's own directory. "
-                "To store runs elsewhere, pass data_root to configure.",
-            )
-
-
-class Tester:
+class Tester(Savers, Measurements):
     """Use the instance `rla.tester`. Other instances come from `load_tester` and only read."""
 
     __test__ = False  # not one of pytest's test classes
 
     def __init__(self) -> None:
-        self._hyper_param: dict[str, Any] = {}
-        self._shared_params: dict[str, Any] = {}
-        self.custom_data: dict[Any, Any] = {}
+        super().__init__()
         self.time_step_holder = TimeStepHolder()
-        self.task_name: str | None = None
         self.is_master_node = False
-        self._record_params: list[str] = []
         self._config = load_config()
-        self._root: Path | None = None
         self._source = SourceOptions()
         self._callback: RowCallback | None = None
-        self._retention: dict[str, Any] | None = None
-        self._sessions = SessionSaver(None)
-        self._paths: RunPaths | None = None
-        self._assigned: dict[str, Path] = {}
-        self._core: RunCore | None = None
-        self._pace = Pace(starts_from_zero=True)
 
     def __repr__(self) -> str:
         return f"<Tester {self.task_name or 'not configured'}{f' {self._paths.record_date}' if self._paths else ''}>"
@@ -126,37 +86,6 @@ class Tester:
     def private_config(self, config: ConfigSource) -> None:
         self._config = load_config(config)
 
-    @property
-    def hyper_param(self) -> dict[str, Any]:
-        """May be changed in place, or assigned. An assigned dict or namespace stays shared with the program."""
-        return self._hyper_param
-
-    @hyper_param.setter
-    def hyper_param(self, values: Any) -> None:
-        fields = params.as_dict(values)
-        shared: Any = values if isinstance(values, Mapping) else getattr(values, "__dict__", None)
-        self._hyper_param = shared if isinstance(shared, MutableMapping) and len(shared) == len(fields) else fields  # type: ignore[assignment]
-        self._share_state()
-
-    def set_hyper_param(self, source: Any = None, /, **values: Any) -> None:
-        """Adds keywords, or what `rla.start` takes as parameters. In a started run, its files follow."""
-        self.hyper_param.update(params.as_dict(source) | values)
-        self._share_state()
-
-    def update_hyper_param(self, k: str, v: Any) -> None:
-        self.set_hyper_param(**{str(k): v})
-
-    def add_record_param(self, keys: str | Iterable[str]) -> None:
-        """Parameters for the directory name. A dotted key reaches into a nested one."""
-        self._record_params = as_keys([*self._record_params, *as_keys(keys)])
-
-    def clear_record_param(self) -> None:
-        self._record_params = []
-
-    def print_args(self) -> None:
-        for key, value in sorted(params.flatten(params.from_json(params.to_json(self.hyper_param))).items()):
-            self._recorder.text.backup(f"{key}: {value}")
-
     # Starting and ending
 
     def log_files_gen(
@@ -183,7 +112,7 @@ class Tester:
             values,
             self._root,
             self._config,
-            self._record_params,
+            self._keys_for_name() if fork is None else self._record_params,
             self._source,
             resume,
             fork,
@@ -196,8 +125,7 @@ class Tester:
             if key not in values or values[key] is not value:
                 self.hyper_param[key] = value
         self._shared_params = dict(self.hyper_param)
-        core.set_retention(self._retention or {}, Retention())
-        core.saver.sessions = self._sessions
+        self._set_up_saver(core)
         core.before_end.append(self._share_state)
         core.on_beat.append(self._share_changed_params)
         current.follow(core)
@@ -221,113 +149,7 @@ class Tester:
         if self._core:
             self._core.send_now(skip_error)
 
-    # Where the files are
-
-    @property
-    def data_root(self) -> str:
-        if self._root is None:
-            raise UsageError("There is no data root yet. Call tester.configure(task_name, ...) first.")
-        return str(self._root)
-
-    @data_root.setter
-    def data_root(self, root: PathLike) -> None:
-        self._root = absolute(root)
-
-    @property
-    def record_date(self) -> datetime:
-        moment = parse_record_date(self._located("record_date").record_date)
-        assert moment is not None
-        return moment
-
-    log_dir = _Directory("log")
-    code_dir = _Directory("code")
-    checkpoint_dir = _Directory("checkpoint")
-    results_dir = _Directory("results")
-    tmp_data_dir = _Directory("tmp_data")
-    hyperparameter_dir = _Directory("hyperparameter")
-
-    @property
-    def pkl_dir(self) -> str:
-        return os.path.join(self._located("pkl_dir").archive.parent, "")
-
-    @property
-    def pkl_file(self) -> str:
-        return str(self._located("pkl_file").archive)
-
-    def print_log_dir(self) -> None:
-        for name in (
-            "log_dir",
-            "code_dir",
-            "checkpoint_dir",
-            "results_dir",
-            "tmp_data_dir",
-            "hyperparameter_dir",
-            "pkl_file",
-        ):
-            self._recorder.text.message(INFO, f"{name}: {getattr(self, name)}")
-
-    # Checkpoints
-
-    def new_saver(
-        self,
-        max_to_keep: int | None,
-        var_prefix: str | None = None,
-        verbose: bool = False,
-        *,
-        best: str | None = None,
-        keep_every: int | None = None,
-    ) -> None:
-        """None or 0 keeps all. `var_prefix` picks TF1 variables. `best` and `keep_every` are those of `rla.start`.
-
-        `verbose` logs which TF1 variables are picked.
-        """
-        self._retention = given_rules("max_to_keep", max_to_keep, best, keep_every)
-        self._sessions = SessionSaver(var_prefix)
-        self._sessions.prepare()
-        if verbose and (tf := extras.loaded("tensorflow")) and not tf.executing_eagerly():
-            names = [v.name for v in tf.compat.v1.global_variables() if v.name.startswith(var_prefix or "")]
-            self._recorder.text.message(INFO, "\n  ".join(["Checkpoints hold the variables:", *names]))
-        if self._core:
-            self._core.set_retention(self._retention, Retention())
-            self._core.saver.sessions = self._sessions
-
-    def save_checkpoint(
-        self,
-        model_dict: Any = None,
-        related_variable: Mapping[Any, Any] | None = None,
-        checkpoint_name: str = DEFAULT_NAME,
-        *,
-        score: Any = None,
-    ) -> None:
-        """Saves at the current step; on disk when it returns. Without `model_dict`, saves the default TF1 session."""
-        core = self._open_run("save_checkpoint()")
-        self._share_state()
-        direct.save(core, model_dict, checkpoint_name, params.as_dict(related_variable), as_score(score))
-
-    def load_checkpoint(
-        self,
-        ckp_index: int | str | None = None,
-        checkpoint_name: str = DEFAULT_NAME,
-        *,
-        into: Mapping[str, Any] | None = None,
-    ) -> tuple[int, Any]:
-        """`(step, object)` for a step, "best", or by default the newest. Runs a pickle: load only what you trust.
-
-        TF1 variables are restored into the default session, TF2 and Keras objects into `into`.
-        """
-        paths = self._located("load_checkpoint()")
-        if self._core and self._core.paths == paths:
-            return direct.load(self._core, checkpoint_name, ckp_index, into)
-        checkpoint, payload = loading.load(
-            Path(self.checkpoint_dir),
-            checkpoint_name,
-            ckp_index,
-            lambda found: formats.read(found, into, self._sessions),
-            legacy.checkpoint_scanner(paths),
-        )
-        return checkpoint.step, payload
-
-    # Stored runs
+    # The archive
 
     @classmethod
     def load_tester(cls, record_date: str | datetime, task_name: str, log_root: PathLike) -> Tester:
@@ -342,115 +164,6 @@ class Tester:
             raise StorageError(f"{paths.archive} is not an archive that rla wrote.")
         loaded._paths, loaded._root, loaded.task_name = paths, paths.root, task_name
         return loaded
-
-    @staticmethod
-    def log_file_finder(
-        record_date: str | datetime, task_name: str, file_root: PathLike, log_type: str = "dir"
-    ) -> tuple[str, str]:
-        """`(day directory, entry name)` of a run under one kind's root, such as `runs/checkpoint`."""
-        if log_type not in ("dir", "files"):
-            raise ConfigError(f"log_type must be 'dir' or 'files', not {log_type!r}.")
-        kind_root = absolute(file_root)
-        day, name = finder.find_entry(kind_root, task_name, record_date, directories=log_type == "dir")
-        return str(kind_root / task_folder(task_name) / day), name
-
-    def update_log_files_location(self, root: PathLike) -> None:
-        """Points the tester at a data root to which its run was moved or copied."""
-        paths, new_root = self._located("update_log_files_location()"), absolute(root)
-        if new_root != paths.root and self._core and self._core.is_open:
-            raise UsageError("A run cannot move while it is being written. Call tester.finish() first.")
-        self._paths, self._root = finder.find_run(new_root, paths.task_folder, paths.record_date), new_root
-        self._assigned = {}
-
-    # Values that travel in the archive
-
-    def add_custom_data(self, key: Any, data: Any, dtype: type = list, max_len: int = -1, mode: str = "append") -> None:
-        """With `dtype` list or deque, appends and keeps the last `max_len`. Otherwise, or with "replace", sets."""
-        custom_data.add(self.custom_data, key, data, dtype, max_len, mode)
-
-    def get_custom_data(self, key: Any) -> Any:
-        return self.custom_data.get(key)
-
-    def print_custom_data(self, key: Any, prefix: str = "") -> None:
-        """Adds the values' mean to the pending row."""
-        self._recorder.record(f"{prefix}{key}", custom_data.mean(self.custom_data, key))
-
-    def clear_custom_data(self, key: Any) -> None:
-        self.custom_data.pop(key, None)
-
-    def serialize_object_and_save(self) -> None:
-        core = self._open_run("serialize_object_and_save()")
-        self._share_state()
-        core.description.write_archive()
-
-    # Measurements
-
-    def time_record(self, name: str) -> None:
-        timers.time_record(name)
-
-    def time_record_end(self, name: str) -> None:
-        timers.time_record_end(name)
-
-    def update_fph(self, cum_epochs: float) -> None:
-        """Records `fph`, epochs per hour, and dumps the row."""
-        if (rate := self._pace.per_hour(float(cum_epochs))) is not None:
-            self._recorder.record("fph", rate)
-            self._recorder.dump()
-
-    @property
-    def writer(self) -> BoardWriter:
-        return BoardWriter(self._open_run("writer").folder.recorder)
-
-    def add_summary_to_logger(self, summary: Any, name: str = "", simple_val: bool = False, freq: int = 20) -> None:
-        """A serialised TensorFlow summary goes to TensorBoard once per `freq` steps.
-
-        With `simple_val`, its scalars are logged as a row instead, as `<name>/<tag>`.
-        """
-        if simple_val:
-            record_summary_scalars(self._recorder, summary, name)
-            self._recorder.dump()
-        elif self._recorder.is_due(f"$rla summary {name}", freq):
-            self.writer.add_summary(summary)
-
-    def add_graph(self, sess: Any) -> None:
-        self.writer.add_graph(sess)
-
-    def print_large_memory_variable(self) -> None:
-        """The caller's ten largest variables, to the log and TensorBoard."""
-        caller = sys._getframe(1)
-        largest = memory.largest({**caller.f_globals, **caller.f_locals})
-        lines = [f"{name}: {memory.format_bytes(size)}" for name, size in largest]
-        self._recorder.text.message(INFO, "\n  ".join(["Largest variables:", *lines]))
-        BoardWriter(self._recorder).add_text("large_memory", "  \n".join(lines))
-
-    # RLAssistant's spellings
-
-    root = data_root
-    hyparameter_dir = hyperparameter_dir
-
-    @property
-    def task_table_name(self) -> str | None:
-        return self.task_name
-
-    @task_table_name.setter
-    def task_table_name(self, name: str) -> None:
-        self.task_name = name
-
-    @property
-    def hyper_param_record(self) -> list[str]:
-        """`key=value` for each parameter in the directory name."""
-        known = params.from_json(params.to_json(self.hyper_param))
-        return [f"{key}={value}" for key, value in params.select(known, self._record_params)]
-
-    @hyper_param_record.setter
-    def hyper_param_record(self, labels: Iterable[str]) -> None:
-        self._record_params = as_keys(label.partition("=")[0] for label in labels)
-
-    def feed_hyper_params_to_tb(self, metric_dict: Any = None) -> None:
-        """Stores direct changes to `hyper_param` now. TensorBoard's HParams lists every metric by itself."""
-        self._share_state()
-
-    # The archive
 
     def __getstate__(self) -> dict[str, Any]:
         return archive.tester_state(
@@ -482,43 +195,6 @@ class Tester:
             root, *rest = state["location"]
             self._root = Path(root)
             self._paths = RunPaths(self._root, *rest)
-
-    @property
-    def _recorder(self) -> Recorder:
-        return self._core.folder.recorder if self._core and not self._core.has_ended else current.recorder
-
-    def _share_state(self) -> None:
-        """Programs also assign and change `hyper_param` and `custom_data` directly."""
-        if self._core and self._core.is_open:
-            with self._core.folder.recorder.lock:
-                self._core.description.custom_data = self.custom_data
-                self._shared_params = params.as_dict(self.hyper_param)
-                self._core.description.set_params(self._shared_params)
-
-    def _share_changed_params(self) -> None:
-        """At each heartbeat, so that a kill loses no assignment. It compares identities, which costs nothing."""
-        now, before = dict(self.hyper_param), self._shared_params
-        if type(self.hyper_param) is dict and (
-            len(now) != len(before) or any(now[k] is not before.get(k) for k in now)
-        ):
-            self._share_state()
-
-    def _located(self, what: str) -> RunPaths:
-        if self._paths is None:
-            missing = "tester.log_files_gen()" if self.task_name else "tester.configure(...) and tester.log_files_gen()"
-            raise UsageError(f"tester.{what} needs a started run. Call {missing} first.")
-        return self._paths
-
-    def _open_run(self, what: str, may_have_ended: bool = False) -> RunCore:
-        self._located(what)
-        if self._core is None:
-            raise UsageError(
-                f"tester.{what} needs a run of its own, and a loaded tester only reads. "
-                "Call log_files_gen(resume=...) first."
-            )
-        if not may_have_ended:
-            self._core.check_not_ended(f"tester.{what}")
-        return self._core
 
 
 def _one_of(**spellings: Any) -> Any:

@@ -57,7 +57,8 @@ class ExperimentLoader:
         for key in [*as_list(hp_to_overwrite), *(key for key in _POINTERS if own.get(key))]:
             values = _with_own_value(values, own, key, key)
         if sync_timestep:
-            tester.time_step_holder.set_time(loaded.custom_data.get(STEP, loaded.time_step_holder.get_time()))
+            steps = StoredRun(paths).checkpoints() or [loaded.time_step_holder.get_time()]
+            tester.time_step_holder.set_time(loaded.custom_data.get(STEP, steps[-1]))
         return _namespace(values)
 
     def load_from_record_date(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -41,7 +42,7 @@ def plot_func(
     *,
     hp_filter_dict: Mapping[str, Any] | None = None,
     regs2legends: Names | None = None,
-    key_to_legend_fn: Callable[[dict[str, Any], list[str], str, bool], object] | None = None,
+    key_to_legend_fn: Callable[..., object] | None = None,
     split_by_metrics: bool = True,
     **options: Any,
 ) -> Figure:
@@ -54,9 +55,8 @@ def plot_func(
         raise nothing_found(root, task_table_name, patterns)
     by_pattern = _filtered(by_pattern, hp_filter_dict or {})
     name_of, shares_panel = key_to_legend_fn or default_key_to_legend, not split_by_metrics
-    lines = _lines(
-        by_pattern, keys, names, regs2legends, shares_panel, lambda known, y: name_of(known, keys, y, shares_panel)
-    )
+    last = [shares_panel] if _takes_use_y_name(name_of) else []
+    lines = _lines(by_pattern, keys, names, regs2legends, shares_panel, lambda known, y: name_of(known, keys, y, *last))
     return draw(root, lines, split_by_metrics, verbose=verbose, **options)
 
 
@@ -85,6 +85,15 @@ def plot_res_func(
 
     lines = _lines(by_pattern, keys, names, replace_legend_keys, not split_by_metrics, name_of)
     return draw(root, lines, split_by_metrics, scale_dict=scale_dict, **options)
+
+
+def _takes_use_y_name(key_to_legend: Callable[..., object]) -> bool:
+    """Those written for older versions end at `y_name`."""
+    try:
+        inspect.signature(key_to_legend).bind({}, [], "", False)
+    except TypeError:
+        return False
+    return True
 
 
 def _below(folder: Path, patterns: list[str]) -> tuple[Path, list[list[StoredRun]]]:

@@ -169,7 +169,7 @@ def _line(
     text: str, runs: list[StoredRun], ready: dict[StoredRun, Floats], bands: list[CurveOptions], options: Options
 ) -> list[Curve]:
     group, members = Group({}, runs), [ready[run] for run in runs]
-    curves = [curve_of(group, members, band) for band in bands]
+    curves = [curve for band in bands if (curve := curve_of(group, members, band))]
     if options.verbose:
         listed = "".join(f"  {run.record_date}: {ready[run].shape[1]:,} values\n" for run in runs)
         notices.show(sys.stdout, f"{notices.printable_lines(text)}\n{listed}")
@@ -181,8 +181,8 @@ def _line(
 
 def _look(options: Options) -> Look:
     levels = []
-    for row in options.bound_line or ():
-        value, colour, dashes, label = [*row, None, None, None][:4]
+    for value, *rest in options.bound_line or ():
+        colour, dashes, label = [*rest, None, None, None][:3]
         levels.append(Level(float(value), {"color": colour or "grey", "linestyle": dashes or "--"}, label))
     return Look(
         options.title,

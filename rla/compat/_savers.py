@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rla import current
-from rla.analysis.legacy import checkpoints as legacy_checkpoints
-from rla.checkpoints import listing, loading
+from rla.analysis.legacy import scan_either_kind
+from rla.checkpoints import loading
 from rla.checkpoints.extras import require
 from rla.checkpoints.listing import DEFAULT_NAME
 from rla.checkpoints.retention import Retention, given_rules
@@ -17,9 +17,11 @@ from rla.checkpoints.tf.files import point_to_latest
 from rla.checkpoints.tf.sessions import SessionSaver, default_session
 from rla.errors import UsageError
 from rla.run import direct
+from rla.run.other_step import at_step
+from rla.singleton.savers import pick_variables
 from rla.store.names import TIME_PATTERN
 from rla.store.paths import PathLike, absolute
-from rla.tester import Tester
+from rla.tester import Tester, exp_manager
 
 
 class _Settings(NamedTuple):
@@ -31,12 +33,16 @@ class _Settings(NamedTuple):
 _settings: weakref.WeakKeyDictionary[Any, _Settings] = weakref.WeakKeyDictionary()
 
 
-def new_saver(max_to_keep: int | None, var_prefix: str | None = None, checkpoint_path: PathLike | None = None) -> Any:
+def new_saver(
+    max_to_keep: int | None,
+    var_prefix: str | None = None,
+    checkpoint_path: PathLike | None = None,
+    verbose: bool = False,
+) -> Any:
     """A real `tf.train.Saver`. `checkpoint_path` is a folder that gets each checkpoint too, unless it is a run's."""
     tf = require("tensorflow").compat.v1
     rules, sessions = given_rules("max_to_keep", max_to_keep, None, None), SessionSaver(var_prefix)
-    variables = [variable for variable in tf.global_variables() if variable.name.startswith(var_prefix or "")]
-    if not variables:
+    if not (variables := pick_variables(var_prefix, current.recorder if verbose else None)):
         raise UsageError(f"No variable's name starts with {var_prefix or ''!r}. Build the graph before the saver.")
     sessions.prepare()
     saver = tf.train.Saver(variables, max_to_keep=max_to_keep, save_relative_paths=True)
@@ -48,35 +54,31 @@ def save_checkpoint(saver: Any, iter: Any = None) -> None:
     """Saves the default session at step `iter`, by default the current one."""
     if (core := current.run) is None:
         raise UsageError("There is no run to save a checkpoint in. Call exp_manager.log_files_gen() first.")
-    (sessions, rules, folder), clock = _settings_of(saver), core.position.clock
-    earlier = core.saver.sessions, core.saver.retention, clock.time, clock.is_driven
+    sessions, rules, folder = _settings_of(saver)
+    step = core.position.clock.time if iter is None else iter
+    earlier = core.saver.sessions, core.saver.retention
     try:
         core.saver.sessions, core.saver.retention = sessions, Retention(**rules)
-        clock.set_time(clock.time if iter is None else iter)
-        direct.save(core, None, DEFAULT_NAME)
-        # Saving into a stored run would prune its checkpoints.
-        if folder and not TIME_PATTERN.match(folder.name):
-            store = CheckpointStore(folder, core.folder.text.trouble, attempt=1)
-            point_to_latest(store.commit(DEFAULT_NAME, clock.time, sessions.write, b"", Retention(**rules)))
+        with at_step(core, step):
+            direct.save(core, None, DEFAULT_NAME)
+            step = core.position.clock.time
     finally:
-        core.saver.sessions, core.saver.retention, clock.time, clock.is_driven = earlier
+        core.saver.sessions, core.saver.retention = earlier
+    # Saving into a stored run would prune its checkpoints.
+    if folder and not TIME_PATTERN.match(folder.name):
+        store = CheckpointStore(folder, core.folder.text.trouble, attempt=1)
+        point_to_latest(store.commit(DEFAULT_NAME, step, sessions.write, b"", Retention(**rules)))
 
 
 def load_checkpoint(saver: Any, tester: Tester | None = None) -> int:
     """Restores the newest checkpoint of `tester`, or else of the saver's own folder. Returns its step."""
-    from rla.tester import tester as singleton
-
     if not default_session():
         raise UsageError("load_checkpoint() restores into the default session. Call it in `with sess.as_default():`.")
     sessions, _, own_folder = _settings_of(saver)
-    folder = own_folder if own_folder and tester is None else Path((tester or singleton).checkpoint_dir)
-    if own_folder and not _scan(folder):
+    folder = own_folder if own_folder and tester is None else Path((tester or exp_manager).checkpoint_dir)
+    if own_folder and not scan_either_kind(folder):
         folder = own_folder
-    return loading.load(folder, DEFAULT_NAME, None, sessions.restore, _scan)[0].step
-
-
-def _scan(folder: Path) -> list[listing.Checkpoint]:
-    return listing.scan(folder) or legacy_checkpoints.scan(folder)
+    return loading.load(folder, DEFAULT_NAME, None, sessions.restore, scan_either_kind)[0].step
 
 
 def _settings_of(saver: Any) -> _Settings:

@@ -23,7 +23,10 @@ from rla.metrics import attachments, history
 from rla.metrics.rows import AT_FAILURE, RESUME_AFTER, STEP, TIMESTAMP, Row, encode
 from rla.metrics.values import to_value
 from rla.run.core import RunCore
+from rla.run.other_step import at_step
+from rla.run.resume_state import read_state
 from rla.store import params
+from rla.store.paths import RunPaths
 
 
 def continue_history(core: RunCore, parent: StoredRun) -> None:
@@ -31,16 +34,17 @@ def continue_history(core: RunCore, parent: StoredRun) -> None:
     paths = paths_of(parent)
     if paths == core.paths or (core.parent and core.parent["record_date"] != parent.record_date):
         raise UsageError(f"This run cannot continue {parent.record_date}: it is that run, or continues another.")
-    if core.parent or core.resumed_from is not None:
+    if core.parent or core.resumed_from is not None or core.rank:
         return
     saved = [found for found in legacy.checkpoint_scanner(paths)(paths.checkpoint) if not found.problem]
-    # Copies would pass for newer than what the run has saved itself.
-    newest = list({found.name: found for found in saved}.values()) if core.saver.last_step is None else []
+    # Copies would pass for newer than what the run has saved itself, and would lack the parts of other ranks.
+    adopts = core.saver.last_step is None and not core.team
+    newest = list({found.name: found for found in saved}.values()) if adopts else []
     try:
         _copy_new_files(parent.results_dir, core.paths.directory("results"))
         _copy_new_files(paths.log / attachments.ATTACHMENT_DIR, core.paths.log / attachments.ATTACHMENT_DIR)
         with core.folder.recorder.lock:
-            graft = _Graft(core, max(min(found.step for found in saved), 1) if saved else None)
+            graft = _Graft(core, paths, max(min(found.step for found in saved), 1) if saved else None)
             graft.copy(_rows_of(parent), sorted(newest, key=lambda found: found.step))
     except OSError as error:
         raise StorageError(f"Cannot copy the history of {parent.record_date}: {error}") from error
@@ -56,11 +60,16 @@ def continue_history(core: RunCore, parent: StoredRun) -> None:
 
 
 class _Graft:
-    """`earliest` is the lowest step from which a program can go on. A row before it is set-up, or a new count."""
+    """`earliest` is the lowest step from which a program can go on.
 
-    def __init__(self, core: RunCore, earliest: int | None) -> None:
+    Rows at one step before it are set-up. Rows at several are a new count, which supersedes nothing.
+    """
+
+    def __init__(self, core: RunCore, parent: RunPaths, earliest: int | None) -> None:
         self._core, self._folder, self._journal = core, core.folder, core.folder.journal
+        self._parent = parent
         self._earliest = earliest
+        self._early_steps: set[int] = set()
         self._steps = array("q")
         self._lines_before = self._end = 0
 
@@ -84,19 +93,20 @@ class _Graft:
             self._folder.recorder.before_next_row = self._make_way
 
     def _adopt(self, checkpoint: Checkpoint) -> None:
-        core, clock = self._core, self._core.position.clock
         checkpoint.verify()
-        earlier = clock.time, clock.is_driven
-        try:
-            clock.set_time(checkpoint.step)
-            write = functools.partial(_copy_payload, checkpoint)
-            core.saver.prepare(checkpoint.name, write, checkpoint.score, core.description.pack_custom_data(), {})()
-        finally:
-            clock.time, clock.is_driven = earlier
+        if checkpoint.stem + STATE_SUFFIX in checkpoint.files:
+            custom_data = read_state(checkpoint).custom_data
+        else:
+            custom_data = legacy.tester_state(self._parent)["custom_data"] if legacy.is_legacy(self._parent.log) else {}
+        write = functools.partial(_copy_payload, checkpoint)
+        with at_step(self._core, checkpoint.step):
+            self._core.saver.prepare(checkpoint.name, write, checkpoint.score, custom_data, {})()
 
     def _make_way(self, step: int) -> None:
         if self._earliest is None or step < self._earliest:
-            self._folder.recorder.before_next_row = self._make_way
+            self._early_steps.add(step)
+            if len(self._early_steps) == 1:
+                self._folder.recorder.before_next_row = self._make_way
             return
         kept = len(self._steps)
         while kept and self._steps[kept - 1] >= step:

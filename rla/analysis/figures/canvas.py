@@ -135,7 +135,7 @@ def add_legend(
         legend = (inside or figure).legend(
             handles,
             [""] * len(labels),
-            loc="best" if inside else "outside lower center",  # type: ignore[arg-type]
+            loc="best" if inside else "outside lower center",
             ncols=count,
             handlelength=2.4,
             columnspacing=1.4,

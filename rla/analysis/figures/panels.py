@@ -127,8 +127,9 @@ def _draw_line(ax: Axes, curves: Sequence[Curve], style: dict[str, Any], lines: 
     curve = curves[0]
     is_full = curve.n == curve.n.max()
     if not is_full.all():
-        ax.plot(curve.x, curve.center, **style | {"marker": None}, alpha=0.45, linewidth=0.9)
-    dot = {"marker": "o" if is_full.sum() == 1 else None, "markersize": 3}
+        faint: dict[str, Any] = style | {"marker": None, "alpha": 0.45, "linewidth": 0.9}
+        ax.plot(curve.x, curve.center, **faint)
+    dot: dict[str, Any] = {"marker": "o" if is_full.sum() == 1 else None, "markersize": 3}
     spacing = max(int(is_full.sum()) // 10, 1)
     center = numpy.where(is_full, curve.center, numpy.nan)
     ax.plot(curve.x, center, **dot | style, markevery=spacing, label=curve.group.label)

@@ -27,6 +27,15 @@ def checkpoint_scanner(paths: RunPaths) -> Callable[[Path], list[listing.Checkpo
     return checkpoints.scan if is_legacy(paths.log) else listing.scan
 
 
+def scan_either_kind(folder: Path) -> list[listing.Checkpoint]:
+    """For a folder of checkpoints that comes without its run. Only rla's have receipts."""
+    from rla.analysis.legacy import checkpoints
+
+    found = listing.scan(folder)
+    has_receipts = any(checkpoint.problem or any(checkpoint.files.values()) for checkpoint in found)
+    return found if has_receipts else checkpoints.scan(folder)
+
+
 def tester_state(paths: RunPaths) -> dict[str, Any]:
     """What rla's own archive of this run would hold. Runs the pickle."""
     from rla.analysis.legacy import loading

@@ -59,6 +59,14 @@ def follow_history(record: Path, results: Path, scratch: Path) -> None:
             _move(aside / place, results / place)
 
 
+def copy_history(record: Path, source: Path, results: Path) -> None:
+    """For a fork: the files that its record names, out of the parent's results."""
+    for place in _places(history.current_lines(record)):
+        if (source / place).is_file():
+            (results / place).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source / place, results / place)
+
+
 def _places(lines: Iterable[bytes]) -> set[str]:
     rows = (decode(line) for line in lines if _MARKER in line)
     named = (row.meta.get(MEDIA) for row in rows if row and row.meta)

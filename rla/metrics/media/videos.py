@@ -49,7 +49,7 @@ def _import_av(trouble: Trouble) -> Any:
         trouble.once(
             "no av",
             "videos are saved as GIF, which is larger and has 256 colours. "
-            'For MP4, run in a clone of rla: pip install ".[video]"',
+            'For MP4, install PyAV. In a clone of rla: pip install ".[video]"',
         )
         return None
 

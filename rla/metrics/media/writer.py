@@ -71,7 +71,7 @@ class MediaWriter(NamedTuple):
             return None
         path = (self.results_dir or journal.path.parent / "results") / place
         try:
-            if not self.replaces and path.exists():
+            if not self.replaces and _is_in_history(path, recorder, step):
                 return path
             # The line comes first: after a kill between the two, no file is left that a resume knows nothing of.
             recorder.write_meta(attachments.store(journal.path.parent, event) | {files.MEDIA: place}, step, None)
@@ -84,6 +84,15 @@ class MediaWriter(NamedTuple):
             )
             return None
         return path
+
+
+def _is_in_history(path: Path, recorder: Recorder, step: int) -> bool:
+    """After a resume, logging a step anew supersedes its lines and takes their files away. That comes first."""
+    with recorder.lock:
+        hook, recorder.before_next_row = recorder.before_next_row, None
+        if hook:
+            hook(step)
+    return path.exists()
 
 
 def _event(tag: str, preview: bytes) -> bytes:
