@@ -85,9 +85,17 @@ __all__ = [
 _LEVELS = {"debug": DEBUG, "info": INFO, "warn": WARN, "warning": WARN, "error": ERROR, "disabled": DISABLED}
 
 
-def record_tabular(key: Any, val: Any, exclude: Exclude = None, freq: int | None = None) -> None:
-    """Adds a value to the pending row. `exclude` names views; `freq` is the least number of steps between records."""
-    _current.recorder.record(key, val, exclude, freq)
+def record_tabular(
+    key: Any, val: Any = None, exclude: Exclude = None, freq: int | None = None, *, value: Any = None
+) -> None:
+    """Adds a value to the pending row. `exclude` names views; `freq` is the least number of steps between records.
+
+    `value` is stable-baselines3's name for `val`.
+    """
+    if type(val) is float:
+        _current.recorder.record(key, val, exclude, freq)
+    else:
+        _sb3.record(key, val, exclude, freq, value=value)
 
 
 def logkv_mean(key: Any, val: Any, exclude: Exclude = None) -> None:
@@ -135,14 +143,13 @@ def getkvs() -> dict[str, Any]:
 
 def dump_tabular(step: Any = None, with_prefix: bool = True) -> dict[str, Any]:
     """Writes the pending row and returns it, with its `time-step` and `timestamp`. An empty row writes nothing."""
-    return _current.recorder.dump(step, with_prefix)
+    return _sb3.dump(step, with_prefix)
 
 
-logkv = record_tabular
-# What stable-baselines3 expects of its logger.
-record, record_mean, dump, close = _sb3.record, _sb3.record_mean, _sb3.dump, _sb3.close
-__getattr__ = _sb3.attribute
-dumpkvs = dump_tabular
+logkv = record = record_tabular
+dumpkvs = dump = dump_tabular
+# The rest of what stable-baselines3 expects of its logger.
+record_mean, close, __getattr__ = _sb3.record_mean, _sb3.close, _sb3.attribute
 open_time_tracker = time_tracker
 log_time_tracker = time_tracker.log
 

@@ -20,6 +20,10 @@ from rla.store.manifest import PARAMETER_FILE, write_json
 from rla.store.names import task_folder
 from rla.store.paths import PathLike, RunPaths, absolute
 
+_ABOUT_THE_TRASH = (
+    "With --root set to the data root, `rla restore` undoes this and `rla trash --empty` frees the space."
+)
+
 
 class Filter:
     ALL = "all"
@@ -67,7 +71,7 @@ class _Tool:
             _say("Nothing was changed. Answer y, or pass skip_ask=True.")
             return 0
         plan.carry_out()
-        _say(f"Copied {what}." if plan.keeps_originals else f"Moved {what}. `rla restore` undoes this.")
+        _say(f"Copied {what}." if plan.keeps_originals else f"Moved {what}. {_ABOUT_THE_TRASH}")
         return len(plan.entry.steps)
 
 
@@ -90,8 +94,7 @@ class DeleteLogTool(_Tool):
         return self._delete([r for r in self._runs() if r.step is not None and r.step <= float(bound)], skip_ask)
 
     def _delete(self, runs: list[StoredRun], skip_ask: bool) -> int:
-        where = "the trash, which `rla trash --empty` frees"
-        return self._carry_out(runs, lambda chosen: relocation.plan_removal(self._root, chosen), where, skip_ask)
+        return self._carry_out(runs, lambda chosen: relocation.plan_removal(self._root, chosen), "the trash", skip_ask)
 
 
 class ArchiveLogTool(_Tool):

@@ -27,6 +27,7 @@ from rla.errors import ConfigError, did_you_mean
 from rla.store.paths import PathLike
 
 _WINDOWLESS_BACKENDS = ("agg", "cairo", "pdf", "pgf", "ps", "svg", "template")
+_NOTICEABLE_CUT = 0.9
 
 
 @dataclass(frozen=True)
@@ -176,6 +177,10 @@ def _line(
     if options.vary_len_plot:
         return curves
     is_full = curves[0].n == curves[0].n.max()
+    if (end := curves[0].x[is_full][-1]) < curves[0].x[-1] * _NOTICEABLE_CUT:
+        notices.warn(
+            f"the line {text!r} ends with its shortest run, at {end:g}. For the rest, pass vary_len_plot=True."
+        )
     return [Curve(group, *(column[is_full] for column in (c.x, c.center, c.low, c.high, c.n))) for c in curves]
 
 
