@@ -64,7 +64,7 @@ def main() -> None:
 
     print(f"To go on: --loaded_task_name {TASK} --loaded_date {exp_manager.record_date:%Y/%m/%d/%H-%M-%S-%f}")
     if args.plot:
-        plot_func(args.root, TASK, ["*"], split_keys=["learning_rate"], metrics=["perf/mse"], save_name="mse.png")
+        plot_func(args.root, TASK, ["*"], ["learning_rate"], ["perf/mse"], vary_len_plot=True, save_name="mse.png")
 
 
 if __name__ == "__main__":

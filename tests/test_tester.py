@@ -87,6 +87,7 @@ def test_a_call_out_of_order_names_the_missing_step():
     ]:
         with pytest.raises(UsageError, match=r"Call tester\.log_files_gen\(\) first"):
             call()
+    assert not hasattr(tester, "results_dir")
     tester.log_files_gen()
     with pytest.raises(UsageError, match=r"time_record\('x'\)"):
         tester.time_record_end("x")

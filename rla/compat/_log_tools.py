@@ -20,9 +20,7 @@ from rla.store.manifest import PARAMETER_FILE, write_json
 from rla.store.names import task_folder
 from rla.store.paths import PathLike, RunPaths, absolute
 
-_ABOUT_THE_TRASH = (
-    "With --root set to the data root, `rla restore` undoes this and `rla trash --empty` frees the space."
-)
+_ABOUT_THE_TRASH = "`rla restore` undoes this and `rla trash --empty` frees the space. Both take --root."
 
 
 class Filter:

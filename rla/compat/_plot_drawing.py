@@ -178,9 +178,7 @@ def _line(
         return curves
     is_full = curves[0].n == curves[0].n.max()
     if (end := curves[0].x[is_full][-1]) < curves[0].x[-1] * _NOTICEABLE_CUT:
-        notices.warn(
-            f"the line {text!r} ends with its shortest run, at {end:g}. For the rest, pass vary_len_plot=True."
-        )
+        notices.warn(f"the line {text!r} ends with its shortest run, at {end:g}. vary_len_plot=True shows all.")
     return [Curve(group, *(column[is_full] for column in (c.x, c.center, c.low, c.high, c.n))) for c in curves]
 
 

@@ -11,7 +11,7 @@ import os
 import shutil
 import time
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rla.analysis import legacy
@@ -30,18 +30,20 @@ from rla.store.paths import RunPaths
 
 
 def continue_history(core: RunCore, parent: StoredRun) -> None:
-    """Copies the rows, the results, and the newest checkpoint of each name. The parent is only read."""
+    """Copies the rows, the newest checkpoint of each name, and the program's own files."""
     paths = paths_of(parent)
     if paths == core.paths or (core.parent and core.parent["record_date"] != parent.record_date):
         raise UsageError(f"This run cannot continue {parent.record_date}: it is that run, or continues another.")
     if core.parent or core.resumed_from is not None or core.rank:
         return
-    saved = [found for found in legacy.checkpoint_scanner(paths)(paths.checkpoint) if not found.problem]
+    scanned = legacy.checkpoint_scanner(paths)(paths.checkpoint)
+    saved, stems = [found for found in scanned if not found.problem], tuple(f"{found.stem}." for found in scanned)
     # Copies would pass for newer than what the run has saved itself, and would lack the parts of other ranks.
     adopts = core.saver.last_step is None and not core.team
     newest = list({found.name: found for found in saved}.values()) if adopts else []
     try:
         _copy_new_files(parent.results_dir, core.paths.directory("results"))
+        _copy_new_files(paths.checkpoint, core.paths.checkpoint, functools.partial(_is_programs_own, stems))
         _copy_new_files(paths.log / attachments.ATTACHMENT_DIR, core.paths.log / attachments.ATTACHMENT_DIR)
         with core.folder.recorder.lock:
             graft = _Graft(core, paths, max(min(found.step for found in saved), 1) if saved else None)
@@ -140,8 +142,16 @@ def _copy_payload(checkpoint: Checkpoint, prefix: Path) -> str:
     return checkpoint.format
 
 
-def _copy_new_files(source: Path, target: Path) -> None:
-    for folder, _, names in os.walk(source):
+def _is_programs_own(stems: tuple[str, ...], name: str) -> bool:
+    """Of the entries of a checkpoint directory: neither part of a checkpoint, nor TensorFlow's list of them."""
+    return not name.startswith((".", *stems)) and name != "checkpoint"
+
+
+def _copy_new_files(source: Path, target: Path, is_wanted: Callable[[str], bool] = bool) -> None:
+    """`is_wanted` is asked about the entries at the top."""
+    for folder, subfolders, names in os.walk(source):
+        if folder == str(source):
+            subfolders[:], names = filter(is_wanted, subfolders), list(filter(is_wanted, names))
         (destination := target / os.path.relpath(folder, source)).mkdir(parents=True, exist_ok=True)
         for name in names:
             if not (destination / name).exists():

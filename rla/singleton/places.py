@@ -16,6 +16,10 @@ from rla.store.names import parse_record_date, task_folder
 from rla.store.paths import PathLike, RunPaths, absolute
 
 
+class _NotYetError(UsageError, AttributeError):
+    """Programs ask `hasattr(tester, "log_dir")` to learn whether a run has started."""
+
+
 class _Directory:
     """A run's directory as text that ends in a separator. RLAssistant's users may also assign it."""
 
@@ -50,7 +54,7 @@ class Places:
     @property
     def data_root(self) -> str:
         if self._root is None:
-            raise UsageError("There is no data root yet. Call tester.configure(task_name, ...) first.")
+            raise _NotYetError("There is no data root yet. Call tester.configure(task_name, ...) first.")
         return str(self._root)
 
     @data_root.setter
@@ -129,7 +133,7 @@ class Places:
     def _located(self, what: str) -> RunPaths:
         if self._paths is None:
             missing = "tester.log_files_gen()" if self.task_name else "tester.configure(...) and tester.log_files_gen()"
-            raise UsageError(f"tester.{what} needs a started run. Call {missing} first.")
+            raise _NotYetError(f"tester.{what} needs a started run. Call {missing} first.")
         return self._paths
 
     def _open_run(self, what: str, may_have_ended: bool = False) -> RunCore:

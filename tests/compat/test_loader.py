@@ -50,6 +50,7 @@ def parent(request):
         old.pickled(PARAMS, custom_data={"epoch": 7, "time-step": 3})
         torch.save({"w": 3}, old.folder("checkpoint") / "checkpoint_3.pt")
         (old.folder("results") / "notes.txt").write_text("kept")
+        (old.folder("checkpoint") / "policy.pth").write_text("kept")
         return old.task, old.date
     exp_manager.set_hyper_param(**PARAMS)
     exp_manager.configure("first", QUIET, data_root="runs"), exp_manager.log_files_gen()
@@ -57,6 +58,7 @@ def parent(request):
     exp_manager.save_checkpoint({"w": 3}, {"epoch": 7})
     train([4, 5], 1)
     Path(exp_manager.results_dir, "notes.txt").write_text("kept")
+    Path(exp_manager.checkpoint_dir, "policy.pth").write_text("kept")
     exp_manager.finish()
     return "first", rla.runs("runs")[0].record_date
 
@@ -94,7 +96,8 @@ def test_the_history_goes_on_with_each_step_once(parent, first, kept):
     assert history() == [(step, 1 if step < kept else 2) for step in range(8)]
     (run,) = rla.runs("runs", "task")
     assert (run.parent["record_date"], run.params["lr"], len(run.metrics("set-up"))) == (parent[1], 0.1, 1)
-    assert (run.results_dir / "notes.txt").read_text() == "kept"
+    assert (run.results_dir / "notes.txt").read_text() == (run.checkpoint_dir / "policy.pth").read_text() == "kept"
+    assert {name.partition(".")[0] for name in files_under(run.checkpoint_dir)} == {"checkpoint-3", "policy"}
     assert files_under("runs").items() >= before.items()
 
 

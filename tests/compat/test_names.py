@@ -1,6 +1,7 @@
 import argparse
 import importlib
 import pickle
+import shutil
 from pathlib import Path
 
 import dill
@@ -13,7 +14,8 @@ import rla
 from rla.errors import ConfigError, SyncError
 from tests.analysis.building import OldRun
 from tests.support import PASSWORD
-from tests.sync.servers import Pyftpdlib
+from tests.sync.conftest import require
+from tests.sync.servers import SBIN, Pyftpdlib, Sshd
 
 CONSTANTS = "LOG CODE CHECKPOINT ARCHIVE_TESTER OTHER_RESULTS TMP_DATA HYPARAMETER DEFAULT_X_NAME"
 TIMERS = "time_used_wrap time_record time_record_end time_tracker"
@@ -104,12 +106,18 @@ def test_a_program_may_unpickle_an_old_tester_itself(loads):
     assert PASSWORD not in repr(loaded.private_config)
 
 
-def test_single_files_over_ftp(project, tmp_path):
-    from RLA.auto_ftp import FTPHandler
+@pytest.mark.parametrize("protocol", ["ftp", "sftp"])
+def test_single_files_to_and_from_a_server(project, tmp_path, monkeypatch, protocol):
+    from RLA.auto_ftp import FTPHandler, SFTPHandler
 
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
+    require(protocol == "ftp" or shutil.which("sshd", path=SBIN), "sshd")
     project.write("local/a.txt", "a"), project.write("local/b.pyc", "b")
-    with Pyftpdlib(tmp_path / "server") as server:
-        handler = FTPHandler("127.0.0.1", "ada", server.password, server.port, project.write("ignore", "*.pyc"))
+    with (Pyftpdlib if protocol == "ftp" else Sshd)(tmp_path / "server") as server:
+        keys = {key: value for key, value in server.settings.items() if key in ("key_file", "known_hosts")}
+        account = ["127.0.0.1", server.settings["username"], server.settings.get("password")]
+        handler = (SFTPHandler if keys else FTPHandler)(*account, server.port, project.write("ignore", "*.pyc"), **keys)
         for name in ("a.txt", "b.pyc"):
             handler.upload_file(f"{tmp_path}/remote/new", "local", name)
         handler.download_file(f"{tmp_path}/remote/new/a.txt", "back/a.txt")

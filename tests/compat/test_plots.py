@@ -19,6 +19,8 @@ from tests.support import board, files_under, warnings_in
 @pytest.fixture(autouse=True)
 def windowless():
     pyplot.switch_backend("agg")
+    yield
+    pyplot.close("all")
 
 
 @pytest.fixture

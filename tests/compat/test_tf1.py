@@ -7,7 +7,7 @@ from RLA.easy_tf import saver_tools
 
 import rla
 from RLA import ExperimentLoader, exp_manager, time_step_holder
-from rla.errors import UsageError
+from rla.errors import CheckpointError, UsageError
 from tests.analysis.building import OLD_DATE, OldRun, copy_real_old_runs
 
 
@@ -45,6 +45,11 @@ def test_a_session_is_saved_bare_and_loaded_in_part(tester, graph, capsys):
         loaded = tester.load_tester(tester.record_date, "task", "runs")
         loaded.new_saver(var_prefix="", max_to_keep=1)
         assert (loaded.load_checkpoint()[0], read()) == (20, [1, 2])
+    with graph({"policy/w": 0}) as read:
+        assert (loader.load_from_record_date()[0], read()) == (20, [1])
+        assert "lacks 'critic/w'" in capsys.readouterr().err
+    with graph({"policy/w": 0, "other": 0}), pytest.raises(CheckpointError, match="var_prefix"):
+        loader.load_from_record_date()
     assert rla.runs("runs")[0].checkpoints() == [20]
 
 
@@ -74,10 +79,8 @@ def test_savers_that_the_program_holds(tester, tf, graph):
     assert Path(tf.train.latest_checkpoint("mine")).name == "checkpoint-3"
     for source, folder in [(exp_manager, None), (None, "mine")]:
         with graph({"policy/w": 0, "critic/w": 0}) as read:
-            assert (saver_tools.load_checkpoint(saver_tools.new_saver(1, "policy", folder), source), read()) == (
-                3,
-                [1, 0],
-            )
+            saver = saver_tools.new_saver(1, "policy", folder)
+            assert (saver_tools.load_checkpoint(saver, source), read()) == (3, [1, 0])
     with pytest.raises(UsageError, match="as_default"):
         saver_tools.load_checkpoint(saver, exp_manager)
 

@@ -125,7 +125,8 @@ def test_the_logger_module_patched_for_stable_baselines3(tester, monkeypatch):
 
 def test_the_example_goes_on_as_if_it_had_never_stopped(project):
     def run(*arguments):
-        result = project.run(*arguments, program=REPOSITORY / "examples/rlassistant_project.py")
+        example = REPOSITORY / "examples/rlassistant_project.py"
+        result = project.run(*arguments, program=example, env={"MPLBACKEND": "agg"})
         assert not warnings_in(result.stderr)
         return re.search("To go on: (.*)", result.stdout)[1].split()
 
