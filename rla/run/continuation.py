@@ -17,7 +17,7 @@ from pathlib import Path
 from rla.analysis import legacy
 from rla.analysis.sources import metrics_file, read_rows
 from rla.analysis.stored import StoredRun, paths_of
-from rla.checkpoints.listing import STATE_SUFFIX, Checkpoint
+from rla.checkpoints.listing import DEFAULT_NAME, STATE_SUFFIX, Checkpoint
 from rla.errors import StorageError, UsageError
 from rla.metrics import attachments, history
 from rla.metrics.rows import AT_FAILURE, RESUME_AFTER, STEP, TIMESTAMP, Row, encode
@@ -37,7 +37,9 @@ def continue_history(core: RunCore, parent: StoredRun) -> None:
     if core.parent or core.resumed_from is not None or core.rank:
         return
     scanned = legacy.checkpoint_scanner(paths)(paths.checkpoint)
-    saved, stems = [found for found in scanned if not found.problem], tuple(f"{found.stem}." for found in scanned)
+    saved = [found for found in scanned if not found.problem]
+    # A file such as policy_100.pt only looks like a checkpoint, and the program knows it by that name.
+    stems = tuple(f"{c.stem}." for c in scanned if c.name == DEFAULT_NAME or c.stem.startswith(f"{c.name}-"))
     # Copies would pass for newer than what the run has saved itself, and would lack the parts of other ranks.
     adopts = core.saver.last_step is None and not core.team
     newest = list({found.name: found for found in saved}.values()) if adopts else []

@@ -125,6 +125,14 @@ def test_a_continuation_that_saved_nothing_can_be_continued_and_resumed(parent):
     assert history() == [(step, 1) for step in range(4)]
 
 
+def test_a_file_that_only_looks_like_a_checkpoint_keeps_its_name():
+    old = OldRun("y,time-step\n1,0\n")
+    torch.save(1, old.folder("checkpoint") / "policy_100.pt")
+    start()
+    fork_log_file_fn(old.task, old.date)
+    assert torch.load(exp_manager.checkpoint_dir + "policy_100.pt") == 1
+
+
 def test_the_older_functions(parent):
     start()
     assert older.import_hyper_parameters(*parent).net == PARAMS["net"]
