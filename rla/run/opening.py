@@ -11,6 +11,8 @@ from rla import notices
 from rla.analysis import legacy
 from rla.analysis.stored import StoredRun, paths_of
 from rla.errors import ConfigError, RlaError, RunIsLiveError, StorageError
+from rla.metrics.history import RECORD_FILE
+from rla.metrics.media.files import copy_history
 from rla.run.forking import Parent, copy_from_parent, find_checkpoint
 from rla.run.request import AUTO, RunReference, RunRequest
 from rla.run.trial_runs import TrialRuns
@@ -157,6 +159,7 @@ def _create(
         if parent:
             try:
                 copy_from_parent(parent, hidden, paths.checkpoint)
+                copy_history(hidden / RECORD_FILE, parent.paths.directory("results"), paths.directory("results"))
             except BaseException:
                 shutil.rmtree(paths.checkpoint, ignore_errors=True)
                 raise

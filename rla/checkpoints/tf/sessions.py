@@ -9,6 +9,7 @@ from rla.checkpoints.extras import loaded
 from rla.checkpoints.listing import Checkpoint
 from rla.checkpoints.tf.files import read_arrays, readable, writable
 from rla.errors import CheckpointError, UsageError
+from rla.notices import warn
 
 
 def default_session() -> Any:
@@ -55,10 +56,13 @@ class SessionSaver:
                         "Build the graph as it was built when saved, or narrow var_prefix."
                     )
             if missing := arrays.keys() - {v.op.name for v in variables} if not self._var_prefix else None:
-                raise CheckpointError(
-                    f"The default session's graph lacks {sorted(missing)[0]!r} of {checkpoint.stem}. "
-                    "Build the graph first, or pass var_prefix to new_saver to restore a part."
-                )
+                lack = f"default session's graph lacks {sorted(missing)[0]!r} of {checkpoint.stem}"
+                if not variables or len(variables) < len(self._variables(session.graph)):
+                    raise CheckpointError(
+                        f"The {lack}. Build the graph first, or pass var_prefix to new_saver to restore a part."
+                    )
+                # A script that only evaluates builds no optimizer.
+                warn(f"the {lack}. Its own {len(variables)} variables are restored.")
             self._saver_for(session, variables).restore(session, readable(checkpoint))
         return arrays
 
