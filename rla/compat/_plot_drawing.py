@@ -27,6 +27,7 @@ from rla.errors import ConfigError, did_you_mean
 from rla.store.paths import PathLike
 
 _WINDOWLESS_BACKENDS = ("agg", "cairo", "pdf", "pgf", "ps", "svg", "template")
+_NOTICEABLE_CUT = 0.9
 
 
 @dataclass(frozen=True)
@@ -169,20 +170,22 @@ def _line(
     text: str, runs: list[StoredRun], ready: dict[StoredRun, Floats], bands: list[CurveOptions], options: Options
 ) -> list[Curve]:
     group, members = Group({}, runs), [ready[run] for run in runs]
-    curves = [curve_of(group, members, band) for band in bands]
+    curves = [curve for band in bands if (curve := curve_of(group, members, band))]
     if options.verbose:
         listed = "".join(f"  {run.record_date}: {ready[run].shape[1]:,} values\n" for run in runs)
         notices.show(sys.stdout, f"{notices.printable_lines(text)}\n{listed}")
     if options.vary_len_plot:
         return curves
     is_full = curves[0].n == curves[0].n.max()
+    if (end := curves[0].x[is_full][-1]) < curves[0].x[-1] * _NOTICEABLE_CUT:
+        notices.warn(f"the line {text!r} ends with its shortest run, at {end:g}. vary_len_plot=True shows all.")
     return [Curve(group, *(column[is_full] for column in (c.x, c.center, c.low, c.high, c.n))) for c in curves]
 
 
 def _look(options: Options) -> Look:
     levels = []
-    for row in options.bound_line or ():
-        value, colour, dashes, label = [*row, None, None, None][:4]
+    for value, *rest in options.bound_line or ():
+        colour, dashes, label = [*rest, None, None, None][:3]
         levels.append(Level(float(value), {"color": colour or "grey", "linestyle": dashes or "--"}, label))
     return Look(
         options.title,

@@ -38,7 +38,7 @@ _STYLE = {
     "font.size": 9,
     "axes.titlesize": 9,
     "legend.fontsize": 8,
-    "legend.frameon": False,
+    "legend.edgecolor": "#E6E6E6",
     "xtick.labelsize": 8,
     "ytick.labelsize": 8,
     "axes.spines.top": False,
@@ -135,7 +135,8 @@ def add_legend(
         legend = (inside or figure).legend(
             handles,
             [""] * len(labels),
-            loc="best" if inside else "outside lower center",  # type: ignore[arg-type]
+            loc="best" if inside else "outside lower center",
+            frameon=bool(inside),
             ncols=count,
             handlelength=2.4,
             columnspacing=1.4,
