@@ -6,7 +6,9 @@ import os
 import sys
 from pathlib import Path
 
-from rla import current
+from rla import current, notices
+from rla.errors import RunNotFoundError, UsageError
+from rla.metrics.clock import TimeStepHolder
 from rla.run.handle import Run
 from rla.store.paths import PathLike, absolute
 
@@ -18,14 +20,23 @@ def attach(log_dir: PathLike) -> Run:
     return _attach(absolute(log_dir), ["stdout", "log"], becomes_current=True)
 
 
-def receive(log_dir: str, views: list[str], step: int) -> Run:
-    """Pickles name this function."""
+def receive(log_dir: str, views: list[str], step: int) -> Run | None:
+    """Pickles name this function. It must not raise: a checkpoint would not load, and a pool would lose its task."""
+    if (core := current.run) and core.is_open and core.handle and core.folder.journal.path.parent == Path(log_dir):
+        own: Run = core.handle
+        if own in _attached.values():
+            own.step = step
+        return own
     multiprocessing = sys.modules.get("multiprocessing")
     # A spawned process unpickles its arguments before it knows its parent.
     is_worker = multiprocessing and (
         multiprocessing.parent_process() or getattr(multiprocessing.current_process(), "_inheriting", False)
     )
-    run = _attach(Path(log_dir), views, becomes_current=bool(is_worker))
+    try:
+        run = _attach(Path(log_dir), views, becomes_current=bool(is_worker))
+    except (RunNotFoundError, UsageError):
+        notices.warn(f"a pickle holds the run in {log_dir}, which is no longer open. None takes its place.")
+        return None
     run.step = step
     return run
 
@@ -34,8 +45,9 @@ def _attach(log_dir: Path, views: list[str], becomes_current: bool) -> Run:
     from rla.run.worker import WorkerCore
 
     if (run := _attached.get(log_dir)) is None or run._core.has_ended:
-        run = _attached[log_dir] = Run(WorkerCore(log_dir, views))
-        run.step = run.step  # or its rows would be numbered by this process alone
+        # The singleton's, so that `tester.time_step_holder` sets a worker's step as it does the parent's.
+        clock = current.clock if becomes_current and current.run is None else TimeStepHolder()
+        run = _attached[log_dir] = Run(WorkerCore(log_dir, views, clock))
     core = run._core
     if becomes_current and current.run is not core:
         current.remove(core.folder.recorder)

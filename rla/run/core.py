@@ -194,11 +194,8 @@ class RunCore:
         paths.create()
         shown_params = params.from_json(manifest["params"])
         self.folder = LogFolder(paths.log, request.config.views, self.position.clock, shown_params, callback)
-        text, results = self.folder.text, paths.directory("results")
-        self.media = MediaWriter(self.folder.recorder, results)
-        self.folder.after_rewind.append(
-            lambda: follow_history(self.folder.journal.path, results, paths.directory("tmp_data"))
-        )
+        text = self.folder.text
+        self._open_media()
         self._keeper.trouble = text.trouble
         self.description = Description(paths, request, opened.params, self._keeper, self.folder)
         self.description.custom_data = custom_data
@@ -223,6 +220,11 @@ class RunCore:
             from rla.sync.sender import start_sender
 
             self.after_end.append(start_sender(request.config, paths, text.warn))
+
+    def _open_media(self, subfolder: str = "") -> None:
+        results, scratch = (self.paths.directory(kind) / subfolder for kind in ("results", "tmp_data"))
+        self.media = MediaWriter(self.folder.recorder, results)
+        self.folder.after_rewind.append(lambda: follow_history(self.folder.journal.path, results, scratch))
 
     def _read_state(self, checkpoint: Checkpoint) -> ResumeState:
         return read_state(checkpoint)
@@ -273,7 +275,6 @@ class RunCore:
     def _close(self, status: str, error: BaseException | None) -> None:
         if self.has_ended:
             return
-        self.ending_as = status
         is_quiet = error is None or (isinstance(error, SystemExit) and status != FAILED)
         shown = None if error is None or is_quiet else format_error(error)
         summary = self._keeper.manifest.get("summary")
@@ -284,6 +285,7 @@ class RunCore:
                 self.log_traceback(error)
             if self.team:
                 status, shown = self.team.conclude(status, shown)
+            self.ending_as = status
             for hook in list(self.before_end):
                 hook()
             if status != INTERRUPTED:

@@ -14,11 +14,19 @@ from rla.store import archive, params
 from rla.store.manifest import Manifest
 from rla.store.paths import RunPaths
 
+RANKS_DIR = "ranks"
+
+
+def rank_folder(rank: int) -> str:
+    """Within each of a run's directories, where a rank's own files go."""
+    return f"{RANKS_DIR}/{rank}" if rank else ""
+
 
 class GuestCore(RunCore):
-    def __init__(self, request: RunRequest, paths: RunPaths, manifest: Manifest, folder: LogFolder) -> None:
+    def __init__(self, request: RunRequest, paths: RunPaths, manifest: Manifest, folder: LogFolder, rank: int) -> None:
         self._set_up(request, folder.recorder.clock)
-        self.paths, self.folder = paths, folder
+        self.paths, self.folder, self.rank = paths, folder, rank
+        self._open_media(rank_folder(rank))
         self.params = params.overlay(params.from_json(manifest["params"]), request.params)
         self._keeper = _SilentKeeper(paths.log, manifest)
         self._keeper.beat = self._beat

@@ -9,7 +9,7 @@ from rla.config import load_config
 from rla.errors import RunNotFoundError, UsageError
 from rla.metrics.clock import TimeStepHolder
 from rla.metrics.log_folder import LogFolder
-from rla.run.guest import GuestCore
+from rla.run.guest import RANKS_DIR, GuestCore
 from rla.run.request import RunRequest
 from rla.run.saver import Saver
 from rla.snapshot.project import SourceOptions
@@ -20,9 +20,9 @@ from rla.store.paths import RunPaths
 
 
 class WorkerCore(GuestCore):
-    def __init__(self, log_dir: Path, views: list[str]) -> None:
+    def __init__(self, log_dir: Path, views: list[str], clock: TimeStepHolder) -> None:
         """`log_dir` is a run's, or that of one of its ranks."""
-        is_ranks = log_dir.parent.name == "ranks" and log_dir.name.isdecimal()
+        is_ranks = log_dir.parent.name == RANKS_DIR and log_dir.name.isdecimal()
         run_dir = log_dir.parent.parent if is_ranks else log_dir
         try:
             manifest = read_manifest(run_dir)
@@ -35,10 +35,10 @@ class WorkerCore(GuestCore):
         paths = RunPaths(run_dir.parents[5 + task.count("/")], task, day, run_dir.name)
         config = load_config()
         request = RunRequest(manifest["task"], {}, paths.root, config, (), SourceOptions(), None, None, "latest")
-        folder = LogFolder(log_dir, {"stdout", "log"} & set(views), TimeStepHolder(manifest.get("step") or 0))
+        clock.set_time(manifest.get("step") or 0)
+        folder = LogFolder(log_dir, {"stdout", "log"} & set(views), clock)
         folder.journal.let_go_of_views()
-        super().__init__(request, paths, manifest, folder)
-        self.rank = int(log_dir.name) if is_ranks else 0
+        super().__init__(request, paths, manifest, folder, int(log_dir.name) if is_ranks else 0)
         self.saver = Saver(CheckpointStore(paths.checkpoint, folder.text.trouble, 1), folder, self.position, bool)
 
     def check_can_save(self, call: str) -> None:

@@ -33,6 +33,18 @@ def post(path: Path, message: Message) -> None:
     write_atomically(path, json.dumps({"format_version": FORMAT_VERSION, **message}).encode())
 
 
+def post_in_new_folder(path: Path, message: Message) -> None:
+    # Another rank removes a folder that it finds empty, perhaps just after this one made it.
+    for tries_left in reversed(range(20)):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            return post(path, message)
+        except (FileNotFoundError, FileExistsError):
+            if not tries_left:
+                raise
+    return None
+
+
 def fetch(path: Path) -> Message | None:
     try:
         message = json.loads(path.read_bytes())
@@ -46,12 +58,10 @@ def discard(path: Path) -> None:
         path.unlink()
 
 
-def remove_exchange(folder: Path) -> None:
-    """One run's folder, and those above it that this leaves empty."""
-    shutil.rmtree(folder, ignore_errors=True)
+def remove_if_empty(job: Path) -> None:
     with contextlib.suppress(OSError):
-        folder.parent.rmdir()
-        folder.parent.parent.rmdir()
+        job.rmdir()
+        job.parent.rmdir()
 
 
 def remove_abandoned(root: Path) -> None:

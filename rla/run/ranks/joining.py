@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any
 
 from rla.errors import RlaError, StorageError
 from rla.metrics.clock import TimeStepHolder
 from rla.metrics.recorder import RowCallback
 from rla.run.core import RunCore, format_error
-from rla.run.ranks.admission import describe
-from rla.run.ranks.application import apply
+from rla.run.ranks.application import Application
 from rla.run.ranks.follower import Follower
+from rla.run.ranks.intent import describe
 from rla.run.ranks.launch import Launch
 from rla.run.ranks.leader import Leader
 from rla.run.ranks.member import MemberCore
 from rla.run.ranks.patience import read_patience
-from rla.run.request import RunRequest
+from rla.run.request import AUTO, RunRequest
+from rla.store.assignment import current_assignment
 from rla.store.manifest import FAILED
 
 
@@ -27,17 +29,20 @@ def open_as_rank(
     callback: RowCallback | None,
     custom_data: dict[Any, Any],
 ) -> RunCore:
-    patience, description = read_patience(), describe(request, launch, mode)
+    # In a trial, the sweep says where runs go, and continues them.
+    assignment = current_assignment()
+    actual = request._replace(root=Path(assignment.root), resume=AUTO) if assignment else request
+    patience, intent = read_patience(), describe(request, launch, mode)
     try:
         if launch.rank == 0:
-            leader = Leader(request.root, launch, description, patience)
+            leader = Leader(actual.root, launch, intent, patience)
         else:
-            outcome = apply(request.root, launch, description, patience)
+            outcome = Application(actual, launch, intent, patience).submit()
     except OSError as error:
         if isinstance(error, RlaError):
             raise
         raise StorageError(
-            f"Cannot reach the other ranks under {request.root} ({error}). Choose a writable data root."
+            f"Cannot reach the other ranks under {actual.root} ({error}). Choose a writable data root."
         ) from error
     if launch.rank == 0:
         try:
@@ -55,7 +60,7 @@ def open_as_rank(
     else:
         follower = Follower(outcome.folder, launch, patience)
         try:
-            core = MemberCore(request, clock, custom_data, follower, patience)
+            core = MemberCore(actual, clock, custom_data, follower, patience)
         except BaseException as error:
             follower.conclude(FAILED, format_error(error))
             raise

@@ -30,7 +30,8 @@ class Launch(NamedTuple):
     job: str
     #: No earlier job had this name either, so whatever is filed under it is this job's.
     is_unique: bool
-    is_on_one_machine: bool
+    #: "torchrun", "srun", "other" for one that names a port, or "" for a mere RANK and WORLD_SIZE.
+    launcher: str
 
 
 def read_mode(given: str | None) -> str:
@@ -75,7 +76,7 @@ def _from_slurm() -> Launch | None:
     if step is None or rank is None or size is None or not 0 <= step < _LAST_SLURM_STEP:
         return None
     job = _name("SLURM_CLUSTER_NAME", *_SLURM[:3], "SLURM_SRUN_COMM_PORT")
-    return Launch(rank, size, _number("SLURM_LOCALID") or 0, job, True, _number("SLURM_STEP_NUM_NODES") == 1)
+    return Launch(rank, size, _number("SLURM_LOCALID") or 0, job, True, "srun")
 
 
 def _from_torch() -> Launch | None:
@@ -90,7 +91,8 @@ def _from_torch() -> Launch | None:
     is_loopback = os.environ.get("MASTER_ADDR", "").startswith(("localhost", "127.", "::1"))
     place = f"{size} {attempt} {liveness.host_name() if is_local or is_loopback else ''}"
     job = _name("TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT", "SLURM_JOB_ID", extra=place)
-    return Launch(rank, size, _number("LOCAL_RANK") or 0, job, attempt.name.startswith("attempt_"), is_local)
+    launcher = "torchrun" if "TORCHELASTIC_RUN_ID" in os.environ else "other" if "MASTER_PORT" in os.environ else ""
+    return Launch(rank, size, _number("LOCAL_RANK") or 0, job, attempt.name.startswith("attempt_"), launcher)
 
 
 def _is_inherited(variables: tuple[str, ...]) -> bool:

@@ -10,7 +10,6 @@ from rla.errors import CheckpointError, RankError
 from rla.run.core import RunCore
 from rla.run.ranks import exchange, parts
 from rla.run.ranks.admission import Door
-from rla.run.ranks.application import post_in_new_folder
 from rla.run.ranks.exchange import EXCHANGE_DIR, Message, Peer
 from rla.run.ranks.launch import Launch
 from rla.run.ranks.means import Averager
@@ -29,24 +28,25 @@ _independent: set[tuple[str, int]] = set()
 class Leader(Team):
     """Never waits at the start: it cannot know whether the program sends the other ranks at all."""
 
-    def __init__(self, root: Path, launch: Launch, description: Message, patience: Patience) -> None:
+    def __init__(self, root: Path, launch: Launch, intent: Message, patience: Patience) -> None:
         super().__init__(root / EXCHANGE_DIR / launch.job / unique_token(), launch, patience)
-        self._insists: bool = description["insists"]
+        self._root = root
+        self._insists: bool = intent["insists"]
         self._began = time.monotonic()
         self._apart: set[int] = set()
-        self._job, may_ask_again = launch.job, self._insists or description["has_group"]
+        self._job, may_ask_again = launch.job, self._insists or intent["has_group"]
         self._unexpected = {rank for job, rank in _independent if job == launch.job and not may_ask_again}
         self._averager: Averager | None = None
         self._ranks_at_resume = 1
-        self._has_saved = False
+        self._has_saved = self._has_counted = False
         #: Ranks and kinds of save for which waiting has proved vain.
         self._absent: set[tuple[int, str]] = set()
         self._taking: dict[int, int] = {}
         self._verdict: Message = {}
         self._says["taken"] = {}
         exchange.remove_abandoned(root)
-        post_in_new_folder(self._folder / "0.json", self._state())
-        self._door = Door(self._folder, launch, description, root)
+        exchange.post_in_new_folder(self._folder / "0.json", self._state())
+        self._door = Door(self._folder, launch, intent, root)
         self._start_thread()
 
     def lead(self, core: RunCore) -> None:
@@ -54,15 +54,21 @@ class Leader(Team):
         self._ranks_at_resume = len(checkpoint.ranks) if checkpoint else 1
         self._averager = Averager(self._folder, core.folder.recorder)
         self._began, self._core = time.monotonic(), core
-        self._says["run"] = {"paths": core.paths[1:], "checkpoint": checkpoint and checkpoint.stem}
+        # Machines may mount the root in different places, so it is named only for a run resumed in another.
+        root = None if core.paths.root == self._root else str(core.paths.root)
+        self._says["run"] = {"root": root, "paths": core.paths[1:], "checkpoint": checkpoint and checkpoint.stem}
         core.after_end.insert(0, self.leave)
         self._nudges.put(None)
 
     def _meet(self, save: Save) -> Callable[[Path], None]:
         assert self._core is not None and self._averager is not None
         self._says["saving"] = True
-        self._await_roll()
-        promises = {peer: promise for peer in list(self._peers.values()) if (promise := self._promise_of(peer, save))}
+        try:
+            self._await_roll()
+            promises = {peer: promise for peer in self._peers.values() if (promise := self._promise_of(peer, save))}
+        except BaseException:
+            self._says["saving"] = False
+            raise
         self._taking = {peer.rank: promise["serial"] for peer, promise in promises.items()}
         self._has_saved = True
         # A checkpoint's place in the record must come after every mean that was logged before it.
@@ -99,6 +105,8 @@ class Leader(Team):
         self._says["is_closing"] = True
         self._catch_up()
         peers = list(self._peers.values())
+        if self._core and self._roll_is_closed():
+            self._check_size(self._core)
         if self._averager:
             self._averager.write_through({0: self.means.size} | {p.rank: p.state.get("means", 0) for p in peers})
         if failures := [peer.failure for peer in peers if peer.failure and not peer.state.get("follows_another")]:
@@ -115,7 +123,9 @@ class Leader(Team):
         self._is_over = True
         self.means.close()
         self._door.close()
-        if not self._peers:
+        if self._verdict.get("status") == FAILED and self._missing():
+            self._door.mark_alone(self._verdict["traceback"] or "It exited with an error.")
+        elif not self._peers:
             self._door.mark_alone()
         if all(peer.is_gone for peer in self._peers.values()) and not self._expected():
             parts.clean_up(self._core.paths.checkpoint if self._core else None, self._folder)
@@ -176,7 +186,6 @@ class Leader(Team):
         if waited > 1 and self._core and self._missing() and not (self._peers or self._insists):
             self._core.folder.text.note("no other rank has started this run. ranks='separate' skips the wait for them.")
         if self._insists and (missing := self._missing()):
-            self._says["saving"] = False
             raise RankError(
                 f"Ranks {missing} of {self.size} did not join the run in {self._patience.needed:.0f} s. Every rank "
                 f"must start it, under a data root that all their machines share. To wait longer, raise {VARIABLE}."
@@ -186,7 +195,10 @@ class Leader(Team):
         text = core.folder.text
         if self._peers and (missing := self._missing()):
             text.trouble.once("missing", f"ranks {missing} have not started the run, so it goes on without them.")
-        core.record_world_size(len(self._peers) + 1)
+        core.record_world_size(size := len(self._peers) + 1)
+        if self._peers and not self._has_counted:
+            self._has_counted = True
+            text.note(f"{size} ranks share this run, with rank 0's metrics. For a run each, pass ranks='separate'.")
 
     def _run_round(self, core: RunCore) -> None:
         states = [self._state(), *(peer.state for peer in self._peers.values() if not peer.is_gone)]
@@ -206,8 +218,14 @@ class Leader(Team):
         assert self._core is not None
         is_regular = self._insists or save.kind in peer.state.get("kinds", ())
         is_doubtful = (peer.rank, save.kind) in self._absent
-        first_limit = self._patience.needed if save.is_automatic else 0 if is_doubtful else self._patience.maybe
+        first_limit = 0 if is_doubtful else self._patience.needed if save.is_automatic else self._patience.maybe
+        stem, remedy = f"{save.name}-{save.step}", "Make the call that saves on every rank, at the same step."
+        began = time.monotonic()
         for _ in self._wait_for(peer, save, self._patience.known if is_regular else first_limit):
+            if time.monotonic() - began > self._patience.likely:
+                self._core.folder.text.trouble.once(
+                    ("awaited", save.kind), f"rank 0 is waiting for rank {peer.rank} to save {stem} too. {remedy}"
+                )
             state, taken = peer.state, self._says["taken"].get(str(peer.rank), 0)
             for promise in state.get("promises", ()):
                 if promise["serial"] > taken and Save(*promise["save"]) == save:
@@ -215,7 +233,6 @@ class Leader(Team):
             if state.get(save.axis, save.step) > save.step or (peer.is_gone and not (peer.failure or peer.was_cut_off)):
                 is_regular = False
                 break
-        stem, remedy = f"{save.name}-{save.step}", "Make the call that saves on every rank, at the same step."
         if is_regular or self._insists or peer.state.get("has_own_objects"):
             raise CheckpointError(f"{stem} was not saved, because rank {peer.rank} did not save it. {remedy}")
         self._absent.add((peer.rank, save.kind))

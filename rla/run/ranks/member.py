@@ -11,7 +11,7 @@ from rla.errors import RankError
 from rla.metrics.clock import TimeStepHolder
 from rla.metrics.log_folder import LogFolder
 from rla.run import exits
-from rla.run.guest import GuestCore
+from rla.run.guest import GuestCore, rank_folder
 from rla.run.ranks.exchange import Message, names_in
 from rla.run.ranks.follower import Follower
 from rla.run.ranks.patience import Patience, polls
@@ -20,8 +20,6 @@ from rla.run.resume_state import ResumeState, read_state
 from rla.run.saver import Saver
 from rla.store.manifest import MANIFEST_FILE, read_manifest
 from rla.store.paths import RunPaths
-
-RANKS_DIR = "ranks"
 
 
 class MemberCore(GuestCore):
@@ -34,12 +32,12 @@ class MemberCore(GuestCore):
         patience: Patience,
     ) -> None:
         paths, checkpoint = _await_files(request.root, team.await_run(), patience)
-        own_dir = paths.log / RANKS_DIR / str(team.rank)
+        own_dir = paths.log / rank_folder(team.rank)
         own_dir.mkdir(parents=True, exist_ok=True)
         folder = LogFolder(own_dir, {"log"} & set(request.config.views), clock)
-        super().__init__(request, paths, read_manifest(paths.log), folder)
+        super().__init__(request, paths, read_manifest(paths.log), folder, team.rank)
         self.description.custom_data = custom_data
-        self.rank, self.team = team.rank, team
+        self.team = team
         self.saver = _PartSaver(self, team)
         if checkpoint:
             self.newest_checkpoint = checkpoint
@@ -77,7 +75,7 @@ class _PartSaver(Saver):
 
 def _await_files(root: Path, run: Message, patience: Patience) -> tuple[RunPaths, Checkpoint | None]:
     """What rank 0 has written may take a while to show on this machine."""
-    paths = RunPaths(root, *run["paths"])
+    paths = RunPaths(root := Path(run["root"] or root), *run["paths"])
     for waited in polls(0.5):
         if _is_visible(paths.log / MANIFEST_FILE, root) and _is_visible(paths.checkpoint, root):
             found = [c for c in scan(paths.checkpoint) if c.stem == run["checkpoint"] and not c.problem]

@@ -49,7 +49,8 @@ def clean_up(checkpoint_dir: Path | None, exchange_folder: Path) -> None:
     """For the last rank to leave."""
     if checkpoint_dir:
         shutil.rmtree(staging_folder(checkpoint_dir, exchange_folder), ignore_errors=True)
-    exchange.remove_exchange(exchange_folder)
+    shutil.rmtree(exchange_folder, ignore_errors=True)
+    exchange.remove_if_empty(exchange_folder.parent)
 
 
 def _size_now(path: Path) -> int:

@@ -14,6 +14,8 @@ VARIABLE = "RLA_RANKS_WAIT"
 
 
 class Patience(NamedTuple):
+    #: After which a waiting rank says what it is waiting for.
+    silent: float
     #: For ranks that the program may never send, as when only rank 0 starts a run.
     maybe: float
     #: For the rest of the ranks, once there is a sign that all take part.
@@ -32,7 +34,7 @@ def read_patience() -> Patience:
         seconds = math.nan
     if not 0 < seconds < math.inf:
         raise ConfigError(f"{VARIABLE} must be a number of seconds above 0, not {text!r:.80}.")
-    return Patience(seconds, 4 * seconds, 20 * seconds, 120 * seconds)
+    return Patience(2 * seconds / 3, seconds, 4 * seconds, 20 * seconds, 120 * seconds)
 
 
 def polls(longest_pause: float = 0.05) -> Iterator[float]:
