@@ -4,6 +4,8 @@ import itertools
 import socket
 import textwrap
 
+from tests.ranks.nursery import Forked
+
 _job_ids = itertools.count(100)
 
 #: Ranks in lockstep, as under a collective. `at(step)` is the test's hook.
@@ -46,9 +48,13 @@ def torchrun_variables(rank, size, job):
     return names | {"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": size, "LOCAL_WORLD_SIZE": size}
 
 
+def mere_variables(rank, size, job):
+    return {"RANK": rank, "WORLD_SIZE": size}
+
+
 def srun_variables(rank, size, job):
     step = {"SLURM_JOB_ID": job, "SLURM_STEP_ID": 0, "SLURM_NTASKS": size, "SLURM_STEP_NUM_TASKS": size}
-    return step | {"SLURM_PROCID": rank, "SLURM_LOCALID": 0, "SLURM_STEP_NUM_NODES": size}
+    return step | {"SLURM_PROCID": rank, "SLURM_LOCALID": 0}
 
 
 class Job:
@@ -65,16 +71,16 @@ class Job:
     def launch(self, rank):
         env = self._launcher(rank, self._size, self._id)
         env |= {"RLA_RANKS_WAIT": self._wait, "TMPDIR": self._project.folder.parent}
-        descriptors = [self._links[rank].fileno()] if self._links else []
-        env |= {"LINK": descriptors[0]} if descriptors else {}
+        link = [self._links[rank].fileno()] if self._links else []
         env = {name: str(value) for name, value in env.items()}
-        self.ranks[rank] = self._project.spawn(*self._arguments, env=env, pass_fds=descriptors)
+        self.ranks[rank] = Forked(self._project.folder, self._arguments, env, link)
+        self._project.processes.append(self.ranks[rank])
         if self._links:
             self._links[rank].close()
 
     def end(self, *statuses):
         """Each rank's output."""
-        outputs = ["".join(process.communicate(timeout=200)) for process in self.ranks.values()]
+        outputs = [process.output() for process in self.ranks.values()]
         expected = list(statuses) or [0] * len(outputs)
         assert [process.returncode for process in self.ranks.values()] == expected, "\n----\n".join(outputs)
         return outputs

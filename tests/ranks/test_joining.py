@@ -7,7 +7,7 @@ import pytest
 
 import rla
 from rla.errors import ConfigError
-from tests.ranks.jobs import Job, srun_variables, torchrun_variables, training
+from tests.ranks.jobs import Job, mere_variables, srun_variables, torchrun_variables, training
 from tests.support import manifest, wait_for_line, wait_until, warnings_in
 
 
@@ -37,6 +37,7 @@ def test_ranks_share_one_run_after_another(project, launcher):
         assert "hello from 2" in (run.log_dir / "ranks/2/log.txt").read_text()
         assert '"who":2' in (run.log_dir / "ranks/2/metrics.jsonl").read_text()
         assert "hello from 2" not in (run.log_dir / "log.txt").read_text()
+    assert outputs[0].count("3 ranks share this run") == 2
     assert "hello" not in outputs[1] and not warnings_in("".join(outputs))
     assert not list(project.root.glob(".rla-ranks/*/*")) and not list(project.folder.parent.glob("rla-ranks*"))
 
@@ -106,15 +107,73 @@ def test_a_rank_with_another_root_on_the_same_machine_has_its_own_run(project):
                 time.sleep(0.01)
         """,
     )
-    assert "rank 0 has another data root" in Job(project, wait=2).end()[1]
+    job = Job(project, only=[0], wait=0.2)
+    wait_until((project.folder / "runs0/log").exists)
+    job.launch(1)
+    assert "rank 0 has another data root" in job.end()[1]
     assert len(rla.runs("runs0")) == len(rla.runs("runs1")) == 1
 
 
-def test_without_a_shared_file_system_the_error_says_so(project):
+@pytest.mark.parametrize("launcher", [srun_variables, torchrun_variables, mere_variables])
+def test_a_rank_that_hears_nothing_trains_on_its_own(project, launcher):
     training(project, "train()")
-    (output,) = Job(project, only=[1], wait=0.02).end(1)
+    (output,) = Job(project, only=[1], wait=0.01, launcher=launcher).end()
+    assert "rank 1 has a run of its own, because it heard nothing from rank 0" in output
+    assert project.only_run().checkpoints() == [9, 19, 29] and not (project.root / ".rla-ranks").exists()
+
+
+def test_a_rank_that_insists_and_hears_nothing_says_what_it_needs(project):
+    training(project, "train(ranks='together')")
+    (output,) = Job(project, only=[1], wait=0.01).end(1)
     assert "heard nothing from rank 0" in output and "file system that all their machines share" in output
     assert not list(project.root.rglob("*"))
+
+
+def test_a_rank_that_hears_nothing_leaves_the_shared_run_for_the_next_job(project):
+    training(project, "train(at=lambda step, run: 1 / (step - 15))")
+    Job(project, linked=True).end(1, 1)
+    (output,) = Job(project, only=[1], wait=0.01).end(1)
+    assert "RankError: Rank 1 of 2 heard nothing" in output and manifest(project.only_run())["attempt"] == 1
+
+
+def test_a_rank_that_comes_after_rank_zero_has_failed_fails_too(project):
+    training(project, "train(at=lambda step, run: 1 / RANK)")
+    job = Job(project, only=[0], wait=0.5)
+    job.ranks[0].wait()
+    job.launch(1)
+    output = job.end(1, 1)[1]
+    assert "cannot go on without rank 0" in output and "ZeroDivisionError" in output
+    assert project.only_run().status == "failed"
+
+
+def test_independent_tasks_of_the_singleton_each_train_their_seed(project):
+    training(
+        project,
+        """
+        tester.configure("task", {"LOG_USED": ["csv"]})
+        tester.set_hyper_param(seed=RANK)
+        tester.log_files_gen()
+        logger.record_tabular("reward", RANK)
+        logger.dump_tabular()
+        tester.save_checkpoint(RANK)
+        assert RANK != 1
+        """,
+    )
+    assert not warnings_in("".join(Job(project, size=3).end(0, 1, 0)))
+    found = {
+        run.params["seed"]: (run.status, run.metrics()["reward"].item(), run.load_checkpoint()[1])
+        for run in rla.runs(project.root)
+    }
+    assert found == {0: ("finished", 0, 0), 1: ("failed", 1, 1), 2: ("finished", 2, 2)}
+
+
+def test_ranks_that_resume_different_runs_stay_apart(project):
+    training(project, "train(resume=rla.runs('runs')[RANK], total=3)")
+    for _ in range(2):
+        rla.start("task", {"lr": 1}).finish()
+    Job(project).end()
+    assert "differs from rank 0 in: the run to resume" in (rla.runs(project.root)[1].log_dir / "log.txt").read_text()
+    assert [run.checkpoints() for run in rla.runs(project.root)] == [[2], [2]]
 
 
 def test_when_rank_zero_cannot_start_the_others_learn_why(project):
@@ -179,7 +238,11 @@ def test_children_of_a_rank_are_not_ranks(project):
                 child.start(), child.join()
         """,
     )
-    Job(project).end()
+    # Not forked: a child knows by the variables that its parent was started with.
+    variables = [srun_variables(rank, 2, 8) | {"RLA_RANKS_WAIT": 60} for rank in range(2)]
+    ranks = [project.spawn(env={name: str(value) for name, value in own.items()}) for own in variables]
+    assert not warnings_in("".join("".join(rank.communicate(timeout=200)) for rank in ranks))
+    assert [rank.returncode for rank in ranks] == [0, 0]
     runs = rla.runs(project.root)
     assert sorted(manifest(run).get("ranks", 1) for run in runs) == [1, 1, 1, 2]
     assert [run.status for run in runs] == ["finished"] * 4

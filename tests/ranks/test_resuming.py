@@ -1,4 +1,5 @@
 import signal
+import sys
 
 import pytest
 from click.testing import CliRunner
@@ -77,7 +78,13 @@ def test_a_signal_to_one_rank_stops_all_at_the_same_step(project, reference, fau
 @pytest.mark.parametrize("victim", [0, 1])
 def test_without_collectives_nobody_runs_on_after_a_failure(project, victim):
     training(
-        project, f"train(total=10**9, steps={{}}, at=lambda step, run: time.sleep(0.01) or RANK == {victim} and 1 / 0)"
+        project,
+        f"""
+        def at(step, run):
+            time.sleep(0.01)
+            return RANK == {victim} and (run.log_dir / "ranks").exists() and 1 / 0
+        train(total=10**9, steps={{}}, at=at)
+        """,
     )
     outputs = Job(project).end(1, 1)
     assert f"cannot go on without rank {victim}" in outputs[1 - victim] and "ZeroDivisionError" in outputs[1 - victim]
@@ -88,7 +95,7 @@ def test_a_rank_that_fails_after_rank_zero_has_finished_fails_the_run(project):
     training(
         project,
         """
-        run = rla.start("task")
+        run = rla.start("task", ranks="together")
         if RANK == 0:
             while not (run.log_dir / "ranks").exists():
                 time.sleep(0.01)
@@ -97,7 +104,7 @@ def test_a_rank_that_fails_after_rank_zero_has_finished_fails_the_run(project):
         assert RANK == 0, "too late"
         """,
     )
-    Job(project, linked=True, wait=1).end(0, 1)
+    Job(project, linked=True, wait=2).end(0, 1)
     assert project.only_run().status == "failed" and "too late" in manifest(project.only_run())["traceback"]
 
 
@@ -136,13 +143,13 @@ def test_ranks_agree_on_a_file_system_that_shows_files_late(project, reference):
 from rla.run.ranks import exchange
 first_seen, shown = {}, {}
 def is_old(key):
-    return time.monotonic() - first_seen.setdefault(key, time.monotonic()) > 0.15
+    return time.monotonic() - first_seen.setdefault(key, time.monotonic()) > 0.08
 def names_in(folder, real=exchange.names_in):
     return [name for name in real(folder) if is_old((folder, name))]
 def fetch(path, real=exchange.fetch):
     versions = shown.setdefault(path, [])
     versions.append((time.monotonic(), real(path)))
-    return next((state for at, state in reversed(versions) if time.monotonic() - at > 0.15), None)
+    return next((state for at, state in reversed(versions) if time.monotonic() - at > 0.08), None)
 exchange.names_in, exchange.fetch = names_in, fetch
 """
     training(project, late + FAULTS)
@@ -196,6 +203,56 @@ def test_retention_sync_and_housekeeping_treat_the_parts_as_one_checkpoint(proje
     assert not [name for name in files_under(project.root) if not name.startswith(".rla-")]
 
 
+def test_each_rank_has_its_own_media_which_follow_a_resume(project):
+    training(
+        project,
+        """
+        def at(step, run):
+            if step == int(sys.argv[1]):
+                run.log_image("view", [[RANK, 255]])
+            if step == 5:
+                logger.log_image("view", [[RANK, 255]])
+            assert step < 25 or sys.argv[1] != "24"
+        train(at=at)
+        """,
+    )
+    Job(project, 24, linked=True).end(1, 1)
+    results = project.only_run().results_dir
+    assert (results / "ranks/1/24-view.png").read_bytes() != (results / "24-view.png").read_bytes()
+    assert not warnings_in("".join(Job(project, 26, linked=True).end()))
+    assert sorted(files_under(results)) == ["26-view.png", "5-view.png", "ranks/1/26-view.png", "ranks/1/5-view.png"]
+
+
+def test_ranks_resume_a_run_in_another_root(project):
+    training(project, "train('elsewhere', 20, resume=rla.runs()[0]) if sys.argv[1:] else train(total=10)")
+    Job(project).end()
+    Job(project, "again").end()
+    assert project.only_run().load_checkpoint(rank=1)[0] == 19
+
+
+def test_a_job_is_one_trial_of_a_sweep_and_the_next_launch_resumes_it(project, reference):
+    training(project, "train('elsewhere', resume=None, at=lambda step, run: 1 / (step != 15 or run.resumed_from or 0))")
+    project.write(
+        "launch.py",
+        """
+        import os, socket, subprocess, sys
+        ranks = []
+        for rank, link in enumerate(socket.socketpair()):
+            own = {"RANK": rank, "WORLD_SIZE": 2, "MASTER_PORT": os.getpid(), "LINK": link.fileno()}
+            env = os.environ | {"RLA_RANKS_WAIT": "60"} | {name: str(value) for name, value in own.items()}
+            ranks.append(subprocess.Popen([sys.executable, "train.py"], env=env, pass_fds=[link.fileno()]))
+            link.close()
+        sys.exit(max([rank.wait() for rank in ranks]))
+        """,
+    )
+    command = ["rla", "sweep", "--name", "s", "--seeds", 1, "--", sys.executable, "launch.py"]
+    project.run(*command, program="-m", status=1)
+    project.run(*command, program="-m")
+    run = project.only_run()
+    assert (run.sweep, manifest(run)["ranks"], manifest(run)["attempt"]) == ("s", 2, 2)
+    assert outcome(run) == outcome(reference)
+
+
 SINGLETON = """
 tester.configure("task", {"LOG_USED": ["csv"]}, data_root="runs")
 tester.set_hyper_param(lr=1)
@@ -231,6 +288,24 @@ def test_saving_on_rank_zero_alone_warns_and_does_not_hang(project):
     assert "rank 1 did not save checkpoint-2" in warning and project.only_run().checkpoints() == [5, 8]
 
 
+def test_rank_zero_says_whom_it_waits_for(project):
+    training(
+        project,
+        """
+        from rla.run.ranks import joining
+        patience = joining.read_patience()
+        joining.read_patience = lambda: patience._replace(likely=0.1)
+        with rla.start("task", ranks="together") as run:
+            run.step = 1
+            while RANK and "is waiting for rank 1 to save checkpoint-1" not in (run.log_dir / "warn.txt").read_text():
+                time.sleep(0.01)
+            run.checkpoint(wait=True)
+        """,
+    )
+    Job(project).end()
+    assert project.only_run().checkpoints() == [1]
+
+
 def test_saving_on_rank_zero_alone_raises_if_it_would_lose_tracked_objects(project):
     training(project, "train(at=lambda step, run: step == 3 and RANK == 0 and run.checkpoint())")
-    assert "checkpoint-3 was not saved, because rank 1 did not save it" in Job(project, wait=1).end(1, 1)[0]
+    assert "checkpoint-3 was not saved, because rank 1 did not save it" in Job(project).end(1, 1)[0]

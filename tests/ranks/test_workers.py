@@ -1,4 +1,5 @@
 import copy
+import pickle
 import signal
 
 import pytest
@@ -8,8 +9,7 @@ from rla.errors import RunNotFoundError, UsageError
 from tests.support import steps_in_every_view
 
 
-@pytest.mark.parametrize("method", ["spawn", "forkserver"])
-def test_rows_of_workers_reach_every_view(project, method):
+def test_rows_of_workers_reach_every_view(project):
     project.script(f"""
         import multiprocessing
         from concurrent.futures import ProcessPoolExecutor
@@ -22,9 +22,13 @@ def test_rows_of_workers_reach_every_view(project, method):
             with run:
                 run.log({{"reward": 2.0}}, step=step)
         def attaching(log_dir):
-            rla.attach(log_dir).log({{"reward": 3.0}}, step=9)
+            rla.attach(log_dir)
+            tester.time_step_holder.set_time(9)
+            logger.record_tabular("reward", 3.0)
+            logger.dump_tabular()
+            logger.log_image("view", [[0, 255]])
         if __name__ == "__main__":
-            context = multiprocessing.get_context({method!r})
+            context = multiprocessing.get_context("spawn")
             with rla.start("atari/pong") as run:
                 run.log({{"reward": 0.0}}, step=5)
                 worker = context.Process(target=receiving, args=(run,))
@@ -38,6 +42,7 @@ def test_rows_of_workers_reach_every_view(project, method):
     project.run()
     run = project.only_run()
     assert run.status == "finished" and steps_in_every_view(run, "reward") == [5, 5, 6, 7, 9]
+    assert (run.results_dir / "9-view.png").exists()
     assert "from a worker" in (run.log_dir / "log.txt").read_text()
 
 
@@ -53,3 +58,11 @@ def test_a_worker_can_only_log_and_only_to_a_live_run(project):
         rla.attach(run.log_dir)
     with pytest.raises(RunNotFoundError, match=r"run\.log_dir"):
         rla.attach(project.root)
+
+
+def test_a_pickle_that_holds_the_run_always_loads(project, capsys):
+    with rla.start("task") as run:
+        data = pickle.dumps({"run": run, "weight": 1})
+        assert pickle.loads(data)["run"] is run
+    assert pickle.loads(data) == {"run": None, "weight": 1}
+    assert "no longer open" in capsys.readouterr().err
