@@ -24,6 +24,7 @@ from rla.run.description import Description
 from rla.run.heartbeat import ManifestKeeper
 from rla.run.opening import Opened, open_run
 from rla.run.position import Position
+from rla.run.progress import LatestValues
 from rla.run.request import RunRequest
 from rla.run.resume_state import ResumeState, read_state
 from rla.run.resumption import Resumption, resume_from_newest
@@ -195,7 +196,7 @@ class RunCore:
         shown_params = params.from_json(manifest["params"])
         self.folder = LogFolder(paths.log, request.config.views, self.position.clock, shown_params, callback)
         text = self.folder.text
-        self._open_media()
+        self._open_outputs()
         self._keeper.trouble = text.trouble
         self.description = Description(paths, request, opened.params, self._keeper, self.folder)
         self.description.custom_data = custom_data
@@ -221,7 +222,9 @@ class RunCore:
 
             self.after_end.append(start_sender(request.config, paths, text.warn))
 
-    def _open_media(self, subfolder: str = "") -> None:
+    def _open_outputs(self, subfolder: str = "") -> None:
+        self.latest = LatestValues(self.folder.text)
+        self.before_end.append(self.latest.show)
         results, scratch = (self.paths.directory(kind) / subfolder for kind in ("results", "tmp_data"))
         self.media = MediaWriter(self.folder.recorder, results)
         self.folder.after_rewind.append(lambda: follow_history(self.folder.journal.path, results, scratch))

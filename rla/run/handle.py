@@ -13,7 +13,6 @@ from rla.checkpoints.retention import as_score, count_or_none
 from rla.errors import ConfigError, UsageError
 from rla.run import loop
 from rla.run.core import RunCore
-from rla.run.progress import LatestValues
 from rla.run.tracked import TrackedState
 
 
@@ -23,8 +22,6 @@ class Run:
     def __init__(self, core: RunCore) -> None:
         self._core, core.handle = core, self
         self._tracked = TrackedState(core)
-        self._latest = LatestValues(core.folder.text)
-        core.before_end.append(self._latest.show)
 
     def __repr__(self) -> str:
         return f"<Run {self.task} {self.record_date}>"
@@ -61,7 +58,7 @@ class Run:
         elif values:
             core.position.number_next_row()
         if row := core.folder.recorder.write(values, step):
-            self._latest.add(row)
+            core.latest.add(row)
 
     def log_mean(self, values: Mapping[str, Any], step: Any = None) -> None:
         """Like `log`, but each key gets its mean over what all ranks log for it at this step. Waits for no rank."""

@@ -37,7 +37,7 @@ def test_ranks_share_one_run_after_another(project, launcher):
         assert "hello from 2" in (run.log_dir / "ranks/2/log.txt").read_text()
         assert '"who":2' in (run.log_dir / "ranks/2/metrics.jsonl").read_text()
         assert "hello from 2" not in (run.log_dir / "log.txt").read_text()
-    assert outputs[0].count("3 ranks share this run") == 2
+    assert outputs[0].count("3 ranks share this run") == outputs[0].count("| some ") == 2
     assert "hello" not in outputs[1] and not warnings_in("".join(outputs))
     assert not list(project.root.glob(".rla-ranks/*/*")) and not list(project.folder.parent.glob("rla-ranks*"))
 

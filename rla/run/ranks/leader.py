@@ -52,7 +52,7 @@ class Leader(Team):
     def lead(self, core: RunCore) -> None:
         checkpoint = core.newest_checkpoint
         self._ranks_at_resume = len(checkpoint.ranks) if checkpoint else 1
-        self._averager = Averager(self._folder, core.folder.recorder)
+        self._averager = Averager(self._folder, core.folder.recorder, core.latest.add)
         self._began, self._core = time.monotonic(), core
         # Machines may mount the root in different places, so it is named only for a run resumed in another.
         root = None if core.paths.root == self._root else str(core.paths.root)

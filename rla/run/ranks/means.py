@@ -7,14 +7,14 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from rla import notices
 from rla.metrics.append_file import AppendFile
 from rla.metrics.recorder import Recorder
-from rla.metrics.rows import STEP, TIMESTAMP, decode, encode
+from rla.metrics.rows import STEP, TIMESTAMP, Row, decode, encode
 from rla.metrics.values import to_cells
 from rla.run.ranks.exchange import Message, Peer
 
@@ -39,8 +39,8 @@ class MeanStream:
 
 
 class Averager:
-    def __init__(self, folder: Path, recorder: Recorder) -> None:
-        self._folder, self._recorder = folder, recorder
+    def __init__(self, folder: Path, recorder: Recorder, show: Callable[[Row], None]) -> None:
+        self._folder, self._recorder, self._show = folder, recorder, show
         self._read: defaultdict[int, int] = defaultdict(int)
         #: By rank: the offset at which each line ends, its step and its values.
         self._queues: defaultdict[int, deque[tuple[int, int, dict[str, Any]]]] = defaultdict(deque)
@@ -103,7 +103,8 @@ class Averager:
             while lines and lines[0][1] == step and lines[0][0] <= ends.get(rank, 0):
                 for key, value in lines.popleft()[2].items():
                     by_key[key].append(value)
-        self._recorder.write({key: _mean(values) for key, values in by_key.items()}, step)
+        if row := self._recorder.write({key: _mean(values) for key, values in by_key.items()}, step):
+            self._show(row)
 
 
 def _mean(values: list[Any]) -> Any:
