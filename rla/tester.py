@@ -154,8 +154,8 @@ class Tester(Savers, Measurements):
     @classmethod
     def load_tester(cls, record_date: str | datetime, task_name: str, log_root: PathLike) -> Tester:
         """The archived tester, pointing at `log_root`. Runs a pickle: load only what you trust."""
-        paths = finder.find_run(absolute(log_root), task_name, record_date)
-        if legacy.is_legacy(paths.log):
+        paths = finder.find_archived(absolute(log_root), task_name, record_date)
+        if legacy.has_legacy_archive(paths):
             loaded = cls()
             loaded.__setstate__(legacy.tester_state(paths))
         else:

@@ -177,5 +177,5 @@ def _open(paths: RunPaths) -> StoredRun | None:
     except FileNotFoundError:
         warn(f"{paths.log} is left out: it has no {MANIFEST_FILE}.")
     except (RlaError, OSError, RecursionError) as error:
-        warn(f"a run is left out. {error}")
+        warn(f"a run is left out. {error} `rla rm {paths.record_date}` moves it to the trash.")
     return None

@@ -55,13 +55,25 @@ def settings(runs: Sequence[StoredRun], apart_from: Iterable[str | None] = ()) -
     given = [fields.values(name) for name in apart_from if name]
     keys = [tuple(sort_key(column[index]) for column in given) for index in range(len(runs))]
     chosen = []
-    for name in differing_params(fields):
+    differing = differing_params(fields)
+    seeds = list(filter(_SEED.fullmatch, differing))
+    for name in differing:
+        if name in seeds or any(_spells_out(fields, name, seed) for seed in seeds):
+            continue
         finer = [(*key, sort_key(params.get(name))) for key, params in zip(keys, fields.params, strict=True)]
-        if not _SEED.fullmatch(name) and len(set(finer)) > len(set(keys)):
+        if len(set(finer)) > len(set(keys)):
             chosen.append(fields.unambiguous(name))
             keys = finer
     tasks = {(*key, run.task) for key, run in zip(keys, runs, strict=True)}
     return ["run.task", *chosen] if len(tasks) > len(set(keys)) else chosen
+
+
+def _spells_out(fields: Fields, name: str, seed: str) -> bool:
+    """Whether in every run the parameter is a label, such as `ppo_seed3`, that has the seed in it."""
+    return all(
+        isinstance(label := params.get(name), str) and str(params.get(seed)) in re.findall(r"0*(\d+)", label)
+        for params in fields.params
+    )
 
 
 def sort_key(value: Any) -> tuple[Any, ...]:

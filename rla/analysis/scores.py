@@ -107,9 +107,9 @@ def collect_scores(
     environments = group_runs(runs, env)
     name_of = {run: spell(group.values[env]) if env else "all" for group in environments for run in group.runs}
     groups = group_runs(runs, by)
-    logged = series.read_all(runs, metric)
+    logged = series.read_all(runs, metric, as_logged=True)
     score = {run: _reduced(values, reduce, last) for run, (_, values) in logged.items()}
-    _warn_of_short_runs([{run: logged[run][0, -1] for run in group.runs if run in logged} for group in environments])
+    _warn_of_short_runs([{run: logged[run][0].max() for run in group.runs if run in logged} for group in environments])
     groups = [group._replace(runs=kept) for group in groups if (kept := [run for run in group.runs if run in score])]
     names = list(dict.fromkeys(name for run, name in name_of.items() if run in score))
     shared = [name for name in names if all(any(name_of[run] == name for run in group.runs) for group in groups)]

@@ -20,7 +20,7 @@ from rla.notices import warn
 WALL_TIME = "wall-time"
 
 
-def read_all(runs: Sequence[StoredRun], metric: str, x: str = STEP) -> dict[StoredRun, Floats]:
+def read_all(runs: Sequence[StoredRun], metric: str, x: str = STEP, as_logged: bool = False) -> dict[StoredRun, Floats]:
     """The series of the runs that have one, each of shape (2, points) with x rising. The others cost a warning."""
     if not isinstance(metric, str) or not isinstance(x, str):
         raise ConfigError(
@@ -29,7 +29,7 @@ def read_all(runs: Sequence[StoredRun], metric: str, x: str = STEP) -> dict[Stor
     found, empty = {}, []
     for run in with_progress(runs, "Reading curves"):
         try:
-            if (series := read_one(run, metric, x)).size:
+            if (series := read_one(run, metric, x, as_logged)).size:
                 found[run] = series
             else:
                 empty.append(run)
@@ -50,21 +50,21 @@ def some_of(runs: Sequence[StoredRun], total: int) -> str:
     return f"{len(runs)} of {total} runs ({listed})"
 
 
-def read_one(run: StoredRun, metric: str, x: str) -> Floats:
-    """Shape (2, points), with x rising."""
+def read_one(run: StoredRun, metric: str, x: str, as_logged: bool = False) -> Floats:
+    """Shape (2, points), with x rising. `as_logged` instead keeps each value, in the order of the rows."""
     file = metrics_file(run.log_dir)
 
     def compute() -> bytes:
-        return from_columns(read_columns(file, keys_for(metric, x)), metric, x).tobytes()
+        return from_columns(read_columns(file, keys_for(metric, x)), metric, x, as_logged).tobytes()
 
-    return numpy.frombuffer(cached(paths_of(run).root, file, repr((metric, x)), compute)).reshape(2, -1)
+    return numpy.frombuffer(cached(paths_of(run).root, file, repr((metric, x, as_logged)), compute)).reshape(2, -1)
 
 
 def keys_for(metric: str, x: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys([STEP, TIMESTAMP if x == WALL_TIME else x, metric]))
 
 
-def from_columns(columns: Floats, metric: str, x: str) -> Floats:
+def from_columns(columns: Floats, metric: str, x: str, as_logged: bool = False) -> Floats:
     """`columns` has a row for each of `keys_for`."""
     by_key = dict(zip(keys_for(metric, x), columns, strict=True))
     steps, xs, ys = by_key[STEP], by_key[TIMESTAMP if x == WALL_TIME else x], by_key[metric]
@@ -74,7 +74,7 @@ def from_columns(columns: Floats, metric: str, x: str) -> Floats:
         between = numpy.interp(steps, known_steps, known_xs, numpy.nan, numpy.nan)
         xs = numpy.where(has_x, xs, between) - (xs[has_x][0] if x == WALL_TIME else 0)
     usable = numpy.isfinite(xs) & numpy.isfinite(ys)
-    return _one_per_x(xs[usable], ys[usable])
+    return numpy.array([xs[usable], ys[usable]]) if as_logged else _one_per_x(xs[usable], ys[usable])
 
 
 def _one_per_x(xs: Floats, ys: Floats) -> Floats:

@@ -154,6 +154,13 @@ class StoredRun:
         return summary.read_summary(self._paths)
 
 
+def without_manifest(paths: RunPaths) -> StoredRun:
+    """Read as RLAssistant's runs are: from whatever files there are."""
+    stored = StoredRun.__new__(StoredRun)
+    stored._paths, stored._log_dir, stored._manifest = paths, paths.log, {"status": legacy.UNKNOWN}
+    return stored
+
+
 def paths_of(stored: StoredRun) -> RunPaths:
     return stored._paths
 

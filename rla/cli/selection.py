@@ -13,9 +13,11 @@ import click
 
 from rla.analysis import catalog
 from rla.analysis.catalog import Runs
+from rla.analysis.housekeeping.choosing import runs_and_remains
 from rla.analysis.stored import StoredRun, paths_of
 from rla.errors import RlaError, RunNotFoundError, did_you_mean
 from rla.notices import printable_lines
+from rla.store.names import matches_date
 from rla.store.paths import DEFAULT_ROOT, absolute
 
 Command = Callable[..., None]
@@ -32,14 +34,23 @@ class Selection(NamedTuple):
     task: str | None
     date: str | None
     where: str | None
+    #: Also runs that cannot be listed, for commands that only move or measure files.
+    takes_remains: bool = False
 
     @property
     def is_narrowed(self) -> bool:
         return any(text and text.strip() for text in (self.task, self.date, self.where))
 
+    def with_remains(self) -> Selection:
+        return self._replace(takes_remains=True)
+
     def find(self, names: Sequence[str] = ()) -> Runs:
         """The named runs among those that the options choose, or without names all of these. May be empty."""
-        found = catalog.runs(self.root, self.task, self.date or "*", self.where)
+        if self.takes_remains and (runs := runs_and_remains(self.root, self.task)):
+            found = Runs(run for run in runs if matches_date(self.date or "*", paths_of(run).day, paths_of(run).name))
+            found = found if self.where is None else found.where(self.where)
+        else:
+            found = catalog.runs(self.root, self.task, self.date or "*", self.where)
         return Runs(dict.fromkeys(_named(found, name) for name in names)) if names else found
 
     def require(self, names: Sequence[str] = ()) -> Runs:

@@ -9,6 +9,7 @@ from pathlib import Path
 from rla import notices
 from rla.analysis import logs
 from rla.analysis.housekeeping import relocation
+from rla.analysis.housekeeping.choosing import is_surely_short
 from rla.analysis.housekeeping.parts import PartFinder, live_runs
 from rla.analysis.housekeeping.trash import ARCHIVE_FOLDER
 from rla.analysis.stored import StoredRun, paths_of
@@ -44,9 +45,9 @@ class _Tool:
     def _root(self) -> Path:
         return absolute(self.proj_root)
 
-    def _runs(self, regex: str | None = None) -> list[StoredRun]:
+    def _runs(self, regex: str | None = None, with_remains: bool = False) -> list[StoredRun]:
         pattern = self.regex if regex is None else regex
-        if not (runs := matching(self._root, task_folder(self.task_table_name), pattern)):
+        if not (runs := matching(self._root, task_folder(self.task_table_name), pattern, with_remains)):
             _say(str(nothing_found(self._root, self.task_table_name, [pattern])))
         return runs
 
@@ -83,13 +84,13 @@ class DeleteLogTool(_Tool):
     def delete_related_log(self, skip_ask: bool = False) -> int:
         if self.filter.type == Filter.SMALL_TIMESTEP:
             return self.delete_small_timestep_log(skip_ask)
-        return self._delete(self._runs(), skip_ask)
+        return self._delete(self._runs(with_remains=True), skip_ask)
 
     def delete_small_timestep_log(self, skip_ask: bool = False) -> int:
         """Runs whose last step is at most the filter's bound. One whose metrics cannot be read stays."""
         if (bound := self.filter.timstep_bound) is None:
             raise ConfigError("The filter has no bound. Call filter.config(Filter.SMALL_TIMESTEP, timstep_bound=100).")
-        return self._delete([r for r in self._runs() if r.step is not None and r.step <= float(bound)], skip_ask)
+        return self._delete([run for run in self._runs() if is_surely_short(run, float(bound))], skip_ask)
 
     def _delete(self, runs: list[StoredRun], skip_ask: bool) -> int:
         return self._carry_out(runs, lambda chosen: relocation.plan_removal(self._root, chosen), "the trash", skip_ask)

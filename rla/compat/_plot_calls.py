@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rla.analysis.figures import Formula
 from rla.analysis.stored import StoredRun
 from rla.compat._selection import as_list, matching, nothing_found
 from rla.compat.const import DEFAULT_X_NAME
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 NOT_FOUND = "NF"
 
 Names = str | Iterable[str]
-Namer = Callable[[dict[str, Any], str], object]
+Namer = Callable[[dict[str, Any], str], str]
 
 
 def default_key_to_legend(
@@ -56,7 +57,10 @@ def plot_func(
     by_pattern = _filtered(by_pattern, hp_filter_dict or {})
     name_of, shares_panel = key_to_legend_fn or default_key_to_legend, not split_by_metrics
     last = [shares_panel] if _takes_use_y_name(name_of) else []
-    lines = _lines(by_pattern, keys, names, regs2legends, shares_panel, lambda known, y: name_of(known, keys, y, *last))
+    text = Formula if key_to_legend_fn else str
+    lines = _lines(
+        by_pattern, keys, names, regs2legends, shares_panel, lambda known, y: text(name_of(known, keys, y, *last))
+    )
     return draw(root, lines, split_by_metrics, verbose=verbose, **options)
 
 
@@ -78,9 +82,9 @@ def plot_res_func(
     keys, names = as_list(param_keys), as_list(value_keys)
     root, by_pattern = _below(absolute(prefix_dir), as_list(regs))
 
-    def name_of(known: dict[str, Any], metric: str) -> object:
+    def name_of(known: dict[str, Any], metric: str) -> str:
         if key_to_legend_fn:
-            return key_to_legend_fn([f"{key}={known[key]}" for key in keys], metric)
+            return Formula(key_to_legend_fn([f"{key}={known[key]}" for key in keys], metric))
         return default_key_to_legend(known, keys, metric, len(names) > 1 and not split_by_metrics)
 
     lines = _lines(by_pattern, keys, names, replace_legend_keys, not split_by_metrics, name_of)
@@ -162,13 +166,13 @@ def _lines(
     for metric, named in lines.items():
         if given:
             prefix = f"{metric}: " if shares_panel and len(lines) > 1 else ""
-            pairs = [
-                (f"{prefix}{text}", unique[run.log_dir])
+            pairs: list[tuple[str, StoredRun]] = [
+                (Formula(f"{prefix}{text}"), unique[run.log_dir])
                 for text, runs in zip(given, by_pattern, strict=True)
                 for run in runs
             ]
         else:
-            pairs = [(str(name_of(dict(known[run]), metric)), run) for run in ordered]
+            pairs = [(name_of(dict(known[run]), metric), run) for run in ordered]
         for text, run in dict.fromkeys(pairs):
             named.setdefault(text, []).append(run)
     return lines

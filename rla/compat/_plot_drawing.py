@@ -17,7 +17,7 @@ from rla import notices
 from rla.analysis import series
 from rla.analysis.columns import Floats
 from rla.analysis.curves import Curve, CurveOptions, curve_of
-from rla.analysis.figures import canvas
+from rla.analysis.figures import Formula, canvas
 from rla.analysis.figures.panels import Level, Look, Panel, caption_of, render, run_count
 from rla.analysis.groups import Group
 from rla.analysis.stored import StoredRun
@@ -85,7 +85,7 @@ def draw(root: Path, lines: dict[str, dict[str, list[StoredRun]]], split_by_metr
     renamed = dict(zip(lines, ylabels, strict=False))
     panels = [
         Panel(
-            ", ".join(dict.fromkeys(renamed.get(metric, metric) for metric in metrics)),
+            (Formula if renamed else str)(", ".join(dict.fromkeys(renamed.get(metric, metric) for metric in metrics))),
             "",
             [(place[entries[metric, text]], line) for metric in metrics for text, line in curves[metric].items()],
         )
@@ -93,7 +93,7 @@ def draw(root: Path, lines: dict[str, dict[str, list[StoredRun]]], split_by_metr
     ]
     drawn = [[line[0] for panel in panels for at, line in panel.lines if at == index] for index in place.values()]
     labels = [
-        f"{text} ({run_count(shown)})" if options.show_number else text
+        type(text)(f"{text} ({run_count(shown)})") if options.show_number else text
         for (_, text), shown in zip(place, drawn, strict=True)
     ]
     notes = [caption_of(bands, [curve for shown in drawn for curve in shown])]
@@ -182,14 +182,18 @@ def _line(
     return [Curve(group, *(column[is_full] for column in (c.x, c.center, c.low, c.high, c.n))) for c in curves]
 
 
+def _own(text: object) -> Formula | None:
+    return None if text is None else Formula(text)
+
+
 def _look(options: Options) -> Look:
     levels = []
-    for value, *rest in options.bound_line or ():
+    for value, *rest in () if options.bound_line is None else options.bound_line:
         colour, dashes, label = [*rest, None, None, None][:3]
-        levels.append(Level(float(value), {"color": colour or "grey", "linestyle": dashes or "--"}, label))
+        levels.append(Level(float(value), {"color": colour or "grey", "linestyle": dashes or "--"}, _own(label)))
     return Look(
-        options.title,
-        options.xlabel,
+        _own(options.title),
+        _own(options.xlabel),
         logy=options.log,
         xlim=options.xlim,
         ylim=options.ylim,

@@ -54,7 +54,7 @@ def experiment_data_query(
     if data_type not in KINDS:
         raise ConfigError(f"data_type cannot be {data_type!r}.{did_you_mean(str(data_type), KINDS)}")
     finder, results = PartFinder(), {}
-    for run in matching(data_root, task_folder(task_table_name), reg):
+    for run in matching(data_root, task_folder(task_table_name), reg, with_remains=data_type != LOG):
         parts = dict(finder.parts(paths_of(run)))
         # Older runs keep their parameters elsewhere.
         if part := parts.get(data_type) or (parts.get(LOG) if data_type == HYPARAMETER else None):

@@ -31,6 +31,7 @@ class _Settings(NamedTuple):
 
 
 _settings: weakref.WeakKeyDictionary[Any, _Settings] = weakref.WeakKeyDictionary()
+_first_saver: weakref.WeakKeyDictionary[Any, SessionSaver] = weakref.WeakKeyDictionary()
 
 
 def new_saver(
@@ -56,6 +57,10 @@ def save_checkpoint(saver: Any, iter: Any = None) -> None:
         raise UsageError("There is no run to save a checkpoint in. Call exp_manager.log_files_gen() first.")
     sessions, rules, folder = _settings_of(saver)
     step = core.position.clock.time if iter is None else iter
+    if not folder and _first_saver.setdefault(core, sessions) is not sessions:
+        core.folder.text.trouble.once(
+            "savers", "two savers replace each other's checkpoints. Give each a checkpoint_path of its own."
+        )
     earlier = core.saver.sessions, core.saver.retention
     try:
         core.saver.sessions, core.saver.retention = sessions, Retention(**rules)
@@ -71,13 +76,16 @@ def save_checkpoint(saver: Any, iter: Any = None) -> None:
 
 
 def load_checkpoint(saver: Any, tester: Tester | None = None) -> int:
-    """Restores the newest checkpoint of `tester`, or else of the saver's own folder. Returns its step."""
+    """Restores the newest checkpoint of a loaded `tester`, else of the saver's own folder or the run. Returns its step."""
     if not default_session():
         raise UsageError("load_checkpoint() restores into the default session. Call it in `with sess.as_default():`.")
     sessions, _, own_folder = _settings_of(saver)
-    folder = own_folder if own_folder and tester is None else Path((tester or exp_manager).checkpoint_dir)
-    if own_folder and not scan_either_kind(folder):
+    # In the run's folder another saver may have come later.
+    is_saved_to = own_folder and not TIME_PATTERN.match(own_folder.name) and scan_either_kind(own_folder)
+    if own_folder and (tester is None or (tester is exp_manager and is_saved_to)):
         folder = own_folder
+    elif not scan_either_kind(folder := Path((tester or exp_manager).checkpoint_dir)):
+        folder = own_folder or folder
     return loading.load(folder, DEFAULT_NAME, None, sessions.restore, scan_either_kind)[0].step
 
 

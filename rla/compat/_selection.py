@@ -7,7 +7,8 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from rla.analysis.stored import StoredRun
+from rla.analysis.housekeeping.choosing import runs_and_remains
+from rla.analysis.stored import StoredRun, paths_of
 from rla.errors import ConfigError, RlaError, RunNotFoundError, did_you_mean
 from rla.notices import warn
 from rla.store.finder import list_runs, list_tasks
@@ -15,13 +16,15 @@ from rla.store.names import TIME_LENGTH
 from rla.store.paths import LOG, PathLike, RunPaths, absolute
 
 
-def matching(root: PathLike, task: str | None, pattern: str) -> list[StoredRun]:
+def matching(root: PathLike, task: str | None, pattern: str, with_remains: bool = False) -> list[StoredRun]:
     """`pattern` is over `YYYY/MM/DD/<name>`, or without `task` over `<task>/YYYY/MM/DD/<name>`."""
     if not isinstance(pattern, str) or not (parts := [p for p in re.split(r"[/\\]", pattern) if p not in ("", ".")]):
         raise ConfigError(f"Runs are chosen by a glob such as '2026/03/01/21-*', not {pattern!r}. '*' takes all.")
+    if with_remains:
+        return [run for run in runs_and_remains(absolute(root), task) if _matches(parts, paths_of(run), task)]
     found = []
     for paths in list_runs(absolute(root), task):
-        if _matches(parts, paths, [] if task else paths.task_folder.split("/")):
+        if _matches(parts, paths, task):
             try:
                 found.append(StoredRun(paths))
             except (RlaError, OSError) as error:
@@ -29,8 +32,8 @@ def matching(root: PathLike, task: str | None, pattern: str) -> list[StoredRun]:
     return found
 
 
-def _matches(parts: list[str], paths: RunPaths, task_parts: list[str]) -> bool:
-    folders = [*task_parts, *paths.day.split("/")]
+def _matches(parts: list[str], paths: RunPaths, task: str | None) -> bool:
+    folders = [*([] if task else paths.task_folder.split("/")), *paths.day.split("/")]
     return len(parts) <= len(folders) + 1 and any(
         all(
             have == want or fnmatch.fnmatchcase(have, want) for have, want in zip([*folders, name], parts, strict=False)

@@ -61,6 +61,10 @@ class LogFolder:
             self.journal.catch_up(thorough=True)
             return self._summary.as_json()
 
+    def furthest_step(self) -> int:
+        with self.recorder.lock:
+            return self._summary.furthest(self.recorder.clock.time)
+
     def position(self) -> int:
         with self.recorder.lock:
             return self.journal.position()

@@ -75,6 +75,8 @@ class _Graft:
         self._earliest = earliest
         self._early_steps: set[int] = set()
         self._steps = array("q")
+        #: Rows for TensorBoard alone may count along another axis.
+        self._has_metrics = bytearray()
         self._lines_before = self._end = 0
 
     def copy(self, rows: Iterator[Row], checkpoints: list[Checkpoint]) -> None:
@@ -88,6 +90,7 @@ class _Graft:
                 self._adopt(checkpoints.pop(0))
             self._journal.write(row)
             self._steps.append(row.cells[STEP])
+            self._has_metrics.append(row.has_metrics)
         for checkpoint in checkpoints:
             self._adopt(checkpoint)
         self._end = self._folder.position()
@@ -113,8 +116,11 @@ class _Graft:
                 self._folder.recorder.before_next_row = self._make_way
             return
         kept = len(self._steps)
-        while kept and self._steps[kept - 1] >= step:
-            kept -= 1
+        for index in reversed(range(kept)):
+            if self._steps[index] >= step:
+                kept = index
+            elif self._has_metrics[index]:
+                break
         if kept < len(self._steps):
             end = self._journal.path.stat().st_size
             self._journal.supersede_after(self._lines_before + kept, step)

@@ -214,7 +214,7 @@ class RunCore:
         earlier = (manifest.get("source") or {}).get("snapshot")
         provenance = take_snapshot(paths, request.config, request.source, manifest["attempt"], earlier, text.warn)
         self.description.write_archive()
-        self._keeper.update(**provenance, step=self.position.clock.time, summary=self.folder.flush())
+        self._keeper.update(**provenance, summary=self.folder.flush(), step=self.folder.furthest_step())
         self._keeper.beat = self._beat
         text.note(f"{self._opening_words(opened)}. Logs: {paths.log}")
         if request.sends:
@@ -261,7 +261,7 @@ class RunCore:
             )
         elif not self.has_ended:
             self.description.retry()
-            self._keeper.update(step=self.position.clock.time, summary=self.folder.flush())
+            self._keeper.update(summary=self.folder.flush(), step=self.folder.furthest_step())
             for hook in list(self.on_beat):
                 hook()
 
@@ -280,7 +280,7 @@ class RunCore:
             return
         is_quiet = error is None or (isinstance(error, SystemExit) and status != FAILED)
         shown = None if error is None or is_quiet else format_error(error)
-        summary = self._keeper.manifest.get("summary")
+        summary, step = self._keeper.manifest.get("summary"), self.position.clock.time
         try:
             if self._keeper.is_displaced:
                 self._beat()
@@ -295,7 +295,7 @@ class RunCore:
                 self.folder.recorder.mark = {AT_FAILURE: True} if status == FAILED else None
                 self.folder.recorder.dump_leftovers()
             self.description.write_archive()
-            summary = self.folder.close()
+            summary, step = self.folder.close(), self.folder.furthest_step()
         finally:
             self.has_ended = True
             self._keeper.update(
@@ -303,7 +303,7 @@ class RunCore:
                 status=status,
                 end=now(),
                 traceback=shown,
-                step=self.position.clock.time,
+                step=step,
                 summary=summary,
             )
             exits.unwatch(self)

@@ -11,7 +11,7 @@ from pathlib import Path
 from rla.errors import RunNotFoundError, did_you_mean
 from rla.store.assignment import current_assignment
 from rla.store.names import TIME_LENGTH, TIME_PATTERN, format_record_date, parse_record_date, task_folder
-from rla.store.paths import LOG, RunPaths
+from rla.store.paths import ARCHIVE, LOG, RunPaths
 
 MAX_TASK_DEPTH = 8
 
@@ -28,6 +28,30 @@ def list_runs(root: Path, task: str | None = None) -> list[RunPaths]:
         for day, name in _dated_entries(root / LOG / folder, directories=True)
     ]
     return sorted(found, key=lambda paths: (paths.record_date, paths.task_folder))
+
+
+def list_runs_without_log(root: Path, task: str | None = None) -> list[RunPaths]:
+    """Those of which only an archive or checkpoints are here."""
+    known = {(paths.task_folder, paths.record_date) for paths in list_runs(root, task)}
+    found: dict[tuple[str, str], RunPaths] = {}
+    for kind in (ARCHIVE, "checkpoint"):
+        for folder in list_tasks(root / kind) if task is None else [task_folder(task)]:
+            for day, name in _dated_entries(root / kind / folder, directories=kind != ARCHIVE):
+                paths = RunPaths(root, folder, day, name.removesuffix(".pkl") if kind == ARCHIVE else name)
+                found.setdefault((folder, paths.record_date), paths)
+    return [paths for key, paths in found.items() if key not in known]
+
+
+def find_archived(root: Path, task: str, record_date: str | datetime) -> RunPaths:
+    """Like `find_run`, for a run that may have been copied without its logs."""
+    try:
+        return find_run(root, task, record_date)
+    except RunNotFoundError:
+        moment = parse_record_date(record_date)
+        for paths in list_runs_without_log(root, task):
+            if parse_record_date(paths.record_date) == moment:
+                return paths
+        raise
 
 
 def find_run(root: Path, task: str, record_date: str | datetime) -> RunPaths:

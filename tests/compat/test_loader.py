@@ -101,6 +101,21 @@ def test_the_history_goes_on_with_each_step_once(parent, first, kept):
     assert files_under("runs").items() >= before.items()
 
 
+def test_events_on_another_axis_do_not_keep_rows_from_being_superseded(tester):
+    for step in range(6):
+        tester.time_step_holder.set_time(step)
+        rla.logger.logkv("y", 0), rla.logger.dump()
+        tester.writer.add_text("note", "text", 0)
+        if step == 2:
+            tester.save_checkpoint({})
+    loader = ExperimentLoader()
+    loader.config("task", f"{tester.record_date:%Y/%m/%d/%H-%M-%S-%f}", "runs")
+    tester.log_files_gen()
+    loader.fork_log_files()
+    train(range(3, 8), 1)
+    assert list(rla.runs("runs")[-1].metrics()["time-step"]) == list(range(8))
+
+
 def test_a_program_that_counts_from_zero_again_supersedes_nothing(parent):
     start()
     fork_log_file_fn(*parent)

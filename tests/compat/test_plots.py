@@ -104,6 +104,13 @@ def test_the_looks(old, capsys):
     assert "Did you mean 'colors'" in unknown and "'gone'" in left_out
 
 
+def test_the_program_s_own_labels_may_hold_mathematics(old):
+    named = {"key_to_legend_fn": lambda params, *_: rf"$\alpha$={params['lr']}", "bound_line": np.array([[1.0], [2.0]])}
+    figure = plot(ylabel="$L_2$", xlabel=r"$\unknown$", save_name="a.png", **named)
+    assert legend(figure) == [r"$\alpha$=0.01 (n=1)", r"$\alpha$=0.1 (n=2)"]
+    assert (figure.axes[0].get_ylabel(), figure.axes[0].get_xlabel()) == ("$L_2$", r"\$\unknown\$")
+
+
 def test_the_older_call(old):
     call = {"prefix_dir": "runs/log/old/", "regs": ["2022/03/01/*seed=2"], "param_keys": ["lr"]}
     figure = plot_res_func(**call, value_keys=["y", "z"], smooth_step=1, save_name="b.pdf")

@@ -85,6 +85,17 @@ def test_savers_that_the_program_holds(tester, tf, graph):
         saver_tools.load_checkpoint(saver, exp_manager)
 
 
+def test_two_savers_with_folders_keep_their_own_variables(tester, graph):
+    with graph({"policy/w": 1, "critic/w": 2}):
+        for part in ("policy", "critic"):
+            saver_tools.save_checkpoint(saver_tools.new_saver(1, part, part), iter=5)
+    with graph({"policy/w": 0, "critic/w": 0}) as read:
+        assert (saver_tools.load_checkpoint(saver_tools.new_saver(1, "policy", "policy"), tester), read()) == (
+            5,
+            [1, 0],
+        )
+
+
 def test_the_real_session_is_restored(graph):
     copy_real_old_runs()
     (loader := ExperimentLoader()).config("demo_task", OLD_DATE, "runs")

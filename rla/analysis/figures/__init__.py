@@ -1,1 +1,5 @@
 """Figures for papers. The numbers come from the modules beside this package."""
+
+
+class Formula(str):
+    """A label that a program wrote for matplotlib, and that may hold mathematics. Any other text is drawn as it is."""

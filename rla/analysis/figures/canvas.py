@@ -18,7 +18,9 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.mathtext import MathTextParser
 
+from rla.analysis.figures import Formula
 from rla.errors import ConfigError, StorageError
 from rla.notices import printable
 from rla.store.atomic import replacing
@@ -103,6 +105,8 @@ def check_size(groups: int, panels: int = 1) -> None:
 
 def literal(text: str, width: int) -> str:
     """Wrapped, and safe from being read as mathematics. Of a very long text the two ends are kept."""
+    if isinstance(text, Formula) and _is_mathematics(text):
+        return str(text)
     if len(text := printable(text)) > MAX_LABEL_LENGTH:
         text = f"{text[: MAX_LABEL_LENGTH // 2]}\u2026{text[-MAX_LABEL_LENGTH // 2 :]}"
     # Unlike textwrap alone, this breaks a long name after a slash or an underscore.
@@ -176,6 +180,17 @@ def save_figure(figure: Figure, target: Path | None) -> None:
             figure.savefig(file, format=kind, metadata=undated)
     except OSError as error:
         raise StorageError(f"Cannot write {target} ({error.strerror}). Choose a writable place.") from None
+
+
+def _is_mathematics(text: str) -> bool:
+    if len(text) > MAX_LABEL_LENGTH or text.count("$") < 2:
+        return False
+    try:
+        for line in text.split("\n"):
+            MathTextParser("path").parse(line)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 @functools.cache

@@ -21,9 +21,19 @@ def is_legacy(log_dir: Path) -> bool:
     return not any(os.path.lexists(os.path.join(log_dir, name)) for name in (MANIFEST_FILE, RECORD_FILE))
 
 
+def has_legacy_archive(paths: RunPaths) -> bool:
+    """Without the log directory, only the class that the pickle starts with tells."""
+    if paths.log.is_dir() or not paths.archive.is_file():
+        return is_legacy(paths.log)
+    with paths.archive.open("rb") as file:
+        return b"rla.tester" not in file.read(200)
+
+
 def checkpoint_scanner(paths: RunPaths) -> Callable[[Path], list[listing.Checkpoint]]:
     from rla.analysis.legacy import checkpoints
 
+    if not paths.log.is_dir():
+        return scan_either_kind
     return checkpoints.scan if is_legacy(paths.log) else listing.scan
 
 

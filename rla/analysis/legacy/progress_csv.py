@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import csv
 import itertools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -19,18 +20,29 @@ from rla.notices import warn
 MAX_LINES_ABOVE_HEADER = 50
 _SAMPLE_ROWS = 500
 _DELIMITERS = ",;\t|"
+# Fed to the reader after the last line: it ends up within a cell if a quote is open. The file's own are dropped.
+_END = "\x1a"
 _REMEDY = "Save the file as CSV with plain numbers such as 1234.5."
 
 
-def read_rows(path: Path, keys: Collection[str] | None = None) -> Iterator[dict[str, Any]]:
+def read_rows(
+    path: Path, keys: Collection[str] | None = None, report: Callable[[str], None] = warn
+) -> Iterator[dict[str, Any]]:
     """The filled cells of each row that has any, step first. With `keys`, other cells are not converted."""
     try:
         with path.open("rb") as raw:
             encoding = encoding_of(raw.read(CHUNK_BYTES))
         with path.open(encoding=encoding, errors="replace", newline="") as file:
-            yield from _rows(_lines(file, path), path, keys)
+            yield from _rows(_lines(file, path), path, keys, notices.Trouble(report))
     except csv.Error as error:
         raise StorageError(f"{path} is not a CSV file ({error}). Restore it from a copy.") from None
+
+
+def is_read_whole(path: Path) -> bool:
+    """False if rows are left out, which may be of any step."""
+    messages: list[str] = []
+    collections.deque(read_rows(path, (), messages.append), maxlen=0)
+    return not messages
 
 
 def _lines(file: TextIO, path: Path) -> Iterator[str]:
@@ -40,11 +52,12 @@ def _lines(file: TextIO, path: Path) -> Iterator[str]:
         yield line.replace("\0", "").replace("\x1a", "")
 
 
-def _rows(lines: Iterator[str], path: Path, keys: Collection[str] | None) -> Iterator[dict[str, Any]]:
+def _rows(
+    lines: Iterator[str], path: Path, keys: Collection[str] | None, trouble: notices.Trouble
+) -> Iterator[dict[str, Any]]:
     if not (found := _find_header(lines, path)):
         return
     header, delimiter, header_line = found
-    trouble = notices.Trouble(warn)
     numbered = _whole_rows(lines, delimiter, len(header), header_line)
     sample = list(itertools.islice(numbered, _SAMPLE_ROWS))
     mark = decimal_mark((cell for _, row in sample for cell in row if cell), delimiter)
@@ -52,6 +65,9 @@ def _rows(lines: Iterator[str], path: Path, keys: Collection[str] | None) -> Ite
     named = [(index, key) for index, key in enumerate(header) if key and key != STEP]
     is_number: dict[str, bool] = {}
     for number, row in itertools.chain(sample, numbered):
+        if row and row[-1].endswith(_END):
+            trouble.once("quote", f"{path}, line {number}: a quote is never closed. The rest is left out.")
+            continue
         if "".join(row[len(header) :]).strip():
             trouble.once("wide", f"{path}, line {number}: more cells than the header has. Such rows are left out.")
             continue
@@ -80,12 +96,14 @@ def _rows(lines: Iterator[str], path: Path, keys: Collection[str] | None) -> Ite
 def _whole_rows(lines: Iterator[str], delimiter: str, width: int, offset: int) -> Iterator[tuple[int, list[str]]]:
     """With line numbers. A last line that is unfinished, and the only short one, is still being written."""
     line = ""
-    reader = csv.reader(((line := text) for text in lines), delimiter=delimiter, skipinitialspace=True)
-    rows_are_ragged = False
+    texts = itertools.chain(((line := text) for text in lines), [_END])
+    reader = csv.reader(texts, delimiter=delimiter, skipinitialspace=True)
+    rows_are_ragged, first_line = False, 1
     for row in reader:
-        if len(row) >= width or rows_are_ragged or line.endswith(("\n", "\r")):
+        if row != [_END] and (len(row) >= width or rows_are_ragged or line.endswith(("\n", "\r"))):
             rows_are_ragged |= 1 < len(row) < width
-            yield offset + reader.line_num, row
+            yield offset + first_line, row
+        first_line = reader.line_num + 1
 
 
 def _find_header(lines: Iterator[str], path: Path) -> tuple[list[str], str, int] | None:

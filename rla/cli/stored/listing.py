@@ -87,7 +87,7 @@ def du(selection: Selection, names: list[str], each: bool, as_json: bool) -> Non
     """Show the disk space that runs take, largest first."""
     finder = PartFinder()
     usage: dict[str, Counter[str]] = {}
-    for run in with_progress(selection.find(names), "Measuring"):
+    for run in with_progress(selection.with_remains().find(names), "Measuring"):
         sizes = usage.setdefault(f"{run.task}/{run.record_date}" if each else run.task, Counter())
         sizes["runs"] += 1
         for kind, part in finder.parts(paths_of(run)):

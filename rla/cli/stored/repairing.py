@@ -36,7 +36,7 @@ def repair(
     """Rebuild progress.csv, progress.json, TensorBoard events and the summary from each run's record."""
     from rla.analysis.housekeeping.repair import VIEWS, has_record, rebuild_views
 
-    selected = selection.require(names)
+    selected = (selection.with_remains() if scrub_passwords else selection).require(names)
     if scrub_passwords:
         _scrub([run for run in selected if is_legacy(run)], yes, dry_run)
     elif runs := list(filter(has_record, selected)):

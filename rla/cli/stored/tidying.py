@@ -7,6 +7,7 @@ import click
 from rla.analysis.filters import STATUSES
 from rla.analysis.housekeeping import relocation
 from rla.analysis.housekeeping import trash as trash_can
+from rla.analysis.housekeeping.choosing import is_surely_short
 from rla.analysis.housekeeping.parts import size_on_disk
 from rla.analysis.progress import with_progress
 from rla.cli.output import cell, counted, say, say_json, say_table
@@ -28,12 +29,11 @@ def rm(
     selection: Selection, names: list[str], statuses: list[str], fewer_steps: int | None, yes: bool, dry_run: bool
 ) -> None:
     """Move runs, with all their directories, to the trash."""
-    is_filtered = bool(statuses) or fewer_steps is not None
+    selection, is_filtered = selection.with_remains(), bool(statuses) or fewer_steps is not None
     runs = [
         run
         for run in with_progress(selection.find(names) if is_filtered else chosen_runs(selection, names), "Choosing")
-        if (not statuses or run.status in statuses)
-        and (fewer_steps is None or (run.step is not None and run.step < fewer_steps))
+        if (not statuses or run.status in statuses) and (fewer_steps is None or is_surely_short(run, fewer_steps - 1))
     ]
     if runs:
         _carry_out(relocation.plan_removal(selection.root, runs), "to the trash", yes, dry_run)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,7 @@ class SummaryView(View):
         # A batch is its rows' values end to end: a tuple per row would keep the garbage collector busy.
         self._batches: dict[tuple[str, ...], list[Any]] = {}
         self._batched = 0
+        self._highest_step = -math.inf
 
     def add(self, row: Row, end: int) -> None:
         keys = tuple(row.cells)
@@ -52,10 +54,17 @@ class SummaryView(View):
         self._reduce()
         return {key: {name: plain_json(value) for name, value in stats.items()} for key, stats in self._metrics.items()}
 
+    def furthest(self, step: int) -> int:
+        """`step`, or the highest one logged: a program may set its clock back, or never move it."""
+        self._reduce()
+        return int(max(step, self._highest_step))
+
     def _reduce(self) -> None:
         batches, self._batches, self._batched = self._batches, {}, 0
         for keys, batch in batches.items():
             width = len(keys)
+            if width > 2:
+                self._highest_step = max(self._highest_step, *batch[::width])
             for index, key in enumerate(keys[2:], 2):
                 column = batch[index::width]
                 stats = self._metrics.setdefault(key, {"count": 0})
