@@ -7,8 +7,8 @@ from collections import defaultdict
 from typing import Any
 
 from rla import current
-from rla.metrics.board_writer import BoardWriter
-from rla.metrics.recorder import Exclude, Recorder
+from rla.metrics.recorder import Exclude
+from rla.run.core import RunCore
 
 STEP_KEY = "time/total_timesteps"
 
@@ -75,23 +75,19 @@ def is_special(value: Any) -> bool:
     return type(value).__module__ == _MODULE
 
 
-def write_special(recorder: Recorder, key: str, value: Any, step: Any) -> None:
-    kind = type(value).__name__
-    try:
-        if kind == "HParam":
-            if (core := current.run) and core.folder.recorder is recorder:
-                given = value.hparam_dict.items()
-                core.description.add_params({name: item for name, item in given if name not in core.request.params})
-        else:
-            _write_media(recorder, key, kind, value, step)
-    except Exception as error:
-        recorder.text.trouble.once(("sb3", key), f"the {kind} {key!r} cannot be saved: {error}.")
-
-
-def _write_media(recorder: Recorder, key: str, kind: str, value: Any, step: Any) -> None:
-    BoardWriter(recorder).add_image(key, value.image, step, dataformats=value.dataformats)
+def write_special(core: RunCore | None, key: str, value: Any, step: Any) -> None:
+    kind, media = type(value).__name__, core.media if core else current.media()
+    if kind == "Image":
+        media.image(key, value.image, step, value.dataformats)
+    elif kind == "Figure":
+        media.figure(key, value.figure, step, value.close)
+    elif kind == "Video":
+        media.video(key, value.frames, step, value.fps, "CHW")
+    elif kind == "HParam" and core:
+        given = value.hparam_dict.items()
+        core.description.add_params({name: item for name, item in given if name not in core.request.params})
 
 
 def _write_waiting(step: Any = None) -> None:
     while _waiting:
-        write_special(current.recorder, *_waiting.popitem(), step)
+        write_special(current.run, *_waiting.popitem(), step)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from types import FrameType
+from functools import partial
+from types import FrameType, SimpleNamespace
 from typing import Any
 
 from rla.integrations import frames
@@ -26,11 +27,9 @@ class Slot:
         #: For the adapter's own use, from one training of the model to the next.
         self.notes: dict[str, Any] = {}
 
-    def state_dict(self) -> dict[str, Any]:
-        return self.capture()
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.saved = state
+    def as_tracked(self) -> SimpleNamespace:
+        """The tracker takes rla's own classes for handles, and would save nothing of them."""
+        return SimpleNamespace(state_dict=lambda: self.capture(), load_state_dict=partial(setattr, self, "saved"))
 
 
 class Attachment:
@@ -79,9 +78,9 @@ class Attachment:
                 return slot
         slot = Slot(model)
         if self._slots:
-            self.run.track(**{f"trained_{len(self._slots) + 1}": slot})
+            self.run.track(**{f"trained_{len(self._slots) + 1}": slot.as_tracked()})
         else:
-            self.run.track(training=self.progress, trained=slot)
+            self.run.track(training=self.progress, trained=slot.as_tracked())
         self._slots.append(slot)
         return slot
 

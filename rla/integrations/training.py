@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import signal
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
 from types import FrameType
 from typing import Any, NoReturn
@@ -18,7 +18,7 @@ from rla.checkpoints.tracking.parts import naming
 from rla.integrations import frames
 from rla.integrations.attachment import Slot
 from rla.integrations.session import Session
-from rla.run.exits import Watched
+from rla.run.core import RunCore
 from rla.run.preemption import StopSignals
 
 #: Among the totals of the run's loops.
@@ -28,8 +28,8 @@ _FRAMEWORKS_LOOP = -1
 class CallSignals(StopSignals):
     """Lets go once `call` is over: most frameworks do not tell their callbacks of an exception."""
 
-    def __init__(self, run: Watched, call: FrameType) -> None:
-        super().__init__(run)
+    def __init__(self, core: RunCore, call: FrameType) -> None:
+        super().__init__(core, core.team is not None)
         self._call: FrameType | None = call
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
@@ -44,13 +44,25 @@ class CallSignals(StopSignals):
 
 class Training:
     def __init__(
-        self, session: Session, params: Mapping[str, Any], model: Any, call: FrameType, can_save: bool = True
+        self,
+        session: Session,
+        params: Mapping[str, Any],
+        model: Any,
+        call: FrameType,
+        can_save: bool = True,
+        ranks: int = 1,
     ) -> None:
         self.attachment = attachment = session.open(params, can_resume=can_save)
         self.core = core = attachment.core
         self._session, self._tracked = session, attachment.run._tracked
         #: False within `run.steps` or another training, whose checkpoints these are.
         self.saves = can_save and not (core.position.is_in_loop or attachment.is_busy)
+        if self.saves and ranks > 1 and not core.team:
+            self.saves = False
+            core.folder.text.warn(
+                f"the {ranks} ranks do not share this run, so it gets no checkpoints. "
+                "Name a task so that the logger starts the run, or launch with torchrun or srun."
+            )
         self.slot = Slot(model)
         #: The state to put back, if this start resumes.
         self.saved: dict[str, Any] | None = None
@@ -77,10 +89,13 @@ class Training:
             step, stopped_early = self.attachment.progress["ends"].get(self._number, (0, False))
             self.ended_at = step if self.is_earlier or stopped_early else None
 
-    def listen(self) -> None:
+    def listen(self, but: Collection[int] = ()) -> None:
         """From here on, a stop signal waits for the next `pause`."""
         if self.saves:
+            left_alone = {number: signal.getsignal(number) for number in but}
             self._signals.__enter__()
+            for number, handler in left_alone.items():
+                signal.signal(number, handler)
             self.core.before_end.append(self._signals.release)
 
     @staticmethod
@@ -96,6 +111,10 @@ class Training:
             self.slot.saved = None
             self.attachment.progress["ends"].pop(self._number, None)
         self._plan(done)
+
+    def keep(self, state: dict[str, Any]) -> None:
+        """What the next checkpoints hold of the model."""
+        self.slot.capture = lambda: state
 
     def move_to(self, step: int) -> None:
         """What the program logs itself lands at the framework's step."""
@@ -142,11 +161,8 @@ class Training:
         self._session.end_own_run(request)
         raise request
 
-    def stop_listening(self) -> None:
-        self._signals.release()
-
     def release(self) -> None:
-        self.stop_listening()
+        self._signals.release()
         if self.saves:
             self.attachment.call = None
 

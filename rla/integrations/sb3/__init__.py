@@ -2,7 +2,7 @@
 
 from rla.integrations.extras import need as _need
 
-_need("stable_baselines3", "sb3")
+_need("sb3", "stable_baselines3")
 
 from rla.integrations.sb3.callback import RlaCallback  # noqa: E402
 from rla.integrations.sb3.output import RlaOutput  # noqa: E402

@@ -13,6 +13,7 @@ from rla.integrations.attachment import Attachment, attach
 from rla.metrics.recorder import Recorder
 from rla.metrics.text_log import INFO
 from rla.metrics.values import to_cells
+from rla.run.core import RunCore
 
 _ITERATIONS = "time/iterations"
 
@@ -27,10 +28,10 @@ class Collected:
         self.cells: dict[str, Any] = {}
         self.exclude: dict[str, list[str]] = {}
 
-    def add(self, recorder: Recorder, values: Mapping[str, Any], excluded: Excluded) -> None:
+    def add(self, core: RunCore | None, values: Mapping[str, Any], excluded: Excluded) -> None:
         for key, value in values.items():
             if sb3_protocol.is_special(value):
-                sb3_protocol.write_special(recorder, key, value, self.step)
+                sb3_protocol.write_special(core, key, value, self.step)
                 continue
             names = excluded.get(key) or ()
             views = [name for name in ([names] if isinstance(names, str) else names) if name in VIEW_NAMES]
@@ -57,7 +58,7 @@ class RlaOutput(KVWriter, SeqWriter):  # type: ignore[misc]
             self._recorder, self._step, self._written = recorder, step, {}
         self._pending = key_values, key_excluded
         row = Collected(step)
-        row.add(recorder, key_values, key_excluded)
+        row.add(core, key_values, key_excluded)
         # EvalCallback and the algorithm both report the total of a step that they share.
         cells = {key: cell for key, cell in row.cells.items() if self._written.get(key, ...) != cell}
         self._written |= cells
@@ -92,7 +93,6 @@ class StepRows(KVWriter, SeqWriter):  # type: ignore[misc]
         #: SB3 counts its iterations from 0 after a resume, and so may also dump at the wrong ones.
         self.iterations_before, self.log_interval = 0, 1
         self._attachment, self._shows = attachment, shows
-        self._recorder = attachment.core.folder.recorder
         self._of_update: dict[str, Any] = {}
 
     def write(self, key_values: Mapping[str, Any], key_excluded: Excluded, step: int = 0) -> None:
@@ -104,12 +104,12 @@ class StepRows(KVWriter, SeqWriter):  # type: ignore[misc]
         if self.row is None or self.row.step != step:
             self.flush()
             self.row = Collected(step)
-        self.row.add(self._recorder, values, key_excluded)
+        self.row.add(self._attachment.core, values, key_excluded)
 
     def after_update(self, logger: Any, step: int) -> None:
         self._of_update = {key: value for key, value in logger.name_to_value.items() if key.startswith("train/")}
         if self.row is not None and self.row.step == step:
-            self.row.add(self._recorder, self._of_update, logger.name_to_excluded)
+            self.row.add(self._attachment.core, self._of_update, logger.name_to_excluded)
 
     def flush(self) -> None:
         row, self.row = self.row, None
@@ -117,7 +117,7 @@ class StepRows(KVWriter, SeqWriter):  # type: ignore[misc]
             self._attachment.write(row.cells, row.step, self._shows, row.exclude)
 
     def write_sequence(self, sequence: list[str]) -> None:
-        text = self._recorder.text
+        text = self._attachment.core.folder.text
         (text.message if self._shows else text.to_files)(INFO, " ".join(sequence))
 
     def close(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Iterator
 from pathlib import PurePath
 from typing import Any
@@ -59,7 +60,8 @@ class ModelState:
         return {
             "num_timesteps": model.num_timesteps,
             "parameters": model.get_parameters(),
-            "vec_normalize": model.get_vec_normalize_env(),
+            # For users, as `VecNormalize.save` writes it. A copy of the object could not be pickled again.
+            "vec_normalize": pickle.dumps(normalize) if (normalize := model.get_vec_normalize_env()) else None,
             "replay_buffer": {place: array[: self._filled()] for place, array in self._arrays().items()},
             "noise": [{name: getattr(one, name).detach() for name in _NOISE} for one in self._noisy()],
             "envs": states,
@@ -78,7 +80,8 @@ class ModelState:
             if size != (saved_size := getattr(self._buffer, "buffer_size", None)):
                 raise ValueError(f"it has {size} places, but was saved with {saved_size}")
             for place, array in self._arrays().items():
-                array[: len(rows := saved["replay_buffer"][place])] = rows
+                rows = saved["replay_buffer"][place]
+                array[: len(rows)] = rows
         for label, env in self._envs.items():
             if label in saved["envs"]:
                 with restoring(label):
