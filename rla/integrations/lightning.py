@@ -93,6 +93,8 @@ class _Resumer(pl.Callback):  # type: ignore[misc,name-defined]
     def __init__(self, session: Session) -> None:
         self._session = session
         self._training: Training | None = None
+        #: Taken at the end of a batch, and not saved yet.
+        self._state: dict[str, Any] | None = None
 
     def join(self, trainer: Any) -> None:
         """Ahead of the callbacks that act on the restored state, but after the Tuner's, whose fits are trials."""
@@ -193,8 +195,8 @@ class _Resumer(pl.Callback):  # type: ignore[misc,name-defined]
         votes = [training.is_due(trainer.global_step), training.stop_signal or 0, may]
         if trainer.world_size > 1:
             votes = trainer.strategy.reduce(torch.tensor(votes).to(trainer.strategy.root_device), None, "max").tolist()
-        self._is_due, self._signal, may = votes
-        return bool(may and (self._is_due or self._signal))
+        self._is_due, self._signal, is_allowed = votes
+        return bool(is_allowed and (self._is_due or self._signal))
 
     def _pause(self, training: Training, trainer: Any, state: dict[str, Any]) -> None:
         done, self._state = trainer.global_step, None
@@ -229,9 +231,9 @@ def _on_cpu(value: Any) -> Any:
 
 
 def _hyper_parameters(trainer: Any) -> dict[str, Any]:
-    limits = {"max_epochs": trainer.max_epochs, "max_steps": trainer.max_steps}
-    found = {"model": type(trainer.lightning_module).__name__} | {k: v for k, v in limits.items() if v != -1}
+    found: dict[str, Any] = {"model": type(trainer.lightning_module).__name__}
+    found |= {name: limit for name in ("max_epochs", "max_steps") if (limit := getattr(trainer, name)) != -1}
     for owner in (trainer.lightning_module, trainer.datamodule):
         if owner is not None and owner._log_hyperparams:
             found |= {key: value for key, value in owner.hparams_initial.items() if key != "_class_path"}
-    return {key: value for key, value in found.items() if key != "max_epochs" or value is not None}
+    return found

@@ -79,7 +79,7 @@ class Session:
             return self.attachment
         _end_idle_runs()
         script = main_script()
-        options = {"resume": "auto" if can_resume else None} | self._options
+        options: dict[str, Any] = {"resume": "auto" if can_resume else None} | self._options
         start(self._task or (script.stem if script else "default"), values, **options)
         assert current.run is not None
         self.attachment = attach(current.run)

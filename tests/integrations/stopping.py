@@ -21,6 +21,7 @@ ROOT = os.environ.get("ROOT", "runs")
 def reach(place):
     name, _, at = os.environ.get("STOP", "").partition("@")
     if at == str(place):
+        del os.environ["STOP"]
         if name == "error":
             raise RuntimeError("broken")
         if name == "SIGKILL":

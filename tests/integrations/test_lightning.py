@@ -71,7 +71,9 @@ def test_stopped_in_every_way_it_ends_like_an_uninterrupted_fit(project, launch)
     assert sorted(path.name for path in project.folder.iterdir()) == ["runs", "train.py", "whole"]
 
 
-@pytest.mark.parametrize(("options", "stop", "steps"), [("val_check_interval=3", 3, 30), ("accumulate_grad_batches=2", 4, 15)])
+@pytest.mark.parametrize(
+    ("options", "stop", "steps"), [("val_check_interval=3", 3, 30), ("accumulate_grad_batches=2", 4, 15)]
+)
 def test_within_a_long_epoch_it_saves_at_once_and_the_history_is_continuous(project, launch, options, stop, steps):
     write(project, MODEL, f"trainer(RlaLogger('fit', checkpoint_every=1), {options}).fit(net, *loaders)")
     assert f"with {stop + 1} steps done" in launch("train.py", STOP=f"SIGTERM@{stop}", WAIT=0, status=TERMINATED)

@@ -8,11 +8,11 @@ from tests.support import REPOSITORY, board, manifest, steps_in_every_view, warn
 
 SET_UP = """
     import gymnasium, numpy as np, torch
-    from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
+    from stable_baselines3 import DQN, PPO, SAC
     from stable_baselines3.common import logger as sb3
     from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
     from stable_baselines3.common.env_util import make_vec_env
-    from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise
+    from stable_baselines3.common.noise import OrnsteinUhlenbeckActionNoise as Noise
     from stable_baselines3.common.vec_env import SubprocVecEnv, VecNormalize
     from rla.integrations.sb3 import RlaCallback, RlaOutput
 
@@ -34,7 +34,7 @@ MODELS = {
         env=make("Pendulum-v1", vec_env_cls=SubprocVecEnv, vec_env_kwargs={"start_method": "fork"}), use_sde=True, **ppo
     )""",
     "SAC with action noise": """SAC(
-        env=make("Pendulum-v1"), action_noise=OrnsteinUhlenbeckActionNoise(np.zeros(1), np.ones(1)), train_freq=8, **small
+        env=make("Pendulum-v1"), action_noise=Noise(np.zeros(1), np.ones(1)), train_freq=8, **small
     )""",
 }
 
@@ -153,7 +153,9 @@ def test_stock_sb3_logs_to_the_run_without_the_callback(project, launch, line):
 
 @pytest.mark.parametrize("algorithm", ["PPO", "DQN"])
 def test_the_example(project, launch, algorithm):
-    assert not warnings_in(launch(REPOSITORY / "examples/sb3_cartpole.py", "--algorithm", algorithm, "--timesteps", 512))
+    assert not warnings_in(
+        launch(REPOSITORY / "examples/sb3_cartpole.py", "--algorithm", algorithm, "--timesteps", 512)
+    )
     run = project.only_run()
     assert run.log_dir.name.endswith(f"&algorithm={algorithm}&seed=0") and run.checkpoints() == [512]
     assert run.metrics("rollout/ep_rew_mean")["rollout/ep_rew_mean"].iloc[-1] > 8

@@ -101,6 +101,8 @@ class StepRows(KVWriter, SeqWriter):  # type: ignore[misc]
             values[_ITERATIONS] += self.iterations_before
             if values[_ITERATIONS] % self.log_interval:
                 values = {key: value for key, value in values.items() if not key.startswith(("time/", "rollout/"))}
+                if not values:
+                    return
         if self.row is None or self.row.step != step:
             self.flush()
             self.row = Collected(step)

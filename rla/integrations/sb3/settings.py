@@ -10,8 +10,8 @@ _LEFT_OUT = {"self", "policy", "env", "device", "verbose", "tensorboard_log"}
 
 
 def argument_names(model: Any) -> list[str]:
-    classes = [cls for cls in type(model).__mro__ if "__init__" in vars(cls) and cls is not object]
-    return list(dict.fromkeys(name for cls in classes for name in inspect.signature(cls.__init__).parameters))
+    inits = [vars(cls)["__init__"] for cls in type(model).__mro__[:-1] if "__init__" in vars(cls)]
+    return list(dict.fromkeys(name for init in inits for name in inspect.signature(init).parameters))
 
 
 def hyper_parameters(model: Any, total_timesteps: int) -> dict[str, Any]:

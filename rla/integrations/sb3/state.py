@@ -34,7 +34,7 @@ class ModelState:
             if isinstance(value, VecEnv) and value is not model.env
         }
         self.vec_envs = list(self._envs.values())
-        self._buffer = getattr(model, "replay_buffer", None)
+        self._buffer: Any = getattr(model, "replay_buffer", None)
         modules, _ = model._get_torch_save_params()
         self._left_out = {*model._excluded_save_params(), *modules, *_OF_THIS_CALL}
         # A setting is saved only once training has changed it, so that the script's own value counts otherwise.
