@@ -60,8 +60,10 @@ class RlaLogger(pl.loggers.Logger):  # type: ignore[misc,name-defined]
         if (trainer := self._running_trainer()) is not None:
             self._shows = trainer.progress_bar_callback is None
             self._resumer.join(trainer)
-            can_resume = trainer.state.fn == "fit" and _can_save(trainer)
-            self._session.open(_hyper_parameters(trainer) | self._reported, can_resume)
+            # A script may validate before it fits. One that only tests must not finish a stopped run.
+            can_resume = trainer.state.fn in ("fit", "validate") and _can_save(trainer)
+            ranks = "together" if trainer.world_size > 1 else None
+            self._session.open(_hyper_parameters(trainer) | self._reported, can_resume, ranks)
         return self.run if self._session.attachment else None
 
     @property
@@ -232,7 +234,8 @@ def _on_cpu(value: Any) -> Any:
 
 def _hyper_parameters(trainer: Any) -> dict[str, Any]:
     found: dict[str, Any] = {"model": type(trainer.lightning_module).__name__}
-    found |= {name: limit for name in ("max_epochs", "max_steps") if (limit := getattr(trainer, name)) != -1}
+    limits = {"max_epochs": trainer.max_epochs, "max_steps": trainer.max_steps}
+    found |= {name: limit for name, limit in limits.items() if limit not in (None, -1)}
     for owner in (trainer.lightning_module, trainer.datamodule):
         if owner is not None and owner._log_hyperparams:
             found |= {key: value for key, value in owner.hparams_initial.items() if key != "_class_path"}

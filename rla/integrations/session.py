@@ -63,7 +63,7 @@ class Session:
             and not any(attachment.core is core for attachment, _ in _started)
         )
 
-    def open(self, found: Mapping[str, Any], can_resume: bool = True) -> Attachment:
+    def open(self, found: Mapping[str, Any], can_resume: bool = True, ranks: str | None = None) -> Attachment:
         """`found` are the framework's hyper-parameters. Those that the user gave come first."""
         if self.attachment is not None and self.is_open:
             return self.attachment
@@ -79,7 +79,7 @@ class Session:
             return self.attachment
         _end_idle_runs()
         script = main_script()
-        options: dict[str, Any] = {"resume": "auto" if can_resume else None} | self._options
+        options: dict[str, Any] = {"resume": "auto" if can_resume else None, "ranks": ranks} | self._options
         start(self._task or (script.stem if script else "default"), values, **options)
         assert current.run is not None
         self.attachment = attach(current.run)

@@ -1,5 +1,6 @@
 """Imports the frameworks once, then forks a process for each script that it is asked to run."""
 
+import atexit
 import gc
 import importlib
 import json
@@ -9,7 +10,7 @@ import sys
 
 
 def serve():
-    """Returns only in a child, which then runs and ends as any Python program does."""
+    """Returns only in a child."""
     for line in sys.stdin:
         if not (pid := os.fork()):
             return json.loads(line)
@@ -30,6 +31,16 @@ output = os.open(job["output"], os.O_WRONLY | os.O_CREAT | os.O_TRUNC)
 os.dup2(output, 1)
 os.dup2(output, 2)
 sys.argv, sys.path[0] = job["argv"], os.path.dirname(job["argv"][0])
-# `run_path` would put this module back as `__main__` before the exit handlers run.
-sys.modules["__main__"].__file__ = sys.argv[0]
-runpy.run_path(sys.argv[0], run_name="__main__")
+status = 0
+try:
+    runpy.run_path(sys.argv[0], run_name="__main__")
+except SystemExit as request:
+    status = request.code or 0
+except BaseException:
+    sys.excepthook(*sys.exc_info())
+    status = 1
+# As Python ends, but without taking the frameworks apart, which costs more than most of the scripts.
+atexit._run_exitfuncs()
+sys.stdout.flush()
+sys.stderr.flush()
+os._exit(status)

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 import rla
@@ -53,6 +55,7 @@ def test_stopped_in_every_way_it_ends_like_an_uninterrupted_fit(project, launch)
     write(project, MODEL, """
         best = pl.callbacks.ModelCheckpoint(monitor="val_loss")
         fitter = trainer(RlaLogger("fit", root=ROOT, checkpoint_every=12), callbacks=[best])
+        fitter.validate(net, loaders[1])
         fitter.fit(net, *loaders)
         fitter.test(net, loaders[1], ckpt_path="best")
     """)  # fmt: skip
@@ -83,6 +86,17 @@ def test_within_a_long_epoch_it_saves_at_once_and_the_history_is_continuous(proj
     assert steps_in_every_view(run, "loss_step") == list(range(steps))
     assert steps_in_every_view(run, "val_loss") == list(range(2, steps, 3))
     assert list(run.metrics(["loss_epoch", "epoch"]).dropna()["epoch"]) == [0, 1, 2, 3, 4]
+
+
+def test_a_slurm_job_is_still_requeued_by_lightning(project, launch):
+    project.write("bin/scontrol", '#!/bin/sh\necho "$@" > requeued\nkill -TERM $PPID\n').chmod(0o755)
+    write(project, MODEL, "trainer(RlaLogger('fit')).fit(net, *loaders)")
+    slurm = {f"SLURM_{name}": 0 for name in ("PROCID", "LOCALID", "NODEID")} | {"SLURM_NTASKS": 1, "SLURM_JOB_ID": 7}
+    slurm["PATH"] = f"{project.folder / 'bin'}:{os.environ['PATH']}"
+    assert "with 12 steps done" in launch("train.py", STOP="SIGUSR1@8", status=TERMINATED, **slurm)
+    assert (project.folder / "requeued").read_text() == "requeue 7\n"
+    launch("train.py", **slurm)
+    assert steps_in_every_view(project.only_run(), "loss_step") == list(range(30))
 
 
 def test_two_fits_in_the_current_run_under_the_older_import_name(project, launch):
