@@ -3,19 +3,14 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
 from traceback import walk_stack
 from types import FrameType
 
 
-def callers() -> Iterator[FrameType]:
-    """Innermost first."""
-    return (frame for frame, _ in walk_stack(sys._getframe(1)))
-
-
 def caller(name: str, having: str = "self") -> FrameType | None:
     """The innermost function of that name that has such a variable."""
-    return next((frame for frame in callers() if frame.f_code.co_name == name and having in frame.f_locals), None)
+    callers = (frame for frame, _ in walk_stack(sys._getframe(1)))
+    return next((frame for frame in callers if frame.f_code.co_name == name and having in frame.f_locals), None)
 
 
 def is_running(call: FrameType) -> bool:

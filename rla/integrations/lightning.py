@@ -110,7 +110,7 @@ class _Resumer(pl.Callback):  # type: ignore[misc,name-defined]
         if not training.saves:
             return
         self._training, self._limit, self._has_begun = training, trainer.limit_train_batches, False
-        self._saved_at, self._state, self._epoch_began = -1, None, (time.monotonic(), 0)
+        self._saved_at, self._state, self._epoch_began = -1, None, (0.0, 0)
         self._handlers = {number: signal.getsignal(number) for number in signal.valid_signals()}
         if training.saved:
             connector = trainer._checkpoint_connector

@@ -37,9 +37,9 @@ def test_stopped_by_sigterm_and_sigkill_it_ends_like_an_uninterrupted_fit(projec
 def test_a_fit_that_stopped_early_is_not_done_again_before_the_next(project, launch):
     write(project, MODEL, """
         with rla.start("phases", root=ROOT, resume="auto"):
-            model.compile("adam", "mse")
+            model.compile("adam", "mse", run_eagerly=True)
             fit([RlaCallback(), keras.callbacks.EarlyStopping("loss", min_delta=100, patience=1)], epochs=9)
-            model.compile(keras.optimizers.SGD(momentum=0.9), "mse")
+            model.compile(keras.optimizers.SGD(momentum=0.9), "mse", run_eagerly=True)
             fit([RlaCallback()], "second ", initial_epoch=2, epochs=5)
     """)  # fmt: skip
     launch("train.py", ROOT="whole")

@@ -100,7 +100,7 @@ def test_a_slurm_job_is_still_requeued_by_lightning(project, launch):
 
 
 def test_two_fits_in_the_current_run_under_the_older_import_name(project, launch):
-    write(project, MODEL.replace("lightning.pytorch", "pytorch_lightning"), """
+    write(project, MODEL.replace("lightning.pytorch as", "pytorch_lightning as"), """
         with rla.start("phases", {"lr": 1}, root=ROOT, resume="auto"):
             stop = pl.callbacks.EarlyStopping("val_loss", mode="max", patience=1)
             trainer(RlaLogger(), callbacks=[stop]).fit(net, *loaders)

@@ -7,7 +7,7 @@ from tests.integrations.stopping import KILLED, TERMINATED, assert_as_uninterrup
 from tests.support import REPOSITORY, board, manifest, steps_in_every_view, warnings_in
 
 SET_UP = """
-    import gymnasium, numpy as np, torch
+    import gymnasium, numpy as np, torch, types
     from stable_baselines3 import DQN, PPO, SAC
     from stable_baselines3.common import logger as sb3
     from stable_baselines3.common.callbacks import BaseCallback, EvalCallback
@@ -104,12 +104,17 @@ def test_a_simulator_that_cannot_be_saved_costs_a_warning_and_new_episodes(proje
                 super().__init__()
                 gymnasium.utils.EzPickle.__init__(self)
 
-        PPO(env=Simulator(), **ppo).learn(64, [RlaCallback("task"), Reach()])
+        from stable_baselines3.common import on_policy_algorithm
+        model = PPO(env=Simulator(), **ppo)
+        on_policy_algorithm.time = types.SimpleNamespace(time_ns=lambda: model.start_time + 10**9)
+        model.learn(64, [RlaCallback("task"), Reach()])
     """)  # fmt: skip
     (warning,) = warnings_in(launch("train.py", STOP="SIGTERM@20", status=TERMINATED))
     assert "the state of Simulator cannot be saved" in warning
     launch("train.py")
     assert steps_in_every_view(project.only_run(), "train/loss") == [16, 32, 48, 64]
+    # One second has passed at every dump, so these are the steps of that start alone.
+    assert list(project.only_run().metrics("time/fps")["time/fps"]) == [16, 32, 16, 32]
 
 
 @pytest.mark.parametrize(
@@ -128,6 +133,7 @@ def test_stock_sb3_logs_to_the_run_without_the_callback(project, launch, line):
             def _on_step(self):
                 if self.num_timesteps == 32:
                     self.logger.record_mean("mean", 1), self.logger.record_mean("mean", 3)
+                    assert (self.logger.name_to_value["mean"], self.logger.name_to_count["mean"]) == (2, 2)
                     self.logger.record("picture", sb3.Image(np.zeros((3, 4, 5)), "CHW"), exclude=("stdout", "csv"))
                     self.logger.record("figure", sb3.Figure(plt.figure(figsize=(1, 1)), close=True))
                     self.logger.record("film", sb3.Video(torch.zeros(1, 2, 3, 16, 16), fps=5))

@@ -57,6 +57,7 @@ class RlaCallback(BaseCallback):  # type: ignore[misc]
         if training.saved:
             # `learn` looks at it next. The rest waits until the other callbacks have started.
             model.num_timesteps = training.saved["num_timesteps"] if training.ended_at is None else self._total
+            model._num_timesteps_at_start = model.num_timesteps  # or `time/fps` would count the earlier steps too
         training.listen()
         self._shield.raise_()
 
