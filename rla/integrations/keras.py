@@ -8,9 +8,8 @@ from rla.checkpoints.tracking import tensorflow_state
 from rla.errors import UsageError
 from rla.integrations import frames
 from rla.integrations.extras import need
-from rla.integrations.session import DEFAULT_SECONDS, Session
+from rla.integrations.session import Adapter
 from rla.integrations.training import Training
-from rla.run.handle import Run
 
 __all__ = ["RlaCallback"]
 
@@ -30,28 +29,12 @@ _CALLBACK_STATE = (
 _NO_OPTIMIZER = {"built": False, "variables": []}
 
 
-class RlaCallback(keras.callbacks.Callback):  # type: ignore[misc,name-defined]
+class RlaCallback(Adapter, keras.callbacks.Callback):  # type: ignore[misc,name-defined]
     """Logs each epoch, records the hyper-parameters, saves checkpoints, and resumes from them.
 
     Without a `task` it uses the current run, if there is one. `checkpoint_every` counts epochs. The other
     keywords are those of `rla.start`, but `resume` is "auto" by default.
     """
-
-    def __init__(
-        self,
-        task: str | None = None,
-        params: Any = None,
-        *,
-        checkpoint_every: int | None = None,
-        checkpoint_seconds: float | None = DEFAULT_SECONDS,
-        **options: Any,
-    ) -> None:
-        super().__init__()
-        self._session = Session(task, params, checkpoint_every, checkpoint_seconds, options)
-
-    @property
-    def run(self) -> Run:
-        return self._session.run
 
     def on_train_begin(self, logs: Any = None) -> None:
         if (call := frames.caller("fit", having="epoch_iterator")) is None:

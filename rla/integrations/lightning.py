@@ -11,7 +11,7 @@ from typing import Any
 
 from rla.integrations import frames
 from rla.integrations.extras import need
-from rla.integrations.session import DEFAULT_SECONDS, Session
+from rla.integrations.session import Adapter, Session
 from rla.integrations.training import Training
 from rla.run.handle import Run
 from rla.store.params import as_dict
@@ -25,7 +25,7 @@ torch = need("lightning", "torch")
 _SECONDS_TO_WAIT = 10.0
 
 
-class RlaLogger(pl.loggers.Logger):  # type: ignore[misc,name-defined]
+class RlaLogger(Adapter, pl.loggers.Logger):  # type: ignore[misc,name-defined]
     """Logs metrics and hyper-parameters. In `Trainer.fit` it also saves checkpoints and resumes from them.
 
     Without a `task` it uses the current run, if there is one. `checkpoint_every` counts optimizer steps. The
@@ -35,24 +35,11 @@ class RlaLogger(pl.loggers.Logger):  # type: ignore[misc,name-defined]
     # Lightning appends these two to `save_dir`, which is already the run's own.
     name = version = ""
 
-    def __init__(
-        self,
-        task: str | None = None,
-        params: Any = None,
-        *,
-        checkpoint_every: int | None = None,
-        checkpoint_seconds: float | None = DEFAULT_SECONDS,
-        **options: Any,
-    ) -> None:
-        super().__init__()
-        self._session = Session(task, params, checkpoint_every, checkpoint_seconds, options)
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
         self._resumer = _Resumer(self._session)
         self._reported: dict[str, Any] = {}
         self._shows = True
-
-    @property
-    def run(self) -> Run:
-        return self._session.run
 
     @property
     def experiment(self) -> Run | None:

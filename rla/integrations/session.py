@@ -16,10 +16,28 @@ from rla.starting import start
 from rla.store import params as stored_params
 from rla.store.names import task_folder
 
-DEFAULT_SECONDS = 300.0
-
 #: Runs that a session started, with the session. Like any other run, they stay open until the process ends.
 _started: list[tuple[Attachment, Session]] = []
+
+
+class Adapter:
+    """The arguments that the callbacks and the logger share. It goes before the framework's base class."""
+
+    def __init__(
+        self,
+        task: str | None = None,
+        params: Any = None,
+        *,
+        checkpoint_every: int | None = None,
+        checkpoint_seconds: float | None = 300.0,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        self._session = Session(task, params, checkpoint_every, checkpoint_seconds, options)
+
+    @property
+    def run(self) -> Run:
+        return self._session.run
 
 
 class Session:

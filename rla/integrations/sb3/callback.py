@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import sys
-from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import HumanOutputFormat, Logger
@@ -15,33 +14,16 @@ from rla.integrations.sb3.output import RlaOutput, StepRows
 from rla.integrations.sb3.settings import hyper_parameters
 from rla.integrations.sb3.state import ModelState
 from rla.integrations.sb3.workers import Shield
-from rla.integrations.session import DEFAULT_SECONDS, Session
+from rla.integrations.session import Adapter
 from rla.integrations.training import Training
-from rla.run.handle import Run
 
 
-class RlaCallback(BaseCallback):  # type: ignore[misc]
+class RlaCallback(Adapter, BaseCallback):  # type: ignore[misc]
     """Logs the model's metrics, records its hyper-parameters, saves checkpoints, and resumes from them.
 
     Without a `task` it uses the current run, if there is one. `checkpoint_every` counts timesteps. The other
     keywords are those of `rla.start`, but `resume` is "auto" by default.
     """
-
-    def __init__(
-        self,
-        task: str | None = None,
-        params: Any = None,
-        *,
-        checkpoint_every: int | None = None,
-        checkpoint_seconds: float | None = DEFAULT_SECONDS,
-        **options: Any,
-    ) -> None:
-        super().__init__()
-        self._session = Session(task, params, checkpoint_every, checkpoint_seconds, options)
-
-    @property
-    def run(self) -> Run:
-        return self._session.run
 
     def _on_training_start(self) -> None:
         model = self.model
