@@ -37,7 +37,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _Module:
-    """The timing APIs load on first use."""
-    if name in ("benchmark", "gtimer", "lab", "profiler"):
+    """The timing APIs and the integrations load on first use."""
+    if name in ("benchmark", "gtimer", "integrations", "lab", "profiler"):
         return _importlib.import_module(f"rla.{name}")
     raise AttributeError(f"module 'rla' has no attribute {name!r}")
