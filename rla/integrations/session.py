@@ -16,10 +16,28 @@ from rla.starting import start
 from rla.store import params as stored_params
 from rla.store.names import task_folder
 
-DEFAULT_SECONDS = 300.0
-
 #: Runs that a session started, with the session. Like any other run, they stay open until the process ends.
 _started: list[tuple[Attachment, Session]] = []
+
+
+class Adapter:
+    """The arguments that the callbacks and the logger share. It goes before the framework's base class."""
+
+    def __init__(
+        self,
+        task: str | None = None,
+        params: Any = None,
+        *,
+        checkpoint_every: int | None = None,
+        checkpoint_seconds: float | None = 300.0,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        self._session = Session(task, params, checkpoint_every, checkpoint_seconds, options)
+
+    @property
+    def run(self) -> Run:
+        return self._session.run
 
 
 class Session:
@@ -63,7 +81,7 @@ class Session:
             and not any(attachment.core is core for attachment, _ in _started)
         )
 
-    def open(self, found: Mapping[str, Any], can_resume: bool = True) -> Attachment:
+    def open(self, found: Mapping[str, Any], can_resume: bool = True, ranks: str | None = None) -> Attachment:
         """`found` are the framework's hyper-parameters. Those that the user gave come first."""
         if self.attachment is not None and self.is_open:
             return self.attachment
@@ -79,7 +97,7 @@ class Session:
             return self.attachment
         _end_idle_runs()
         script = main_script()
-        options = {"resume": "auto" if can_resume else None} | self._options
+        options: dict[str, Any] = {"resume": "auto" if can_resume else None, "ranks": ranks} | self._options
         start(self._task or (script.stem if script else "default"), values, **options)
         assert current.run is not None
         self.attachment = attach(current.run)
