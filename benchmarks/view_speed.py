@@ -34,12 +34,12 @@ BROWSER_FLAGS = [
     *("--no-first-run", "--disable-gpu"),
 ]
 POLL_SECONDS = 0.25
-# Resolves once the first chart holds other lines than before the change, and a frame has been painted.
+# Resolves once the first chart holds another line than before the change, and a frame has been painted.
 CHANGE_VIEW = """async (view) => {
-  const shapes = () => [...document.querySelectorAll(".card:first-child .js-line")].map((p) => p.getAttribute("d")).join();
-  const [before, began] = [shapes(), performance.now()];
+  const shape = () => document.querySelector(".card:first-child .js-line").getAttribute("d");
+  const [before, began] = [shape(), performance.now()];
   location.hash = view;
-  while (shapes() === before) await new Promise(requestAnimationFrame);
+  while (shape() === before) await new Promise(requestAnimationFrame);
   await new Promise(requestAnimationFrame);
   return (performance.now() - began) / 1000;
 }"""

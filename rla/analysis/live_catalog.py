@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from rla.analysis import summary
 from rla.analysis.catalog import Runs
 from rla.analysis.following import GrowingSummary, Stamp, stamp_of
+from rla.analysis.legacy.passwords import masked_text
 from rla.analysis.stored import StoredRun, listed_status
 from rla.errors import RlaError
 from rla.metrics.history import RECORD_FILE
@@ -56,8 +57,8 @@ class LiveCatalog:
         self._entries: dict[RunPaths, _Entry] = {}
         #: A new object whenever anything has changed.
         self.runs = Runs([])
-        #: Why runs are left out.
-        self.problems: list[str] = []
+        #: The runs that are left out, and why.
+        self.problems: dict[RunPaths, str] = {}
 
     def refresh(self) -> bool:
         """Whether anything changed."""
@@ -67,7 +68,7 @@ class LiveCatalog:
             return False
         self._entries = entries
         self.runs = Runs(entry.run for entry in entries.values() if entry.run)
-        self.problems = [entry.problem for entry in entries.values() if entry.problem]
+        self.problems = {paths: entry.problem for paths, entry in entries.items() if entry.problem}
         return True
 
     def _current(self, paths: RunPaths, entry: _Entry | None) -> _Entry:
@@ -86,7 +87,7 @@ class LiveCatalog:
         except FileNotFoundError:
             return _Entry(folder, stamps, problem=f"{paths.task_folder}/{paths.record_date} has no {MANIFEST_FILE}.")
         except (RlaError, OSError, RecursionError) as error:
-            return _Entry(folder, stamps, problem=str(error))
+            return _Entry(folder, stamps, problem=masked_text(str(error)))
 
 
 def _has_stopped(entry: _Entry) -> bool:

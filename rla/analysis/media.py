@@ -13,11 +13,17 @@ MEDIA_TYPES = {
     ".jpeg": "image/jpeg",
     ".gif": "image/gif",
     ".webp": "image/webp",
+    ".bmp": "image/bmp",
     ".svg": "image/svg+xml",
+    ".tif": "image/tiff",
+    ".tiff": "image/tiff",
+    ".eps": "application/postscript",
     ".pdf": "application/pdf",
     ".mp4": "video/mp4",
     ".webm": "video/webm",
 }
+#: No browser shows these within a page that runs nothing.
+DOWNLOAD_TYPES = ("image/tiff", "application/postscript", "application/pdf")
 
 _STEPPED = re.compile(r"(-?[0-9]{1,19})-(.+)", re.DOTALL)
 

@@ -81,7 +81,11 @@ class StoredRun:
     @property
     def step(self) -> int | None:
         """How far the run got. None if its metrics cannot be read."""
-        return self._progress.get("step")
+        if (step := self._progress.get("step")) != 0:
+            return step
+        # A program that passes the step with each row never moves the clock.
+        steps = (facts.get("step") for facts in stored_summary(self).values())
+        return max([0, *(step for step in steps if isinstance(step, int))])
 
     @property
     def summary(self) -> dict[str, dict[str, Any]]:

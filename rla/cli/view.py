@@ -65,7 +65,7 @@ def _export(site: Site, first: View, target: Path) -> None:
     from rla.viewer.export import report
 
     content = report(site, first)
-    for problem in site.catalog.problems:
+    for problem in site.catalog.problems.values():
         warn(f"a run is left out. {problem}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)

@@ -7,7 +7,7 @@ import re
 
 from flask import Blueprint, Flask, Response, abort, request, send_file, send_from_directory
 
-from rla.analysis.media import media_type
+from rla.analysis.media import DOWNLOAD_TYPES, media_type
 from rla.errors import RlaError
 from rla.viewer import export, page, wire
 from rla.viewer.questions import QUESTIONS, ask
@@ -62,7 +62,10 @@ def _routes(site: Site) -> Blueprint:
 
     @routes.get("/plotly.min.js")
     def chart_library() -> Response:
-        return send_file(page.chart_library(), "text/javascript")
+        response = send_file(page.chart_library(), "text/javascript")
+        # Its address holds the token, so it never goes stale. A browser keeps it compiled, too.
+        response.headers["Cache-Control"] = "private, max-age=604800, immutable"
+        return response
 
     @routes.get("/static/<path:name>")
     def static(name: str) -> Response:
@@ -78,9 +81,8 @@ def _routes(site: Site) -> Blueprint:
     @routes.get("/media")
     def media() -> Response:
         file = media_file(site, _view())
-        # Browsers show no PDF inside a sandbox.
-        is_pdf = (kind := media_type(file)) == "application/pdf"
-        response = send_file(file, kind, as_attachment=is_pdf, download_name=f"media{file.suffix}", etag=False)
+        kind, name = media_type(file), f"media{file.suffix}"
+        response = send_file(file, kind, as_attachment=kind in DOWNLOAD_TYPES, download_name=name, etag=False)
         response.headers["Content-Security-Policy"] = _FILE_POLICY
         return response
 

@@ -16,8 +16,7 @@ CROWDED_POINTS = 300
 
 
 def curves(site: Site, view: View) -> Answer:
-    scene, metric, hidden = site.scene(view), view.get("metric"), view.all("hide") or []
-    shown = {key: group for key, group in scene.drawn.items() if key not in hidden}
+    shown, metric = site.scene(view).shown(view), view.get("metric")
     options = view.curve_options(FIGURE_POINTS if len(shown) <= MAX_PLOT_GROUPS else CROWDED_POINTS)
     found = {key: site.curve(tuple(group.runs), metric, options) for key, group in shown.items()}
     return {"lines": [_line(key, curve) for key, curve in found.items() if curve]}

@@ -6,13 +6,14 @@ import contextlib
 import os
 import shlex
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from rla.analysis.catalog import FIGURE_POINTS
 from rla.analysis.groups import Group
 from rla.analysis.stored import StoredRun
 from rla.errors import ConfigError
 from rla.metrics.rows import STEP
+from rla.store.paths import RunPaths
 from rla.viewer.site import Scene, Site
 from rla.viewer.view import View
 
@@ -22,8 +23,7 @@ MAX_PLOT_GROUPS = 35
 
 def plot_command(site: Site, view: View) -> str:
     scene, metric, options = site.scene(view), view.get("metric"), view.curve_options(FIGURE_POINTS)
-    hidden = view.all("hide") or []
-    shown = [group for key, group in scene.drawn.items() if key not in hidden]
+    shown = list(scene.shown(view).values())
     if not 0 < len(shown) <= MAX_PLOT_GROUPS:
         raise ConfigError(
             f"rla plot draws 1 to {MAX_PLOT_GROUPS} lines, and this view has {len(shown)}. "
@@ -35,11 +35,13 @@ def plot_command(site: Site, view: View) -> str:
         selection = {
             "task": view.get("task"),
             "date": site.date or "",
-            "where": _where(scene, view.get("where"), shown),
+            "where": _both(_where(scene, view.get("where"), shown), _without(site.catalog.problems)),
         }
     words = ["--root", str(site.root)]
     words += [word for name, value in selection.items() if value.strip() for word in (f"--{name}", value)]
-    words += [word for name in scene.by or [""] for word in ("--by", name)]
+    # rla plot refuses a name that none of its runs has.
+    by = [name for name in scene.by if any(group.values[name] is not None for group in shown)]
+    words += [word for name in by or [""] for word in ("--by", name)]
     for name, default in (("x", STEP), ("stat", "mean"), ("band", "ci"), ("smooth", 0)):
         if (value := getattr(options, name)) != default:
             words += [f"--{name}", str(value)]
@@ -77,5 +79,11 @@ def _by_dates(runs: Sequence[StoredRun]) -> str:
     return " or ".join(f"run.task == {task!r} and run.record_date in {dates!r}" for task, dates in by_task.items())
 
 
-def _both(where: str, narrowing: str) -> str:
-    return f"({where}) and ({narrowing})" if where.strip() else narrowing
+def _without(left_out: Iterable[RunPaths]) -> str:
+    """rla plot would follow the links that keep these off the page."""
+    dates = [paths.record_date for paths in left_out]
+    return f"not (run.record_date in {dates!r})" if dates else ""
+
+
+def _both(one: str, other: str) -> str:
+    return f"({one}) and ({other})" if one.strip() and other else other or one

@@ -7,15 +7,14 @@ from collections import Counter
 
 from rla.analysis.catalog import Runs
 from rla.analysis.fields import PARAMETER_PREFIX, Fields
-from rla.analysis.groups import Group, differing_params, spell
+from rla.analysis.groups import Group
 from rla.analysis.notes import read_notes
 from rla.analysis.stored import listed_status, stored_summary
 from rla.store.manifest import RUNNING
-from rla.viewer.site import Scene, Site, run_id
+from rla.viewer.site import MAX_DISTINCTIONS, Scene, Site, run_id
 from rla.viewer.view import View
 from rla.viewer.wire import Answer, cell, logged_cell
 
-MAX_PARAMETER_COLUMNS = 12
 METRIC_COLUMNS = 3
 MAX_PROBLEMS = 20
 
@@ -32,7 +31,7 @@ def pulse(site: Site, view: View) -> Answer:
 
 def root(site: Site, view: View) -> Answer:
     """Needs no valid filter, so that the page can always be drawn."""
-    described, problems = summary_of(site, site.runs), site.catalog.problems
+    described, problems = summary_of(site, site.runs), list(site.catalog.problems.values())
     return described | {"path": str(site.root), "problems": problems[:MAX_PROBLEMS], "problem_count": len(problems)}
 
 
@@ -48,16 +47,16 @@ def summary_of(site: Site, runs: Runs) -> Answer:
 
 def overview(site: Site, view: View) -> Answer:
     scene = site.scene(view)
-    differing = differing_params(scene.fields)
+    facts = ["run.task", "run.status", "run.tags", *(["run.sweep"] if any(run.sweep for run in scene.runs) else [])]
     return {
         "count": len(scene.runs),
         "metrics": chartable(scene),
         "by": scene.by,
-        "groupable": [*map(scene.fields.unambiguous, differing), "run.task", "run.status", "run.tags"],
+        "groupable": [*map(scene.fields.unambiguous, scene.differing), *facts],
         "group_count": len(scene.groups),
         "lines": [
             {"key": key, "label": label, "runs": len(group.runs), "run": run_id(group.runs[0])}
-            for (key, group), label in zip(scene.drawn.items(), _labels(scene, differing), strict=True)
+            for (key, group), label in zip(scene.drawn.items(), _labels(scene), strict=True)
         ],
     }
 
@@ -65,10 +64,10 @@ def overview(site: Site, view: View) -> Answer:
 def table(site: Site, view: View) -> Answer:
     scene = site.scene(view)
     fields = scene.fields
-    differing = [fields.unambiguous(key) for key in differing_params(fields)]
+    differing = [fields.unambiguous(key) for key in scene.differing]
     if (chosen := view.all("column")) is None:
         chosen = [_last(fields, metric) for metric in chartable(scene)[:METRIC_COLUMNS]]
-    names = list(dict.fromkeys([*differing[:MAX_PARAMETER_COLUMNS], *chosen]))
+    names = list(dict.fromkeys([*differing[:MAX_DISTINCTIONS], *chosen]))
     offered = [*map(fields.unambiguous, fields.param_names)]
     offered += [name for key in fields.metric_names for name in (_last(fields, key), f"max({key})", f"min({key})")]
     known = set(offered)
@@ -111,16 +110,14 @@ def _last(fields: Fields, metric: str) -> str:
     return f"last({metric})" if is_taken else metric
 
 
-def _labels(scene: Scene, differing: list[str]) -> list[str]:
+def _labels(scene: Scene) -> list[str]:
     if "run.record_date" not in scene.by:
         return list(map(_group_label, scene.drawn.values()))
-    params = dict(zip(scene.runs, scene.fields.params, strict=True))
     has_tasks = len({run.task for run in scene.runs}) > 1
-    labels = []
-    for run in (group.runs[0] for group in scene.drawn.values()):
-        pairs = [f"{key}={spell(params[run][key])[:60]}" for key in differing if key in params[run]]
-        labels.append(", ".join([*([run.task] if has_tasks else []), *pairs[:MAX_PARAMETER_COLUMNS], run.record_date]))
-    return labels
+    return [
+        ", ".join([*([run.task] if has_tasks else []), *scene.distinctions(run), run.record_date])
+        for run in (group.runs[0] for group in scene.drawn.values())
+    ]
 
 
 def _group_label(group: Group) -> str:

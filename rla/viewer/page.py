@@ -22,9 +22,7 @@ _EMPTY_STYLE = f"'sha256-{base64.b64encode(hashlib.sha256().digest()).decode()}'
 
 def require(*packages: str) -> None:
     if missing := [name for name in packages if importlib.util.find_spec(name) is None]:
-        raise MissingExtraError(
-            f'rla view needs {", ".join(missing)}. In your clone of rla, run: pip install ".[view]"'
-        )
+        raise MissingExtraError(f"rla view needs {', '.join(missing)}. Run: pip install {' '.join(missing)}")
 
 
 def chart_library() -> Path:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import re
 import shlex
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,7 +15,7 @@ import numpy
 from rla.analysis import legacy, logs
 from rla.analysis.catalog import FIGURE_POINTS
 from rla.analysis.differences import differences, source_files, source_lines
-from rla.analysis.media import list_media, media_type
+from rla.analysis.media import DOWNLOAD_TYPES, MediaFile, list_media, media_type
 from rla.analysis.notes import read_notes
 from rla.analysis.readings import read_readings
 from rla.analysis.stored import StoredRun, listed_status, manifest_of, paths_of
@@ -22,6 +23,7 @@ from rla.errors import RunNotFoundError, StorageError
 from rla.metrics.text_log import LOG_FILE
 from rla.metrics.values import clean_text
 from rla.recording import SYSTEM_FILE
+from rla.run.ranks.member import RANKS_DIR
 from rla.store.params import flatten
 from rla.timing.profile import PROFILE_FILE, read_profile
 from rla.viewer.site import Site, run_id
@@ -36,18 +38,20 @@ SUMMARY_STATS = ("last", "step", "min", "max", "count")
 def about(site: Site, view: View) -> Answer:
     run = site.run(view.get("run"))
     manifest = manifest_of(run)
-    facts = {key: manifest.get(key) for key in ("start", "end", "host", "python")} | {
+    facts = {key: manifest.get(key) for key in ("host", "ranks", "python")} | {
+        "sweep": run.sweep,
         "attempts": manifest.get("attempt") if manifest.get("attempt") != 1 else None,
         "command": shlex.join(map(str, manifest.get("command") or ())),
         "git": ", ".join(f"{part} {value}" for part, value in (manifest.get("git") or {}).items()),
-        "forked from": " ".join(f"{run.parent.get(key)}" for key in ("task", "record_date", "step"))
-        if run.parent
-        else "",
+        "forked from": _origin(run.parent),
+        "rerun of": _origin(run.rerun_of),
         "folder": logged_cell(run, run.log_dir.relative_to(site.root).as_posix()),
     }
     return {
         **_heading(run),
         **read_notes(run.log_dir)._asdict(),
+        **{key: manifest.get(key) for key in ("start", "end", "ranks")},
+        "distinctions": site.scene(View().having(task=run.task)).distinctions(run),
         "facts": [[name, cell(value)] for name, value in facts.items() if value not in (None, "")],
         "traceback": manifest.get("traceback"),
         "params": [[key, cell(value)] for key, value in flatten(run.params).items()],
@@ -60,22 +64,19 @@ def about(site: Site, view: View) -> Answer:
 
 
 def log(site: Site, view: View) -> Answer:
-    run = site.run(view.get("run"))
-    file = site.confinement.checked(run.log_dir / LOG_FILE)
-    return {"lines": logs.last_lines(run, file, LOG_LINES, MAX_LOG_BYTES) if _is_plain(file) else []}
+    run, file = site.run(view.get("run")), _rank_file(site, view, LOG_FILE)
+    return {"lines": logs.last_lines(run, file, LOG_LINES, MAX_LOG_BYTES) if file else []}
 
 
 def system(site: Site, view: View) -> Answer:
-    file = site.confinement.checked(site.run(view.get("run")).log_dir / SYSTEM_FILE)
-    found = read_readings(file, FIGURE_POINTS) if _is_plain(file) else {}
+    found = read_readings(file, FIGURE_POINTS) if (file := _rank_file(site, view, SYSTEM_FILE)) else {}
     return {"readings": [{"name": name, "x": numpy.array(xs), "center": ys} for name, (xs, ys) in found.items()]}
 
 
 def timing(site: Site, view: View) -> Answer:
-    log_dir = site.run(view.get("run")).log_dir
-    if not _is_plain(site.confinement.checked(log_dir / PROFILE_FILE)):
+    if not (file := _rank_file(site, view, PROFILE_FILE)):
         return {"seconds": 0, "blocks": []}
-    profile = read_profile(log_dir)
+    profile = read_profile(file.parent)
     return {"seconds": profile.seconds, "blocks": [line._asdict() for line in profile.lines()]}
 
 
@@ -83,7 +84,7 @@ def media(site: Site, view: View) -> Answer:
     folder = site.confinement.checked(site.run(view.get("run")).results_dir)
     return {
         "keys": [
-            {"key": key, "files": [{**file._asdict(), "type": media_type(file.name)} for file in shown]}
+            {"key": key, "files": list(map(_media_entry, shown))}
             for key, files in list_media(folder).items()
             if (shown := [file for file in files if not (folder / file.name).is_symlink()])
         ]
@@ -137,6 +138,16 @@ def _heading(run: StoredRun) -> Answer:
     return {"id": run_id(run), "task": run.task, "record_date": run.record_date, "status": status, "step": run.step}
 
 
+def _origin(entry: dict[str, Any] | None) -> str:
+    if not entry:
+        return ""
+    return f"{entry.get('task')} {entry.get('record_date')}" + (f" at step {entry['step']}" if "step" in entry else "")
+
+
+def _media_entry(file: MediaFile) -> Answer:
+    return {**file._asdict(), "type": (kind := media_type(file.name)), "is_download": kind in DOWNLOAD_TYPES}
+
+
 def _checkpoints(site: Site, run: StoredRun) -> Answer:
     """From names and receipts. No checkpoint is opened."""
     try:
@@ -163,6 +174,10 @@ def _source_files(site: Site, run: StoredRun) -> dict[str, Path]:
     return {clean_text(name): path for name, path in files.items() if site.confinement.holds(path)}
 
 
-def _is_plain(file: Path) -> bool:
-    """Not a link either: one inside the root could lead to a file that holds a password."""
-    return file.is_file() and not file.is_symlink()
+def _rank_file(site: Site, view: View, name: str) -> Path | None:
+    """A file of which each rank writes its own. No link: one inside the root could lead to a password."""
+    folder = site.run(view.get("run")).log_dir
+    if re.fullmatch(r"[1-9][0-9]{0,8}", rank := view.get("rank")):
+        folder = folder / RANKS_DIR / rank
+    file = site.confinement.checked(folder / name)
+    return file if file.is_file() and not file.is_symlink() else None

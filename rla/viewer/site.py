@@ -13,18 +13,21 @@ from typing import NamedTuple
 from rla.analysis.catalog import Runs
 from rla.analysis.curves import Curve, CurveOptions, curve_of
 from rla.analysis.fields import Fields
-from rla.analysis.groups import Group, group_runs, settings, sort_key
+from rla.analysis.groups import Group, differing_params, group_runs, settings, sort_key, spell
 from rla.analysis.live_catalog import LiveCatalog
 from rla.analysis.live_series import LiveSeries
 from rla.analysis.stored import StoredRun, paths_of
 from rla.errors import RunNotFoundError
 from rla.metrics.values import clean_text
 from rla.store.names import task_folder
+from rla.store.params import flatten
 from rla.viewer.confinement import Confinement
 from rla.viewer.view import View
 
 #: A browser draws no more at a useful speed, and nobody tells more apart.
 MAX_LINES = 100
+#: Of the parameters that differ, in a label or as columns.
+MAX_DISTINCTIONS = 12
 #: Looking for changes takes at most a tenth of the time, however slow the disk and however many pages are open.
 _REST_FACTOR = 9
 _MAX_REST_SECONDS = 10
@@ -33,11 +36,22 @@ _MAX_REST_SECONDS = 10
 class Scene(NamedTuple):
     runs: Runs
     fields: Fields
+    #: The parameters that differ.
+    differing: list[str]
     by: list[str]
     #: By a key that stays the same when other runs come and go.
     groups: dict[str, Group]
     #: Those that get a line.
     drawn: dict[str, Group]
+
+    def shown(self, view: View) -> dict[str, Group]:
+        hidden = view.all("hide") or []
+        return {key: group for key, group in self.drawn.items() if key not in hidden}
+
+    def distinctions(self, run: StoredRun) -> list[str]:
+        """What sets a run's parameters apart from the others'."""
+        params = flatten(run.params)
+        return [f"{key}={spell(params[key])[:60]}" for key in self.differing if key in params][:MAX_DISTINCTIONS]
 
 
 def run_id(run: StoredRun) -> str:
@@ -74,6 +88,8 @@ class Site:
     def run(self, name: str) -> StoredRun:
         for run in self.runs:
             if name.endswith(run.record_date) and run_id(run) == name:
+                # A link may have been made since the run was listed.
+                self.confinement.check_run(paths_of(run))
                 return run
         raise RunNotFoundError(
             f"There is no run {name[:200]!r}. It may have been moved or removed: see the list of runs."
@@ -109,7 +125,8 @@ def _scene(everything: Runs, task: str, where: str, by: tuple[str, ...] | None, 
         names = settings(runs) if by is None else list(by)
     groups = {_key(group): group for group in group_runs(runs, names)} if runs else {}
     newest = set(sorted(groups, key=lambda key: groups[key].runs[-1].record_date)[-MAX_LINES:])
-    return Scene(runs, fields, names, groups, {key: group for key, group in groups.items() if key in newest})
+    drawn = {key: group for key, group in groups.items() if key in newest}
+    return Scene(runs, fields, differing_params(fields), names, groups, drawn)
 
 
 def _key(group: Group) -> str:

@@ -23,6 +23,7 @@ export function diffPage() {
     };
     fill(
       node,
+      el("div.row.title", {}, el("h1", {}, "What differs between two runs"), el("a.button", { href: view.chartsLink(diff.runs) }, "Chart both")),
       part("Parameters", diff.params, (rows) => table(rows, exact)),
       part("Source", diff.source && Object.entries(diff.source), (files) => files.map(fileDiff)),
       part("Results", diff.results, (rows) => table(rows, rounded)),

@@ -48,7 +48,9 @@ export function header() {
     const tasks = root.tasks.map(([value, count]) => [value, `${value} (${count})`]);
     const chosen = view.get("task");
     const unknown = chosen && !tasks.some(([value]) => value === chosen) ? [[chosen, chosen]] : [];
-    setOptions(task, [["", `All tasks (${root.count})`], ...tasks, ...unknown], chosen);
+    const isOnlyTask = tasks.length === 1 && !unknown.length;
+    const all = isOnlyTask ? [] : [["", `All tasks (${root.count})`]];
+    setOptions(task, [...all, ...tasks, ...unknown], isOnlyTask ? tasks[0][0] : chosen);
     setValue(where, view.get("where"));
     download.href = `report.html?${view.link({ run: null }).slice(1)}`;
     themeButton.textContent = theme() === "dark" ? "Light" : "Dark";
@@ -67,6 +69,6 @@ function stateOf({ running, problems, problem_count: left }) {
 
 /** A run's own page has nothing to filter, so the list of runs takes its place. */
 function select(changes) {
-  const leaving = view.get("run") ? { page: "runs", run: null, other: null, tab: null, file: null } : {};
+  const leaving = view.get("run") ? { page: "runs", run: null, other: null, tab: null, file: null, rank: null } : {};
   view.set({ ...changes, ...leaving, hide: null });
 }

@@ -50,8 +50,7 @@ export class Plot {
 
   /** The part of the window inside the axes. */
   area() {
-    const { x, y, width, height } = this.node.getBoundingClientRect();
-    return new DOMRect(x + MARGIN.l, y + MARGIN.t, width - MARGIN.l - MARGIN.r, height - MARGIN.t - MARGIN.b);
+    return (this.canvas.querySelector(".nsewdrag") ?? this.node).getBoundingClientRect();
   }
 
   close() {
@@ -87,7 +86,7 @@ export class Plot {
   }
 
   #layout() {
-    const { logx, logy, xlim, ylim } = this.axes;
+    const { logx, logy, xlim, ylim, isFromZero } = this.axes;
     const isLarge = this.lines.some((line) => line.center.some((value) => Math.abs(value) >= 1000 && !logy));
     return {
       width: this.node.clientWidth,
@@ -99,7 +98,7 @@ export class Plot {
       showlegend: false,
       hovermode: false,
       xaxis: axis(logx, xlim, "SI"),
-      yaxis: axis(logy, ylim, isLarge ? "SI" : "e"),
+      yaxis: { ...axis(logy, ylim, isLarge ? "SI" : "e"), automargin: "left", rangemode: isFromZero ? "tozero" : "normal" },
     };
   }
 }
@@ -111,6 +110,7 @@ function axis(isLog, limits, exponentformat) {
     ...(range?.every(Number.isFinite) ? { range } : { autorange: true }),
     gridcolor: themeColour("grid"),
     zeroline: false,
+    ticklabelstandoff: 3,
     automargin: false,
     minorloglabels: "complete",
     exponentformat,

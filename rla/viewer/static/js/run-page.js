@@ -1,6 +1,6 @@
 // One run: its heading, and one tab at a time.
 
-import { changeDetector, el, fill } from "./dom.js";
+import { changeDetector, el, fill, setOptions } from "./dom.js";
 import { rounded } from "./format.js";
 import { errorState } from "./notices.js";
 import { ask, isReport } from "./source.js";
@@ -24,22 +24,29 @@ const TABS = new Map([
   ["Timing", timingTab],
   ...(isReport ? [] : [["Source", sourceTab]]),
 ]);
+const BY_RANK = ["Log", "System", "Timing"];
 
 export function runPage() {
   const run = view.get("run");
-  const [heading, body] = [el("div.run-heading"), el("div.tab")];
-  const hasChanged = changeDetector();
+  const [titleRow, tabRow, body] = [el("div.row"), el("div.row"), el("div.tab")];
+  const heading = el("div.run-heading", { hidden: true }, titleRow, tabRow);
+  const [hasChanged, hasMoved] = [changeDetector(), changeDetector()];
   let tab, tabName;
 
   async function update(root, version) {
     const about = await ask("about", [["run", run]]);
     const name = [...TABS.keys()].find((label) => label.toLowerCase() === view.get("tab")) ?? "Overview";
-    if (hasChanged(about, location.hash)) fill(heading, !about.error && [title(about), tabLinks(name)]);
-    if (name !== tabName) {
+    const hasRanks = about.ranks > 1 && BY_RANK.includes(name) && !isReport;
+    const { task, status, step, tags, distinctions, error } = about;
+    if (hasChanged(task, status, step, tags, distinctions, error)) fill(titleRow, !error && title(about));
+    // Apart from the title, whose step would close an open list of ranks.
+    if (hasMoved(error, hasRanks, location.hash)) fill(tabRow, !error && [tabLinks(name), hasRanks && rankChoice(about.ranks)]);
+    heading.hidden = Boolean(error);
+    if (tabName !== (tabName = `${name} ${view.get("rank")}`)) {
       tab?.close?.();
-      [tab, tabName] = [TABS.get(name)(run), name];
+      tab = TABS.get(name)(run);
     }
-    const answer = about.error || tab.question === "about" ? about : await ask(tab.question, [["run", run]]);
+    const answer = about.error || tab.question === "about" ? about : await ask(tab.question, [["run", run], ...view.pick("rank")]);
     if (answer.error) return fill(body, el("div.notice", {}, errorState(answer.error)));
     if (tab.node.parentNode !== body) fill(body, tab.node);
     await tab.show(answer, version);
@@ -52,7 +59,13 @@ export function runPage() {
 function title(about) {
   const step = about.step !== null && el("span.muted", {}, `step ${rounded(about.step)}`);
   const name = el("h1", {}, about.task, el("span.muted", {}, ` ${about.record_date}`));
-  return el("div.row", {}, name, statusBadge(about.status), step, tagList(about.tags));
+  return [name, statusBadge(about.status), step, el("span", {}, tagList([...about.distinctions, ...about.tags]))];
+}
+
+function rankChoice(count) {
+  const choice = el("select", { "aria-label": "Rank", "data-focus": "rank", onchange: () => view.set({ rank: choice.value }) });
+  setOptions(choice, Array.from({ length: count }, (_, rank) => [`${rank}`, `rank ${rank}`]), view.get("rank", "0"));
+  return choice;
 }
 
 function tabLinks(current) {

@@ -54,8 +54,7 @@ export function runsPage() {
   }
 
   function chartTicked() {
-    const dates = [...ticked.values()].map((row) => `'${row.record_date}'`);
-    location.hash = view.pageLink(null, { where: `run.record_date in [${dates.join(", ")}]`, each: "1", hide: null });
+    location.hash = view.chartsLink([...ticked.values()]);
   }
 
   function compareTicked() {

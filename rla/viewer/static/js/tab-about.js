@@ -1,7 +1,7 @@
 // What a run is: its traceback, note, parameters, results, checkpoints and origin.
 
 import { changeDetector, el, fill } from "./dom.js";
-import { byteSize, exact, rounded } from "./format.js";
+import { byteSize, duration, exact, rounded } from "./format.js";
 import { plainTable, section } from "./widgets.js";
 
 const none = (text) => el("p.muted", {}, text);
@@ -19,13 +19,19 @@ export function aboutTab() {
       el(
         "div.columns",
         {},
-        el("div", {}, section("Parameters", parameters(about.params)), section("Run", plainTable(null, about.facts, "pairs"))),
+        el("div", {}, section("Parameters", parameters(about.params)), section("Run", plainTable(null, [...times(about), ...about.facts], "pairs"))),
         el("div", {}, section("Metrics", metrics(about.summary)), section("Checkpoints", checkpoints(about))),
       ),
     );
   }
 
   return { node, question: "about", show };
+}
+
+function times({ start, end }) {
+  const local = (time) => new Date(time).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "long" });
+  const lasted = start && end && ` (after ${duration((new Date(end) - new Date(start)) / 1000)})`;
+  return [start && ["start", local(start)], lasted && ["end", local(end) + lasted]].filter(Boolean);
 }
 
 function parameters(params) {

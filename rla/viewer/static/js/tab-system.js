@@ -6,7 +6,7 @@ import { emptyState } from "./notices.js";
 import { Plot } from "./plot.js";
 import { theme } from "./theme.js";
 
-const X_NAME = "minutes";
+const TIME_UNITS = [["hours", 3600], ["minutes", 60], ["seconds", 1]];
 
 export function systemTab() {
   const cards = new Map();
@@ -23,21 +23,24 @@ export function systemTab() {
   }
 
   async function draw() {
+    const end = Math.max(...readings.map(({ x }) => x.at(-1)), 1);
+    const [xName, tick] = TIME_UNITS.find(([, seconds]) => end >= 3 * seconds) ?? TIME_UNITS.at(-1);
     for (const { name, x, center } of readings) {
       if (!cards.has(name)) cards.set(name, newCard(name));
-      const { plot, title } = cards.get(name);
+      const { plot, title, footer } = cards.get(name);
       const [unit, size] = name.endsWith("_bytes") ? byteUnit(Math.max(...center)) : ["", 1];
       title.textContent = unit ? `${name.replace(/_bytes$/, "")} (${unit})` : name;
-      const line = { index: 0, label: title.textContent, x: x.map((seconds) => seconds / 60), center: center.map((value) => value / size) };
-      await plot.draw([line], { xName: X_NAME, xlim });
+      const line = { index: 0, label: title.textContent, x: x.map((seconds) => seconds / tick), center: center.map((value) => value / size) };
+      footer.textContent = xName;
+      await plot.draw([line], { xName, xlim: xlim ?? [-0.02, 1.02].map((share) => (share * end) / tick), isFromZero: true });
     }
   }
 
   function newCard(name) {
-    const title = el("h3");
+    const [title, footer] = [el("h3"), el("footer.muted")];
     const plot = new Plot(name, (zoom) => ((xlim = zoom.xlim === undefined ? xlim : zoom.xlim), draw()));
-    grid.append(el("figure.card.small", {}, el("figcaption", {}, title), el("div.stage", {}, plot.node), el("footer.muted", {}, X_NAME)));
-    return { plot, title };
+    grid.append(el("figure.card.small", {}, el("figcaption", {}, title), el("div.stage", {}, plot.node), footer));
+    return { plot, title, footer };
   }
 
   const close = () => cards.forEach(({ plot }) => plot.close());

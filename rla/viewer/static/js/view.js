@@ -25,7 +25,13 @@ export function link(changes) {
 export function pageLink(page, changes = {}) {
   const isWithinRun = page === "run" || get("page") === "run";
   const zoom = isWithinRun ? { xlim: null, ylim: null } : {};
-  return link({ page, run: null, other: null, tab: null, file: null, wide: null, ...zoom, ...changes });
+  return link({ page, run: null, other: null, tab: null, file: null, rank: null, wide: null, ...zoom, ...changes });
+}
+
+/** The charts of just these runs, a line for each. */
+export function chartsLink(runs) {
+  const dates = runs.map((run) => `'${run.record_date}'`);
+  return pageLink(null, { where: `run.record_date in [${dates.join(", ")}]`, each: "1", hide: null });
 }
 
 /** With `replace`, for typing and dragging, the change gets no entry in the history. */
