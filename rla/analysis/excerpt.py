@@ -28,6 +28,11 @@ class _Excerpt(TypedDict, total=False):
 
 
 _DECODER = msgspec.json.Decoder(_Excerpt)
+_SHAPES: dict[str, Any] = {
+    **dict.fromkeys(("git", "source", "packages", "parent", "sweep", "rerun_of"), dict | None),
+    "command": list | None,
+    "ranks": int,
+}
 
 
 def read_excerpt(log_dir: Path) -> Manifest:
@@ -37,5 +42,10 @@ def read_excerpt(log_dir: Path) -> Manifest:
             excerpt = _DECODER.decode(file.read())
         if excerpt.get("format_version") == FORMAT_VERSION and "params" in excerpt and "status" in excerpt:
             return dict(excerpt)
-    manifest = read_manifest(log_dir)
+    manifest = read_sound_manifest(log_dir)
     return {key: manifest.get(key) for key in ("task", "params", "status", "parent", "sweep", "rerun_of")}
+
+
+def read_sound_manifest(log_dir: Path) -> Manifest:
+    """Without the descriptions that an edit has left in another shape, so that the rest can still be shown."""
+    return {key: value for key, value in read_manifest(log_dir).items() if isinstance(value, _SHAPES.get(key, object))}

@@ -13,6 +13,7 @@ from rla.analysis import summary
 from rla.analysis.catalog import Runs
 from rla.analysis.following import GrowingSummary, Stamp, stamp_of
 from rla.analysis.legacy.passwords import masked_text
+from rla.analysis.notes import NOTES_FILE, read_notes
 from rla.analysis.stored import StoredRun, listed_status
 from rla.errors import RlaError
 from rla.metrics.history import RECORD_FILE
@@ -29,6 +30,16 @@ class _FollowedRun(StoredRun):
     def __init__(self, paths: RunPaths, earlier: _FollowedRun | None) -> None:
         super().__init__(paths)
         self._summary: GrowingSummary = earlier._summary if earlier else GrowingSummary(self.log_dir / RECORD_FILE)
+        # Read while the run has just been checked, and not again for every table.
+        self._notes = read_notes(self.log_dir)
+
+    @property
+    def tags(self) -> list[str]:
+        return self._notes.tags
+
+    @property
+    def note(self) -> str:
+        return self._notes.note
 
     @functools.cached_property
     def _progress(self) -> dict[str, Any]:
@@ -73,8 +84,8 @@ class LiveCatalog:
 
     def _current(self, paths: RunPaths, entry: _Entry | None) -> _Entry:
         folder = entry.folder if entry else f"{paths.log}{os.sep}"
-        # The folder's own stamp covers the files that come and go, or are replaced as the notes are.
-        stamps = [stamp_of(folder + name) for name in ("", MANIFEST_FILE, RECORD_FILE, CSV_FILE)]
+        # The folder's own stamp covers the files that come and go.
+        stamps = [stamp_of(folder + name) for name in ("", MANIFEST_FILE, RECORD_FILE, CSV_FILE, NOTES_FILE)]
         try:
             # A process that dies changes no file.
             if entry and entry.stamps == stamps and not _has_stopped(entry):

@@ -12,7 +12,7 @@ from rla.checkpoints import formats, loading
 from rla.checkpoints.listing import DEFAULT_NAME
 from rla.store import params as stored_params
 from rla.store.liveness import observed_status
-from rla.store.manifest import RUNNING, Manifest, read_manifest
+from rla.store.manifest import RUNNING, Manifest
 from rla.store.paths import RunPaths
 
 if TYPE_CHECKING:
@@ -168,7 +168,9 @@ def is_legacy(stored: StoredRun) -> bool:
 
 def manifest_of(stored: StoredRun) -> Manifest:
     """All of `run.json`, as of now. Empty for RLAssistant's runs."""
-    return {} if is_legacy(stored) else read_manifest(stored.log_dir)
+    from rla.analysis.excerpt import read_sound_manifest
+
+    return {} if is_legacy(stored) else read_sound_manifest(stored.log_dir)
 
 
 def listed_status(stored: StoredRun) -> str:

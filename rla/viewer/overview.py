@@ -8,7 +8,6 @@ from collections import Counter
 from rla.analysis.catalog import Runs
 from rla.analysis.fields import PARAMETER_PREFIX, Fields
 from rla.analysis.groups import Group
-from rla.analysis.notes import read_notes
 from rla.analysis.stored import listed_status, stored_summary
 from rla.store.manifest import RUNNING
 from rla.viewer.site import MAX_DISTINCTIONS, Scene, Site, run_id
@@ -83,7 +82,8 @@ def table(site: Site, view: View) -> Answer:
                 "record_date": run.record_date,
                 "status": listed_status(run),
                 "step": run.step,
-                **read_notes(run.log_dir)._asdict(),
+                "tags": run.tags,
+                "note": run.note,
                 "cells": [
                     cell(values[index]) if _is_param(fields, name) else logged_cell(run, values[index])
                     for name, values in zip(names, columns, strict=True)

@@ -16,7 +16,6 @@ from rla.analysis import legacy, logs
 from rla.analysis.catalog import FIGURE_POINTS
 from rla.analysis.differences import differences, source_files, source_lines
 from rla.analysis.media import DOWNLOAD_TYPES, MediaFile, list_media, media_type
-from rla.analysis.notes import read_notes
 from rla.analysis.readings import read_readings
 from rla.analysis.stored import StoredRun, listed_status, manifest_of, paths_of
 from rla.errors import RunNotFoundError, StorageError
@@ -49,7 +48,8 @@ def about(site: Site, view: View) -> Answer:
     }
     return {
         **_heading(run),
-        **read_notes(run.log_dir)._asdict(),
+        "tags": run.tags,
+        "note": run.note,
         **{key: manifest.get(key) for key in ("start", "end", "ranks")},
         "distinctions": site.scene(View().having(task=run.task)).distinctions(run),
         "facts": [[name, cell(value)] for name, value in facts.items() if value not in (None, "")],

@@ -16,6 +16,7 @@ from rla.analysis.fields import Fields
 from rla.analysis.groups import Group, differing_params, group_runs, settings, sort_key, spell
 from rla.analysis.live_catalog import LiveCatalog
 from rla.analysis.live_series import LiveSeries
+from rla.analysis.sources import metrics_file
 from rla.analysis.stored import StoredRun, paths_of
 from rla.errors import RunNotFoundError
 from rla.metrics.values import clean_text
@@ -108,7 +109,8 @@ class Site:
         for run in runs:
             # As in `rla plot`, a run that cannot be read is left out. Listing it has already warned.
             with contextlib.suppress(OSError):
-                if (series := self._series.read(run, metric, options.x)).size:
+                is_inside = self.confinement.holds(metrics_file(run.log_dir))
+                if is_inside and (series := self._series.read(run, metric, options.x)).size:
                     found[run] = series
         return curve_of(Group({}, list(found)), list(found.values()), options) if found else None
 
