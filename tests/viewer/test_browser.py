@@ -61,6 +61,7 @@ def test_charts_and_table_are_grouped_filtered_and_held_by_the_url(project, page
     page.keyboard.type("Y")
     card.get_by_role("button", name="log").click()
 
+    page.mouse.move(0, 0)
     page.reload()
     expect_lines(page, "y", [[33, 44, 55]])
     expect(page.locator(".card")).to_have_count(1)

@@ -20,8 +20,9 @@ export class Plot {
     this.node = el("div.plot", { tabIndex: 0, role: "img", "aria-label": label }, this.canvas);
     this.onZoom = onZoom;
     this.lines = [];
+    this.revision = 0;
     this.pointer = attachPointer(this);
-    this.sizeWatcher = new ResizeObserver(() => this.#size() !== this.drawnSize && this.#redraw());
+    this.sizeWatcher = new ResizeObserver(() => this.#redraw({ ifResized: true }));
     this.sizeWatcher.observe(this.node);
   }
 
@@ -64,9 +65,9 @@ export class Plot {
     return `${this.node.clientWidth} ${this.node.clientHeight}`;
   }
 
-  async #redraw() {
+  async #redraw({ ifResized = false } = {}) {
     const plotly = await library;
-    if (!this.axes || !this.node.clientWidth) return;
+    if (!this.axes || !this.node.clientWidth || (ifResized && this.#size() === this.drawnSize)) return;
     const isFirst = !this.drawnSize;
     this.drawnSize = this.#size();
     await plotly.react(this.canvas, traces(this.lines, this.axes.logy), this.#layout(), CONFIG);
@@ -92,6 +93,8 @@ export class Plot {
       width: this.node.clientWidth,
       height: this.node.clientHeight,
       margin: MARGIN,
+      // When it sees no new data, the library forgets the ranges of its axes.
+      datarevision: ++this.revision,
       paper_bgcolor: "rgba(0,0,0,0)",
       plot_bgcolor: "rgba(0,0,0,0)",
       font: { family: getComputedStyle(this.node).fontFamily, size: 11, color: themeColour("muted") },
