@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pytest
@@ -27,7 +28,7 @@ def page(browser):
         page.on("pageerror", lambda error: problems.append(error.stack))
         page.on("dialog", lambda dialog: (problems.append("a dialog"), dialog.dismiss()))
         context.route(
-            lambda url: not url.startswith(("http://127.0.0.1:", "file:", "data:")),
+            re.compile(r"^(?!http://127\.0\.0\.1:|file:|data:)"),
             lambda route: (problems.append(route.request.url), route.abort()),
         )
         yield page

@@ -66,6 +66,8 @@ function keepReportView() {
 
 if (isReport && !location.hash) history.replaceState(null, "", `#${report.view}`);
 applyTheme();
+// At once, or a quick click on one of its links would undo the change.
+view.onChange(() => root?.tasks && showHeader(root));
 view.onChange(render);
 onSystemThemeChange(render);
 listenForKeys();

@@ -1,6 +1,7 @@
 // Empty states, errors and passing messages.
 
 import { button, el, fill } from "./dom.js";
+import * as view from "./view.js";
 
 const TOAST_MILLISECONDS = 8000;
 let toastTimer;
@@ -23,7 +24,7 @@ export function noRuns(root, isFiltered) {
   );
 }
 
-export const resetLink = (label) => el("a.button", { href: "#" }, label);
+export const resetLink = (label) => el("a.button", { href: `#${new URLSearchParams(view.pick("theme"))}` }, label);
 
 export function showBanner(message) {
   const banner = document.getElementById("banner");
