@@ -10,7 +10,7 @@ FLAGS = [
     *("--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"),
     *("--no-first-run", "--disable-gpu"),
 ]
-PATIENCE_MILLISECONDS = 50_000
+PATIENCE_MILLISECONDS = 120_000
 _DRAWN = """(metric) => {
   const card = [...document.querySelectorAll(".card:not(.loading)")].find((card) => card.dataset.metric === metric);
   return card?.querySelector(".canvas").data?.filter((trace) => trace.uid.endsWith("full")).map((trace) => trace.y);

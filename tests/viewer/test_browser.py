@@ -30,7 +30,8 @@ def log_grid():
 
 
 def filter_by(page, where):
-    page.get_by_label("Filter", exact=True).fill(where)
+    page.get_by_label("Filter", exact=True).clear()
+    page.keyboard.type(where)
     page.keyboard.press("Enter")
 
 
@@ -193,8 +194,8 @@ def test_markup_stays_text_on_the_page_and_in_its_export_which_needs_no_server(p
         page.get_by_role("checkbox").nth(index).check()
     page.get_by_text("Compare two").click()
     shows(".sides"), shows(".diff")
-    filter_by(page, f"`{NAME}` > 1")
-    shows(".error", NAME)
+    filter_by(page, "`<b class=planted>` > 1")
+    shows(".error", "<b class=planted>")
 
     page.get_by_role("link", name="Reset the view").click()
     expect_lines(page, "y", [[5, 6]])

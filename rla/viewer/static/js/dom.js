@@ -8,7 +8,9 @@ export function el(selector, properties = {}, ...children) {
   for (const [name, value] of Object.entries(properties)) {
     if (value === undefined || value === null) continue;
     if (name === "style") Object.assign(node.style, value);
-    else if (name.includes("-") || name === "role" || name === "list") node.setAttribute(name, value);
+    // As a property, a handler that happens to return false would cancel the event.
+    else if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
+    else if (name.includes("-") || name === "role") node.setAttribute(name, value);
     else node[name] = value;
   }
   node.append(...present(children));
