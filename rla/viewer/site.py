@@ -52,7 +52,8 @@ class Scene(NamedTuple):
     def distinctions(self, run: StoredRun) -> list[str]:
         """What sets a run's parameters apart from the others'."""
         params = flatten(run.params)
-        return [f"{key}={spell(params[key])[:60]}" for key in self.differing if key in params][:MAX_DISTINCTIONS]
+        given = [key for key in self.differing if params.get(key) not in (None, "")]
+        return [f"{key}={spell(params[key])[:60]}" for key in given[:MAX_DISTINCTIONS]]
 
 
 def run_id(run: StoredRun) -> str:

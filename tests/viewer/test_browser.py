@@ -13,6 +13,7 @@ import rla
 from rla import logger, profiler
 from rla.analysis.notes import change_tags, set_note
 from tests.analysis.building import OldRun, cli, logged
+from tests.support import edit_manifest
 from tests.viewer.browsing import expect_lines, open_tab, serve
 
 MARKUP = "<img src=x onerror=alert(1)><b class=planted>\"'</script><!--"
@@ -60,6 +61,7 @@ def test_charts_and_table_are_grouped_filtered_and_held_by_the_url(project, page
     page.keyboard.press("t")
     page.keyboard.press("m")
     page.keyboard.type("Y")
+    expect(page.locator(".card")).to_have_count(1)
     card.get_by_role("button", name="log").click()
 
     page.mouse.move(0, 0)
@@ -143,6 +145,11 @@ def test_a_run_is_followed_from_before_its_start_to_its_failure(project, page):
     expect(page.get_by_role("rowheader")).to_contain_text(["update", "backward"])
     open_tab(page, "System")
     expect(page.locator(".card", has_text="memory/process").locator(".trace")).to_be_attached()
+    edit_manifest(run, ranks=2)
+    project.write(run.log_dir / "ranks/1/log.txt", "the other rank")
+    open_tab(page, "Log")
+    page.get_by_label("Rank").select_option("1")
+    expect(page.get_by_role("log")).to_have_text("the other rank")
     assert page.problems == []
 
     server.send_signal(signal.SIGINT)
