@@ -9,7 +9,7 @@ import secrets
 import socket
 import threading
 
-import waitress
+from waitress.server import create_server
 
 from rla.errors import ConfigError
 from rla.viewer.app import create_app
@@ -40,7 +40,7 @@ class Server:
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         threading.Thread(target=self._site.refresh, name="rla-view-listing", daemon=True).start()
         app = create_app(self._site, self._token)
-        waitress.create_server(app, sockets=[self._socket], threads=_THREADS, max_request_body_size=1 << 10).run()
+        create_server(app, sockets=[self._socket], threads=_THREADS, max_request_body_size=1 << 10).run()
 
 
 def _listen(port: int | None) -> socket.socket:
