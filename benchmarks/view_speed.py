@@ -84,12 +84,15 @@ def first_chart(browser: Browser, root: Path, lines: int) -> Iterator[tuple[Page
     """The page, and the seconds from the launch until its first chart has all its lines."""
     with browser.new_page(viewport={"width": 1366, "height": 768}) as page:
         page.set_default_timeout(300_000)
+        # A new window keeps the browser busy for a while.
+        page.wait_for_timeout(3000)
         began = time.perf_counter()
         with serving("rla", "view", "--root", root) as url:
             page.goto(url, wait_until="commit")
             page.wait_for_function(
                 "(lines) => document.querySelectorAll('.card:first-child [class*=_full] .js-line').length === lines",
                 arg=lines,
+                polling=50,
             )
             yield page, time.perf_counter() - began
 
