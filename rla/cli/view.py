@@ -85,4 +85,4 @@ def _serve(site: Site, first: View, port: int | None) -> None:
         say(server.url(first))
         if "SSH_CONNECTION" in os.environ:
             say(f"On your own machine, first run: ssh -N -L {server.port}:{HOST}:{server.port} THIS_HOST", err=True)
-        server.serve()
+        server.serve(first)

@@ -51,8 +51,7 @@ def _answers(site: Site, view: View) -> Answer:
     whole.curve_options(2)
     if not (scene := site.scene(whole)).runs:
         raise RunNotFoundError(f"No run in {site.root} matches. Check the root, task, date and filter.")
-    words = view.get("search").casefold().split()
-    metrics = [name for name in overview.chartable(scene) if all(word in name.casefold() for word in words)]
+    metrics = view.searched(overview.chartable(scene))
     modes = {"grouped": whole.having(each=None), "each": whole.having(each="1")}
     newest = [run_id(run) for run in scene.runs[-MAX_LINES:]]
     pages = {name: {part: ask(site, part, View((("run", name),))) for part in _RUN_PARTS} for name in newest}

@@ -55,11 +55,11 @@ def render(head: str, tail: str = "") -> str:
 @functools.cache
 def served_page() -> str:
     tags = [
+        # First, since the first chart waits longest for it.
+        '<script id="chart-library" async src="plotly.min.js"></script>',
         '<link rel="icon" href="static/icon.svg">',
         *(f'<link rel="stylesheet" href="static/{name}">' for name in STYLE_SHEETS),
         *(f'<link rel="modulepreload" href="static/js/{file.name}">' for file in modules()),
-        # Async, so that the runs are being read while the browser parses it.
-        '<script id="chart-library" async src="plotly.min.js"></script>',
         f'<script type="module" src="static/js/{ENTRY_MODULE}"></script>',
     ]
     return render("\n".join(tags))

@@ -13,6 +13,7 @@ from waitress.server import create_server
 
 from rla.errors import ConfigError
 from rla.viewer.app import create_app
+from rla.viewer.questions import ask
 from rla.viewer.site import Site
 from rla.viewer.view import View
 
@@ -34,13 +35,19 @@ class Server:
     def url(self, view: View) -> str:
         return f"http://{HOST}:{self.port}/{self._token}/{'#' if view.pairs else ''}{view.query}"
 
-    def serve(self) -> None:
+    def serve(self, first: View) -> None:
         """Until Ctrl-C."""
         # Questions that wait their turn are nothing to warn of.
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-        threading.Thread(target=self._site.refresh, name="rla-view-listing", daemon=True).start()
+        threading.Thread(target=_prepare, args=(self._site, first), name="rla-view-preparing", daemon=True).start()
         app = create_app(self._site, self._token)
         create_server(app, sockets=[self._socket], threads=_THREADS, max_request_body_size=1 << 10).run()
+
+
+def _prepare(site: Site, first: View) -> None:
+    """Works out the first chart while the browser is still loading the page."""
+    if metrics := first.searched(ask(site, "overview", first).get("metrics", ())):
+        ask(site, "curves", first.having(metric=metrics[0]))
 
 
 def _listen(port: int | None) -> socket.socket:

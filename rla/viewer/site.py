@@ -72,7 +72,8 @@ class Site:
         self._due = 0.0
         # Keyed by run objects, which are replaced when their files change.
         self._scene = functools.lru_cache(maxsize=8)(_scene)
-        self.curve = functools.lru_cache(maxsize=2000)(self._curve)
+        self._known_curve = functools.lru_cache(maxsize=2000)(self._curve)
+        self._curve_lock = threading.Lock()
 
     def refresh(self) -> None:
         with self._lock:
@@ -103,6 +104,11 @@ class Site:
         by = view.all("by")
         task, where, is_each = view.get("task"), view.get("where"), bool(view.get("each"))
         return self._scene(self.runs, task, where, None if by is None else tuple(by), is_each)
+
+    def curve(self, runs: tuple[StoredRun, ...], metric: str, options: CurveOptions) -> Curve | None:
+        # One at a time, so that a curve which two threads want is worked out once.
+        with self._curve_lock:
+            return self._known_curve(runs, metric, options)
 
     def _curve(self, runs: tuple[StoredRun, ...], metric: str, options: CurveOptions) -> Curve | None:
         """Its group holds those of the runs that have the metric."""

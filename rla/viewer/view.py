@@ -43,6 +43,10 @@ class View(NamedTuple):
         ]
         return View((*(pair for pair in self.pairs if pair[0] not in changes), *added))
 
+    def searched(self, metrics: Iterable[str]) -> list[str]:
+        words = self.get("search").casefold().split()
+        return [name for name in metrics if all(word in name.casefold() for word in words)]
+
     def limits(self, name: str) -> Limits:
         if not (text := self.get(name)):
             return None
