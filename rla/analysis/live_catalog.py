@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 from rla.analysis import summary
 from rla.analysis.catalog import Runs
 from rla.analysis.following import GrowingSummary, Stamp, stamp_of
+from rla.analysis.legacy.passwords import masked_text
+from rla.analysis.notes import NOTES_FILE, read_notes
 from rla.analysis.stored import StoredRun, listed_status
 from rla.errors import RlaError
 from rla.metrics.history import RECORD_FILE
@@ -28,6 +30,16 @@ class _FollowedRun(StoredRun):
     def __init__(self, paths: RunPaths, earlier: _FollowedRun | None) -> None:
         super().__init__(paths)
         self._summary: GrowingSummary = earlier._summary if earlier else GrowingSummary(self.log_dir / RECORD_FILE)
+        # Read while the run has just been checked, and not again for every table.
+        self._notes = read_notes(self.log_dir)
+
+    @property
+    def tags(self) -> list[str]:
+        return self._notes.tags
+
+    @property
+    def note(self) -> str:
+        return self._notes.note
 
     @functools.cached_property
     def _progress(self) -> dict[str, Any]:
@@ -56,8 +68,8 @@ class LiveCatalog:
         self._entries: dict[RunPaths, _Entry] = {}
         #: A new object whenever anything has changed.
         self.runs = Runs([])
-        #: Why runs are left out.
-        self.problems: list[str] = []
+        #: The runs that are left out, and why.
+        self.problems: dict[RunPaths, str] = {}
 
     def refresh(self) -> bool:
         """Whether anything changed."""
@@ -67,13 +79,13 @@ class LiveCatalog:
             return False
         self._entries = entries
         self.runs = Runs(entry.run for entry in entries.values() if entry.run)
-        self.problems = [entry.problem for entry in entries.values() if entry.problem]
+        self.problems = {paths: entry.problem for paths, entry in entries.items() if entry.problem}
         return True
 
     def _current(self, paths: RunPaths, entry: _Entry | None) -> _Entry:
         folder = entry.folder if entry else f"{paths.log}{os.sep}"
-        # The folder's own stamp covers the files that come and go, or are replaced as the notes are.
-        stamps = [stamp_of(folder + name) for name in ("", MANIFEST_FILE, RECORD_FILE, CSV_FILE)]
+        # The folder's own stamp covers the files that come and go.
+        stamps = [stamp_of(folder + name) for name in ("", MANIFEST_FILE, RECORD_FILE, CSV_FILE, NOTES_FILE)]
         try:
             # A process that dies changes no file.
             if entry and entry.stamps == stamps and not _has_stopped(entry):
@@ -86,7 +98,7 @@ class LiveCatalog:
         except FileNotFoundError:
             return _Entry(folder, stamps, problem=f"{paths.task_folder}/{paths.record_date} has no {MANIFEST_FILE}.")
         except (RlaError, OSError, RecursionError) as error:
-            return _Entry(folder, stamps, problem=str(error))
+            return _Entry(folder, stamps, problem=masked_text(str(error)))
 
 
 def _has_stopped(entry: _Entry) -> bool:

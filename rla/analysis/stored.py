@@ -12,7 +12,7 @@ from rla.checkpoints import formats, loading
 from rla.checkpoints.listing import DEFAULT_NAME
 from rla.store import params as stored_params
 from rla.store.liveness import observed_status
-from rla.store.manifest import RUNNING, Manifest, read_manifest
+from rla.store.manifest import RUNNING, Manifest
 from rla.store.paths import RunPaths
 
 if TYPE_CHECKING:
@@ -81,7 +81,11 @@ class StoredRun:
     @property
     def step(self) -> int | None:
         """How far the run got. None if its metrics cannot be read."""
-        return self._progress.get("step")
+        if (step := self._progress.get("step")) != 0:
+            return step
+        # A program that passes the step with each row never moves the clock.
+        steps = (facts.get("step") for facts in stored_summary(self).values())
+        return max([0, *(step for step in steps if isinstance(step, int))])
 
     @property
     def summary(self) -> dict[str, dict[str, Any]]:
@@ -171,7 +175,9 @@ def is_legacy(stored: StoredRun) -> bool:
 
 def manifest_of(stored: StoredRun) -> Manifest:
     """All of `run.json`, as of now. Empty for RLAssistant's runs."""
-    return {} if is_legacy(stored) else read_manifest(stored.log_dir)
+    from rla.analysis.excerpt import read_sound_manifest
+
+    return {} if is_legacy(stored) else read_sound_manifest(stored.log_dir)
 
 
 def listed_status(stored: StoredRun) -> str:

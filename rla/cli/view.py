@@ -65,7 +65,7 @@ def _export(site: Site, first: View, target: Path) -> None:
     from rla.viewer.export import report
 
     content = report(site, first)
-    for problem in site.catalog.problems:
+    for problem in site.catalog.problems.values():
         warn(f"a run is left out. {problem}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -85,4 +85,4 @@ def _serve(site: Site, first: View, port: int | None) -> None:
         say(server.url(first))
         if "SSH_CONNECTION" in os.environ:
             say(f"On your own machine, first run: ssh -N -L {server.port}:{HOST}:{server.port} THIS_HOST", err=True)
-        server.serve()
+        server.serve(first)

@@ -13,18 +13,22 @@ from typing import NamedTuple
 from rla.analysis.catalog import Runs
 from rla.analysis.curves import Curve, CurveOptions, curve_of
 from rla.analysis.fields import Fields
-from rla.analysis.groups import Group, group_runs, settings, sort_key
+from rla.analysis.groups import Group, differing_params, group_runs, settings, sort_key, spell
 from rla.analysis.live_catalog import LiveCatalog
 from rla.analysis.live_series import LiveSeries
+from rla.analysis.sources import metrics_file
 from rla.analysis.stored import StoredRun, paths_of
 from rla.errors import RunNotFoundError
 from rla.metrics.values import clean_text
 from rla.store.names import task_folder
+from rla.store.params import flatten
 from rla.viewer.confinement import Confinement
 from rla.viewer.view import View
 
 #: A browser draws no more at a useful speed, and nobody tells more apart.
 MAX_LINES = 100
+#: Of the parameters that differ, in a label or as columns.
+MAX_DISTINCTIONS = 12
 #: Looking for changes takes at most a tenth of the time, however slow the disk and however many pages are open.
 _REST_FACTOR = 9
 _MAX_REST_SECONDS = 10
@@ -33,11 +37,23 @@ _MAX_REST_SECONDS = 10
 class Scene(NamedTuple):
     runs: Runs
     fields: Fields
+    #: The parameters that differ.
+    differing: list[str]
     by: list[str]
     #: By a key that stays the same when other runs come and go.
     groups: dict[str, Group]
     #: Those that get a line.
     drawn: dict[str, Group]
+
+    def shown(self, view: View) -> dict[str, Group]:
+        hidden = view.all("hide") or []
+        return {key: group for key, group in self.drawn.items() if key not in hidden}
+
+    def distinctions(self, run: StoredRun) -> list[str]:
+        """What sets a run's parameters apart from the others'."""
+        params = flatten(run.params)
+        given = [key for key in self.differing if params.get(key) not in (None, "")]
+        return [f"{key}={spell(params[key])[:60]}" for key in given[:MAX_DISTINCTIONS]]
 
 
 def run_id(run: StoredRun) -> str:
@@ -56,7 +72,8 @@ class Site:
         self._due = 0.0
         # Keyed by run objects, which are replaced when their files change.
         self._scene = functools.lru_cache(maxsize=8)(_scene)
-        self.curve = functools.lru_cache(maxsize=2000)(self._curve)
+        self._known_curve = functools.lru_cache(maxsize=2000)(self._curve)
+        self._curve_lock = threading.Lock()
 
     def refresh(self) -> None:
         with self._lock:
@@ -74,6 +91,8 @@ class Site:
     def run(self, name: str) -> StoredRun:
         for run in self.runs:
             if name.endswith(run.record_date) and run_id(run) == name:
+                # A link may have been made since the run was listed.
+                self.confinement.check_run(paths_of(run))
                 return run
         raise RunNotFoundError(
             f"There is no run {name[:200]!r}. It may have been moved or removed: see the list of runs."
@@ -86,13 +105,19 @@ class Site:
         task, where, is_each = view.get("task"), view.get("where"), bool(view.get("each"))
         return self._scene(self.runs, task, where, None if by is None else tuple(by), is_each)
 
+    def curve(self, runs: tuple[StoredRun, ...], metric: str, options: CurveOptions) -> Curve | None:
+        # One at a time, so that a curve which two threads want is worked out once.
+        with self._curve_lock:
+            return self._known_curve(runs, metric, options)
+
     def _curve(self, runs: tuple[StoredRun, ...], metric: str, options: CurveOptions) -> Curve | None:
         """Its group holds those of the runs that have the metric."""
         found = {}
         for run in runs:
             # As in `rla plot`, a run that cannot be read is left out. Listing it has already warned.
             with contextlib.suppress(OSError):
-                if (series := self._series.read(run, metric, options.x)).size:
+                is_inside = self.confinement.holds(metrics_file(run.log_dir))
+                if is_inside and (series := self._series.read(run, metric, options.x)).size:
                     found[run] = series
         return curve_of(Group({}, list(found)), list(found.values()), options) if found else None
 
@@ -109,7 +134,8 @@ def _scene(everything: Runs, task: str, where: str, by: tuple[str, ...] | None, 
         names = settings(runs) if by is None else list(by)
     groups = {_key(group): group for group in group_runs(runs, names)} if runs else {}
     newest = set(sorted(groups, key=lambda key: groups[key].runs[-1].record_date)[-MAX_LINES:])
-    return Scene(runs, fields, names, groups, {key: group for key, group in groups.items() if key in newest})
+    drawn = {key: group for key, group in groups.items() if key in newest}
+    return Scene(runs, fields, differing_params(fields), names, groups, drawn)
 
 
 def _key(group: Group) -> str:

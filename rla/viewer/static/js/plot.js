@@ -20,8 +20,9 @@ export class Plot {
     this.node = el("div.plot", { tabIndex: 0, role: "img", "aria-label": label }, this.canvas);
     this.onZoom = onZoom;
     this.lines = [];
+    this.revision = 0;
     this.pointer = attachPointer(this);
-    this.sizeWatcher = new ResizeObserver(() => this.#size() !== this.drawnSize && this.#redraw());
+    this.sizeWatcher = new ResizeObserver(() => this.#redraw({ ifResized: true }));
     this.sizeWatcher.observe(this.node);
   }
 
@@ -50,8 +51,7 @@ export class Plot {
 
   /** The part of the window inside the axes. */
   area() {
-    const { x, y, width, height } = this.node.getBoundingClientRect();
-    return new DOMRect(x + MARGIN.l, y + MARGIN.t, width - MARGIN.l - MARGIN.r, height - MARGIN.t - MARGIN.b);
+    return (this.canvas.querySelector(".nsewdrag") ?? this.node).getBoundingClientRect();
   }
 
   close() {
@@ -65,9 +65,9 @@ export class Plot {
     return `${this.node.clientWidth} ${this.node.clientHeight}`;
   }
 
-  async #redraw() {
+  async #redraw({ ifResized = false } = {}) {
     const plotly = await library;
-    if (!this.axes || !this.node.clientWidth) return;
+    if (!this.axes || !this.node.clientWidth || (ifResized && this.#size() === this.drawnSize)) return;
     const isFirst = !this.drawnSize;
     this.drawnSize = this.#size();
     await plotly.react(this.canvas, traces(this.lines, this.axes.logy), this.#layout(), CONFIG);
@@ -87,19 +87,21 @@ export class Plot {
   }
 
   #layout() {
-    const { logx, logy, xlim, ylim } = this.axes;
+    const { logx, logy, xlim, ylim, isFromZero } = this.axes;
     const isLarge = this.lines.some((line) => line.center.some((value) => Math.abs(value) >= 1000 && !logy));
     return {
       width: this.node.clientWidth,
       height: this.node.clientHeight,
       margin: MARGIN,
+      // When it sees no new data, the library forgets the ranges of its axes.
+      datarevision: ++this.revision,
       paper_bgcolor: "rgba(0,0,0,0)",
       plot_bgcolor: "rgba(0,0,0,0)",
       font: { family: getComputedStyle(this.node).fontFamily, size: 11, color: themeColour("muted") },
       showlegend: false,
       hovermode: false,
       xaxis: axis(logx, xlim, "SI"),
-      yaxis: axis(logy, ylim, isLarge ? "SI" : "e"),
+      yaxis: { ...axis(logy, ylim, isLarge ? "SI" : "e"), automargin: "left", rangemode: isFromZero ? "tozero" : "normal" },
     };
   }
 }
@@ -111,6 +113,7 @@ function axis(isLog, limits, exponentformat) {
     ...(range?.every(Number.isFinite) ? { range } : { autorange: true }),
     gridcolor: themeColour("grid"),
     zeroline: false,
+    ticklabelstandoff: 3,
     automargin: false,
     minorloglabels: "complete",
     exponentformat,
