@@ -15,9 +15,10 @@ import dill
 import numpy
 
 import rla
-from rla.analysis import columns, filters, sources, summary
-from rla.analysis.frames import metrics_frame
 from rla.analysis.legacy import inert, parameters, passwords
+from rla.analysis.reading import columns, sources, summary
+from rla.analysis.reading.frames import metrics_frame
+from rla.analysis.selecting import filters
 from rla.metrics import history, rows
 from rla.metrics.views.csv_view import CsvView
 from rla.metrics.views.json_view import JsonView

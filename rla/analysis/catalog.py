@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     import pandas
     from matplotlib.figure import Figure
 
-    from rla.analysis.scores import Scores
+    from rla.analysis.aggregating.scores import Scores
 
 #: A figure has no room for more points per curve.
 FIGURE_POINTS = 1000
@@ -49,13 +49,13 @@ class Runs(Sequence[StoredRun]):
 
     def where(self, condition: str) -> Runs:
         """Those that meet a filter such as "lr < 1e-3 and max(reward) > 100"."""
-        from rla.analysis.filters import select
+        from rla.analysis.selecting.filters import select
 
         return Runs(select(self._runs, condition))
 
     def table(self) -> pandas.DataFrame:
         """One row per run: what it is, its parameters by dotted key, and the last value of each metric."""
-        from rla.analysis.table import runs_table
+        from rla.analysis.run_table import runs_table
 
         return runs_table(self._runs)
 
@@ -77,7 +77,7 @@ class Runs(Sequence[StoredRun]):
         `stat` is "mean", "median" or "iqm". `band` is "ci" (bootstrap), "std", "sem", "range" or None.
         `smooth` is a weight below 1 or a window of points. Runs are interpolated, never extrapolated.
         """
-        from rla.analysis.curves import CurveOptions, curves_frame
+        from rla.analysis.aggregating.curves import CurveOptions, curves_frame
 
         return curves_frame(
             self._runs, metric, by, CurveOptions(x, stat, band or "none", smooth, points, confidence, seed)
@@ -110,7 +110,7 @@ class Runs(Sequence[StoredRun]):
 
         `label` names a group, given its `by` values. `save` is a PNG, PDF or SVG file.
         """
-        from rla.analysis.curves import CurveOptions, check_limits
+        from rla.analysis.aggregating.curves import CurveOptions, check_limits
         from rla.analysis.figures import canvas
         from rla.analysis.figures.curves import Look, draw
 
@@ -142,8 +142,8 @@ class Runs(Sequence[StoredRun]):
         `env` names the parameter that holds the environment. `normalize` gives for each environment the
         scores that count as 0 and 1. The optimality gap is measured from `target`.
         """
-        from rla.analysis.score_statistics import Bootstrap
-        from rla.analysis.scores import Scores, collect_scores
+        from rla.analysis.aggregating.score_statistics import Bootstrap
+        from rla.analysis.aggregating.scores import Scores, collect_scores
 
         bootstrap = Bootstrap(resamples, confidence, seed)
         groups, samples = collect_scores(self._runs, metric, by, env, reduce, last, normalize)

@@ -8,11 +8,11 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from rla.analysis.groups import sort_key
 from rla.analysis.legacy.passwords import masked_text
-from rla.analysis.logs import known_passwords
+from rla.analysis.reading.logs import known_passwords
+from rla.analysis.reading.text_files import read_text
+from rla.analysis.selecting.groups import sort_key
 from rla.analysis.stored import StoredRun, manifest_of
-from rla.analysis.text_files import read_text
 from rla.snapshot.take import RESUMED_PREFIX
 from rla.store.params import flatten
 

@@ -9,9 +9,9 @@ from typing import Any, BinaryIO
 
 import pandas
 
-from rla.analysis.fields import PARAMETER_PREFIX, Fields
-from rla.analysis.groups import differing_params, spell
 from rla.analysis.progress import with_progress
+from rla.analysis.selecting.fields import PARAMETER_PREFIX, Fields
+from rla.analysis.selecting.groups import differing_params, spell
 from rla.analysis.stored import StoredRun, stored_summary
 from rla.errors import ConfigError, MissingExtraError
 from rla.metrics.values import clean_text

@@ -25,7 +25,7 @@ class StoredRun:
     """Comes from `rla.runs`."""
 
     def __init__(self, paths: RunPaths) -> None:
-        from rla.analysis.excerpt import read_excerpt
+        from rla.analysis.reading.excerpt import read_excerpt
 
         self._paths = paths
         self._log_dir = paths.log
@@ -81,11 +81,7 @@ class StoredRun:
     @property
     def step(self) -> int | None:
         """How far the run got. None if its metrics cannot be read."""
-        if (step := self._progress.get("step")) != 0:
-            return step
-        # A program that passes the step with each row never moves the clock.
-        steps = (facts.get("step") for facts in stored_summary(self).values())
-        return max([0, *(step for step in steps if isinstance(step, int))])
+        return self._progress.get("step")
 
     @property
     def summary(self) -> dict[str, dict[str, Any]]:
@@ -97,13 +93,13 @@ class StoredRun:
 
     @property
     def tags(self) -> list[str]:
-        from rla.analysis.notes import read_notes
+        from rla.analysis.reading.notes import read_notes
 
         return read_notes(self._log_dir).tags
 
     @property
     def note(self) -> str:
-        from rla.analysis.notes import read_notes
+        from rla.analysis.reading.notes import read_notes
 
         return read_notes(self._log_dir).note
 
@@ -125,7 +121,7 @@ class StoredRun:
 
     def metrics(self, keys: str | Iterable[str] | None = None) -> pandas.DataFrame:
         """One row per logged row. With `keys`: `time-step`, those columns, and the rows that have any."""
-        from rla.analysis.frames import metrics_frame
+        from rla.analysis.reading.frames import metrics_frame
 
         return metrics_frame(self._log_dir, keys)
 
@@ -151,7 +147,7 @@ class StoredRun:
         has_report = "summary" in self._manifest
         if has_report and self._manifest["status"] != RUNNING:
             return self._manifest
-        from rla.analysis import summary
+        from rla.analysis.reading import summary
 
         if has_report and not summary.is_quick_to_read(self._log_dir) and self.status == RUNNING:
             return self._manifest
@@ -175,7 +171,7 @@ def is_legacy(stored: StoredRun) -> bool:
 
 def manifest_of(stored: StoredRun) -> Manifest:
     """All of `run.json`, as of now. Empty for RLAssistant's runs."""
-    from rla.analysis.excerpt import read_sound_manifest
+    from rla.analysis.reading.excerpt import read_sound_manifest
 
     return {} if is_legacy(stored) else read_sound_manifest(stored.log_dir)
 

@@ -6,10 +6,10 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from rla.analysis.fields import Fields
-from rla.analysis.groups import differing_params, spell
 from rla.analysis.progress import with_progress
-from rla.analysis.sources import metrics_file, read_rows
+from rla.analysis.reading.sources import metrics_file, read_rows
+from rla.analysis.selecting.fields import Fields
+from rla.analysis.selecting.groups import differing_params, spell
 from rla.analysis.stored import StoredRun, paths_of
 from rla.metrics.history import RECORD_FILE
 from rla.metrics.rows import STEP, TIMESTAMP, encode

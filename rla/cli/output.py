@@ -29,7 +29,7 @@ def say_json(value: Any) -> None:
 def say_table(
     header: Sequence[str], rows: Sequence[Sequence[str]], right: Collection[int] = (), indent: str = ""
 ) -> None:
-    from rla.analysis.tables import render
+    from rla.analysis.markup import render
 
     first, *body = (indent + line for line in render(header, rows, right=right).split("\n"))
     if any(header):
@@ -44,7 +44,7 @@ def say_heading(text: str) -> None:
 
 def cell(value: Any, exact: bool = False) -> str:
     """A value for a table. Unless `exact`, numbers are rounded and the middle of a long text is left out."""
-    from rla.analysis.groups import spell
+    from rla.analysis.selecting.groups import spell
 
     if exact:
         return spell(value)

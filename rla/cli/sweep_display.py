@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from rla.analysis.tables import render
+from rla.analysis.markup import render
 from rla.cli.output import cell, counted, say
 from rla.notices import printable_lines
 from rla.store.manifest import FAILED, FINISHED, INTERRUPTED, RUNNING

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rla import notices
-from rla.analysis import logs
 from rla.analysis.housekeeping import relocation
 from rla.analysis.housekeeping.choosing import is_surely_short
 from rla.analysis.housekeeping.parts import PartFinder, live_runs
 from rla.analysis.housekeeping.trash import ARCHIVE_FOLDER
+from rla.analysis.reading import logs
 from rla.analysis.stored import StoredRun, paths_of
 from rla.compat._selection import matching, nothing_found
 from rla.errors import ConfigError

@@ -151,7 +151,7 @@ def _lines(
     name_of: Namer,
 ) -> dict[str, dict[str, list[StoredRun]]]:
     """By metric and legend text. Runs that get the same text are averaged."""
-    from rla.analysis.groups import sort_key
+    from rla.analysis.selecting.groups import sort_key
 
     if not (metrics := [metric for metric in metrics if metric != DEFAULT_X_NAME] or metrics):
         raise ConfigError("A figure needs a metric, such as ['reward'].")

@@ -14,12 +14,12 @@ from matplotlib import pyplot
 from matplotlib.figure import Figure
 
 from rla import notices
-from rla.analysis import series
-from rla.analysis.columns import Floats
-from rla.analysis.curves import Curve, CurveOptions, curve_of
+from rla.analysis.aggregating import series
+from rla.analysis.aggregating.curves import Curve, CurveOptions, curve_of
 from rla.analysis.figures import Formula, canvas
 from rla.analysis.figures.panels import Level, Look, Panel, caption_of, render, run_count
-from rla.analysis.groups import Group
+from rla.analysis.reading.columns import Floats
+from rla.analysis.selecting.groups import Group
 from rla.analysis.stored import StoredRun
 from rla.compat._recorders import PRETTY_SCALE
 from rla.compat.const import DEFAULT_X_NAME, OTHER_RESULTS

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from rla.analysis import legacy
-from rla.analysis.sources import metrics_file, read_rows
+from rla.analysis.reading.sources import metrics_file, read_rows
 from rla.analysis.stored import StoredRun, paths_of
 from rla.checkpoints.listing import DEFAULT_NAME, STATE_SUFFIX, Checkpoint
 from rla.errors import StorageError, UsageError

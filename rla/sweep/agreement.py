@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from rla.analysis.sources import metrics_file, read_rows
+from rla.analysis.reading.sources import metrics_file, read_rows
 from rla.analysis.stored import StoredRun
 from rla.metrics.rows import STEP, TIMESTAMP
 from rla.store.manifest import FINISHED

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy
 
+from rla.analysis.aggregating.curves import Curve
 from rla.analysis.catalog import FIGURE_POINTS
-from rla.analysis.curves import Curve
 from rla.viewer.command import MAX_PLOT_GROUPS, plot_command
 from rla.viewer.site import Site
 from rla.viewer.view import View

@@ -9,7 +9,7 @@ import subprocess
 from collections.abc import Iterable, Sequence
 
 from rla.analysis.catalog import FIGURE_POINTS
-from rla.analysis.groups import Group
+from rla.analysis.selecting.groups import Group
 from rla.analysis.stored import StoredRun
 from rla.errors import ConfigError
 from rla.metrics.rows import STEP

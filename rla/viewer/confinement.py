@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rla.analysis import legacy
 from rla.analysis.legacy.parameters import YAML_FILE
-from rla.analysis.notes import NOTES_FILE
+from rla.analysis.reading.notes import NOTES_FILE
 from rla.errors import StorageError
 from rla.metrics.history import RECORD_FILE
 from rla.metrics.views.csv_view import CSV_FILE

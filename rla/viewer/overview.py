@@ -6,8 +6,8 @@ import re
 from collections import Counter
 
 from rla.analysis.catalog import Runs
-from rla.analysis.fields import PARAMETER_PREFIX, Fields
-from rla.analysis.groups import Group
+from rla.analysis.selecting.fields import PARAMETER_PREFIX, Fields
+from rla.analysis.selecting.groups import Group
 from rla.analysis.stored import listed_status, stored_summary
 from rla.store.manifest import RUNNING
 from rla.viewer.site import MAX_DISTINCTIONS, Scene, Site, run_id

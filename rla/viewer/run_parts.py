@@ -12,11 +12,12 @@ from typing import Any
 
 import numpy
 
-from rla.analysis import legacy, logs
+from rla.analysis import legacy
 from rla.analysis.catalog import FIGURE_POINTS
 from rla.analysis.differences import differences, source_files, source_lines
-from rla.analysis.media import DOWNLOAD_TYPES, MediaFile, list_media, media_type
-from rla.analysis.readings import read_readings
+from rla.analysis.reading import logs
+from rla.analysis.reading.media import DOWNLOAD_TYPES, MediaFile, list_media, media_type
+from rla.analysis.reading.readings import read_readings
 from rla.analysis.stored import StoredRun, listed_status, manifest_of, paths_of
 from rla.errors import RunNotFoundError, StorageError
 from rla.metrics.text_log import LOG_FILE

@@ -10,13 +10,13 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from rla.analysis.aggregating.curves import Curve, CurveOptions, curve_of
 from rla.analysis.catalog import Runs
-from rla.analysis.curves import Curve, CurveOptions, curve_of
-from rla.analysis.fields import Fields
-from rla.analysis.groups import Group, differing_params, group_runs, settings, sort_key, spell
-from rla.analysis.live_catalog import LiveCatalog
-from rla.analysis.live_series import LiveSeries
-from rla.analysis.sources import metrics_file
+from rla.analysis.live.live_catalog import LiveCatalog
+from rla.analysis.live.live_series import LiveSeries
+from rla.analysis.reading.sources import metrics_file
+from rla.analysis.selecting.fields import Fields
+from rla.analysis.selecting.groups import Group, differing_params, group_runs, settings, sort_key, spell
 from rla.analysis.stored import StoredRun, paths_of
 from rla.errors import RunNotFoundError
 from rla.metrics.values import clean_text

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlencode
 
-from rla.analysis.curves import CurveOptions, check_limits
+from rla.analysis.aggregating.curves import CurveOptions, check_limits
 from rla.errors import ConfigError
 from rla.metrics.rows import STEP
 

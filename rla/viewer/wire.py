@@ -7,9 +7,9 @@ from typing import Any
 
 import orjson
 
-from rla.analysis.groups import spell
 from rla.analysis.legacy.passwords import masked_text
-from rla.analysis.logs import known_passwords
+from rla.analysis.reading.logs import known_passwords
+from rla.analysis.selecting.groups import spell
 from rla.analysis.stored import StoredRun, is_legacy
 from rla.metrics.values import clean_text
 

@@ -12,7 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rla
-from rla.analysis import cache, estimators, series
+from rla.analysis.aggregating import estimators, series
+from rla.analysis.reading import cache
 from rla.errors import ConfigError, RunNotFoundError
 from tests.analysis.building import OldRun, logged
 

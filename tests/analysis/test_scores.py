@@ -4,7 +4,7 @@ import scipy.stats
 from rliable import metrics
 
 import rla
-from rla.analysis import score_statistics
+from rla.analysis.aggregating import score_statistics
 from rla.errors import ConfigError
 from tests.analysis.building import logged
 

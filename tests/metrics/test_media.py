@@ -14,7 +14,7 @@ from PIL import Image
 
 import rla
 from rla import logger
-from rla.analysis.media import list_media
+from rla.analysis.reading.media import list_media
 from rla.metrics.media.files import place_of
 from tests.ranks.jobs import Job
 from tests.support import QUIET, REPOSITORY, board, files_under, warnings_in

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import rla
-from rla.analysis.media import MEDIA_TYPES
+from rla.analysis.reading.media import MEDIA_TYPES
 from rla.metrics.media.files import EXTENSIONS
 from rla.viewer import export, site
 from tests.analysis.building import OldRun, cli, logged

@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rla
-from rla.analysis import following
-from rla.analysis.columns import read_columns
-from rla.analysis.following import GrowingColumns, GrowingSummary
-from rla.analysis.live_catalog import LiveCatalog
-from rla.analysis.live_series import LiveSeries
-from rla.analysis.summary import summarise
-from rla.analysis.thinning import keeping_spikes
+from rla.analysis.aggregating.thinning import keeping_spikes
+from rla.analysis.live import following
+from rla.analysis.live.following import GrowingColumns, GrowingSummary
+from rla.analysis.live.live_catalog import LiveCatalog
+from rla.analysis.live.live_series import LiveSeries
+from rla.analysis.reading.columns import read_columns
+from rla.analysis.reading.summary import summarise
 from tests.analysis.building import OldRun, logged
 from tests.support import QUIET, wait_for_line
 from tests.viewer.asking import Viewer

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
-from rla.analysis.curves import Curve, CurveOptions, compute_curves
+from rla.analysis.aggregating.curves import Curve, CurveOptions, compute_curves
 from rla.analysis.figures import canvas
 from rla.analysis.figures.panels import Look, Panel, caption_of, render, run_count
-from rla.analysis.groups import Group, Names, as_names, group_runs, spell
+from rla.analysis.selecting.groups import Group, Names, as_names, group_runs, spell
 from rla.analysis.stored import StoredRun
 from rla.errors import ConfigError
 from rla.store.paths import PathLike

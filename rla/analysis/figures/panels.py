@@ -12,9 +12,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from rla.analysis.curves import Curve, CurveOptions
+from rla.analysis.aggregating.curves import Curve, CurveOptions
+from rla.analysis.aggregating.series import WALL_TIME
 from rla.analysis.figures import canvas
-from rla.analysis.series import WALL_TIME
 
 _PANEL_SIZE = (2.9, 2.3)
 _SINGLE_SIZE = (4.6, 3.0)

@@ -10,15 +10,15 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from rla.analysis.columns import Floats
-from rla.analysis.estimators import check_choice
+from rla.analysis.aggregating.estimators import check_choice
+from rla.analysis.aggregating.score_tables import TITLES, estimates_of, likelier_pairs
 from rla.analysis.figures import canvas
-from rla.analysis.score_tables import TITLES, estimates_of, likelier_pairs
+from rla.analysis.reading.columns import Floats
 from rla.errors import ConfigError
 from rla.store.paths import PathLike
 
 if TYPE_CHECKING:
-    from rla.analysis.scores import Scores
+    from rla.analysis.aggregating.scores import Scores
 
 KINDS = ("aggregates", "profile", "improvement")
 MAX_GROUPS_IN_PAIRS = 12

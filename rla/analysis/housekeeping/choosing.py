@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from rla.analysis.legacy import progress_csv
-from rla.analysis.sources import metrics_file
+from rla.analysis.reading.sources import metrics_file
 from rla.analysis.stored import StoredRun, without_manifest
 from rla.errors import RlaError
 from rla.metrics.views.csv_view import CSV_FILE

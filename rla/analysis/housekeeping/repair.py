@@ -7,14 +7,14 @@ import shutil
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
-from rla.analysis import cache, summary
 from rla.analysis.housekeeping import trash
 from rla.analysis.housekeeping.parts import refuse_live
 from rla.analysis.legacy.passwords import DISTINCTIVE_LENGTH
 from rla.analysis.progress import with_progress
+from rla.analysis.reading import cache, summary
+from rla.analysis.reading.text_files import whole_lines
 from rla.analysis.stored import StoredRun, paths_of
 from rla.analysis.tensorboard_events import write_events
-from rla.analysis.text_files import whole_lines
 from rla.metrics.history import RECORD_FILE
 from rla.metrics.views.base import FileView
 from rla.metrics.views.csv_view import CSV_FILE, CsvView

@@ -12,11 +12,11 @@ from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from rla.analysis import cache
 from rla.analysis.housekeeping import transfer
 from rla.analysis.housekeeping.parts import refuse_live
 from rla.analysis.housekeeping.transfer import Step
 from rla.analysis.progress import with_progress
+from rla.analysis.reading import cache
 from rla.analysis.stored import StoredRun
 from rla.errors import RunNotFoundError, StorageError, did_you_mean
 from rla.notices import warn

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from rla.analysis.text_files import read_bounded
+from rla.analysis.reading.text_files import read_bounded
 from rla.checkpoints.pickles import StandIn
 from rla.errors import StorageError
 from rla.store.params import MAX_DEPTH, MAX_VALUES

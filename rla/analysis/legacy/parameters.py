@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from rla.analysis.cache import cached
 from rla.analysis.legacy import inert, passwords
-from rla.analysis.text_files import read_text
+from rla.analysis.reading.cache import cached
+from rla.analysis.reading.text_files import read_text
 from rla.errors import ConfigError, StorageError
 from rla.notices import warn
 from rla.store import params

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from rla.analysis.legacy import inert
-from rla.analysis.text_files import read_bounded
+from rla.analysis.reading.text_files import read_bounded
 from rla.errors import StorageError
 from rla.redaction import MASK
 from rla.store.atomic import replacing

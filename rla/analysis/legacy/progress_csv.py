@@ -12,7 +12,7 @@ from typing import Any, TextIO
 
 from rla import notices
 from rla.analysis.legacy.cells import decimal_mark, to_value
-from rla.analysis.text_files import CHUNK_BYTES, MAX_LINE_BYTES, encoding_of
+from rla.analysis.reading.text_files import CHUNK_BYTES, MAX_LINE_BYTES, encoding_of
 from rla.errors import StorageError
 from rla.metrics.rows import STEP
 from rla.notices import warn

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from rla.analysis import legacy
-from rla.analysis.fields import FACTS
+from rla.analysis.selecting.fields import FACTS
 from rla.analysis.stored import StoredRun, is_legacy, manifest_of, paths_of
 from rla.cli.output import cell, say, say_heading, say_json, say_table
 from rla.cli.selection import LATEST, Selection, json_option, selecting
@@ -87,7 +87,7 @@ def _describe(run: StoredRun) -> dict[str, Any]:
 @click.option("--metrics", "as_rows", is_flag=True, help="The last logged rows instead of log.txt.")
 def tail(selection: Selection, name: str, lines: int, follow: bool, as_rows: bool) -> None:
     """Print the end of a run's log, by default the latest run's."""
-    from rla.analysis import logs, sources
+    from rla.analysis.reading import logs, sources
 
     run = selection.one(name)
     log = run.log_dir / LOG_FILE

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import click
 
-from rla.analysis import notes
+from rla.analysis.reading import notes
 from rla.cli.output import counted, say
 from rla.cli.selection import Selection, runs_argument, selecting, split_names
 from rla.cli.stored.confirmation import chosen_runs

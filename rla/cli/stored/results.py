@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 from rla.analysis.catalog import FIGURE_POINTS, Runs
-from rla.analysis.fields import Fields
-from rla.analysis.groups import settings
+from rla.analysis.selecting.fields import Fields
+from rla.analysis.selecting.groups import settings
 from rla.cli.output import say, say_json
 from rla.cli.selection import Selection, json_option, selecting, split_names
 from rla.metrics.rows import STEP

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import click
 
-from rla.analysis.filters import STATUSES
 from rla.analysis.housekeeping import relocation
 from rla.analysis.housekeeping import trash as trash_can
 from rla.analysis.housekeeping.choosing import is_surely_short
 from rla.analysis.housekeeping.parts import size_on_disk
 from rla.analysis.progress import with_progress
+from rla.analysis.selecting.filters import STATUSES
 from rla.cli.output import cell, counted, say, say_json, say_table
 from rla.cli.selection import Selection, explained, json_option, root_option, runs_argument, selecting
 from rla.cli.stored.confirmation import asking, chosen_runs, may_proceed, preview

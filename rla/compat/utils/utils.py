@@ -4,7 +4,7 @@ from typing import Any
 
 from rla.analysis.legacy.parameters import MAX_BYTES
 from rla.analysis.legacy.yaml_parameters import parse
-from rla.analysis.text_files import read_text
+from rla.analysis.reading.text_files import read_text
 from rla.store.paths import PathLike, absolute
 
 __all__ = ["load_yaml"]

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from rla.analysis.columns import Floats, has_resume_marker, read_between, read_columns
-from rla.analysis.text_files import CHUNK_BYTES, whole_lines
+from rla.analysis.reading.columns import Floats, has_resume_marker, read_between, read_columns
+from rla.analysis.reading.text_files import CHUNK_BYTES, whole_lines
 from rla.metrics import history
 from rla.metrics.rows import STEP
 from rla.metrics.views.summary_view import SummaryView

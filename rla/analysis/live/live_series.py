@@ -6,10 +6,10 @@ import threading
 from pathlib import Path
 from typing import NamedTuple
 
-from rla.analysis import series
-from rla.analysis.columns import Floats
-from rla.analysis.following import GrowingColumns, Stamp, stamp_of
-from rla.analysis.sources import metrics_file
+from rla.analysis.aggregating import series
+from rla.analysis.live.following import GrowingColumns, Stamp, stamp_of
+from rla.analysis.reading.columns import Floats
+from rla.analysis.reading.sources import metrics_file
 from rla.analysis.stored import StoredRun, listed_status
 from rla.metrics.history import RECORD_FILE
 from rla.store.manifest import RUNNING

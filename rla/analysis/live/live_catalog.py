@@ -9,11 +9,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rla.analysis import summary
 from rla.analysis.catalog import Runs
-from rla.analysis.following import GrowingSummary, Stamp, stamp_of
 from rla.analysis.legacy.passwords import masked_text
-from rla.analysis.notes import NOTES_FILE, read_notes
+from rla.analysis.live.following import GrowingSummary, Stamp, stamp_of
+from rla.analysis.reading import summary
+from rla.analysis.reading.notes import NOTES_FILE, read_notes
 from rla.analysis.stored import StoredRun, listed_status
 from rla.errors import RlaError
 from rla.metrics.history import RECORD_FILE

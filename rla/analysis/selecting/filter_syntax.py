@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
-from rla.analysis.fields import REDUCTIONS
+from rla.analysis.selecting.fields import REDUCTIONS
 from rla.errors import ConfigError, did_you_mean
 
 MAX_LENGTH = 100_000

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas
 
-from rla.analysis.sources import metrics_file, read_rows
+from rla.analysis.reading.sources import metrics_file, read_rows
 from rla.errors import did_you_mean
 from rla.metrics.history import RECORD_FILE
 from rla.metrics.rows import STEP, TIMESTAMP

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy
 
-from rla.analysis.cache import cached
-from rla.analysis.columns import Floats, read_columns
-from rla.analysis.fields import Fields
 from rla.analysis.progress import with_progress
-from rla.analysis.sources import metrics_file
+from rla.analysis.reading.cache import cached
+from rla.analysis.reading.columns import Floats, read_columns
+from rla.analysis.reading.sources import metrics_file
+from rla.analysis.selecting.fields import Fields
 from rla.analysis.stored import StoredRun, paths_of
 from rla.errors import ConfigError
 from rla.metrics.rows import STEP, TIMESTAMP

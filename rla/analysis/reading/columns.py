@@ -19,8 +19,8 @@ import numpy
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from rla.analysis import sources
-from rla.analysis.text_files import whole_lines
+from rla.analysis.reading import sources
+from rla.analysis.reading.text_files import whole_lines
 from rla.metrics import history, rows
 
 Floats = NDArray[numpy.float64]

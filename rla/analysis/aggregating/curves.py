@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy
 from numpy.typing import NDArray
 
-from rla.analysis import estimators, series, thinning
-from rla.analysis.columns import Floats
-from rla.analysis.groups import Group, Names, group_columns, group_runs
+from rla.analysis.aggregating import estimators, series, thinning
+from rla.analysis.reading.columns import Floats
+from rla.analysis.selecting.groups import Group, Names, group_columns, group_runs
 from rla.analysis.stored import StoredRun
 from rla.errors import ConfigError
 

@@ -8,9 +8,9 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rla.analysis.fields import FACT_PREFIX, Fields
-from rla.analysis.filter_syntax import Node, parse
 from rla.analysis.legacy import UNKNOWN
+from rla.analysis.selecting.fields import FACT_PREFIX, Fields
+from rla.analysis.selecting.filter_syntax import Node, parse
 from rla.analysis.stored import StoredRun
 from rla.errors import ConfigError, did_you_mean
 from rla.store.manifest import CRASHED, FAILED, FINISHED, INTERRUPTED, RUNNING

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 import numpy
 
-from rla.analysis import estimators
-from rla.analysis.columns import Floats
+from rla.analysis.aggregating import estimators
+from rla.analysis.reading.columns import Floats
 
 AGGREGATES = ("iqm", "mean", "median", "optimality_gap")
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from rla.analysis.fields import PARAMETER_PREFIX, Fields
+from rla.analysis.selecting.fields import PARAMETER_PREFIX, Fields
 from rla.analysis.stored import StoredRun
 from rla.errors import RunNotFoundError
 from rla.metrics.values import clean_text

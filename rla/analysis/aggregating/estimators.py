@@ -13,7 +13,7 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
-from rla.analysis.columns import Floats
+from rla.analysis.reading.columns import Floats
 from rla.errors import ConfigError, did_you_mean
 
 STATS = ("mean", "median", "iqm")

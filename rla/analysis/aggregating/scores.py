@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 import numpy
 import pandas
 
-from rla.analysis import estimators, score_statistics, series
-from rla.analysis.columns import Floats
-from rla.analysis.groups import Group, Names, group_columns, group_runs, spell
-from rla.analysis.score_statistics import AGGREGATES, Bootstrap
+from rla.analysis.aggregating import estimators, score_statistics, series
+from rla.analysis.aggregating.score_statistics import AGGREGATES, Bootstrap
+from rla.analysis.reading.columns import Floats
+from rla.analysis.selecting.groups import Group, Names, group_columns, group_runs, spell
 from rla.analysis.stored import StoredRun
 from rla.errors import ConfigError, did_you_mean
 from rla.notices import warn
@@ -78,7 +78,7 @@ class Scores:
 
     def table(self, format: str = "text", of: str = "aggregates") -> str:
         """As "text", "markdown" or "latex": the "aggregates", the "improvement", or the means of the "environments"."""
-        from rla.analysis import score_tables
+        from rla.analysis.aggregating import score_tables
 
         return score_tables.render(self, self._bootstrap, format, of)
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import pandas
 
-from rla.analysis.fields import FACTS, Fields
-from rla.analysis.notes import read_notes
+from rla.analysis.reading.notes import read_notes
+from rla.analysis.selecting.fields import FACTS, Fields
 from rla.analysis.stored import StoredRun
 
 

@@ -6,8 +6,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from rla.analysis.cache import cached
-from rla.analysis.sources import metrics_file, read_rows
+from rla.analysis.reading.cache import cached
+from rla.analysis.reading.sources import metrics_file, read_rows
 from rla.metrics.rows import STEP, TIMESTAMP, Row
 from rla.metrics.views.summary_view import SummaryView
 from rla.notices import warn

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy
 
-from rla.analysis.thinning import Pair, keeping_spikes
+from rla.analysis.aggregating.thinning import Pair, keeping_spikes
 from rla.metrics import history, rows
 
 

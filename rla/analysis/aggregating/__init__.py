@@ -1,0 +1,1 @@
+"""From many runs to curves and scores."""

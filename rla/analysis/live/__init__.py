@@ -1,0 +1,1 @@
+"""For a reader that stays open while runs are written."""
