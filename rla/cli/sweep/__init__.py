@@ -64,14 +64,14 @@ def launch(file: str | None, new_source: bool, detach: bool, dry_run: bool, **gi
       rla sweep status [NAME]
       rla sweep cancel NAME
     """
-    from rla.cli import sweep_launch
+    from rla.cli.sweep.launching import launch_and_watch, settings_from, show_plan
 
     with explained():
-        settings = sweep_launch.settings_from(file, given)
+        settings = settings_from(file, given)
         if dry_run:
-            sweep_launch.show_plan(settings)
+            show_plan(settings)
         else:
-            raise SystemExit(sweep_launch.launch_and_watch(settings, new_source, detach))
+            raise SystemExit(launch_and_watch(settings, new_source, detach))
 
 
 @sweep.command()
@@ -82,7 +82,7 @@ def launch(file: str | None, new_source: bool, detach: bool, dry_run: bool, **gi
 @json_option
 def status(name: str | None, named: str | None, root: str, watch: bool, as_json: bool) -> None:
     """Show the trials of a sweep, by default of the one launched last."""
-    from rla.cli.sweep_display import Display, show_report
+    from rla.cli.sweep.display import Display, show_report
     from rla.sweep.folder import find_sweep, list_sweeps
     from rla.sweep.passwords import learn_passwords
     from rla.sweep.source import Source
@@ -111,7 +111,7 @@ def status(name: str | None, named: str | None, root: str, watch: bool, as_json:
 @click.option("--now", "at_once", is_flag=True, help="Kill the trials, without time to save.")
 def cancel(name: str | None, named: str | None, root: str, at_once: bool) -> None:
     """Stop a sweep, and wait while its trials save. Launching it again goes on from there."""
-    from rla.cli.sweep_display import summary
+    from rla.cli.sweep.display import summary
     from rla.sweep import launcher
     from rla.sweep.folder import find_sweep, list_sweeps
     from rla.sweep.status import Watcher

@@ -12,7 +12,7 @@ from typing import Any
 
 from rla.cli.init import CONFIG_FILE
 from rla.cli.output import counted, say
-from rla.cli.sweep_display import Display, show_report
+from rla.cli.sweep.display import Display, show_report
 from rla.config import load_config
 from rla.errors import ConfigError
 from rla.store.manifest import FAILED, FINISHED
