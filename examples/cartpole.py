@@ -1,12 +1,13 @@
-"""PPO learns CartPole under rla's singleton API. Then two learning rates are compared over a few seeds.
+"""PPO learns CartPole under rla's singleton API. Then a sweep compares two learning rates over a few seeds.
 
 It takes about two minutes on two CPU cores.
 """
 
 import argparse
-import multiprocessing
+import shlex
+import signal
+import subprocess
 import sys
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import gymnasium as gym
@@ -19,7 +20,7 @@ from rla import logger, tester, time_used_wrap
 
 ENVS, HORIZON, EPOCHS = 8, 128, 8
 GAMMA, LAMBDA, CLIP = 0.98, 0.8, 0.2
-SWEEP_TASK, SWEEP_RATES, SWEEP_ITERATIONS = "cartpole-sweep", (1e-4, 1e-3), 20
+SWEEP, SWEEP_TASK = "learning-rates", "cartpole-sweep"
 
 
 def mlp(outputs: int) -> nn.Module:
@@ -77,8 +78,7 @@ def train(root: str, lr: float = 1e-3, seed: int = 0, iterations: int = 100, tas
     """Returns the run's record date."""
     tester.set_hyper_param(env="CartPole-v1", lr=lr, seed=seed, iterations=iterations)
     tester.add_record_param(["lr", "seed"])
-    config = {"LOG_USED": ["log", "csv", "tensorboard"]} if task == SWEEP_TASK else None  # a quiet console
-    tester.configure(task, config, data_root=root, code_root=Path(__file__).parent)
+    tester.configure(task, data_root=root, code_root=Path(__file__).parent)
     tester.log_files_gen()
     tester.new_saver(max_to_keep=3)
 
@@ -119,13 +119,19 @@ def evaluate(root: str, record_date: str, episodes: int = 20) -> float:
 
 
 def compare(root: str, seeds: int) -> None:
-    """Trains each learning rate with each seed, two at a time, and draws the comparison."""
-    jobs = [(root, lr, seed, SWEEP_ITERATIONS, SWEEP_TASK) for lr in SWEEP_RATES for seed in range(seeds)]
-    print(f"\nTraining {len(jobs)} short runs to compare the learning rates {SWEEP_RATES} ...", flush=True)
-    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-        dates = list(pool.map(train, *zip(*jobs, strict=True)))
+    """Sweeps over learning rates and seeds, and draws the comparison. Trials that finished earlier are skipped."""
+    script = Path(__file__).resolve()
+    sweep = ["sweep", "--name", SWEEP, "--root", str(Path(root).resolve()), "--jobs", "2"]
+    sweep += ["--grid", "lr=0.0001,0.001", "--seeds", str(seeds)]
+    sweep += ["--", sys.executable, script.name, "--trial", "--iterations", "20"]
+    print(f"\nComparing two learning rates with:\n  rla {shlex.join(sweep)}\n", flush=True)
+    with subprocess.Popen([sys.executable, "-m", "rla", *sweep], cwd=script.parent) as launcher:
+        on_ctrl_c = signal.signal(signal.SIGINT, signal.SIG_IGN)  # it is for the sweep, which stops its trials
+    signal.signal(signal.SIGINT, on_ctrl_c)
+    if launcher.returncode:
+        sys.exit(launcher.returncode)
 
-    runs = rla.runs(root, SWEEP_TASK, where=f"record_date in {dates}")
+    runs = rla.runs(root, SWEEP_TASK, where=f"sweep == '{SWEEP}' and seed < {seeds}")
     figure = Path(root, "cartpole-comparison.png")
     runs.plot("episode/return", by="lr", title="PPO on CartPole-v1", save=figure)
     print(f"\nFinal return, with 95% bootstrap intervals:\n{runs.scores('episode/return', 'lr', target=500)}")
@@ -141,7 +147,13 @@ if __name__ == "__main__":
     parser.add_argument("--iterations", type=int, default=100, help=f"of {ENVS * HORIZON} environment steps each")
     parser.add_argument("--load", metavar="RECORD_DATE", help="evaluate this run instead of training one")
     parser.add_argument("--seeds", type=int, default=3, help="per learning rate in the comparison; 0 skips it")
+    parser.add_argument("--trial", action="store_true", help="only train, as one trial of the comparison")
     args = parser.parse_args()
-    evaluate(args.root, args.load or train(args.root, args.lr, args.seed, args.iterations))
-    if args.seeds > 0 and not args.load:
-        compare(args.root, args.seeds)
+    if args.trial:
+        train(args.root, args.lr, args.seed, args.iterations, SWEEP_TASK)
+    elif args.load:
+        evaluate(args.root, args.load)
+    else:
+        evaluate(args.root, train(args.root, args.lr, args.seed, args.iterations))
+        if args.seeds > 0:
+            compare(args.root, args.seeds)

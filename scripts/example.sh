@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Trains CartPole, reloads and evaluates the run, then compares two settings over a few seeds.
+# Trains CartPole, reloads and evaluates the run, then compares two learning rates with `rla sweep`.
 # Arguments go to examples/cartpole.py.
 set -euo pipefail
 cd "$(dirname "$0")/.."

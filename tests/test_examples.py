@@ -25,7 +25,8 @@ def test_cartpole_is_solved_reloaded_and_compared(project):
     )
     assert (run.code_dir / "cartpole.py").read_bytes() == (REPOSITORY / "examples/cartpole.py").read_bytes()
 
-    sweep = rla.runs(project.root, "cartpole-sweep", where="status == 'finished'")
+    sweep = rla.runs(project.root, "cartpole-sweep", where="status == 'finished' and sweep == 'learning-rates'")
+    assert len(sweep) == 6 and "learning-rates: 6 finished" in out
     slow, fast = (line for _, line in sweep.curves("episode/return", by="lr").groupby("lr"))
     assert slow["n"].max() == fast["n"].max() == 3 and fast["center"].mean() > slow["center"].mean()
     assert "lr=0.0001" in out and Image.open(project.root / "cartpole-comparison.png").width > 1000

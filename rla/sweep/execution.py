@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import subprocess
+import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rla.store.assignment import Assignment
+from rla.store.liveness import HEARTBEAT_SECONDS
 from rla.store.manifest import FAILED, INTERRUPTED
 from rla.sweep.attempts import OUTPUT_FILE
 from rla.sweep.folder import Launch
@@ -50,9 +52,17 @@ def execute(launch: Launch, blueprint: Blueprint, trial: Trial, number: int, aro
     assignment = Assignment(
         str(sweep.root), str(folder), number, str(blueprint.folder), str(workspace.project), trial.command, labels
     )
+    looked = time.monotonic()
 
     def ask() -> Order:
-        return Order.KILL if assignment.restart_file.exists() else around.ask()
+        """A script that asks to start afresh exits, but a wrapper around it may go on."""
+        nonlocal looked
+        # Seldom, because every running trial asks the same file system.
+        if time.monotonic() - looked >= HEARTBEAT_SECONDS:
+            looked = time.monotonic()
+            if assignment.restart_file.exists():
+                return Order.KILL
+        return around.ask()
 
     try:
         with workspace, output.open("ab") as log:

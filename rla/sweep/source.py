@@ -119,8 +119,6 @@ def write_source(folder: Path, source: Source, files: dict[Path, bytes], diff: b
 
 
 def check_command(command: Sequence[str]) -> None:
-    if not command:
-        raise ConfigError("There is no command. Put it last, after two dashes: rla sweep ... -- python train.py")
     if not shutil.which(command[0]):
         raise ConfigError(f"There is no program {command[0]!r}. Check its name, and that its environment is active.")
     if len(command) > 1 and command[1].endswith(".py") and not os.path.isfile(command[1]):

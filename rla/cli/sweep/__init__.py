@@ -85,6 +85,7 @@ def status(name: str | None, named: str | None, root: str, watch: bool, as_json:
     from rla.cli.sweep.display import Display, show_report
     from rla.sweep.folder import find_sweep, list_sweeps
     from rla.sweep.passwords import learn_passwords
+    from rla.sweep.process import POLL_SECONDS
     from rla.sweep.source import Source
     from rla.sweep.status import Watcher
 
@@ -98,7 +99,7 @@ def status(name: str | None, named: str | None, root: str, watch: bool, as_json:
         if watch:
             with Display(watcher) as display:
                 while {standing.status for standing in display.update()} & _awaited(found.launches()[-1].is_cancelled):
-                    time.sleep(display.pause)
+                    time.sleep(POLL_SECONDS)
         show_report(found, watcher.look(), most_rows=None)
         if not (name or named) and (others := [other.name for other in list_sweeps(found.root)[:-1]]):
             say(f"\nOther sweeps: {', '.join(others)}")

@@ -22,7 +22,8 @@ from rla.tables import format_clock
 if TYPE_CHECKING:
     from rich.live import Live
 
-MIN_PAUSE_SECONDS = 0.5
+#: Between two looks, in units of the time that one takes. A large sweep must not keep its file system busy.
+PAUSE_PER_LOOK = 20
 MAX_FAILURES_SHOWN = 10
 
 _URGENCY = (RUNNING, FAILED, INTERRUPTED, QUEUED, FINISHED)
@@ -46,10 +47,8 @@ def show_report(sweep: Sweep, standings: Sequence[Standing], most_rows: int | No
 
 class Display:
     def __init__(self, watcher: Watcher) -> None:
-        #: Grows with the sweep, so that looking takes a small share of the time.
-        self.pause = MIN_PAUSE_SECONDS
-        self._watcher = watcher
-        self._shown = {standing.trial: (standing.status, standing.attempts) for standing in watcher.look()}
+        self._watcher, self._standings, self._due = watcher, watcher.look(), 0.0
+        self._shown = {standing.trial: (standing.status, standing.attempts) for standing in self._standings}
         self._live: Live | None = None
 
     def __enter__(self) -> Display:
@@ -74,8 +73,10 @@ class Display:
                 say(text)
 
     def update(self) -> list[Standing]:
-        began = time.monotonic()
-        standings = self._watcher.look()
+        """Cheap to call often."""
+        if (began := time.monotonic()) < self._due:
+            return self._standings
+        standings = self._standings = self._watcher.look()
         for standing in standings:
             if self._shown[standing.trial] != (latest := (standing.status, standing.attempts)):
                 self._shown[standing.trial] = latest
@@ -90,7 +91,7 @@ class Display:
                 text.highlight_regex(rf"(?m)(?<=^\w{{12}}  ){status}", colour)
             with contextlib.suppress(OSError):
                 self._live.update(text, refresh=True)
-        self.pause = min(max(MIN_PAUSE_SECONDS, 20 * (time.monotonic() - began)), 5)
+        self._due = began + PAUSE_PER_LOOK * (time.monotonic() - began)
         return standings
 
 

@@ -21,6 +21,7 @@ from rla.sweep import launcher
 from rla.sweep.attempts import count_failures
 from rla.sweep.backends import make_backend
 from rla.sweep.folder import Launch, Sweep
+from rla.sweep.process import POLL_SECONDS
 from rla.sweep.settings import Settings, read_setting
 from rla.sweep.settings_file import read_settings_file
 from rla.sweep.space import trials_of
@@ -89,7 +90,7 @@ def launch_and_watch(settings: Settings, new_source: bool, detach: bool) -> int:
                 say("Submitted. Follow it with `rla sweep status`.")
                 return 0
             answered = 0
-            while not backend.wait(display.pause):
+            while not backend.wait(POLL_SECONDS):
                 if len(signals) > answered:
                     answered = len(signals)
                     display.note(
