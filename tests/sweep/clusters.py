@@ -31,7 +31,7 @@ class Machine:
         )
         assert self._process.stdout.readline() == b"up\n"
         (self.first,) = psutil.Process(self._process.pid).children()
-        self._daemons = []
+        self._daemons = {}
         for kind in ("pid", "mnt", "net"):
             assert os.readlink(f"/proc/{self.first.pid}/ns/{kind}") != os.readlink(f"/proc/self/ns/{kind}")
         # The daemons run as root, and must not get at the host's control groups.
@@ -50,12 +50,22 @@ class Machine:
     def daemon(self, log, *words):
         with log.open("ab") as output:
             command = [*self.prefix(), *map(str, words)]
-            self._daemons.append(subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output))
+            self._daemons[log] = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+
+    def wait_until(self, condition):
+        """Fails at once, with its log, if a daemon dies."""
+
+        def check():
+            for log, process in self._daemons.items():
+                assert process.poll() is None, log.read_text()
+            return condition()
+
+        wait_until(check, 200)
 
     def kill(self):
         if self._process.returncode is None:
             self.first.send_signal(signal.SIGKILL)
-            for process in self._daemons:
+            for process in self._daemons.values():
                 process.wait()
             self._process.communicate()
 
@@ -108,10 +118,10 @@ class Slurm(Cluster):
         files = {"socket": "munge", "key-file": "key", "pid-file": "munge.pid", "seed-file": "seed"}
         options = [f"--{option}={folder / name}" for option, name in files.items()]
         self.head.daemon(folder / "munged.log", "munged", "--foreground", "--force", *options)
-        wait_until((folder / "munge").exists)
+        self.head.wait_until((folder / "munge").exists)
         for daemon in ("slurmctld", "slurmd"):
             self.head.daemon(folder / f"{daemon}.log", daemon, "-D")
-        wait_until(lambda: "idle" in self.head.run("sinfo", "--noheader", "--format=%T", check=False), 120)
+        self.head.wait_until(lambda: "idle" in self.head.run("sinfo", "--noheader", "--format=%T", check=False))
 
     def jobs(self):
         """By id, the state."""
@@ -158,5 +168,5 @@ class Ray(Cluster):
             "--num-gpus=0",
             "--object-store-memory=100000000",
         ]
-        machine.daemon(log, sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *fixed, *options)
-        wait_until(lambda: "Ray runtime started" in log.read_text(), 200)
+        machine.daemon(log, sys.executable, "-u", "-m", "ray.scripts.scripts", "start", "--block", *fixed, *options)
+        machine.wait_until(lambda: "Ray runtime started" in log.read_text())

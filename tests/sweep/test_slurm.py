@@ -1,5 +1,6 @@
 import pytest
 
+import rla
 from tests.support import wait_until
 from tests.sweep.clusters import Slurm
 from tests.sweep.trials import WITH_START, attempts, finish
@@ -37,8 +38,7 @@ def test_jobs_that_are_requeued_warned_and_cancelled_end_like_local_ones(project
     for job in (preempted, out_of_time):
         slurm.hurry(job)
     wait_until(lambda: len(sweeps.starts()) == 4, 150)
-    logs = list(project.root.glob("sweeps/s/trials/*/1/output.log"))
-    assert len(logs) == 2 and all("steps done and saved" in log.read_text() for log in logs)
+    assert [run.checkpoints()[-1] >= 21 for run in rla.runs(project.root)] == [True, True]
 
     assert "2 interrupted" in sweeps.rla("sweep", "cancel", "s")
     finish(launcher, status=1)

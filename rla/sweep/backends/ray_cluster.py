@@ -37,6 +37,8 @@ class RayBackend:
             raise ConfigError("Ray chooses the GPUs. Give only --gpus-per-trial.")
         options = dict(settings.options)
         self._address = options.pop("address", "") or os.environ.get("RAY_ADDRESS") or "auto"
+        if self._address == "local":  # Ray would start one, with its dashboard and its probes for cloud services
+            raise ConfigError("rla starts no Ray cluster. Name a running one, or use --backend local.")
         amounts = {key: _amount(key, value) for key, value in options.items()}
         self._needs = {
             "num_cpus": settings.cpus_per_trial or 1,
@@ -49,7 +51,7 @@ class RayBackend:
         self._error: Exception | None = None
 
     def start(self, launch: Launch, jobs: Sequence[Job]) -> None:
-        os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
         import ray
 
         try:
@@ -57,7 +59,7 @@ class RayBackend:
         except (ConnectionError, ValueError) as error:
             raise UsageError(
                 f"Cannot reach a Ray cluster at {self._address!r} ({error}). "
-                "Start one with `ray start --head`, or name it with --option address=HOST:PORT."
+                "Name a running one with --option address=HOST:PORT."
             ) from None
         driver = _RayDriver(launch, self._needs, self._carrier)
 
