@@ -5,11 +5,13 @@ Each machine is a process namespace: when its first process is killed, everythin
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import psutil
@@ -65,8 +67,9 @@ class Machine:
     def kill(self):
         if self._process.returncode is None:
             self.first.send_signal(signal.SIGKILL)
-            for process in self._daemons.values():
+            for log, process in self._daemons.items():
                 process.wait()
+                print(f"{log.name}:\n{log.read_text()[-4000:]}")  # shown if the test fails
             self._process.communicate()
 
 
@@ -129,8 +132,16 @@ class Slurm(Cluster):
 
     def hurry(self, job):
         """Slurm holds a requeued job back for two minutes."""
-        wait_until(lambda: self.jobs().get(job) == "PENDING", 150)
-        self.head.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+
+        def is_running_again():
+            description = self.head.run("scontrol", "show", "job", job)
+            assert re.search("JobState=(RUNNING|COMPLETING|PENDING)", description), description
+            if "JobState=PENDING" in description:
+                self.head.run("scontrol", "update", f"JobId={job}", "StartTime=now", check=False)
+            time.sleep(0.2)
+            return "JobState=RUNNING" in description and "Restarts=1" in description
+
+        self.head.wait_until(is_running_again)
 
 
 class Ray(Cluster):

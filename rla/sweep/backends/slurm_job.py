@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 import signal
 import subprocess
+import time
 from typing import Any
 
+from rla.store.manifest import FAILED
 from rla.sweep.attempts import Attempt, State, read_state
 from rla.sweep.driver import Driver, Job, is_due, note_process
 from rla.sweep.execution import Surroundings, execute, own_environment, source_folder
 from rla.sweep.folder import Launch
 from rla.sweep.outcome import Outcome
-from rla.sweep.process import Order
+from rla.sweep.process import POLL_SECONDS, Order
 from rla.sweep.space import Trial
 from rla.sweep.workspace import Blueprint
 
@@ -29,7 +31,11 @@ def run_job(launch: Launch, job: Job) -> None:
     # After SIGTERM, Slurm itself requeues a job that it preempted, and must not get back one that was cancelled.
     if driver.signals == {f"SIG{TIME_SIGNAL}"} and not launch.is_cancelled and is_due(launch, job, state):
         subprocess.run(["scontrol", "requeue", driver.job_id], check=True)
-    elif state.status == "failed":
+        # Slurm now ends the job. An exit before that could be taken for the end of the requeued one.
+        deadline = time.monotonic() + launch.grace
+        while "SIGTERM" not in driver.signals and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+    elif state.status == FAILED:
         raise SystemExit(1)
 
 
