@@ -153,6 +153,8 @@ class Ray(Cluster):
         settings = {
             "HOME": str(self.folder),
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": os.urandom(32).hex(),
             # Keeps Ray on 127.0.0.1, where it would look for its address by a route to a public one.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_ADDRESS": self.ADDRESS,
