@@ -4,6 +4,7 @@ Each machine is a process namespace: when its first process is killed, everythin
 """
 
 import contextlib
+import json
 import os
 import re
 import shutil
@@ -22,6 +23,17 @@ from tests.sync.servers import SBIN
 
 # The shell reaps orphans, and ends when the test's process lets go of its input.
 _FIRST_PROCESS = ["sh", "-c", "echo up; cat"]
+# As ray.cluster_utils starts its nodes. `ray start` adds none to a cluster that is confined to loopback.
+_RAY_NODE = """
+import json, signal, sys
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+options = json.loads(sys.argv[1])
+node = Node(head=options.pop("head"), ray_params=RayParams(**options), spawn_reaper=False)
+print("The node is up")
+while True:
+    signal.pause()
+"""
 
 
 class Machine:
@@ -165,21 +177,17 @@ class Ray(Cluster):
         }
         for name, value in (settings | environment).items():
             self._monkeypatch.setenv(name, value)
-        self._start_node(self.head, "--head", "--port=6379", "--include-dashboard=false", "--num-cpus=0")
+        self._start_node(
+            self.head, head=True, gcs_server_port=6379, include_dashboard=False, no_monitor=True, num_cpus=0
+        )
 
     def add_node(self, private_folders=()):
         node = self.add_machine(private_folders)
-        self._start_node(node, f"--address={self.ADDRESS}", "--num-cpus=2", '--resources={"simulator": 2}')
+        self._start_node(node, head=False, gcs_address=self.ADDRESS, num_cpus=2, resources={"simulator": 2})
         return node
 
-    def _start_node(self, machine, *options):
+    def _start_node(self, machine, **options):
         log = self.folder / f"node-{machine.first.pid}.log"
-        # With their numbers given, Ray does not go looking for accelerators.
-        fixed = [
-            "--disable-usage-stats",
-            "--node-ip-address=127.0.0.1",
-            "--num-gpus=0",
-            "--object-store-memory=100000000",
-        ]
-        machine.daemon(log, sys.executable, "-u", "-m", "ray.scripts.scripts", "start", "--block", *fixed, *options)
-        machine.wait_until(lambda: "Ray runtime started" in log.read_text())
+        options |= {"node_ip_address": "127.0.0.1", "num_gpus": 0, "object_store_memory": 100_000_000}
+        machine.daemon(log, sys.executable, "-u", "-c", _RAY_NODE, json.dumps(options))
+        machine.wait_until(lambda: "The node is up" in log.read_text())
