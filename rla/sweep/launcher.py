@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 import threading
+import time
 from collections.abc import Sequence
 
 from rla import notices
@@ -17,7 +18,7 @@ from rla.store.paths import absolute
 from rla.sweep.attempts import read_state
 from rla.sweep.driver import Job, is_due
 from rla.sweep.folder import Launch, Sweep, numbered
-from rla.sweep.process import Order, stop_tree
+from rla.sweep.process import POLL_SECONDS, Order, stop_tree
 from rla.sweep.settings import Settings
 from rla.sweep.source import LiveSource, check_command
 from rla.sweep.space import Trial
@@ -89,3 +90,10 @@ def cancel(sweep: Sweep, at_once: bool = False) -> None:
         if state.is_held and not has_holder and liveness.process_is_alive(record):
             stopping = (record["process"]["pid"], lambda: Order.KILL if at_once else Order.STOP, launches[-1].grace)
             threading.Thread(target=stop_tree, args=stopping).start()
+
+
+def await_trials(sweep: Sweep) -> None:
+    """Returns once no process has any in hand."""
+    for trial in sweep.trials():
+        while read_state(sweep.trial_folder(trial.id)).is_held:
+            time.sleep(POLL_SECONDS / 2)

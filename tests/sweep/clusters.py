@@ -181,9 +181,9 @@ class Ray(Cluster):
             self.head, head=True, gcs_server_port=6379, include_dashboard=False, no_monitor=True, num_cpus=0
         )
 
-    def add_node(self, private_folders=()):
+    def add_node(self, private_folders):
         node = self.add_machine(private_folders)
-        self._start_node(node, head=False, gcs_address=self.ADDRESS, num_cpus=2, resources={"simulator": 2})
+        self._start_node(node, head=False, gcs_address=self.ADDRESS, num_cpus=3, resources={"simulator": 1})
         return node
 
     def _start_node(self, machine, **options):

@@ -49,7 +49,7 @@ def test_everything_is_killed_and_the_next_launch_goes_on(project, sweeps, scrip
     launcher = sweeps.start(*GRID)
     sweeps.wait_for_step(runs=2)
     launcher.kill()
-    os.kill(attempts(project)[0]["holder"]["pid"], signal.SIGKILL)
+    os.kill(attempts(project.root)[0]["holder"]["pid"], signal.SIGKILL)
     kill_trials(sweeps)
     sweeps.hold.unlink()
     sweeps.run(*GRID)
@@ -68,7 +68,7 @@ def test_trials_that_outlive_their_launcher_are_not_started_again(project, sweep
     for launcher in later:
         assert "3 to run" in launcher.stdout.readline()
     assert [trial["status"] for trial in sweeps.status()] == ["running", "running", "queued"]
-    assert sorted(record["gpus"] for record in attempts(project)) == [["4"], ["7"]]
+    assert sorted(record["gpus"] for record in attempts(project.root)) == [["4"], ["7"]]
     sweeps.hold.unlink()
     assert all("3 finished" in finish(launcher) for launcher in later)
     assert len(sweeps.histories()) == len(sweeps.starts()) == 3
@@ -108,7 +108,7 @@ def test_a_failed_trial_is_shown_retried_up_to_the_limit_and_mended_by_a_new_sou
     project.script(script.replace("(3)", "(0)"))
     output = sweeps.run(*options, status=1)
     assert "changed since the sweep froze its source (train.py)" in output and "No retries are left" in output
-    assert "0 to run" in sweeps.run(*options, status=1) and len(attempts(project)) == 2
+    assert "0 to run" in sweeps.run(*options, status=1) and len(attempts(project.root)) == 2
     assert "luck" in sweeps.rla("sweep", "status")
     sweeps.run(*options, "--new-source")
     assert sweeps.histories() == {(1, 0): ",time-step,x\n0,0,1\n"}
@@ -117,7 +117,7 @@ def test_a_failed_trial_is_shown_retried_up_to_the_limit_and_mended_by_a_new_sou
 def test_a_trial_that_is_killed_every_time_is_given_up(project, sweeps):
     project.write("train.py", "import os\nos.kill(os.getpid(), 9)")
     assert "1 interrupted" in sweeps.run("--seeds", 1, status=1)
-    assert [record["reason"] for record in attempts(project)] == ["killed by SIGKILL"] * 5
+    assert [record["reason"] for record in attempts(project.root)] == ["killed by SIGKILL"] * 5
 
 
 def test_a_script_with_several_runs_ends_with_each_once(project, sweeps):
@@ -175,7 +175,7 @@ def test_trials_use_frozen_source_and_the_projects_data_and_private_yaml(project
     sweeps.hold.touch()
     command = [project.folder / "train.py", project.folder / "settings.json"]
     launcher = sweeps.start("--seeds", 2, command=command, env={"PYTHONPATH": str(project.folder / "lib")})
-    wait_until(lambda: attempts(project))
+    wait_until(lambda: attempts(project.root))
     for name in ("train.py", "settings.json", "lib/helper.py"):
         project.write(name, "broken(")
     sweeps.hold.unlink()

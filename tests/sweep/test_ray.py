@@ -1,70 +1,65 @@
 import json
-import shutil
 
 import pytest
 
 import rla
-from tests.support import PASSWORD, files_under, manifest, wait_until
+from tests.support import PASSWORD, files_under, wait_until
 from tests.sweep.clusters import Ray
 from tests.sweep.trials import WITH_START, attempts, finish
 
-GRID = ["--grid", "lr=0.1,0.2,0.3"]
-ON_RAY = [*GRID, "--backend", "ray", "--option", "simulator=1"]
+GRID = ["--grid", "lr=0.1,0.2"]
 
 
 @pytest.fixture
-def ray(sweeps, monkeypatch):
+def ray(sweeps, monkeypatch, tmp_path):
+    (tmp_path / "scratch").mkdir()
     with Ray(monkeypatch) as cluster:
-        cluster.start(sweeps.environment)
+        cluster.start(sweeps.environment | {"TMPDIR": str(tmp_path / "scratch")})
         sweeps.prefix = cluster.head.prefix(sweeps.project.folder)
         yield cluster
 
 
-def assert_resumed(project, count):
-    lost = [record for record in attempts(project) if record.get("reason") == "its node or worker died"]
-    resumed = [run for run in rla.runs(project.root) if manifest(run)["attempt"] > 1]
-    assert len(lost) >= count == len(resumed)
-    assert all('"resume_after_line":10}' in (run.log_dir / "metrics.jsonl").read_text() for run in resumed)
-
-
-def test_trials_of_a_killed_node_go_on_elsewhere(project, sweeps, ray):
-    project.script(WITH_START)
-    first = ray.add_node()
-    sweeps.hold.touch()
-    launcher = sweeps.start(*ON_RAY)
-    sweeps.wait_for_step(runs=2)
-    wait_until(lambda: sorted(record["status"] for record in attempts(project)) == ["queued", "running", "running"])
-    first.kill()
-    sweeps.hold.unlink()
-    ray.add_node()
-    assert "3 finished" in finish(launcher)
-    assert_resumed(project, 2)
-    sweeps.assert_as_undisturbed(*GRID)
-
-
-def test_the_remote_carries_runs_between_nodes_that_share_no_files(project, sweeps, ray, tmp_path):
+def test_trials_of_a_killed_node_go_on_elsewhere_with_or_without_shared_files(project, sweeps, ray, tmp_path):
+    """Two sweeps share the cluster, which is slow to start. The nodes see the root of one, and not the project."""
+    shared, hidden = tmp_path / "shared", [project.folder, tmp_path / "scratch"]
     remote = {"remote_data_root": str(tmp_path / "remote"), "file_transfer_protocol": "local", "interval_seconds": 0.3}
-    project.write("rla_config.yaml", "REMOTE_SETTING: " + json.dumps(remote | {"password": PASSWORD}))
-    project.script(
-        f"{WITH_START}\nprint(open('rla_config.yaml').read())\nassert not os.listdir({str(project.folder)!r})\n"
-        "Path('model.txt').write_text('weights')"
-    )
-    (scratch := tmp_path / "scratch").mkdir()
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TMPDIR", str(scratch))
-        first = ray.add_node(private_folders=[project.folder, scratch])
-        sweeps.hold.touch()
-        launcher = sweeps.start(*ON_RAY)
-        sweeps.wait_for_step(runs=2)
-        wait_until(lambda: len(list(tmp_path.glob("remote/checkpoint/*/*/*/*/*/checkpoint-9.rla.json"))) == 2)
-        first.kill()
-        sweeps.hold.unlink()
-        ray.add_node(private_folders=[project.folder, scratch])
-    assert "3 finished" in finish(launcher)
-    assert_resumed(project, 2)
+    project.write("private.yaml", "REMOTE_SETTING: " + json.dumps(remote | {"password": PASSWORD}))
+    project.script(f"""{WITH_START}
+if sys.argv[0] == "apart.py":
+    print(open("private.yaml").read())
+    assert not os.listdir({str(project.folder)!r})
+    Path("model.txt").write_text("weights")
+""")
+    project.write("apart.py", (project.folder / "train.py").read_bytes())
+    with_shared_root = [*GRID, "--backend", "ray", "--root", shared, "--option", "simulator=1"]
+
+    def statuses():
+        return sorted(record["status"] for record in attempts(shared))
+
+    sweeps.hold.touch()
+    launcher = sweeps.start(*with_shared_root)
+    apart = sweeps.start(*GRID, "--backend", "ray", "--config", "private.yaml", command=["apart.py"])
+    first = ray.add_node(hidden)
+    sweeps.wait_for_step(runs=1, root=shared)
+    sweeps.wait_for_step(runs=2)  # they come home while they run
+    wait_until(lambda: len(list(tmp_path.glob("remote/checkpoint/*/*/*/*/*/checkpoint-9.rla.json"))) == 2)
+    wait_until(lambda: statuses() == ["queued", "running"])
+    first.kill()
+    ray.add_node(hidden)
+    wait_until(lambda: len(sweeps.starts()) == 6 and statuses() == ["interrupted", "queued", "running"], 200)
+
+    assert "2 interrupted" in sweeps.rla("sweep", "cancel", "--root", shared)
+    finish(launcher, status=1)
+    sweeps.hold.unlink()
+    assert "2 finished" in sweeps.run(*with_shared_root) and "2 finished" in finish(apart)
+    for root, count in ((shared, 1), (project.root, 2)):
+        assert [record["reason"] for record in attempts(root)].count("its node or worker died") == count
+        records = [(run.log_dir / "metrics.jsonl").read_text() for run in rla.runs(root)]
+        assert sum('"resume_after_line":10}' in record for record in records) == count
+
     assert all(list(run.results_dir.rglob("model.txt")) for run in rla.runs(project.root))
     stored = files_under(project.root) | files_under(tmp_path / "remote")
     assert any(b"remote_data_root" in data for name, data in stored.items() if name.endswith("output.log"))
     assert not [name for name, data in stored.items() if PASSWORD.encode() in data]
-    shutil.rmtree(tmp_path / "remote")
     sweeps.assert_as_undisturbed(*GRID)
+    assert sweeps.histories(shared) == sweeps.histories()

@@ -45,5 +45,5 @@ def test_jobs_that_are_requeued_warned_and_cancelled_end_like_local_ones(project
     assert slurm.jobs() == {}
     sweeps.hold.unlink()
     assert "3 finished" in sweeps.run(*ON_SLURM)
-    assert sorted(record["status"] for record in attempts(project)) == ["finished"] * 3 + ["interrupted"] * 4
+    assert sorted(record["status"] for record in attempts(project.root)) == ["finished"] * 3 + ["interrupted"] * 4
     sweeps.assert_as_undisturbed(*GRID)

@@ -120,6 +120,6 @@ def finish(process, status=0):
     return stdout + stderr
 
 
-def attempts(project):
+def attempts(root):
     """Every attempt's record, in the order of each trial's."""
-    return [json.loads(file.read_bytes()) for file in sorted(project.root.glob("sweeps/s/trials/*/*/attempt.json"))]
+    return [json.loads(file.read_bytes()) for file in sorted(root.glob("sweeps/s/trials/*/*/attempt.json"))]

@@ -122,10 +122,8 @@ def cancel(name: str | None, named: str | None, root: str, at_once: bool) -> Non
         if not (name or named) and len(sweeps := list_sweeps(found.root)) > 1:
             raise click.UsageError(f"Name the sweep to cancel: {', '.join(other.name for other in sweeps)}")
         launcher.cancel(found, at_once)
-        watcher = Watcher(found, found.trials())
-        while any(standing.status == "running" for standing in watcher.look()):
-            time.sleep(0.25)
-        say(f"Cancelled. {summary(found, watcher.look())}")
+        launcher.await_trials(found)
+        say(f"Cancelled. {summary(found, Watcher(found, found.trials()).look())}")
 
 
 def _awaited(is_cancelled: bool) -> set[str]:
