@@ -10,6 +10,8 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter, defaultdict
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from report import Report
@@ -26,6 +28,7 @@ KINDS = {
     "write": r"p?write(64|v)?",
     "fsync": r"f(data)?sync",
 }
+COLUMNS = (*KINDS, "bytes")
 
 # Looking for a file that does not exist leaves the name of the next phase in the trace.
 PHASE = """
@@ -46,7 +49,7 @@ def save():
     run.step += 1
     run.checkpoint(wait=True)
 
-with rla.start("task", {{"seed": 0}}) as run:
+with rla.start("task", {{"seed": 0}}, config=CONFIG) as run:
     run.track(state={{}})
     log()
     phase("warm-up")
@@ -115,8 +118,8 @@ def trace(project: Path, script: str, source_files: int) -> defaultdict[str, Cou
     return counts
 
 
-def show(report: Report, name: str, counts: Counter[str], per: float = 1) -> None:
-    report.figure(name, "".join(f"{counts[kind] / per:>10,.{1 if per > 1 else 0}f}" for kind in (*KINDS, "bytes")))
+def show(report: Report, name: str, counts: Mapping[str, float], per: float = 1) -> None:
+    report.figure(name, "".join(f"{counts[kind] / per:>12,.{1 if per > 1 else 0}f}" for kind in COLUMNS))
 
 
 def stored(project: Path) -> tuple[int, int, int]:
@@ -128,27 +131,42 @@ def stored(project: Path) -> tuple[int, int, int]:
     return len(files), len(entries) - len(files), sum(file.stat().st_size for file in files)
 
 
+def show_long_run(report: Report, views: str, counts: defaultdict[str, Counter[str]]) -> None:
+    seconds = BEATS * HEARTBEAT_SECONDS
+    report.figure(f"With {views}", "")
+    show(report, "  A minute without rows", counts["idle"], seconds / 60)
+    show(report, "  A minute with a row of 20 floats each second", counts["slow rows"], seconds / 60)
+    show(report, "  A row of 20 floats, in a burst", counts["fast rows"], ROWS)
+    show(report, "  A checkpoint of nothing, and pruning one", counts["checkpoints"], CHECKPOINTS)
+    show(report, "  A look by `rla sweep status`", counts["status"])
+    rates = {
+        kind: counts["slow rows"][kind] / seconds + counts["checkpoints"][kind] / CHECKPOINTS / 600 for kind in COLUMNS
+    }
+    show(report, "  A second of 10,000 such runs, saving every 10 min", rates, 1 / 10_000)
+
+
 if __name__ == "__main__":
     if not shutil.which("strace"):
         sys.exit("This benchmark needs strace.")
-    with tempfile.TemporaryDirectory() as temporary:
+    with tempfile.TemporaryDirectory() as temporary, ThreadPoolExecutor() as pool:
         folder = Path(temporary).resolve()
-        small, large = trace(folder / "small", SHORT, 1), trace(folder / "large", SHORT, 1 + SOURCE_FILES)
-        counts = trace(folder / "long", TRAINING, 1)
+        small = pool.submit(trace, folder / "small", SHORT, 1)
+        large = pool.submit(trace, folder / "large", SHORT, 1 + SOURCE_FILES)
+        full = pool.submit(trace, folder / "full", f"CONFIG = None{TRAINING}", 1)
+        lean = pool.submit(trace, folder / "lean", f"CONFIG = {{'LOG_USED': ['log']}}{TRAINING}", 1)
         report = Report("File operations of one trial")
-        report.figure("", "".join(f"{kind:>10}" for kind in (*KINDS, "bytes")))
-        show(report, "Start and end, with one source file", small["start"])
+        report.figure("", "".join(f"{kind:>12}" for kind in COLUMNS))
+        show(report, "Start and end, with one source file", start := small.result()["start"])
         show(
-            report, f"Each further source file of {SOURCE_BYTES:,} bytes", large["start"] - small["start"], SOURCE_FILES
+            report, f"Each further source file of {SOURCE_BYTES:,} bytes", large.result()["start"] - start, SOURCE_FILES
         )
-        show(report, "A minute without rows", counts["idle"], BEATS * HEARTBEAT_SECONDS / 60)
-        show(
-            report, "A minute with a row of 20 floats each second", counts["slow rows"], BEATS * HEARTBEAT_SECONDS / 60
-        )
-        show(report, "A row of 20 floats, in a burst", counts["fast rows"], ROWS)
-        show(report, "A checkpoint of nothing, and pruning one", counts["checkpoints"], CHECKPOINTS)
-        show(report, "A look by `rla sweep status`", counts["status"])
-        for name, project in (("one source file and one row", "small"), ("the long run above", "long")):
+        show_long_run(report, "every view", full.result())
+        show_long_run(report, "LOG_USED: [log]", lean.result())
+        for name, project in (
+            ("one row", "small"),
+            ("three checkpoints, every view", "full"),
+            ("LOG_USED: [log]", "lean"),
+        ):
             report.figure(
-                f"Stored, for {name}", "{:,} files, {:,} folders, {:,} bytes".format(*stored(folder / project))
+                f"Stored, with {name}", "{:,} files, {:,} folders, {:,} bytes".format(*stored(folder / project))
             )
