@@ -20,6 +20,8 @@ class Resumption:
         self.state = state
         #: The script has restored something from the checkpoint.
         self.is_taken_up = False
+        #: `run.steps` goes on from it though nothing is tracked, so whatever the script had learnt is gone.
+        self.is_empty = False
         self._folder = folder
         self._line, self._kept_keys = state.rest_of_step(folder.journal.path)
         if (missing := state.record_line - folder.journal.line_number(folder.position())) > 0:

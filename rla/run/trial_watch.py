@@ -1,4 +1,4 @@
-"""Inside a sweep's trial: notices a script that was resumed but trains from its beginning.
+"""Inside a sweep's trial: notices a script that was resumed but does not go on with what it had learnt.
 
 By then the step, the averages and perhaps the weights are the checkpoint's, so only a new process can
 start afresh. The trial's link remembers this, and later attempts drop the checkpoints beforehand.
@@ -42,14 +42,16 @@ class _Watch:
         core, recorder = self._core, self._core.folder.recorder
 
         def check_restored() -> None:
-            if not resumption.is_taken_up and core.resumed_from == resumption.checkpoint.step:
+            if resumption.is_empty or (not resumption.is_taken_up and core.resumed_from == resumption.checkpoint.step):
                 self._start_afresh()
 
         def check_row(step: int) -> None:
-            """For a script whose objects `run.track` restored, and which counts from 0 all the same."""
-            if core.resumption is resumption:
-                if resumption.is_taken_up and step < resumption.state.step:
-                    self._start_afresh()
+            is_pending = core.resumption is resumption
+            # `run.track` has restored the objects, and the script counts from 0 all the same.
+            counts_anew = is_pending and resumption.is_taken_up and step < resumption.state.step
+            if resumption.is_empty or counts_anew:
+                self._start_afresh()
+            if is_pending:
                 recorder.before_next_row = check_row
 
         def check_end() -> None:
@@ -58,8 +60,7 @@ class _Watch:
 
         core.saver.before_save.append(check_restored)
         core.before_end.append(check_end)
-        if not resumption.state.loop_totals:
-            recorder.before_next_row = check_row
+        recorder.before_next_row = check_row
 
     def _start_afresh(self) -> None:
         self._update_link(restores=False)

@@ -188,6 +188,11 @@ class Ray(Cluster):
 
     def _start_node(self, machine, **options):
         log = self.folder / f"node-{machine.first.pid}.log"
-        options |= {"node_ip_address": "127.0.0.1", "num_gpus": 0, "object_store_memory": 100_000_000}
+        options |= {
+            "node_ip_address": "127.0.0.1",
+            "num_gpus": 0,
+            "include_log_monitor": False,
+            "object_store_memory": 100_000_000,
+        }
         machine.daemon(log, sys.executable, "-u", "-c", _RAY_NODE, json.dumps(options))
         machine.wait_until(lambda: "The node is up" in log.read_text())

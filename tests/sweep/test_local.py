@@ -6,10 +6,11 @@ import sys
 import pytest
 
 import rla
-from tests.support import PASSWORD, files_under, manifest, wait_until
+from tests.support import PASSWORD, csv_rows, files_under, history, manifest, wait_until
 from tests.sweep.trials import STEPS, WITH_START, attempts, finish, singleton
 
 GRID = ["--grid", "lr=0.1,0.2", "--jobs", 2]
+ACTIVATED = {"PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])}
 
 
 def kill_trials(sweeps):
@@ -21,7 +22,7 @@ def test_a_second_launch_skips_what_is_finished_and_adds_new_cells(project, swee
     project.script(WITH_START).commit_all()
     plan = sweeps.run(*GRID, "--dry-run")
     assert "train.py --lr 0.2" in plan and not project.root.exists()
-    sweeps.run(*GRID)
+    sweeps.rla(*"sweep --name s --root runs --grid lr=0.1,0.2 --jobs 2 -- python train.py".split(), env=ACTIVATED)
     assert "3 trials, 1 to run" in sweeps.run("--grid", "lr=0.3,0.2,0.1")
     assert len(sweeps.histories()) == len(sweeps.starts()) == 3
     runs = rla.runs(project.root, where="sweep == 's' and lr < 0.25")
@@ -36,25 +37,29 @@ def test_a_second_launch_skips_what_is_finished_and_adds_new_cells(project, swee
 @pytest.mark.parametrize(
     ("script", "starts"),
     [
-        (WITH_START, 4),
-        (singleton(restores=True), 4),
-        (singleton(restores=False), 6),
-        (WITH_START.replace("run.steps(", "range(").replace("run.log(state)", "run.log(state, step)"), 6),
+        (WITH_START, 2),
+        (singleton(restores=True), 2),
+        (singleton(restores=False), 3),
+        (WITH_START.replace("run.steps(", "range(").replace("run.log(state)", "run.log(state, step)"), 3),
+        (WITH_START.replace("run.track(state=state)", "pass"), 3),
     ],
-    ids=["start", "singleton", "singleton that never restores", "start that counts from 0"],
+    ids=["start", "singleton", "singleton that never restores", "start that counts from 0", "nothing tracked"],
 )
 def test_everything_is_killed_and_the_next_launch_goes_on(project, sweeps, script, starts):
     project.script(script)
     sweeps.hold.touch()
-    launcher = sweeps.start(*GRID)
-    sweeps.wait_for_step(runs=2)
+    launcher = sweeps.start("--grid", "lr=0.2")
+    sweeps.wait_for_step(runs=1)
     launcher.kill()
     os.kill(attempts(project.root)[0]["holder"]["pid"], signal.SIGKILL)
     kill_trials(sweeps)
     sweeps.hold.unlink()
-    sweeps.run(*GRID)
+    sweeps.run("--grid", "lr=0.2")
     assert len(sweeps.starts()) == starts
-    sweeps.assert_as_undisturbed(*GRID)
+    project.run("--lr", 0.2, env=sweeps.environment)
+    (alone,) = rla.runs(project.folder / "elsewhere")
+    assert sweeps.histories() == {(0.2, 0): history(alone).to_csv()}
+    assert [int(row["time-step"]) for row in csv_rows(project.only_run())] == list(history(alone)["time-step"])
 
 
 def test_trials_that_outlive_their_launcher_are_not_started_again(project, sweeps):
@@ -112,6 +117,21 @@ def test_a_failed_trial_is_shown_retried_up_to_the_limit_and_mended_by_a_new_sou
     assert "luck" in sweeps.rla("sweep", "status")
     sweeps.run(*options, "--new-source")
     assert sweeps.histories() == {(1, 0): ",time-step,x\n0,0,1\n"}
+
+
+def test_a_bad_exit_status_fails_the_run_however_the_script_exits(project, sweeps):
+    project.script("""
+        def main():
+            rla.start("demo", {"how": sys.argv[2]}).log({"x": 1})
+            if sys.argv[2] == "inside":
+                sys.exit(1)
+            if sys.argv[2] == "bare":
+                os._exit(1)
+            return 1
+        sys.exit(main())
+    """)
+    assert "3 failed" in sweeps.run("--grid", "how=inside,around,bare", "--jobs", 2, status=1)
+    assert [run.status for run in rla.runs(project.root)] == ["failed"] * 3
 
 
 def test_a_trial_that_is_killed_every_time_is_given_up(project, sweeps):

@@ -88,6 +88,8 @@ def test_a_cell_keeps_its_id_and_a_sample_its_values_when_the_sweep_grows():
         ("--seeds 2 --name ../up", "cannot be a sweep's name"),
         ("--seeds 2 --backend slurn", "Did you mean 'slurm'?"),
         ("--seeds 2 --gpus 0 --gpus-per-trial 2", "needs 2 GPUs"),
+        ("--seeds 2 --backend ray --option address=local", "starts no Ray cluster"),
+        ("--seeds 2 --backend ray --option memory=much", "amount of memory"),
         ("--seeds 2 --detach", "--backend slurm"),
         ("--seeds 2", "no script 'missing.py'"),
         ("", "nothing to vary"),
