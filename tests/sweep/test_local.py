@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import signal
 import sys
 
@@ -22,7 +23,7 @@ def test_a_second_launch_skips_what_is_finished_and_adds_new_cells(project, swee
     project.script(WITH_START).commit_all()
     plan = sweeps.run(*GRID, "--dry-run")
     assert "train.py --lr 0.2" in plan and not project.root.exists()
-    sweeps.rla(*"sweep --name s --root runs --grid lr=0.1,0.2 --jobs 2 -- python train.py".split(), env=ACTIVATED)
+    sweeps.rla(*shlex.split("sweep --name s --root runs --grid lr=0.1,0.2 --jobs 2 -- python train.py"), env=ACTIVATED)
     assert "3 trials, 1 to run" in sweeps.run("--grid", "lr=0.3,0.2,0.1")
     assert len(sweeps.histories()) == len(sweeps.starts()) == 3
     runs = rla.runs(project.root, where="sweep == 's' and lr < 0.25")

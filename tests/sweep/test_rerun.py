@@ -11,7 +11,8 @@ SCRIPT = """
     random.seed(int(sys.argv[1]))
     with rla.start("demo", {"seed": sys.argv[1]}, config="rla_config.yaml", resume="auto") as run:
         for step in run.steps(20):
-            run.log({"x": SCALE * random.random(), "offset": float(open("data/offset.txt").read()), "nan": float("nan")})
+            offset = float(open("data/offset.txt").read())
+            run.log({"x": SCALE * random.random(), "offset": offset, "nan": float("nan")})
             run.log({"time_used/step": time.time()})
 """
 
