@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import enum
+import signal
 import subprocess
 import threading
 import time
@@ -60,7 +61,8 @@ def stop_tree(pid: int, ask: Callable[[], Order], grace: float) -> None:
                     member.kill()
                 elif order == Order.STOP and member not in signalled and member.ppid() not in pids:
                     signalled.add(member)
-                    member.terminate()
+                    # srun answers SIGTERM by killing its tasks, and passes SIGUSR1 on to them.
+                    member.send_signal(signal.SIGUSR1 if member.name() == "srun" else signal.SIGTERM)
         time.sleep(POLL_SECONDS / 5)
 
 

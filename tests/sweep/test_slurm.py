@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 import rla
@@ -7,6 +9,7 @@ from tests.sweep.trials import WITH_START, attempts, finish
 
 GRID = ["--grid", "lr=0.1,0.2,0.3"]
 ON_SLURM = [*GRID, "--backend", "slurm", "--cpus-per-trial", 1, "--option", "time=30", "--grace", 90]
+ON_SLURM += ["--name", "s", "--", "sh", "job.sh"]
 
 
 @pytest.fixture
@@ -19,11 +22,12 @@ def slurm(sweeps, monkeypatch):
 
 def test_jobs_that_are_requeued_warned_and_cancelled_end_like_local_ones(project, sweeps, slurm):
     project.script(WITH_START)
+    project.write("job.sh", f'[ "$2" = 0.2 ] && step=srun\nexec $step "{sys.executable}" train.py "$@"\n')
     assert "partition" in sweeps.run(*GRID, "--backend", "slurm", "--option", "partition=none", status=1)
     sweeps.hold.touch()
-    sweeps.run(*ON_SLURM, "--detach")
+    sweeps.rla("sweep", "--detach", *ON_SLURM)
     sweeps.wait_for_step(runs=2)
-    launcher = sweeps.start(*ON_SLURM)
+    launcher = sweeps.spawn("sweep", *ON_SLURM)
     launcher.stdout.readline()
     preempted, out_of_time, waiting = sorted(slurm.jobs())
     description = slurm.head.run("scontrol", "show", "job", waiting)
@@ -44,6 +48,6 @@ def test_jobs_that_are_requeued_warned_and_cancelled_end_like_local_ones(project
     finish(launcher, status=1)
     assert slurm.jobs() == {}
     sweeps.hold.unlink()
-    assert "3 finished" in sweeps.run(*ON_SLURM)
+    assert "3 finished" in sweeps.rla("sweep", *ON_SLURM)
     assert sorted(record["status"] for record in attempts(project.root)) == ["finished"] * 3 + ["interrupted"] * 4
     sweeps.assert_as_undisturbed(*GRID)
