@@ -147,7 +147,7 @@ class Slurm(Cluster):
 
         def is_running_again():
             description = self.head.run("scontrol", "show", "job", job)
-            assert re.search("JobState=(RUNNING|COMPLETING|PENDING)", description), description
+            assert re.search("JobState=(RUNNING|COMPLETING|REQUEUED|PENDING)", description), description
             if "JobState=PENDING" in description:
                 self.head.run("scontrol", "update", f"JobId={job}", "StartTime=now", check=False)
             time.sleep(0.2)

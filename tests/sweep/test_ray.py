@@ -1,5 +1,6 @@
 import json
 
+import psutil
 import pytest
 
 import rla
@@ -32,13 +33,14 @@ if sys.argv[0] == "apart.py":
 """)
     project.write("apart.py", (project.folder / "train.py").read_bytes())
     with_shared_root = [*GRID, "--backend", "ray", "--root", shared, "--option", "simulator=1"]
+    with_remote = [*GRID, "--backend", "ray", "--config", "private.yaml"]
 
     def statuses():
         return sorted(record["status"] for record in attempts(shared))
 
     sweeps.hold.touch()
     launcher = sweeps.start(*with_shared_root)
-    apart = sweeps.start(*GRID, "--backend", "ray", "--config", "private.yaml", command=["apart.py"])
+    apart = sweeps.start(*with_remote, command=["apart.py"])
     first = ray.add_node(hidden)
     sweeps.wait_for_step(runs=1, root=shared)
     sweeps.wait_for_step(runs=2)  # they come home while they run
@@ -50,10 +52,14 @@ if sys.argv[0] == "apart.py":
 
     assert "2 interrupted" in sweeps.rla("sweep", "cancel", "--root", shared)
     finish(launcher, status=1)
+    (launcher_itself,) = psutil.Process(apart.pid).children()  # of nsenter
+    launcher_itself.kill()
+    apart.wait()
     sweeps.hold.unlink()
-    assert "2 finished" in sweeps.run(*with_shared_root) and "2 finished" in finish(apart)
+    for again in [sweeps.start(*with_shared_root), sweeps.start(*with_remote, command=["apart.py"])]:
+        assert "2 finished" in finish(again)
     for root, count in ((shared, 1), (project.root, 2)):
-        assert [record["reason"] for record in attempts(root)].count("its node or worker died") == count
+        assert [record.get("reason") for record in attempts(root)].count("its node or worker died") == count
         records = [(run.log_dir / "metrics.jsonl").read_text() for run in rla.runs(root)]
         assert sum('"resume_after_line":10}' in record for record in records) >= count
 
