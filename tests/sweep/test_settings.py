@@ -1,4 +1,5 @@
 import argparse
+import re
 import shlex
 
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 
 from rla.cli import main
 from rla.sweep.values import arguments, split_values
+from tests.support import REPOSITORY
 
 FILE = """\
 name: demo
@@ -132,3 +134,12 @@ def test_argparse_and_hydra_read_back_any_value(value):
     assert parser.parse_args(arguments({"v": value}, "flags")).v == value
     (override,) = OverridesParser.create().parse_overrides(arguments({"v": value}, "hydra"))
     assert str(override.value()) == value and not override.is_sweep_override()
+
+
+def test_the_manuals_file_gives_the_commands_it_says(project):
+    (text,) = re.findall(r"(?s)```yaml\n(.*?)```", (REPOSITORY / "docs/sweeps.md").read_text(encoding="utf-8"))
+    commands = plan("-f", project.write("lrs.yaml", text)).values()
+    assert len(commands) == 2 * 4 * 2 * 3
+    assert {command.partition(" --gamma")[0] for command in commands} == {
+        f"--env CartPole-v1 {listed}" for listed in ("--hidden 64 64", "--linear")
+    }
