@@ -156,6 +156,18 @@ def test_a_script_with_several_runs_ends_with_each_once(project, sweeps):
     assert runs == [("finished", [0, 1, 2, 3]), ("finished", [0, 2, 4, 6]), ("finished", [0, 2, 4, 6])]
 
 
+def test_the_ranks_of_a_trial_share_one_run_in_the_sweeps_root(project, sweeps):
+    project.script("""
+        with rla.start("demo", root="elsewhere") as run:
+            for step in run.steps(2):
+                run.log_mean({"rank": int(os.environ["RANK"])})
+    """)
+    rank = f'WORLD_SIZE=2 "{sys.executable}" train.py'
+    project.write("job.sh", f"RANK=1 {rank} &\nRANK=0 {rank}\nwait $!")
+    sweeps.rla("sweep", "--seeds", 1, "--", "sh", "job.sh")
+    assert list(project.only_run().metrics()["rank"]) == [0.5, 0.5]
+
+
 def test_values_reach_a_script_without_runs_as_they_were_typed(project, sweeps):
     project.write(
         "train.py",
