@@ -48,6 +48,7 @@ class TrackedState:
     def finish_restoring(self) -> None:
         """Training goes on from here: everything the checkpoint holds must have found its object."""
         if self._core.resumption is not None:
+            self._core.resumption.is_empty = not (self._tracker.objects or self._own.tracker.objects)
             # Rank 0 may track more than the others.
             if not self._core.rank:
                 unclaimed = self._load().unclaimed()

@@ -16,6 +16,7 @@ from rla.run.ranks.leader import Leader
 from rla.run.ranks.member import MemberCore
 from rla.run.ranks.patience import read_patience
 from rla.run.request import RunRequest
+from rla.store.assignment import assigned_root
 from rla.store.manifest import FAILED
 
 
@@ -28,16 +29,17 @@ def open_as_rank(
     custom_data: dict[Any, Any],
 ) -> RunCore:
     patience, description = read_patience(), describe(request, launch, mode)
+    root = assigned_root(request.root)
     try:
         if launch.rank == 0:
-            leader = Leader(request.root, launch, description, patience)
+            leader = Leader(root, launch, description, patience)
         else:
-            outcome = apply(request.root, launch, description, patience)
+            outcome = apply(root, launch, description, patience)
     except OSError as error:
         if isinstance(error, RlaError):
             raise
         raise StorageError(
-            f"Cannot reach the other ranks under {request.root} ({error}). Choose a writable data root."
+            f"Cannot reach the other ranks under {root} ({error}). Choose a writable data root."
         ) from error
     if launch.rank == 0:
         try:
@@ -55,7 +57,7 @@ def open_as_rank(
     else:
         follower = Follower(outcome.folder, launch, patience)
         try:
-            core = MemberCore(request, clock, custom_data, follower, patience)
+            core = MemberCore(request._replace(root=root), clock, custom_data, follower, patience)
         except BaseException as error:
             follower.conclude(FAILED, format_error(error))
             raise
