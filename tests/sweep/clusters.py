@@ -4,12 +4,15 @@ Each machine is a process namespace: when its first process is killed, everythin
 """
 
 import contextlib
+import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import psutil
@@ -20,6 +23,17 @@ from tests.sync.servers import SBIN
 
 # The shell reaps orphans, and ends when the test's process lets go of its input.
 _FIRST_PROCESS = ["sh", "-c", "echo up; cat"]
+# As ray.cluster_utils starts its nodes. `ray start` adds none to a cluster that is confined to loopback.
+_RAY_NODE = """
+import json, signal, sys
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+options = json.loads(sys.argv[1])
+node = Node(head=options.pop("head"), ray_params=RayParams(**options), spawn_reaper=False)
+print("The node is up")
+while True:
+    signal.pause()
+"""
 
 
 class Machine:
@@ -31,7 +45,7 @@ class Machine:
         )
         assert self._process.stdout.readline() == b"up\n"
         (self.first,) = psutil.Process(self._process.pid).children()
-        self._daemons = []
+        self._daemons = {}
         for kind in ("pid", "mnt", "net"):
             assert os.readlink(f"/proc/{self.first.pid}/ns/{kind}") != os.readlink(f"/proc/self/ns/{kind}")
         # The daemons run as root, and must not get at the host's control groups.
@@ -50,13 +64,24 @@ class Machine:
     def daemon(self, log, *words):
         with log.open("ab") as output:
             command = [*self.prefix(), *map(str, words)]
-            self._daemons.append(subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output))
+            self._daemons[log] = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+
+    def wait_until(self, condition):
+        """Fails at once, with its log, if a daemon dies."""
+
+        def check():
+            for log, process in self._daemons.items():
+                assert process.poll() is None, log.read_text()
+            return condition()
+
+        wait_until(check, 200)
 
     def kill(self):
         if self._process.returncode is None:
             self.first.send_signal(signal.SIGKILL)
-            for process in self._daemons:
+            for log, process in self._daemons.items():
                 process.wait()
+                print(f"{log.name}:\n{log.read_text()[-4000:]}")  # shown if the test fails
             self._process.communicate()
 
 
@@ -108,10 +133,10 @@ class Slurm(Cluster):
         files = {"socket": "munge", "key-file": "key", "pid-file": "munge.pid", "seed-file": "seed"}
         options = [f"--{option}={folder / name}" for option, name in files.items()]
         self.head.daemon(folder / "munged.log", "munged", "--foreground", "--force", *options)
-        wait_until((folder / "munge").exists)
+        self.head.wait_until((folder / "munge").exists)
         for daemon in ("slurmctld", "slurmd"):
             self.head.daemon(folder / f"{daemon}.log", daemon, "-D")
-        wait_until(lambda: "idle" in self.head.run("sinfo", "--noheader", "--format=%T", check=False), 120)
+        self.head.wait_until(lambda: "idle" in self.head.run("sinfo", "--noheader", "--format=%T", check=False))
 
     def jobs(self):
         """By id, the state."""
@@ -119,8 +144,16 @@ class Slurm(Cluster):
 
     def hurry(self, job):
         """Slurm holds a requeued job back for two minutes."""
-        wait_until(lambda: self.jobs().get(job) == "PENDING", 150)
-        self.head.run("scontrol", "update", f"JobId={job}", "StartTime=now")
+
+        def is_running_again():
+            description = self.head.run("scontrol", "show", "job", job)
+            assert re.search("JobState=(RUNNING|COMPLETING|REQUEUED|PENDING)", description), description
+            if "JobState=PENDING" in description:
+                self.head.run("scontrol", "update", f"JobId={job}", "StartTime=now", check=False)
+            time.sleep(0.2)
+            return "JobState=RUNNING" in description and "Restarts=1" in description
+
+        self.head.wait_until(is_running_again)
 
 
 class Ray(Cluster):
@@ -132,6 +165,8 @@ class Ray(Cluster):
         settings = {
             "HOME": str(self.folder),
             "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_AUTH_MODE": "token",
+            "RAY_AUTH_TOKEN": os.urandom(32).hex(),
             # Keeps Ray on 127.0.0.1, where it would look for its address by a route to a public one.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_ADDRESS": self.ADDRESS,
@@ -142,21 +177,22 @@ class Ray(Cluster):
         }
         for name, value in (settings | environment).items():
             self._monkeypatch.setenv(name, value)
-        self._start_node(self.head, "--head", "--port=6379", "--include-dashboard=false", "--num-cpus=0")
+        self._start_node(
+            self.head, head=True, gcs_server_port=6379, include_dashboard=False, no_monitor=True, num_cpus=0
+        )
 
-    def add_node(self, private_folders=()):
+    def add_node(self, private_folders):
         node = self.add_machine(private_folders)
-        self._start_node(node, f"--address={self.ADDRESS}", "--num-cpus=2", '--resources={"simulator": 2}')
+        self._start_node(node, head=False, gcs_address=self.ADDRESS, num_cpus=3, resources={"simulator": 1})
         return node
 
-    def _start_node(self, machine, *options):
+    def _start_node(self, machine, **options):
         log = self.folder / f"node-{machine.first.pid}.log"
-        # With their numbers given, Ray does not go looking for accelerators.
-        fixed = [
-            "--disable-usage-stats",
-            "--node-ip-address=127.0.0.1",
-            "--num-gpus=0",
-            "--object-store-memory=100000000",
-        ]
-        machine.daemon(log, sys.executable, "-m", "ray.scripts.scripts", "start", "--block", *fixed, *options)
-        wait_until(lambda: "Ray runtime started" in log.read_text(), 200)
+        options |= {
+            "node_ip_address": "127.0.0.1",
+            "num_gpus": 0,
+            "include_log_monitor": False,
+            "object_store_memory": 100_000_000,
+        }
+        machine.daemon(log, sys.executable, "-u", "-c", _RAY_NODE, json.dumps(options))
+        machine.wait_until(lambda: "The node is up" in log.read_text())

@@ -1,15 +1,17 @@
 import json
 import os
+import shlex
 import signal
 import sys
 
 import pytest
 
 import rla
-from tests.support import PASSWORD, files_under, manifest, wait_until
+from tests.support import PASSWORD, csv_rows, files_under, history, manifest, wait_until
 from tests.sweep.trials import STEPS, WITH_START, attempts, finish, singleton
 
 GRID = ["--grid", "lr=0.1,0.2", "--jobs", 2]
+ACTIVATED = {"PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])}
 
 
 def kill_trials(sweeps):
@@ -21,7 +23,7 @@ def test_a_second_launch_skips_what_is_finished_and_adds_new_cells(project, swee
     project.script(WITH_START).commit_all()
     plan = sweeps.run(*GRID, "--dry-run")
     assert "train.py --lr 0.2" in plan and not project.root.exists()
-    sweeps.run(*GRID)
+    sweeps.rla(*shlex.split("sweep --name s --root runs --grid lr=0.1,0.2 --jobs 2 -- python train.py"), env=ACTIVATED)
     assert "3 trials, 1 to run" in sweeps.run("--grid", "lr=0.3,0.2,0.1")
     assert len(sweeps.histories()) == len(sweeps.starts()) == 3
     runs = rla.runs(project.root, where="sweep == 's' and lr < 0.25")
@@ -36,25 +38,29 @@ def test_a_second_launch_skips_what_is_finished_and_adds_new_cells(project, swee
 @pytest.mark.parametrize(
     ("script", "starts"),
     [
-        (WITH_START, 4),
-        (singleton(restores=True), 4),
-        (singleton(restores=False), 6),
-        (WITH_START.replace("run.steps(", "range(").replace("run.log(state)", "run.log(state, step)"), 6),
+        (WITH_START, 2),
+        (singleton(restores=True), 2),
+        (singleton(restores=False), 3),
+        (WITH_START.replace("run.steps(", "range(").replace("run.log(state)", "run.log(state, step)"), 3),
+        (WITH_START.replace("run.track(state=state)", "pass"), 3),
     ],
-    ids=["start", "singleton", "singleton that never restores", "start that counts from 0"],
+    ids=["start", "singleton", "singleton that never restores", "start that counts from 0", "nothing tracked"],
 )
 def test_everything_is_killed_and_the_next_launch_goes_on(project, sweeps, script, starts):
     project.script(script)
     sweeps.hold.touch()
-    launcher = sweeps.start(*GRID)
-    sweeps.wait_for_step(runs=2)
+    launcher = sweeps.start("--grid", "lr=0.2")
+    sweeps.wait_for_step(runs=1)
     launcher.kill()
-    os.kill(attempts(project)[0]["holder"]["pid"], signal.SIGKILL)
+    os.kill(attempts(project.root)[0]["holder"]["pid"], signal.SIGKILL)
     kill_trials(sweeps)
     sweeps.hold.unlink()
-    sweeps.run(*GRID)
+    sweeps.run("--grid", "lr=0.2")
     assert len(sweeps.starts()) == starts
-    sweeps.assert_as_undisturbed(*GRID)
+    project.run("--lr", 0.2, env=sweeps.environment)
+    (alone,) = rla.runs(project.folder / "elsewhere")
+    assert sweeps.histories() == {(0.2, 0): history(alone).to_csv()}
+    assert [int(row["time-step"]) for row in csv_rows(project.only_run())] == list(history(alone)["time-step"])
 
 
 def test_trials_that_outlive_their_launcher_are_not_started_again(project, sweeps):
@@ -68,7 +74,7 @@ def test_trials_that_outlive_their_launcher_are_not_started_again(project, sweep
     for launcher in later:
         assert "3 to run" in launcher.stdout.readline()
     assert [trial["status"] for trial in sweeps.status()] == ["running", "running", "queued"]
-    assert sorted(record["gpus"] for record in attempts(project)) == [["4"], ["7"]]
+    assert sorted(record["gpus"] for record in attempts(project.root)) == [["4"], ["7"]]
     sweeps.hold.unlink()
     assert all("3 finished" in finish(launcher) for launcher in later)
     assert len(sweeps.histories()) == len(sweeps.starts()) == 3
@@ -108,16 +114,31 @@ def test_a_failed_trial_is_shown_retried_up_to_the_limit_and_mended_by_a_new_sou
     project.script(script.replace("(3)", "(0)"))
     output = sweeps.run(*options, status=1)
     assert "changed since the sweep froze its source (train.py)" in output and "No retries are left" in output
-    assert "0 to run" in sweeps.run(*options, status=1) and len(attempts(project)) == 2
+    assert "0 to run" in sweeps.run(*options, status=1) and len(attempts(project.root)) == 2
     assert "luck" in sweeps.rla("sweep", "status")
     sweeps.run(*options, "--new-source")
     assert sweeps.histories() == {(1, 0): ",time-step,x\n0,0,1\n"}
 
 
+def test_a_bad_exit_status_fails_the_run_however_the_script_exits(project, sweeps):
+    project.script("""
+        def main():
+            rla.start("demo", {"how": sys.argv[2]}).log({"x": 1})
+            if sys.argv[2] == "inside":
+                sys.exit(1)
+            if sys.argv[2] == "bare":
+                os._exit(1)
+            return 1
+        sys.exit(main())
+    """)
+    assert "3 failed" in sweeps.run("--grid", "how=inside,around,bare", "--jobs", 2, status=1)
+    assert [run.status for run in rla.runs(project.root)] == ["failed"] * 3
+
+
 def test_a_trial_that_is_killed_every_time_is_given_up(project, sweeps):
     project.write("train.py", "import os\nos.kill(os.getpid(), 9)")
     assert "1 interrupted" in sweeps.run("--seeds", 1, status=1)
-    assert [record["reason"] for record in attempts(project)] == ["killed by SIGKILL"] * 5
+    assert [record["reason"] for record in attempts(project.root)] == ["killed by SIGKILL"] * 5
 
 
 def test_a_script_with_several_runs_ends_with_each_once(project, sweeps):
@@ -133,6 +154,18 @@ def test_a_script_with_several_runs_ends_with_each_once(project, sweeps):
     sweeps.run("--seeds", 1)
     runs = [(run.status, list(run.metrics()["x"])) for run in rla.runs(project.root)]
     assert runs == [("finished", [0, 1, 2, 3]), ("finished", [0, 2, 4, 6]), ("finished", [0, 2, 4, 6])]
+
+
+def test_the_ranks_of_a_trial_share_one_run_in_the_sweeps_root(project, sweeps):
+    project.script("""
+        with rla.start("demo", root="elsewhere") as run:
+            for step in run.steps(2):
+                run.log_mean({"rank": int(os.environ["RANK"])})
+    """)
+    rank = f'WORLD_SIZE=2 "{sys.executable}" train.py'
+    project.write("job.sh", f"RANK=1 {rank} &\nRANK=0 {rank}\nwait $!")
+    sweeps.rla("sweep", "--seeds", 1, "--", "sh", "job.sh")
+    assert list(project.only_run().metrics()["rank"]) == [0.5, 0.5]
 
 
 def test_values_reach_a_script_without_runs_as_they_were_typed(project, sweeps):
@@ -175,7 +208,7 @@ def test_trials_use_frozen_source_and_the_projects_data_and_private_yaml(project
     sweeps.hold.touch()
     command = [project.folder / "train.py", project.folder / "settings.json"]
     launcher = sweeps.start("--seeds", 2, command=command, env={"PYTHONPATH": str(project.folder / "lib")})
-    wait_until(lambda: attempts(project))
+    wait_until(lambda: attempts(project.root))
     for name in ("train.py", "settings.json", "lib/helper.py"):
         project.write(name, "broken(")
     sweeps.hold.unlink()
