@@ -42,7 +42,7 @@ def receive(log_dir: str, views: list[str], step: int) -> Run | None:
 
 
 def _attach(log_dir: Path, views: list[str], becomes_current: bool) -> Run:
-    from rla.run.worker import WorkerCore
+    from rla.run.ranks.worker import WorkerCore
 
     if (run := _attached.get(log_dir)) is None or run._core.has_ended:
         # The singleton's, so that `tester.time_step_holder` sets a worker's step as it does the parent's.

@@ -15,11 +15,11 @@ from rla.checkpoints.tracking.restorer import Restorer
 from rla.config import ConfigSource, load_config
 from rla.errors import CheckpointError, CheckpointNotFoundError, ConfigError, UsageError
 from rla.monitor import trial
-from rla.run import direct
 from rla.run.core import RunCore
-from rla.run.forking import find_checkpoint
 from rla.run.handle import Run
+from rla.run.origins.forking import find_checkpoint
 from rla.run.request import RunReference, RunRequest
+from rla.run.saving import direct
 from rla.snapshot.project import SourceOptions
 from rla.starting import open_core
 from rla.store import finder

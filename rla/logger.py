@@ -22,8 +22,8 @@ from rla.monitor.interrupts import delayed_keyboard_interrupt
 from rla.monitor.loops import finish_loop, loop, new_line, set_global_step
 from rla.monitor.sections import progress, section, set_successful
 from rla.monitor.trial import save_progress
-from rla.run import direct
-from rla.run.other_step import at_step
+from rla.run.saving import direct
+from rla.run.saving.other_step import at_step
 from rla.store.paths import PathLike
 from rla.timers import log_timing, time_tracker
 

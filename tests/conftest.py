@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 import rla
 from rla import current, redaction
-from rla.run import exits
+from rla.run.reporting import exits
 from tests.support import Project
 
 settings.register_profile(

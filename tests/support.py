@@ -9,6 +9,8 @@ import textwrap
 import time
 from pathlib import Path
 
+import pytest
+
 import rla
 
 REPOSITORY = Path(__file__).parent.parent
@@ -67,6 +69,12 @@ class Project:
     def only_run(self):
         (run,) = rla.runs(self.root)
         return run
+
+
+def require(is_there, what):
+    if not is_there:
+        assert not os.environ.get("CI"), f"CI needs {what}"
+        pytest.skip(f"needs {what}")
 
 
 def wait_for_line(process, text):

@@ -5,8 +5,7 @@ import shutil
 import subprocess
 from importlib.util import find_spec
 
-from tests.support import REPOSITORY
-from tests.sync.conftest import require
+from tests.support import REPOSITORY, require
 
 BENCHMARKS = REPOSITORY / "benchmarks"
 

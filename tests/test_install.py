@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from tests.support import REPOSITORY, Project
 
 FRAMEWORKS = {"torch", "tensorflow"}
+ON_SLURM = ["--backend", "slurm", "--seeds", "1", "--", "python", "use.py"]
 MAIN_JOB = """
     import importlib.util, numpy, rla, sys
     from RLA import exp_manager as tester, logger
@@ -76,6 +77,8 @@ def test_a_wheel_and_a_git_url_install_and_run_with_each_framework_alone_and_wit
         for framework in (*FRAMEWORKS, "none"):
             (site / "framework.pth").write_text(f"{tmp_path / framework}\n")
             run(programs / "python", project.write("use.py", MAIN_JOB), framework)
+        run(programs / "rla", "view", "--export", "report.html")
+        assert "pip install submitit" in run(programs / "rla", "sweep", *ON_SLURM, status=1)
         (project.folder / "rla_config.yaml").unlink()
         run(programs / "pip", "uninstall", "--yes", "rla")
     run(programs / "pip", "install", "--editable", clone.folder)

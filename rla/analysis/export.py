@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -13,7 +12,8 @@ from rla.analysis.progress import with_progress
 from rla.analysis.selecting.fields import PARAMETER_PREFIX, Fields
 from rla.analysis.selecting.groups import differing_params, spell
 from rla.analysis.stored import StoredRun, stored_summary
-from rla.errors import ConfigError, MissingExtraError
+from rla.errors import ConfigError
+from rla.extras import check_installed
 from rla.metrics.values import clean_text
 from rla.metrics.views.csv_lines import csv_line
 from rla.notices import warn
@@ -25,8 +25,8 @@ _CHUNK_ROWS = 10_000
 def check_target(target: Path) -> None:
     if target.suffix.lower() not in (".csv", ".parquet"):
         raise ConfigError(f"Cannot tell the format of {target.name!r}. End the name with .csv or .parquet.")
-    if target.suffix.lower() == ".parquet" and not importlib.util.find_spec("pyarrow"):
-        raise MissingExtraError("Parquet needs pyarrow. Install it with: pip install pyarrow")
+    if target.suffix.lower() == ".parquet":
+        check_installed("pyarrow", "Parquet")
 
 
 def rows_frame(runs: Sequence[StoredRun], metrics: Sequence[str]) -> pandas.DataFrame:

@@ -13,7 +13,7 @@ from typing import Any
 from rla import current
 from rla.benchmark.chrono import MultiStageChrono, Stage
 from rla.benchmark.reports import call_remote, log_metrics, make_report, version_of
-from rla.errors import MissingExtraError
+from rla.extras import require
 from rla.metrics.text_log import INFO
 from rla.metrics.values import to_value
 from rla.store import params
@@ -66,10 +66,7 @@ class Experiment:
 
     def get_device(self) -> Any:
         """A `torch.device`: the GPU, unless there is none or `--no-cuda` was given."""
-        try:
-            import torch
-        except ImportError:
-            raise MissingExtraError('get_device() needs torch. Install it with: pip install "rla[torch]"') from None
+        torch = require("torch", needed_by="get_device()")
         return torch.device("cuda" if getattr(self.args, "cuda", True) and torch.cuda.is_available() else "cpu")
 
     def log_batch_loss(self, val: Any) -> None:

@@ -8,12 +8,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from rla.checkpoints import pickles
-from rla.checkpoints.extras import loaded
 from rla.checkpoints.listing import Checkpoint, rank_stem
 from rla.checkpoints.store import Writer
 from rla.checkpoints.tf import objects
 from rla.checkpoints.tf.sessions import SessionSaver, default_session
 from rla.errors import CheckpointError, ConfigError, RlaError
+from rla.extras import loaded
 
 
 def pickle_writer(payload: Any, framework: str | None) -> Writer:

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from rla import notices
-from rla.checkpoints.extras import loaded, require
+from rla.extras import loaded, require
 
 _CANNOT_PICKLE = (pickle.PicklingError, AttributeError, TypeError)
 _STREAMED_ARRAY_BYTES = 1 << 20

@@ -10,7 +10,7 @@ import random
 from collections.abc import Callable
 from typing import Any
 
-from rla.checkpoints.extras import loaded
+from rla.extras import loaded
 from rla.notices import Trouble
 
 

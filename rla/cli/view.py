@@ -39,9 +39,6 @@ if TYPE_CHECKING:
 @click.option("--smooth", help="A weight such as 0.9, or a window of points such as 20.")
 def view(selection: Selection, port: int | None, target: Path | None, by: list[str], **options: str | None) -> None:
     """Watch runs in a browser, with seeds averaged. All options but --root and --date can be changed on the page."""
-    from rla.viewer import page
-
-    page.require("plotly", *([] if target else ["flask", "waitress"]))
     from rla.viewer.site import Site
     from rla.viewer.view import View
 

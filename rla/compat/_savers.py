@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 from rla import current
 from rla.analysis.legacy import scan_either_kind
 from rla.checkpoints import loading
-from rla.checkpoints.extras import require
 from rla.checkpoints.listing import DEFAULT_NAME
 from rla.checkpoints.retention import Retention, given_rules
 from rla.checkpoints.store import CheckpointStore
 from rla.checkpoints.tf.files import point_to_latest
 from rla.checkpoints.tf.sessions import SessionSaver, default_session
 from rla.errors import UsageError
-from rla.run import direct
-from rla.run.other_step import at_step
+from rla.extras import require
+from rla.run.saving import direct
+from rla.run.saving.other_step import at_step
 from rla.singleton.savers import pick_variables
 from rla.store.names import TIME_PATTERN
 from rla.store.paths import PathLike, absolute
@@ -76,7 +76,7 @@ def save_checkpoint(saver: Any, iter: Any = None) -> None:
 
 
 def load_checkpoint(saver: Any, tester: Tester | None = None) -> int:
-    """Restores the newest checkpoint of a loaded `tester`, else of the saver's own folder or the run. Returns its step."""
+    """Restores the newest checkpoint of a loaded `tester`, else the saver's own or the run's. Returns its step."""
     if not default_session():
         raise UsageError("load_checkpoint() restores into the default session. Call it in `with sess.as_default():`.")
     sessions, _, own_folder = _settings_of(saver)

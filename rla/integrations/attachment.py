@@ -11,7 +11,7 @@ from rla.integrations import frames
 from rla.metrics.rows import Row
 from rla.run.core import RunCore
 from rla.run.handle import Run
-from rla.run.progress import LatestValues
+from rla.run.stepping.progress import LatestValues
 from rla.store import params
 
 FORMAT_VERSION = 1

@@ -6,14 +6,14 @@ from typing import Any
 
 from rla.checkpoints.tracking import tensorflow_state
 from rla.errors import UsageError
+from rla.extras import require
 from rla.integrations import frames
-from rla.integrations.extras import need
 from rla.integrations.session import Adapter
 from rla.integrations.training import Training
 
 __all__ = ["RlaCallback"]
 
-keras = need("keras", "keras")
+keras = require("keras", needed_by=__name__)
 
 #: What EarlyStopping, ReduceLROnPlateau, ModelCheckpoint and History remember from epoch to epoch.
 _CALLBACK_STATE = (

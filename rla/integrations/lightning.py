@@ -9,8 +9,8 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from rla.extras import require
 from rla.integrations import frames
-from rla.integrations.extras import need
 from rla.integrations.session import Adapter, Session
 from rla.integrations.training import Training
 from rla.run.handle import Run
@@ -18,8 +18,8 @@ from rla.store.params import as_dict
 
 __all__ = ["RlaLogger"]
 
-pl = need("lightning", "lightning.pytorch", "pytorch_lightning")
-torch = need("lightning", "torch")
+pl = require("lightning.pytorch", "pytorch_lightning", needed_by=__name__)
+torch = require("torch", needed_by=__name__)
 
 #: Only a checkpoint between epochs resumes exactly, so a save waits for an epoch's end that is this near.
 _SECONDS_TO_WAIT = 10.0

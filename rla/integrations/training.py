@@ -19,7 +19,7 @@ from rla.integrations import frames
 from rla.integrations.attachment import Slot
 from rla.integrations.session import Session
 from rla.run.core import RunCore
-from rla.run.preemption import StopSignals
+from rla.run.stepping.preemption import StopSignals
 
 #: Among the totals of the run's loops.
 _FRAMEWORKS_LOOP = -1

@@ -10,7 +10,7 @@ from typing import Any
 from rla import current, notices
 from rla.metrics.table import width
 from rla.metrics.text_log import INFO
-from rla.run.progress import is_terminal
+from rla.run.stepping.progress import is_terminal
 from rla.tables import shown
 
 _ERASE = "\r\x1b[K"

@@ -19,17 +19,17 @@ from rla.metrics.media.writer import MediaWriter
 from rla.metrics.recorder import RowCallback
 from rla.metrics.rows import AT_FAILURE
 from rla.redaction import redact
-from rla.run import exits
-from rla.run.description import Description
-from rla.run.heartbeat import ManifestKeeper
-from rla.run.opening import Opened, open_run
+from rla.run.origins.opening import Opened, open_run
+from rla.run.origins.trial_watch import watch_trial
 from rla.run.position import Position
-from rla.run.progress import LatestValues
+from rla.run.reporting import exits
+from rla.run.reporting.description import Description
+from rla.run.reporting.heartbeat import ManifestKeeper
 from rla.run.request import RunRequest
-from rla.run.resume_state import ResumeState, read_state
-from rla.run.resumption import Resumption, resume_from_newest
-from rla.run.saver import Saver
-from rla.run.trial_watch import watch_trial
+from rla.run.saving.resume_state import ResumeState, read_state
+from rla.run.saving.resumption import Resumption, resume_from_newest
+from rla.run.saving.saver import Saver
+from rla.run.stepping.progress import LatestValues
 from rla.snapshot.take import take_snapshot
 from rla.store import archive, params
 from rla.store.atomic import remove_leftovers

@@ -11,9 +11,9 @@ from typing import Any
 
 from rla.checkpoints.retention import as_score, count_or_none
 from rla.errors import ConfigError, UsageError
-from rla.run import loop
 from rla.run.core import RunCore
-from rla.run.tracked import TrackedState
+from rla.run.saving.tracked import TrackedState
+from rla.run.stepping import loop
 
 
 class Run:

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, MutableMapping
 from typing import Any
 
 from rla.errors import ConfigError
-from rla.run import custom_data
 from rla.run.request import as_keys
+from rla.run.saving import custom_data
 from rla.singleton.places import Places
 from rla.store import params
 

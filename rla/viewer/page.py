@@ -20,14 +20,8 @@ ENTRY_MODULE = "main.js"
 _EMPTY_STYLE = f"'sha256-{base64.b64encode(hashlib.sha256().digest()).decode()}'"
 
 
-def require(*packages: str) -> None:
-    if missing := [name for name in packages if importlib.util.find_spec(name) is None]:
-        raise MissingExtraError(f"rla view needs {', '.join(missing)}. Run: pip install {' '.join(missing)}")
-
-
 def chart_library() -> Path:
     """plotly.js as its makers ship it in their Python package, which itself is never imported."""
-    require("plotly")
     spec = importlib.util.find_spec("plotly")
     file = Path(spec.origin if spec and spec.origin else "").parent / "package_data" / "plotly.min.js"
     if not file.is_file():

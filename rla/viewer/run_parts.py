@@ -23,7 +23,7 @@ from rla.errors import RunNotFoundError, StorageError
 from rla.metrics.text_log import LOG_FILE
 from rla.metrics.values import clean_text
 from rla.recording import SYSTEM_FILE
-from rla.run.ranks.member import RANKS_DIR
+from rla.run.ranks.guest import RANKS_DIR
 from rla.store.params import flatten
 from rla.timing.profile import PROFILE_FILE, read_profile
 from rla.viewer.site import Site, run_id

@@ -13,8 +13,7 @@ import RLA
 import rla
 from rla.errors import ConfigError, SyncError
 from tests.analysis.building import OldRun
-from tests.support import PASSWORD
-from tests.sync.conftest import require
+from tests.support import PASSWORD, require
 from tests.sync.servers import SBIN, Pyftpdlib, Sshd
 
 CONSTANTS = "LOG CODE CHECKPOINT ARCHIVE_TESTER OTHER_RESULTS TMP_DATA HYPARAMETER DEFAULT_X_NAME"

@@ -17,8 +17,7 @@ from pathlib import Path
 
 import psutil
 
-from tests.support import wait_until
-from tests.sync.conftest import require
+from tests.support import require, wait_until
 from tests.sync.servers import SBIN
 
 # The shell reaps orphans, and ends when the test's process lets go of its input.

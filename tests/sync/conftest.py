@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from rla.cli import main
-from tests.support import files_under
+from tests.support import files_under, require
 from tests.sync import servers
 from tests.sync.proxy import Proxy
 
@@ -50,12 +50,6 @@ class Remote:
         theirs = files_under(self.root)
         assert local.keys() == theirs.keys()
         assert [name for name in local if local[name] != theirs[name]] == []
-
-
-def require(is_there, what):
-    if not is_there:
-        assert not os.environ.get("CI"), f"CI needs {what}"
-        pytest.skip(f"needs {what}")
 
 
 @pytest.fixture

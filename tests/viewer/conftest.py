@@ -4,7 +4,7 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from tests.sync.conftest import require
+from tests.support import require
 from tests.viewer.browsing import FLAGS, PATIENCE_MILLISECONDS
 
 

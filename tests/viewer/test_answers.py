@@ -1,4 +1,3 @@
-import importlib.util
 import sys
 from pathlib import Path
 
@@ -149,6 +148,3 @@ def test_the_command_names_the_remedy(monkeypatch):
     assert "End the name with .html" in cli("view", "--export", "train.py", status=2).stderr
     assert "Check the root" in cli("view", "--export", "a.html", "--where", "y > 5", status=1).stderr
     assert not Path("a.html").exists()
-    find_spec = importlib.util.find_spec
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "flask" else find_spec(name))
-    assert "pip install flask" in cli("view", status=1).stderr

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rla.checkpoints.extras import require
 from rla.checkpoints.listing import Checkpoint
+from rla.extras import require
 from rla.store.atomic import write_atomically
 
 # TensorFlow reads these as patterns, with no way to escape them, and may then touch another run's files.

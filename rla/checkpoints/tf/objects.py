@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from rla.checkpoints import pickles
-from rla.checkpoints.extras import loaded, require
 from rla.checkpoints.listing import Checkpoint
 from rla.checkpoints.tf.files import read_arrays, readable, writable
 from rla.errors import CheckpointError
+from rla.extras import loaded, require
 
 _KERAS_VARIABLES = "rla_keras_variables"
 

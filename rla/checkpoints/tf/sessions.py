@@ -5,10 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-from rla.checkpoints.extras import loaded
 from rla.checkpoints.listing import Checkpoint
 from rla.checkpoints.tf.files import read_arrays, readable, writable
 from rla.errors import CheckpointError, UsageError
+from rla.extras import loaded
 from rla.notices import warn
 
 

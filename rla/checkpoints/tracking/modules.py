@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from rla.checkpoints.extras import loaded
 from rla.checkpoints.tracking import plain, stateful
 from rla.checkpoints.tracking.stateful import Kind
+from rla.extras import loaded
 
 _SCALARS = (bool, int, float, str, type(None))
 

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from rla.checkpoints.extras import loaded
+from rla.extras import loaded
 
 Memo = dict[int, Any]
 

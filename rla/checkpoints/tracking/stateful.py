@@ -11,7 +11,7 @@ import random
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from rla.checkpoints.extras import loaded
+from rla.extras import loaded
 
 
 class Kind(NamedTuple):

@@ -7,9 +7,9 @@ import shutil
 from collections.abc import Iterable
 from typing import Any
 
-from rla.checkpoints.extras import loaded
 from rla.checkpoints.tf.files import plain_temporary_directory
 from rla.checkpoints.tracking.stateful import Kind, check_shape
+from rla.extras import loaded
 
 #: The entry under which an optimizer notes which variables it trains.
 TRAINS = "trains"

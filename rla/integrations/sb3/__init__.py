@@ -1,8 +1,8 @@
 """stable-baselines3: `model.learn(total_timesteps, callback=RlaCallback("task"))`."""
 
-from rla.integrations.extras import need as _need
+from rla.extras import require as _require
 
-_need("sb3", "stable_baselines3")
+_require("stable_baselines3", needed_by=__name__)
 
 from rla.integrations.sb3.callback import RlaCallback  # noqa: E402
 from rla.integrations.sb3.output import RlaOutput  # noqa: E402

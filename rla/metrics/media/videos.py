@@ -12,6 +12,7 @@ from typing import Any
 import numpy
 from PIL import Image
 
+from rla.extras import how_to_install
 from rla.metrics.media.pictures import Converter, Encoded, bytes_of
 from rla.notices import Trouble
 
@@ -48,8 +49,7 @@ def _import_av(trouble: Trouble) -> Any:
     except ImportError:
         trouble.once(
             "no av",
-            "videos are saved as GIF, which is larger and has 256 colours. "
-            'For MP4, install PyAV. In a clone of rla: pip install ".[video]"',
+            "videos are saved as GIF, which is larger and has 256 colours. " + how_to_install("av", "MP4"),
         )
         return None
 

@@ -8,8 +8,8 @@ import zlib
 from pathlib import Path
 from typing import NamedTuple
 
-from rla.checkpoints.extras import loaded
 from rla.errors import ConfigError
+from rla.extras import loaded
 from rla.store import liveness
 
 AUTO, TOGETHER, SEPARATE = MODES = ("auto", "together", "separate")

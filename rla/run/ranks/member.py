@@ -10,14 +10,14 @@ from rla.checkpoints.store import CheckpointStore, Writer
 from rla.errors import RankError
 from rla.metrics.clock import TimeStepHolder
 from rla.metrics.log_folder import LogFolder
-from rla.run import exits
-from rla.run.guest import GuestCore, rank_folder
 from rla.run.ranks.exchange import Message, names_in
 from rla.run.ranks.follower import Follower
+from rla.run.ranks.guest import GuestCore, rank_folder
 from rla.run.ranks.patience import Patience, polls
+from rla.run.reporting import exits
 from rla.run.request import RunRequest
-from rla.run.resume_state import ResumeState, read_state
-from rla.run.saver import Saver
+from rla.run.saving.resume_state import ResumeState, read_state
+from rla.run.saving.saver import Saver
 from rla.store.manifest import MANIFEST_FILE, read_manifest
 from rla.store.paths import RunPaths
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 import math
 import os
 import threading
@@ -13,7 +12,8 @@ from typing import Any
 
 from rla import notices
 from rla.config import Config
-from rla.errors import ConfigError, MissingExtraError, SyncError, UsageError
+from rla.errors import ConfigError, SyncError, UsageError
+from rla.extras import check_installed
 from rla.store.assignment import read_links
 from rla.store.manifest import FAILED, INTERRUPTED, RUNNING
 from rla.sweep.attempts import OUTPUT_FILE, QUEUED, Attempt
@@ -31,8 +31,7 @@ DEFAULT_JOBS = 256
 
 class RayBackend:
     def __init__(self, settings: Settings, config: Config) -> None:
-        if not importlib.util.find_spec("ray"):
-            raise MissingExtraError('The Ray back end needs Ray. In a clone of rla, run: pip install ".[ray]"')
+        check_installed("ray", "The Ray back end")
         if settings.gpus is not None:
             raise ConfigError("Ray chooses the GPUs. Give only --gpus-per-trial.")
         options = dict(settings.options)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 import math
 import shlex
 import shutil
@@ -17,7 +16,8 @@ import filelock
 
 from rla import notices
 from rla.config import Config
-from rla.errors import ConfigError, MissingExtraError, UsageError
+from rla.errors import ConfigError, UsageError
+from rla.extras import check_installed
 from rla.sweep.backends.slurm_job import CANCEL_SIGNAL, TIME_SIGNAL, run_job
 from rla.sweep.driver import Job
 from rla.sweep.folder import Launch, Sweep, read_record, write_record
@@ -33,8 +33,7 @@ _OWN_OPTIONS = ("array", "job-name", "signal", "output", "error", "no-requeue")
 
 class SlurmBackend:
     def __init__(self, settings: Settings, config: Config) -> None:
-        if not importlib.util.find_spec("submitit"):
-            raise MissingExtraError('The Slurm back end needs submitit. In a clone of rla, run: pip install ".[slurm]"')
+        check_installed("submitit", "The Slurm back end")
         if not shutil.which("sbatch"):
             raise ConfigError("There is no sbatch here. Launch the sweep on the cluster's login node.")
         if settings.gpus is not None or (settings.gpus_per_trial or 0) % 1:

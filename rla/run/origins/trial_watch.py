@@ -15,7 +15,7 @@ from rla.store.assignment import Assignment, current_assignment, read_links
 
 if TYPE_CHECKING:
     from rla.run.core import RunCore
-    from rla.run.resumption import Resumption
+    from rla.run.saving.resumption import Resumption
 
 
 def watch_trial(core: RunCore, is_fork: bool) -> None:

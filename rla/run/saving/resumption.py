@@ -11,7 +11,7 @@ from rla.checkpoints.listing import Checkpoint, scan
 from rla.checkpoints.store import CheckpointStore
 from rla.errors import CheckpointDamagedError
 from rla.metrics.log_folder import LogFolder
-from rla.run.resume_state import ResumeState, read_state, resumable
+from rla.run.saving.resume_state import ResumeState, read_state, resumable
 
 
 class Resumption:

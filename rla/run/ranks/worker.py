@@ -9,9 +9,9 @@ from rla.config import load_config
 from rla.errors import RunNotFoundError, UsageError
 from rla.metrics.clock import TimeStepHolder
 from rla.metrics.log_folder import LogFolder
-from rla.run.guest import RANKS_DIR, GuestCore
+from rla.run.ranks.guest import RANKS_DIR, GuestCore
 from rla.run.request import RunRequest
-from rla.run.saver import Saver
+from rla.run.saving.saver import Saver
 from rla.snapshot.project import SourceOptions
 from rla.store import liveness
 from rla.store.manifest import RUNNING, read_manifest

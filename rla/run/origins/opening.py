@@ -13,9 +13,9 @@ from rla.analysis.stored import StoredRun, paths_of
 from rla.errors import ConfigError, RlaError, RunIsLiveError, StorageError
 from rla.metrics.history import RECORD_FILE
 from rla.metrics.media.files import copy_history
-from rla.run.forking import Parent, copy_from_parent, find_checkpoint
+from rla.run.origins.forking import Parent, copy_from_parent, find_checkpoint
+from rla.run.origins.trial_runs import TrialRuns
 from rla.run.request import AUTO, RunReference, RunRequest
-from rla.run.trial_runs import TrialRuns
 from rla.snapshot.environment import describe_environment
 from rla.store import finder, liveness, params, takeover
 from rla.store.assignment import current_assignment

@@ -13,7 +13,7 @@ from rla.checkpoints.store import copy_checkpoint
 from rla.errors import CheckpointNotFoundError
 from rla.metrics import attachments, history
 from rla.metrics.rows import decode
-from rla.run.resume_state import ResumeState, read_state, resumable
+from rla.run.saving.resume_state import ResumeState, read_state, resumable
 from rla.store import params
 from rla.store.atomic import sync_file
 from rla.store.manifest import read_manifest

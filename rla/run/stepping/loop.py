@@ -8,9 +8,9 @@ import time
 from collections.abc import Iterator
 
 from rla.run.core import RunCore
-from rla.run.preemption import StopSignals
-from rla.run.progress import ProgressBar
-from rla.run.tracked import TrackedState
+from rla.run.saving.tracked import TrackedState
+from rla.run.stepping.preemption import StopSignals
+from rla.run.stepping.progress import ProgressBar
 
 
 def steps(core: RunCore, tracked: TrackedState, total: int, every: int, seconds: float) -> Iterator[int]:

@@ -18,7 +18,7 @@ from rla.errors import CheckpointError, RlaError
 from rla.metrics.log_folder import LogFolder
 from rla.metrics.rows import AFTER_CHECKPOINT
 from rla.run.position import Position
-from rla.run.resume_state import ResumeState
+from rla.run.saving.resume_state import ResumeState
 from rla.store.archive import Packed
 
 if TYPE_CHECKING:

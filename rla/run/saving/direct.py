@@ -12,7 +12,7 @@ from rla.checkpoints.listing import STATE_SUFFIX
 from rla.checkpoints.store import check_name
 from rla.metrics.rows import STEP
 from rla.run.core import RunCore
-from rla.run.resume_state import resumable
+from rla.run.saving.resume_state import resumable
 
 
 def save(

@@ -11,7 +11,7 @@ from types import FrameType
 from typing import Any
 
 from rla import notices
-from rla.run import exits
+from rla.run.reporting import exits
 
 _SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1", "SIGINT") if hasattr(signal, name)]
 

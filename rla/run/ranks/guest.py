@@ -7,8 +7,8 @@ from typing import Any
 
 from rla.metrics.log_folder import LogFolder
 from rla.run.core import RunCore
-from rla.run.description import Description
-from rla.run.heartbeat import ManifestKeeper
+from rla.run.reporting.description import Description
+from rla.run.reporting.heartbeat import ManifestKeeper
 from rla.run.request import RunRequest
 from rla.store import archive, params
 from rla.store.manifest import Manifest

@@ -13,8 +13,8 @@ from rla.checkpoints.tracking.restorer import Restorer
 from rla.checkpoints.tracking.tracker import Tracker
 from rla.errors import CheckpointError
 from rla.run.core import RunCore
-from rla.run.per_rank import PerRankState
-from rla.run.resume_state import read_state
+from rla.run.saving.per_rank import PerRankState
+from rla.run.saving.resume_state import read_state
 
 
 class TrackedState:

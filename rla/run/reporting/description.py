@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from rla.metrics.log_folder import LogFolder
-from rla.run.heartbeat import ManifestKeeper
+from rla.run.reporting.heartbeat import ManifestKeeper
 from rla.run.request import RunRequest
 from rla.store import archive, params
 from rla.store.manifest import PARAMETER_FILE, write_json

@@ -23,8 +23,8 @@ from rla.metrics import attachments, history
 from rla.metrics.rows import AT_FAILURE, RESUME_AFTER, STEP, TIMESTAMP, Row, encode
 from rla.metrics.values import to_value
 from rla.run.core import RunCore
-from rla.run.other_step import at_step
-from rla.run.resume_state import read_state
+from rla.run.saving.other_step import at_step
+from rla.run.saving.resume_state import read_state
 from rla.store import params
 from rla.store.paths import RunPaths
 

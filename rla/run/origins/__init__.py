@@ -1,0 +1,1 @@
+"""Where a run comes from: new, resumed, forked, continued, or a trial of a sweep."""

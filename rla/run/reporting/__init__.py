@@ -1,0 +1,1 @@
+"""Keeps the files that describe a run true, up to its end."""

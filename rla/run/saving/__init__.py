@@ -1,0 +1,1 @@
+"""What a checkpoint holds of a run, and how the run goes on from it."""
