@@ -142,7 +142,7 @@ def test_an_export_holds_only_the_chosen_runs_and_metrics_and_the_newest_media(m
     assert "unwanted" not in str(stored) and stored["root"]["path"] == "runs"
 
 
-def test_the_command_names_the_remedy(monkeypatch):
+def test_the_command_names_the_remedy():
     assert "with --root" in cli("view", status=1).stderr
     logged({0: 1})
     assert "End the name with .html" in cli("view", "--export", "train.py", status=2).stderr
