@@ -12,6 +12,8 @@ class Position:
         self.loop_next = 0
         #: The total of each call of `run.steps` so far.
         self.loop_totals: list[int] = []
+        #: Where the loop was left by a run that finished, and is now only being replayed.
+        self.loop_limit: int | None = None
         self.is_in_loop = False
         #: The loop's last step is complete, and the program has not had control since.
         self.is_between_steps = False

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import re
 from collections import deque
@@ -101,7 +102,7 @@ class Selection:
                 if is_directory:
                     if not self._holds_runs(path):
                         queue.append((path, target / entry.name, rules, git_ignores))
-                elif not origin.is_guess or _SOURCE_NAME.fullmatch(entry.name):
+                elif not origin.is_guess or _SOURCE_NAME.fullmatch(entry.name) or _is_linked_package(entry):
                     self._add(path, target / entry.name)
 
     def _entries(self, folder: Path, target: Path) -> list[os.DirEntry[str]]:
@@ -170,3 +171,12 @@ def _identity(path: Path) -> tuple[int, int] | None:
     except OSError:
         return None
     return status.st_dev, status.st_ino
+
+
+def _is_linked_package(entry: os.DirEntry[str]) -> bool:
+    """Links to data are common and go unmentioned. Only the first entries are looked at, as there may be millions."""
+    with contextlib.suppress(OSError):
+        if entry.is_symlink():
+            with os.scandir(entry) as listing:
+                return any(inner.name.endswith(".py") for inner in itertools.islice(listing, 200))
+    return False

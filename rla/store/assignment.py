@@ -72,6 +72,8 @@ class RunLink(NamedTuple):
     restores: bool = True
     #: Of `run.steps`, once known.
     total: int | None = None
+    #: Set when the run finishes: the first step that `run.steps` did not reach.
+    ended_at: int | None = None
 
     def paths(self, root: Path) -> RunPaths:
         return RunPaths(root, self.task_folder, self.day, self.name)
@@ -86,7 +88,7 @@ def read_links(trial_folder: Path) -> list[RunLink]:
     """Oldest first. A link may outlive its run."""
     links = []
     for file in sorted((trial_folder / _LINKS).glob("[0-9]*.json")):
-        with contextlib.suppress(FileNotFoundError, StorageError, KeyError):
+        with contextlib.suppress(FileNotFoundError, StorageError, TypeError):
             entries = read_json(file)
-            links.append(RunLink(*(entries[field] for field in RunLink._fields)))
+            links.append(RunLink(**{field: entries[field] for field in RunLink._fields if field in entries}))
     return links

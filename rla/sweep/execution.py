@@ -9,12 +9,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rla.store.assignment import Assignment
+from rla.store.assignment import Assignment, read_links
 from rla.store.liveness import HEARTBEAT_SECONDS
 from rla.store.manifest import FAILED, INTERRUPTED
 from rla.sweep.attempts import OUTPUT_FILE
 from rla.sweep.folder import Launch
-from rla.sweep.outcome import Outcome, judge
+from rla.sweep.outcome import Outcome, judge, newest_checkpoints
 from rla.sweep.passwords import mask_file
 from rla.sweep.process import Order, supervise
 from rla.sweep.space import Trial
@@ -65,6 +65,9 @@ def execute(launch: Launch, blueprint: Blueprint, trial: Trial, number: int, aro
         return around.ask()
 
     try:
+        if read_links(folder) and (folder / WORK).exists() and not newest_checkpoints(sweep.root, folder):
+            # Its runs start over, and so must whatever it wrote beside them.
+            os.rename(folder / WORK, output.with_name(f"earlier-{WORK}"))
         with workspace, output.open("ab") as log:
             process = subprocess.Popen(
                 workspace.command,

@@ -11,7 +11,7 @@ from rla.errors import RunNotFoundError, StorageError, did_you_mean
 from rla.store.atomic import unique_token
 from rla.store.manifest import FORMAT_VERSION, check_version, read_json, write_json
 from rla.store.paths import ARCHIVE, LOG
-from rla.sweep.space import Trial
+from rla.sweep.space import Trial, identifying
 
 SWEEPS = "sweeps"
 
@@ -64,7 +64,7 @@ class Sweep(NamedTuple):
     def trials(self) -> list[Trial]:
         """Of every launch with the latest one's command."""
         launches = self.launches()
-        alike = [launch for launch in launches if launch.command[1:] == launches[-1].command[1:]]
+        alike = [launch for launch in launches if identifying(launch.command) == identifying(launches[-1].command)]
         return list({trial.id: trial for launch in alike for trial in launch.trials()}.values())
 
 

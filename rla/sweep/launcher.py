@@ -21,7 +21,7 @@ from rla.sweep.folder import Launch, Sweep, numbered
 from rla.sweep.process import POLL_SECONDS, Order, stop_tree
 from rla.sweep.settings import Settings
 from rla.sweep.source import LiveSource, check_command
-from rla.sweep.space import Trial
+from rla.sweep.space import Trial, identifying
 
 
 def prepare(settings: Settings, config: Config, trials: list[Trial], new_source: bool) -> Launch:
@@ -39,7 +39,9 @@ def prepare(settings: Settings, config: Config, trials: list[Trial], new_source:
     changed = live.changes_since(sweep.sources / str(number)) if number else []
     if not number or is_new_command or new_source:
         live.freeze(sweep.sources / str(number := number + 1))
-    elif changed:
+    elif live.has_moved_since(frozen := sweep.sources / str(number)):
+        live.adopt(frozen, sweep.sources / str(number := number + 1))
+    if changed and not (is_new_command or new_source):
         listed = ", ".join(changed[:5]) + (f" and {len(changed) - 5} more" if len(changed) > 5 else "")
         notices.warn(
             f"the project has changed since the sweep froze its source ({listed}). Trials go on with the frozen one. "
@@ -53,8 +55,7 @@ def prepare(settings: Settings, config: Config, trials: list[Trial], new_source:
 def check_same_command(sweep: Sweep, command: Sequence[str]) -> bool:
     """True if the command replaces one that never got anywhere, such as one with a typing error."""
     launches = sweep.launches()
-    # The interpreter's path may differ between machines.
-    if not launches or launches[-1].command[1:] == list(command[1:]):
+    if not launches or identifying(launches[-1].command) == identifying(command):
         return False
     for trial in sweep.trials():
         state = read_state(folder := sweep.trial_folder(trial.id))

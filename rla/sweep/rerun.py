@@ -26,9 +26,8 @@ from rla.sweep.execution import WORK, own_environment
 from rla.sweep.imports import import_paths
 from rla.sweep.outcome import Outcome, judge, runs_of
 from rla.sweep.source import Source, write_source
+from rla.sweep.space import is_python
 from rla.sweep.workspace import Blueprint, Workspace
-
-_PYTHON = re.compile(r"(?i)python[\d.]*w?(\.exe)?")
 
 
 class Rerun(NamedTuple):
@@ -46,7 +45,7 @@ def rerun(original: StoredRun, project: Path | None) -> Rerun:
     scratch = Path(os.path.realpath(tempfile.mkdtemp(prefix="rla-rerun-")))
     try:
         blueprint = _unpack(original, manifest, source, scratch / "source")
-        with Workspace(blueprint, scratch / WORK, command) as workspace:
+        with blueprint.warning_of_writes(), Workspace(blueprint, scratch / WORK, command) as workspace:
             labels = {"rerun_of": {"task": original.task, "record_date": original.record_date}}
             assignment = Assignment(
                 str(root), str(scratch), 1, str(blueprint.folder), str(workspace.project), command, labels
@@ -77,7 +76,7 @@ def _recipe(original: StoredRun, manifest: Manifest, project: Path | None) -> tu
         )
     if any(MASK in word for word in command):
         raise UsageError(f"The command held a password, which was not stored. Run the source in {original.code_dir}.")
-    if _PYTHON.fullmatch(os.path.basename(command[0])):
+    if is_python(command[0]):
         command[0] = sys.executable
     was_at = Path(launch.get("project") or os.getcwd())
     is_at = Path(os.path.realpath(project or (was_at if was_at.is_dir() else ".")))

@@ -6,7 +6,7 @@ import contextlib
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -76,6 +76,7 @@ class LiveSource:
         learn_passwords(self._private)
         # Masked, a file that holds the password would not work. It is used from the project, like data.
         self.files = {p: data for p, data in contents.items() if p not in secret and redact_bytes(data) == data}
+        self._with_password = sorted(contents.keys() - self.files.keys() - set(secret))
 
     def changes_since(self, folder: Path) -> list[str]:
         frozen = {place: file.read_bytes() for place, file in files_in(folder / SOURCE_FILES).items()}
@@ -96,16 +97,38 @@ class LiveSource:
             imports=import_paths(self._root),
             unfrozen=sorted(place.as_posix() for place in modules - self.files.keys()),
         )
-        staging = folder.with_name(f".{unique_token()}")
-        try:
+        with _staged(folder) as staging:
             write_source(staging, source, self.files, diff)
             for place in self.files:
                 shutil.copymode(self._chosen[place], staging / SOURCE_FILES / place)
-            os.rename(staging, folder)
-        except OSError:
-            shutil.rmtree(staging, ignore_errors=True)
-            if not folder.exists():
-                raise
+        if self._with_password:
+            listed = ", ".join(place.as_posix() for place in self._with_password[:5])
+            notices.warn(f"not frozen, because the remote's password is in it: {listed}. Trials read the project's.")
+
+    def has_moved_since(self, folder: Path) -> bool:
+        """Whether the command is typed at the same place in a project that is somewhere else."""
+        then = Source.read(folder)
+        is_same_place = os.path.relpath(then.cwd, then.project) == os.path.relpath(self._cwd, self._root)
+        return is_same_place and then.project != str(self._root)
+
+    def adopt(self, frozen: Path, folder: Path) -> None:
+        """The same frozen source, with the data and the private YAML of this project."""
+        with _staged(folder) as staging:
+            shutil.copytree(frozen, staging)
+            source = Source.read(frozen)._replace(project=str(self._root), cwd=str(self._cwd))
+            write_record(staging / SOURCE_RECORD, source._asdict())
+
+
+@contextlib.contextmanager
+def _staged(folder: Path) -> Iterator[Path]:
+    staging = folder.with_name(f".{unique_token()}")
+    try:
+        yield staging
+        os.rename(staging, folder)
+    except OSError:
+        shutil.rmtree(staging, ignore_errors=True)
+        if not folder.exists():
+            raise
 
 
 def write_source(folder: Path, source: Source, files: dict[Path, bytes], diff: bytes) -> None:

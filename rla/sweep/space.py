@@ -6,6 +6,7 @@ import hashlib
 import itertools
 import json
 import math
+import os
 import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -24,10 +25,19 @@ class Trial(NamedTuple):
     command: list[str]
 
 
+def is_python(program: str) -> bool:
+    return bool(re.fullmatch(r"(?i)python[\d.]*w?(\.exe)?", os.path.basename(program)))
+
+
+def identifying(command: Sequence[str]) -> list[str]:
+    """The words that make it this command on any machine, wherever its program is installed there."""
+    return [*([] if is_python(command[0]) else [os.path.basename(command[0])]), *command[1:]]
+
+
 def trials_of(settings: Settings) -> list[Trial]:
     trials = {}
     for cell in _cells(settings):
-        identity = json.dumps([settings.command[1:], arguments(dict(sorted(cell.items())), settings.style)])
+        identity = json.dumps([identifying(settings.command), arguments(dict(sorted(cell.items())), settings.style)])
         key = hashlib.sha256(identity.encode()).hexdigest()[:12]
         trials[key] = Trial(key, cell, [*settings.command, *arguments(cell, settings.style)])
         if any("\0" in word for word in trials[key].command):

@@ -10,9 +10,10 @@ import contextlib
 import os
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from rla import notices
 from rla.snapshot.take import files_in
 from rla.store.assignment import SOURCE_FILES
 from rla.store.atomic import write_atomically
@@ -43,6 +44,7 @@ class Blueprint:
         self.files = {p: (f.read_bytes(), f.stat().st_mode) for p, f in frozen.items() if p.parent in self.folders}
         text = "\n".join(data.decode("utf-8", "replace") for data, _ in self.files.values())
         self._names = _names_in(text)
+        self._named_links = [place for place in self.links if place.name in text]
 
     def add_private_files(self, files: Mapping[Path, bytes]) -> None:
         """For a machine without the project. They exist only while the trial runs, and only its user can read them."""
@@ -50,6 +52,22 @@ class Blueprint:
             self.files[place] = (files[place], 0o600)
             self.folders.update(place.parents)
         self.has_passwords |= bool(files)
+
+    @contextlib.contextmanager
+    def warning_of_writes(self) -> Iterator[None]:
+        """A linked file is the project's own, and the same for all trials."""
+
+        def stamps() -> dict[Path, int]:
+            files = (self.project / place for place in self._named_links)
+            return {file: file.stat().st_mtime_ns for file in files if file.is_file()}
+
+        before = stamps()
+        yield
+        if changed := [str(file) for file, stamp in stamps().items() if stamp != before.get(file)]:
+            notices.warn(
+                f"{', '.join(changed[:5])} changed meanwhile. If the script writes there, its runs have replaced "
+                "your file and may have read each other's. Have it write to results_dir."
+            )
 
     def links_above(self, command: Sequence[str]) -> list[Path]:
         """Of the project's neighbours, those that the source or the command names."""

@@ -20,6 +20,7 @@ from rla.store.paths import absolute
 from rla.sweep import launcher
 from rla.sweep.attempts import count_failures
 from rla.sweep.backends import make_backend
+from rla.sweep.execution import source_folder
 from rla.sweep.folder import Launch, Sweep
 from rla.sweep.process import POLL_SECONDS
 from rla.sweep.settings import Settings, read_setting
@@ -27,6 +28,7 @@ from rla.sweep.settings_file import read_settings_file
 from rla.sweep.space import trials_of
 from rla.sweep.status import Standing, Watcher
 from rla.sweep.values import split_cell, split_pair, split_values
+from rla.sweep.workspace import Blueprint
 
 MAX_REPORT_ROWS = 40
 
@@ -82,7 +84,8 @@ def launch_and_watch(settings: Settings, new_source: bool, detach: bool) -> int:
     say(f"{sweep.name}: {counted(len(trials), 'trial')}, {len(jobs):,} to run. Their output is under {sweep.folder}")
     watcher, signals = Watcher(sweep, trials), list[int]()
     if jobs:
-        with Display(watcher) as display, contextlib.ExitStack() as stack:
+        blueprint = Blueprint(source_folder(launch))
+        with blueprint.warning_of_writes(), Display(watcher) as display, contextlib.ExitStack() as stack:
             stack.enter_context(_noting(signals))
             backend.start(launch, jobs)
             stack.enter_context(_noting(signals))  # Ray installs handlers of its own

@@ -13,11 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from rla import notices
+from rla.checkpoints.listing import scan
 from rla.errors import RunIsLiveError, StorageError
 from rla.store import liveness, params, takeover
 from rla.store.assignment import Assignment, RunLink, read_links
+from rla.store.atomic import unique_token
 from rla.store.manifest import CRASHED, FINISHED, MANIFEST_FILE, RUNNING, Manifest, read_manifest, write_json
-from rla.store.names import task_folder
+from rla.store.names import TIME_LENGTH, task_folder
 from rla.store.paths import RunPaths
 
 _starts = itertools.count()
@@ -50,10 +52,18 @@ class TrialRuns:
             except RunIsLiveError:
                 continue
             link._replace(attempt=self.assignment.attempt).write(self._folder)
-            if not link.restores:
-                shutil.rmtree(paths.checkpoint, ignore_errors=True)
+            if not link.restores or not scan(paths.checkpoint):
+                self._set_files_aside(paths, link.attempt)
             return paths, attempt, manifest
         return None
+
+    def _set_files_aside(self, paths: RunPaths, attempt: int) -> None:
+        """The history starts over, so the script must not go on from files of its own, or add to them."""
+        for kind in ("checkpoint", "results", "tmp_data"):
+            if any(paths.directory(kind).glob("*")):
+                aside = self._folder / str(attempt) / f"{kind}-{paths.name[:TIME_LENGTH]}-{unique_token()}"
+                aside.parent.mkdir(exist_ok=True)
+                shutil.move(paths.directory(kind), aside)
 
     def _candidates(self, task: str, stored: dict[str, Any]) -> Iterator[tuple[RunLink, Manifest]]:
         """Those with equal parameters. Then, as a parameter may hold the time of day, the one started at this place."""

@@ -18,6 +18,8 @@ def steps(core: RunCore, tracked: TrackedState, total: int, every: int, seconds:
     team = core.team if core.is_open else None
     if not _enter(core, tracked, total):
         return
+    if position.loop_limit is not None and not team:  # the other ranks would not know of it
+        total = min(total, position.loop_limit)
     shows_bar = "stdout" in core.request.config.views and not core.rank
     bar = ProgressBar(core.request.task, position.loop_next, total, shows_bar)
     signals = StopSignals(core, team is not None)
