@@ -9,7 +9,7 @@ MASK = "********"
 
 # Masking every "root" or "1234" would wreck source files and logs, so a secret shorter than this is
 # masked only where it follows a word such as "password" on its line.
-_DISTINCTIVE_LENGTH = 6
+DISTINCTIVE_LENGTH = 6
 
 _known: set[str] = set()
 _pattern: re.Pattern[str] | None = None
@@ -45,7 +45,7 @@ def _expression(secret: str) -> str:
     # Inside a repr or a string literal, quotes and backslashes appear escaped.
     spellings = {secret, repr(secret)[1:-1], secret.replace("\\", "\\\\").replace('"', '\\"')}
     any_spelling = "|".join(re.escape(text) for text in sorted(spellings, key=len, reverse=True))
-    if len(secret) >= _DISTINCTIVE_LENGTH:
+    if len(secret) >= DISTINCTIVE_LENGTH:
         return any_spelling
     return rf"((?i:passw(?:or)?d|pwd)\W{{1,8}})(?:{any_spelling})(?!\w)"
 

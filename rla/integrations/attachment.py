@@ -13,8 +13,7 @@ from rla.run.core import RunCore
 from rla.run.handle import Run
 from rla.run.stepping.progress import LatestValues
 from rla.store import params
-
-FORMAT_VERSION = 1
+from rla.store.manifest import FORMAT_VERSION
 
 
 class Slot:

@@ -52,7 +52,7 @@ class Run:
         core = self._core
         core.check_not_ended("run.log")
         if type(values) is not dict and not isinstance(values, Mapping):
-            raise ConfigError(f"run.log takes a dict such as {{'reward': 1.0}}, not a {type(values).__name__}.")
+            raise ConfigError(f"run.log takes a dict such as {{'reward': 1.0}}, not {type(values).__name__!r}.")
         if step is not None:
             core.position.clock.set_time(step)
         elif values:

@@ -53,11 +53,6 @@ def current_assignment() -> Assignment | None:
         raise ConfigError(f"The variable {VARIABLE} is not as `rla sweep` sets it. Unset it.") from None
 
 
-def assigned_root(named: Path) -> Path:
-    """Where runs go: in a trial to its sweep's root, whichever the script has named."""
-    return Path(assignment.root) if (assignment := current_assignment()) else named
-
-
 class RunLink(NamedTuple):
     """Says that a run belongs to a trial."""
 

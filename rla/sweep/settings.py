@@ -13,6 +13,8 @@ from rla.store.paths import DEFAULT_ROOT
 from rla.sweep.values import STYLES, Cell, Value, check_count, check_name, expand_range, split_values
 
 BACKENDS = ("local", "slurm", "ray")
+#: Trials at a time on a cluster, unless `jobs` is given.
+CLUSTER_JOBS = 256
 
 
 class Settings(NamedTuple):

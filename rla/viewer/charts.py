@@ -6,7 +6,9 @@ import numpy
 
 from rla.analysis.aggregating.curves import Curve
 from rla.analysis.catalog import FIGURE_POINTS
-from rla.viewer.command import MAX_PLOT_GROUPS, plot_command
+from rla.analysis.figures import MAX_GROUPS
+from rla.analysis.stored import StoredRun, stored_summary
+from rla.viewer.command import plot_command
 from rla.viewer.site import Site
 from rla.viewer.view import View
 from rla.viewer.wire import Answer
@@ -17,13 +19,23 @@ CROWDED_POINTS = 300
 
 def curves(site: Site, view: View) -> Answer:
     shown, metric = site.scene(view).shown(view), view.get("metric")
-    options = view.curve_options(FIGURE_POINTS if len(shown) <= MAX_PLOT_GROUPS else CROWDED_POINTS)
+    options = view.curve_options(FIGURE_POINTS if len(shown) <= MAX_GROUPS else CROWDED_POINTS)
     found = {key: site.curve(tuple(group.runs), metric, options) for key, group in shown.items()}
-    return {"lines": [_line(key, curve) for key, curve in found.items() if curve]}
+    lines = [_line(key, curve) for key, curve in found.items() if curve]
+    return {"lines": lines} | _non_finite([run for group in shown.values() for run in group.runs], metric)
 
 
 def command(site: Site, view: View) -> Answer:
     return {"command": plot_command(site, view)}
+
+
+def _non_finite(runs: list[StoredRun], metric: str) -> Answer:
+    """A line passes over NaN and the infinities, and a run that has diverged must not look healthy."""
+    facts = [found for run in runs if "non_finite" in (found := stored_summary(run).get(metric, {}))]
+    if not facts:
+        return {}
+    count, first = sum(found["non_finite"] for found in facts), min(found["non_finite_from"] for found in facts)
+    return {"non_finite": {"count": count, "runs": len(facts), "step": first}}
 
 
 def _line(key: str, curve: Curve) -> Answer:

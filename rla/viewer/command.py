@@ -9,6 +9,7 @@ import subprocess
 from collections.abc import Iterable, Sequence
 
 from rla.analysis.catalog import FIGURE_POINTS
+from rla.analysis.figures import MAX_GROUPS
 from rla.analysis.selecting.groups import Group
 from rla.analysis.stored import StoredRun
 from rla.errors import ConfigError
@@ -17,16 +18,13 @@ from rla.store.paths import RunPaths
 from rla.viewer.site import Scene, Site
 from rla.viewer.view import View
 
-#: As `figures.canvas.MAX_GROUPS`, which would load matplotlib.
-MAX_PLOT_GROUPS = 35
-
 
 def plot_command(site: Site, view: View) -> str:
     scene, metric, options = site.scene(view), view.get("metric"), view.curve_options(FIGURE_POINTS)
     shown = list(scene.shown(view).values())
-    if not 0 < len(shown) <= MAX_PLOT_GROUPS:
+    if not 0 < len(shown) <= MAX_GROUPS:
         raise ConfigError(
-            f"rla plot draws 1 to {MAX_PLOT_GROUPS} lines, and this view has {len(shown)}. "
+            f"rla plot draws 1 to {MAX_GROUPS} lines, and this view has {len(shown)}. "
             "Change the filter, the grouping or the lines that are hidden."
         )
     if view.get("run"):

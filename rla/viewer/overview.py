@@ -96,7 +96,12 @@ def table(site: Site, view: View) -> Answer:
 
 def chartable(scene: Scene) -> list[str]:
     """The metrics that hold numbers, with those first that people usually watch."""
-    names = {key for run in scene.runs for key, facts in stored_summary(run).items() if "min" in facts}
+    names = {
+        key
+        for run in scene.runs
+        for key, facts in stored_summary(run).items()
+        if "min" in facts or "non_finite" in facts
+    }
     return sorted(names, key=lambda name: ([not words.search(name) for words in _HEADLINES], name.casefold(), name))
 
 

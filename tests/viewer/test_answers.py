@@ -148,3 +148,4 @@ def test_the_command_names_the_remedy():
     assert "End the name with .html" in cli("view", "--export", "train.py", status=2).stderr
     assert "Check the root" in cli("view", "--export", "a.html", "--where", "y > 5", status=1).stderr
     assert not Path("a.html").exists()
+    assert "filter" in cli("view", "--where", "lr <", status=1).stderr

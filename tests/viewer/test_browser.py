@@ -1,5 +1,6 @@
 """The page as people use it. Loading it is slow, so each test is a whole visit."""
 
+import re
 import shlex
 import signal
 from pathlib import Path
@@ -14,6 +15,7 @@ from rla import logger, profiler
 from rla.analysis.reading.notes import change_tags, set_note
 from tests.analysis.building import OldRun, cli, logged
 from tests.support import edit_manifest
+from tests.viewer.asking import stored_in
 from tests.viewer.browsing import expect_lines, open_tab, serve
 
 MARKUP = "<img src=x onerror=alert(1)><b class=planted>\"'</script><!--"
@@ -222,3 +224,19 @@ def test_markup_stays_text_on_the_page_and_in_its_export_which_needs_no_server(p
     page.locator(".legend .line").nth(1).click()
     expect_lines(page, MARKUP, [[1, 3]])
     assert [url for url in requested if not url.startswith("data:")] == [report.as_uri()]
+
+
+def test_a_chart_says_what_it_cannot_show_and_a_runs_export_holds_no_other(project, page, tmp_path):
+    runs = [logged({0: -1, 1: numpy.nan, 2: numpy.inf, 3: -2}, seed=n, log_dir=name) for n, name in enumerate("ab")]
+    url = serve(project)[1].partition("#")[0]
+    page.goto(f"{url}#logy=y")
+    expect(page.locator(".caveat")).to_have_text(
+        "4 NaN or \u221e in 2 runs, from step 1; a log axis hides values \u2264 0"
+    )
+    expect(page.locator(".legend .line")).to_have_count(1)
+    page.goto(f"{url}#page=run&run=task/{runs[0].record_date}")
+    expect(page.get_by_role("link", name="Export")).to_have_attribute("href", re.compile("record_date"))
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Export").click()
+    download.value.save_as(report := tmp_path / "report.html")
+    assert list(stored_in(report.read_text(encoding="utf-8"))["runs"]) == [f"task/{runs[0].record_date}"]

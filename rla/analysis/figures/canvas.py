@@ -20,14 +20,13 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.mathtext import MathTextParser
 
-from rla.analysis.figures import Formula
+from rla.analysis.figures import MAX_GROUPS, Formula
 from rla.errors import ConfigError, StorageError
 from rla.notices import printable
 from rla.store.atomic import replacing
 from rla.store.paths import PathLike, absolute
 
 FORMATS = ("png", "pdf", "svg")
-MAX_GROUPS = 35
 MAX_PANELS = 64
 MAX_LABEL_LENGTH = 240
 

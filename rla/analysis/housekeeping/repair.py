@@ -9,7 +9,6 @@ from pathlib import Path
 
 from rla.analysis.housekeeping import trash
 from rla.analysis.housekeeping.parts import refuse_live
-from rla.analysis.legacy.passwords import DISTINCTIVE_LENGTH
 from rla.analysis.progress import with_progress
 from rla.analysis.reading import cache, summary
 from rla.analysis.reading.text_files import whole_lines
@@ -19,6 +18,7 @@ from rla.metrics.history import RECORD_FILE
 from rla.metrics.views.base import FileView
 from rla.metrics.views.csv_view import CSV_FILE, CsvView
 from rla.metrics.views.json_view import JSON_FILE, JsonView
+from rla.redaction import DISTINCTIVE_LENGTH
 from rla.store.manifest import MANIFEST_FILE, read_manifest, write_json
 
 VIEWS = ("csv", "json", "tensorboard")

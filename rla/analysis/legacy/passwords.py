@@ -14,11 +14,8 @@ from typing import Any
 from rla.analysis.legacy import inert
 from rla.analysis.reading.text_files import read_bounded
 from rla.errors import StorageError
-from rla.redaction import MASK
+from rla.redaction import DISTINCTIVE_LENGTH, MASK
 from rla.store.atomic import replacing
-
-# As in `rla.redaction`: a shorter one could be any word, so it is masked only under a password's key.
-DISTINCTIVE_LENGTH = 6
 
 _KEY = re.compile(r"(?i)(passw(or)?d|(?<![a-z])pwd)$")
 _ASSIGNMENT = re.compile(r"""(?i)((?:passw(?:or)?d|pwd)['"]?[ \t]*[:=][ \t]*)('[^'\n]+'|"[^"\n]+"|[^\s'"][^\n]*)""")

@@ -15,6 +15,9 @@ from rla.metrics.values import clean_text
 Names = str | Iterable[str] | None
 
 _SEED = re.compile(r"(?i)(.*[._-])?seeds?([_-].*)?")
+_OUTPUT = re.compile(
+    r"(?i)(.*\.)?(out(put)?|(out(put)?|log|save|run|work|exp|results?|ckpt|checkpoint)[_-]?(dir|path))"
+)
 
 
 class Group(NamedTuple):
@@ -58,7 +61,7 @@ def settings(runs: Sequence[StoredRun], apart_from: Iterable[str | None] = ()) -
     differing = differing_params(fields)
     seeds = list(filter(_SEED.fullmatch, differing))
     for name in differing:
-        if name in seeds or any(_spells_out(fields, name, seed) for seed in seeds):
+        if name in seeds or any(_is_label(fields, name, seed) for seed in seeds):
             continue
         finer = [(*key, sort_key(params.get(name))) for key, params in zip(keys, fields.params, strict=True)]
         if len(set(finer)) > len(set(keys)):
@@ -68,8 +71,10 @@ def settings(runs: Sequence[StoredRun], apart_from: Iterable[str | None] = ()) -
     return ["run.task", *chosen] if len(tasks) > len(set(keys)) else chosen
 
 
-def _spells_out(fields: Fields, name: str, seed: str) -> bool:
-    """Whether in every run the parameter is a label, such as `ppo_seed3`, that has the seed in it."""
+def _is_label(fields: Fields, name: str, seed: str) -> bool:
+    """Whether the parameter is a folder that each run has for itself, or spells out the seed, as `ppo_seed3` does."""
+    if _OUTPUT.fullmatch(name) and len({spell(params.get(name)) for params in fields.params}) == len(fields.params):
+        return True
     return all(
         isinstance(label := params.get(name), str) and str(params.get(seed)) in re.findall(r"0*(\d+)", label)
         for params in fields.params

@@ -37,7 +37,7 @@ class Tracker:
             kind = parts.kind_of(obj)
             if kind is parts.KEPT or not (kind or plain.can_be_refilled(obj)):
                 raise ConfigError(
-                    f"{name!r} is a {type(obj).__name__}, which cannot be restored in place. "
+                    f"{name!r} is of type {type(obj).__name__}, which cannot be restored in place. "
                     f"Keep it in a dict or list and track that: run.track(state={{{name!r}: ...}})."
                 )
         for name, obj in objects.items():

@@ -10,10 +10,11 @@ from typing import Any
 
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
+from rla.run.stepping.preemption import STOP_SIGNALS
+
 #: A worker can only be told to set an attribute of its environment, and to call one.
 HOOK = "_rla_call"
 
-_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1", "SIGINT") if hasattr(signal, name)]
 _handlers: dict[int, Any] = {}
 
 
@@ -65,7 +66,7 @@ class Shield:
 
 
 def _ignore_signals(env: Any, ignores: bool) -> None:
-    for number in _SIGNALS:
+    for number in STOP_SIGNALS:
         if ignores:
             _handlers.setdefault(number, signal.signal(number, signal.SIG_IGN))
         elif (handler := _handlers.pop(number, None)) is not None:

@@ -69,15 +69,23 @@ class SummaryView(View):
                 column = batch[index::width]
                 stats = self._metrics.setdefault(key, {"count": 0})
                 stats.update(count=stats["count"] + len(column), last=column[-1], step=batch[-width])
-                if numbers := _comparable(column):
-                    low, high = min(numbers), max(numbers)
+                if not _are_finite_numbers(column):
+                    _count_non_finite(stats, column, batch[::width])
+                    column = [value for value in column if isinstance(value, int | float) and value == value]
+                if column:
+                    low, high = min(column), max(column)
                     stats.update(min=min(low, stats.get("min", low)), max=max(high, stats.get("max", high)))
 
 
-def _comparable(column: list[Any]) -> list[Any]:
+def _are_finite_numbers(column: list[Any]) -> bool:
     try:
-        if (total := sum(column)) == total:
-            return column
-    except TypeError:
-        pass
-    return [value for value in column if isinstance(value, int | float) and value == value]
+        return math.isfinite(sum(column))
+    except (TypeError, OverflowError):
+        return False
+
+
+def _count_non_finite(stats: dict[str, Any], column: list[Any], steps: list[int]) -> None:
+    for step, value in zip(steps, column, strict=True):
+        if type(value) is float and not math.isfinite(value):
+            stats["non_finite"] = stats.get("non_finite", 0) + 1
+            stats["non_finite_from"] = min(step, stats.get("non_finite_from", step))

@@ -13,7 +13,7 @@ from typing import Any
 from rla import notices
 from rla.run.reporting import exits
 
-_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1", "SIGINT") if hasattr(signal, name)]
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1", "SIGINT") if hasattr(signal, name)]
 
 
 class StopSignals:
@@ -29,7 +29,7 @@ class StopSignals:
 
     def __enter__(self) -> StopSignals:
         self._is_active = threading.current_thread() is threading.main_thread()
-        for number in _SIGNALS if self._is_active else ():
+        for number in STOP_SIGNALS if self._is_active else ():
             # A shell starts background jobs with SIGINT ignored, but whoever sends it means it.
             if (handler := signal.getsignal(number)) is not None and (
                 handler != signal.SIG_IGN or number == signal.SIGINT

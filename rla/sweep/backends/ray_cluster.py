@@ -23,10 +23,8 @@ from rla.sweep.driver import Driver, Job
 from rla.sweep.folder import Launch
 from rla.sweep.outcome import Outcome
 from rla.sweep.process import POLL_SECONDS, Order
-from rla.sweep.settings import Settings
+from rla.sweep.settings import CLUSTER_JOBS, Settings
 from rla.sweep.space import Trial
-
-DEFAULT_JOBS = 256
 
 
 class RayBackend:
@@ -46,7 +44,7 @@ class RayBackend:
             "resources": amounts,
         }
         self._carrier = Carrier.of(config)
-        self._at_a_time = settings.jobs or DEFAULT_JOBS
+        self._at_a_time = settings.jobs or CLUSTER_JOBS
         self._error: Exception | None = None
 
     def start(self, launch: Launch, jobs: Sequence[Job]) -> None:

@@ -21,11 +21,10 @@ from rla.extras import check_installed
 from rla.sweep.backends.slurm_job import CANCEL_SIGNAL, TIME_SIGNAL, run_job
 from rla.sweep.driver import Job
 from rla.sweep.folder import Launch, Sweep, read_record, write_record
-from rla.sweep.settings import Settings
+from rla.sweep.settings import CLUSTER_JOBS, Settings
 
 #: Slurm's MaxArraySize is 1,001 unless it was changed.
 ARRAY_SIZE = 1000
-DEFAULT_JOBS = 256
 MAX_POLL_SECONDS = 30.0
 
 _OWN_OPTIONS = ("array", "job-name", "signal", "output", "error", "no-requeue")
@@ -47,7 +46,7 @@ class SlurmBackend:
             if key.replace("_", "-") in _OWN_OPTIONS or not value.isprintable():
                 raise ConfigError(f"The option {key} is one that rla sets itself, or has a line break. Remove it.")
             self._options[key.replace("-", "_")] = value or True
-        self._at_a_time = settings.jobs or DEFAULT_JOBS
+        self._at_a_time = settings.jobs or CLUSTER_JOBS
         self._awaited: set[str] = set()
         self._began = self._asked = time.monotonic()
 

@@ -1,6 +1,7 @@
 // One metric's chart, with its buttons.
 
 import { button, el, fill } from "./dom.js";
+import { counted } from "./format.js";
 import { errorState, toast } from "./notices.js";
 import { Plot } from "./plot.js";
 import { ask, isReport } from "./source.js";
@@ -21,12 +22,13 @@ export class ChartCard {
     this.reset = button("Reset zoom", () => setZoom(metric, { xlim: null, ylim: null }), { className: "accent" });
     this.xLabel = el("span.muted");
     this.message = el("div.message");
+    this.caveat = el("span.caveat");
     this.node = el(
       "figure.card.loading",
       { "data-metric": metric },
       el("figcaption", {}, el("h3", { title: metric }, metric), el("span.tools", {}, Object.values(this.toggles))),
       el("div.stage", {}, this.plot.node, this.message),
-      el("footer", {}, this.xLabel, el("span.tools", {}, this.reset, !isReport && button("Copy as command", () => this.#copy()))),
+      el("footer", {}, this.xLabel, this.caveat, el("span.tools", {}, this.reset, !isReport && button("Copy as command", () => this.#copy()))),
     );
   }
 
@@ -51,12 +53,13 @@ export class ChartCard {
       const index = legend.findIndex(({ key }) => key === line.key);
       return index < 0 ? [] : [{ ...line, index, label: legend[index].label }];
     });
-    const drawn = JSON.stringify([lines, axes, theme(), this.answer.error]);
+    const drawn = JSON.stringify([lines, axes, theme(), this.answer.error, this.answer.non_finite]);
     if (drawn === this.drawn) return;
     await this.plot.draw(lines, axes);
     this.drawn = drawn;
     const nothing = el("p.muted", {}, "Nothing to draw here. Try another x axis, reset the zoom, or show hidden lines.");
     fill(this.message, this.answer.error ? errorState(this.answer.error) : !lines.length && nothing);
+    this.caveat.textContent = this.caveat.title = caveats(lines, axes, this.answer.non_finite).join("; ");
     this.node.classList.remove("loading");
   }
 
@@ -75,6 +78,15 @@ export class ChartCard {
     const isCopied = await navigator.clipboard.writeText(answer.command).then(() => true, () => false);
     toast(el("b", {}, isCopied ? "Copied" : "The browser refused the clipboard. Copy this:"), el("code", {}, answer.command));
   }
+}
+
+/** What the chart cannot show. */
+function caveats(lines, { logy }, gaps) {
+  const isCut = logy && lines.some((line) => line.center.some((value) => value <= 0));
+  return [
+    gaps && `${gaps.count} NaN or ∞ in ${counted(gaps.runs, "run")}, from step ${gaps.step}`,
+    isCut && "a log axis hides values ≤ 0",
+  ].filter(Boolean);
 }
 
 function xName() {

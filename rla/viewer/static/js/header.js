@@ -52,7 +52,9 @@ export function header() {
     const all = isOnlyTask ? [] : [["", `All tasks (${root.count})`]];
     setOptions(task, [...all, ...tasks, ...unknown], isOnlyTask ? tasks[0][0] : chosen);
     setValue(where, view.get("where"));
-    download.href = `report.html?${view.link({ run: null }).slice(1)}`;
+    // A report holds logs and commands, so from a run's page it must not take the other runs along.
+    const opened = [view.get("run"), view.get("other")].filter(Boolean).map((id) => ({ record_date: id.split("/").slice(-4).join("/") }));
+    download.href = `report.html?${(opened.length ? view.chartsLink(opened) : view.link({})).slice(1)}`;
     themeButton.textContent = theme() === "dark" ? "Light" : "Dark";
     if (hasChanged(root.running, root.problems)) fill(state, stateOf(root));
   };
