@@ -16,6 +16,6 @@ if [ ! -x "$venv/bin/pip" ]; then
   "$python" -m venv "$venv"
 fi
 echo "Installing requirements/$name.txt into $venv. The first time, this takes a few minutes."
-"$venv/bin/python" -m pip install -r "requirements/$name.txt" >"$venv/install.log" 2>&1 ||
+"$venv/bin/python" -m pip install ${PIP_FLAGS:-} -r "requirements/$name.txt" >"$venv/install.log" 2>&1 ||
   { tail -n 30 "$venv/install.log" >&2; echo "The install failed. See $venv/install.log." >&2; exit 1; }
 echo "$wanted" >"$venv/installed-$name"

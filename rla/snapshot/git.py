@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import time
+import weakref
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,10 @@ _DIFF = (
     "--src-prefix=a/",
     "--dst-prefix=b/",
 )
+_PERSONAL_RULES = ("config", "--path", "core.excludesFile")
+_LOCAL_RULES = ("rev-parse", "--git-path", "info/exclude")
+_TRACKED_DESPITE_RULES = ("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
+_HEAD = ("rev-parse", "HEAD", "--abbrev-ref", "HEAD")
 _YAML_WITH_PASSWORD = re.compile(rb"(?is)[^\n]*\.ya?ml[^\n]*\n.*password\W?\s*:")
 
 
@@ -36,26 +41,33 @@ class Repository:
         self.top = top
         self._warn = warn
         self._seconds_left = TIME_LIMIT_SECONDS
+        self._asked: dict[tuple[str, ...], subprocess.Popen[bytes] | None] = {}
 
     @classmethod
     def around(cls, folder: Path, warn: Warn) -> Repository | None:
         top = next((path for path in (folder, *folder.parents) if os.path.exists(path / ".git")), None)
         return cls(top, warn) if top else None
 
+    def ask_ahead(self) -> None:
+        """Starts the questions of every snapshot at once, so that a run's start does not wait for each in turn."""
+        for arguments in (_PERSONAL_RULES, _LOCAL_RULES, _TRACKED_DESPITE_RULES, _HEAD):
+            self._asked[arguments] = self._start(arguments)
+        weakref.finalize(self, _end_all, self._asked.values())
+
     def exclude_files(self) -> list[Path]:
         """The user's and the repository's own ignore lists, weakest first."""
         config_home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
-        personal = self._text("config", "--path", "core.excludesFile") or os.path.join(config_home, "git", "ignore")
-        local = self._text("rev-parse", "--git-path", "info/exclude") or os.path.join(".git", "info", "exclude")
+        personal = self._text(*_PERSONAL_RULES) or os.path.join(config_home, "git", "ignore")
+        local = self._text(*_LOCAL_RULES) or os.path.join(".git", "info", "exclude")
         return [self.top / personal, self.top / local]
 
     def tracked_despite_rules(self) -> list[Path]:
-        listing = self._ask("ls-files", "-z", "--cached", "--ignored", "--exclude-standard") or b""
+        listing = self._ask(*_TRACKED_DESPITE_RULES) or b""
         return [self.top / os.fsdecode(name) for name in listing.split(b"\0") if name]
 
     def state(self, left_out: Iterable[Path]) -> tuple[dict[str, Any], bytes]:
         """The manifest's `git` entry, and the uncommitted changes to tracked files."""
-        commit, _, branch = self._text("rev-parse", "HEAD", "--abbrev-ref", "HEAD").partition("\n")
+        commit, _, branch = self._text(*_HEAD).partition("\n")
         inside = [path for path in left_out if self.top in path.parents]
         excluded = [f":(top,literal,exclude){path.relative_to(self.top).as_posix()}" for path in inside]
         diff = self._ask(*_DIFF, "HEAD", "--", ".", *excluded) if commit else None
@@ -82,27 +94,38 @@ class Repository:
         return os.fsdecode(self._ask(*arguments) or b"").strip()
 
     def _ask(self, *arguments: str) -> bytes | None:
-        if self._seconds_left <= 0:
+        if self._seconds_left <= 0 or not (process := self._asked.pop(arguments, None) or self._start(arguments)):
             return None
+        start = time.monotonic()
+        try:
+            output, _ = process.communicate(timeout=self._seconds_left)
+            return output if process.returncode == 0 else None
+        except subprocess.TimeoutExpired:
+            self._warn(f"git did not answer within {TIME_LIMIT_SECONDS:g} s, so the run's git state is incomplete.")
+            return None
+        finally:
+            _end_all([process])
+            self._seconds_left -= time.monotonic() - start
+
+    def _start(self, arguments: tuple[str, ...]) -> subprocess.Popen[bytes] | None:
         # Inside a git hook these would point at another repository.
         inherited = {
             key: value for key, value in os.environ.items() if key not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
         }
-        start = time.monotonic()
         try:
-            result = subprocess.run(
+            return subprocess.Popen(
                 ["git", *_OPTIONS, *arguments],
                 cwd=self.top,
                 env=inherited | _ENVIRONMENT,
                 stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=self._seconds_left,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
             )
-        except subprocess.TimeoutExpired:
-            self._warn(f"git did not answer within {TIME_LIMIT_SECONDS:g} s, so the run's git state is incomplete.")
-            return None
         except OSError:
             return None
-        finally:
-            self._seconds_left -= time.monotonic() - start
-        return result.stdout if result.returncode == 0 else None
+
+
+def _end_all(processes: Iterable[subprocess.Popen[bytes] | None]) -> None:
+    for process in filter(None, processes):
+        with process:
+            process.kill()

@@ -75,7 +75,8 @@ def files_in(folder: Path) -> dict[Path, Path]:
 
 def _of_project(paths: RunPaths, config: Config, options: SourceOptions, warn: Warn) -> _Chosen:
     project = locate_project(config, options, warn)
-    repository = Repository.around(project.root, warn)
+    if repository := Repository.around(project.root, warn):
+        repository.ask_ahead()
     files = Selection(project, config, paths.root, repository).collect(warn)
     script = next((target.as_posix() for target, source in files.items() if source == project.script), None)
     left_out = [Path(os.path.realpath(path)) for path in (paths.root, *config.private_files)]

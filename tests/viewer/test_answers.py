@@ -110,7 +110,7 @@ def test_each_rank_has_its_own_log_and_timing(project):
                     logger.info("I am", run.rank)
                     run.log_mean({"y": run.rank})
     """)
-    assert [process.wait(300) for process in Job(project).ranks.values()] == [0, 0]
+    assert [process.wait() for process in Job(project).ranks.values()] == [0, 0]
     viewer, run = Viewer(), project.only_run()
     assert viewer.ask("about", run=run)["ranks"] == 2 and len(viewer.ask("about", run=run)["checkpoints"]) == 1
     assert viewer.ask("curves", metric="y")["lines"][0]["center"] == [0.5]

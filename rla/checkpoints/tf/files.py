@@ -7,7 +7,6 @@ import contextlib
 import json
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,8 @@ _PATTERN_CHARACTERS = set("[]*?") | (set() if os.name == "nt" else {"\\"})
 
 
 def plain_temporary_directory() -> Path:
+    import tempfile
+
     candidates = [tempfile.gettempdir(), "/tmp", os.path.expanduser("~")]
     parent = next((path for path in candidates if not _PATTERN_CHARACTERS & set(path) and os.path.isdir(path)), None)
     return Path(tempfile.mkdtemp(prefix="rla-", dir=parent))
