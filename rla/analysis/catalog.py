@@ -175,7 +175,7 @@ def _open(paths: RunPaths) -> StoredRun | None:
     try:
         return StoredRun(paths)
     except FileNotFoundError:
-        warn(f"{paths.log} is left out: it has no {MANIFEST_FILE}.")
+        warn(f"{paths.log} is left out: it has no {MANIFEST_FILE}. It may be on its way from another machine.")
     except (RlaError, OSError, RecursionError) as error:
         warn(f"a run is left out. {error} `rla rm {paths.record_date}` moves it to the trash.")
     return None

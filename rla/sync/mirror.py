@@ -14,6 +14,7 @@ import xxhash
 
 from rla.config import Config
 from rla.errors import SyncError
+from rla.metrics.history import RECORD_FILE
 from rla.notices import Warn
 from rla.store.manifest import MANIFEST_FILE
 from rla.store.paths import RunPaths
@@ -91,7 +92,10 @@ class _Pass:
 
         self._make_directories(source, target)
         logs = [change for change in changes if change.path.startswith(f"{self._selection.log}/")]
-        self._apply(logs, target)
+        # Until its manifest follows, only the record tells a run of rla's from one of RLAssistant's.
+        first = [change for change in logs if not change.target and change.path.endswith(f"/{RECORD_FILE}")]
+        self._apply(first, target)
+        self._apply([change for change in logs if change not in first], target)
         if manifest and mine.is_running:
             self._write_manifest(manifest, target)
         checkpoints.finish_commits()

@@ -60,3 +60,11 @@ def test_compare_takes_the_last_value_logged_and_averages_seeds_that_a_label_spe
     assert list(rla.runs("runs").scores("y", "algo").values()["algo=a"]["all"]) == [1, 2]
     output = cli("compare", "y").output
     assert "algo=a" in output and "exp_name" not in output
+
+
+def test_a_run_that_is_still_arriving_is_not_taken_for_an_old_one(capsys):
+    (arriving := Path("runs/log/task/2026/01/01/00-00-00-000000_node1_/tb")).mkdir(parents=True)
+    arriving.with_name(".0123.rla-part").touch()
+    old = OldRun(label="_192.0.2.1_")
+    assert [run.record_date for run in rla.runs("runs")] == [old.date]
+    assert "on its way" in capsys.readouterr().err

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -15,10 +16,17 @@ from rla.store.paths import RunPaths
 #: RLAssistant does not record how a run ended.
 UNKNOWN = "unknown"
 
+_OLD_NAME = re.compile(r"[-0-9]+( |_([0-9.]+|noip)_)")
+
 
 def is_legacy(log_dir: Path) -> bool:
-    """A folder with a record but no manifest is not: it is a damaged run of rla's."""
-    return not any(os.path.lexists(os.path.join(log_dir, name)) for name in (MANIFEST_FILE, RECORD_FILE))
+    """A folder with a record but no manifest is not: it is a run of rla's that is damaged, or still being sent.
+
+    Nor is one that has no file yet, unless it is named as RLAssistant names them.
+    """
+    if any(os.path.lexists(os.path.join(log_dir, name)) for name in (MANIFEST_FILE, RECORD_FILE)):
+        return False
+    return bool(_OLD_NAME.match(log_dir.name)) or not log_dir.is_dir() or any(map(Path.is_file, log_dir.glob("[!.]*")))
 
 
 def has_legacy_archive(paths: RunPaths) -> bool:
