@@ -182,6 +182,6 @@ def test_the_heartbeat_keeps_the_summary_current(monkeypatch):
     wait_until(lambda: manifest(run)["summary"].get("a", {}).get("count") == 300)
     assert manifest(run)["heartbeat"] > first
     assert manifest(run)["summary"] == {
-        "a": {"count": 300, "last": 1, "step": 299, "min": -2, "max": 3},
+        "a": {"count": 300, "last": 1, "step": 299, "min": -2, "max": 3, "non_finite": 60, "non_finite_from": 1},
         "b": {"count": 150, "last": "text", "step": 298},
     }
