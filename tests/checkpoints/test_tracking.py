@@ -242,7 +242,7 @@ def test_a_mismatch_is_an_error_that_names_it_and_costs_nothing(saved, live, mes
 
 @pytest.mark.parametrize("value", [1, 0.5, "text", None, (1,), np.float32(1), len, lambda: 0])
 def test_what_cannot_be_restored_in_place_is_refused_at_once(value):
-    with pytest.raises(ConfigError, match=r"'epsilon' is a .*Keep it in a dict"):
+    with pytest.raises(ConfigError, match=r"'epsilon' is of type .*Keep it in a dict"):
         rla.start("task").track(epsilon=value)
 
 

@@ -7,7 +7,6 @@ import numpy
 import pytest
 
 from rla.analysis.figures import canvas, curves
-from rla.viewer.command import MAX_PLOT_GROUPS
 from tests.analysis.building import OldRun, cli, logged
 from tests.viewer.asking import Viewer
 
@@ -72,5 +71,4 @@ def test_a_run_that_the_page_leaves_out_is_not_plotted(assert_reproduced, tmp_pa
 def test_no_command_is_given_that_would_fail():
     for index in range(canvas.MAX_GROUPS + 1):
         OldRun("time-step,y\n0,1\n", date=f"2022/03/01/21-13-03-{index:06}")
-    assert MAX_PLOT_GROUPS == canvas.MAX_GROUPS
     assert "Change the filter" in Viewer().ask("command", metric="y", each="1")["error"]
