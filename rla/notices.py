@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import TextIO
 
 from rla.redaction import redact
@@ -61,3 +61,7 @@ class Trouble:
             cause,
             f"cannot write {name} ({reason}). Training goes on, and the run's files catch up once they can be written.",
         )
+
+
+def first_of(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

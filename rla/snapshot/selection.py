@@ -10,7 +10,7 @@ from collections import deque
 from pathlib import Path
 
 from rla.config import KINDS, Config
-from rla.notices import Warn
+from rla.notices import Warn, first_of
 from rla.snapshot.git import Repository
 from rla.snapshot.ignore import Rule, is_ignored, parse_rules, read_rules
 from rla.snapshot.project import Origin, Project
@@ -76,8 +76,7 @@ class Selection:
                 "BACKUP_CONFIG.backup_code_dir, or the data in ignore_code_paths."
             )
         for reason, paths in self._skipped.items():
-            more = f" and {len(paths) - 10} more" if len(paths) > 10 else ""
-            warn(f"the source snapshot leaves out {', '.join(path.as_posix() for path in paths[:10])}{more}: {reason}.")
+            warn(f"the source snapshot leaves out {first_of([path.as_posix() for path in paths], 10)}: {reason}.")
         return self.files
 
     def _walk(self, origin: Origin) -> None:

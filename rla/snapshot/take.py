@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rla.config import Config
-from rla.notices import Warn
+from rla.notices import Warn, first_of
 from rla.redaction import redact_bytes, redact_value
 from rla.snapshot.environment import FIRST_DIRECTORY, main_script
 from rla.snapshot.git import Repository
@@ -55,7 +55,7 @@ def take_snapshot(
         elif changed := _changes(files, paths.code / earlier):
             folder = f"{RESUMED_PREFIX}{attempt}"
             _copy(files, paths.code / folder, warn)
-            listed = ", ".join(changed[:5]) + (f" and {len(changed) - 5} more" if len(changed) > 5 else "")
+            listed = first_of(changed)
             warn(
                 f"the source changed since the run last started ({listed}). "
                 f"Both snapshots are kept: the new one is in {paths.code / folder}"

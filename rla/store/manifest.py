@@ -27,6 +27,11 @@ def now() -> str:
     return datetime.now().astimezone().isoformat(timespec="milliseconds")
 
 
+def params_at_start(manifest: Manifest) -> dict[str, Any]:
+    at_start: dict[str, Any] = manifest["params_at_start" if "params_at_start" in manifest else "params"]
+    return at_start
+
+
 def json_bytes(value: Any) -> bytes:
     text = json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
     # A lone surrogate becomes "\udcff", which is also how JSON spells it.

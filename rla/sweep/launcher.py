@@ -42,7 +42,7 @@ def prepare(settings: Settings, config: Config, trials: list[Trial], new_source:
     elif live.has_moved_since(frozen := sweep.sources / str(number)):
         live.adopt(frozen, sweep.sources / str(number := number + 1))
     if changed and not (is_new_command or new_source):
-        listed = ", ".join(changed[:5]) + (f" and {len(changed) - 5} more" if len(changed) > 5 else "")
+        listed = notices.first_of(changed)
         notices.warn(
             f"the project has changed since the sweep froze its source ({listed}). Trials go on with the frozen one. "
             "To run the unfinished ones with the changes, add --new-source."

@@ -108,7 +108,7 @@ def _unpack(original: StoredRun, manifest: Manifest, source: Source, folder: Pat
         shutil.copymode(file, folder / SOURCE_FILES / place)
     blueprint = Blueprint(folder)
     if live := [place.as_posix() for place in blueprint.links if place.suffix == ".py"]:
-        notices.warn(f"the snapshot lacks {_some(live)}. If the script imports one, it gets the project's.")
+        notices.warn(f"the snapshot lacks {notices.first_of(live)}. If the script imports one, it gets the project's.")
     return blueprint
 
 
@@ -131,8 +131,4 @@ def _warn_of_differences(manifest: Manifest) -> None:
     today = {"Python": platform.python_version(), **package_versions()}
     changes = [f"{name} {then[name]} -> {today.get(name, 'missing')}" for name in then if then[name] != today.get(name)]
     if changes:
-        notices.warn(f"packages differ from the original's, so the results may: {_some(changes, 30)}.")
-
-
-def _some(names: list[str], most: int = 5) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+        notices.warn(f"packages differ from the original's, so the results may: {notices.first_of(changes, 30)}.")

@@ -28,6 +28,7 @@ from rla.store.manifest import (
     RUNNING,
     Manifest,
     now,
+    params_at_start,
     read_manifest,
     write_json,
 )
@@ -182,7 +183,7 @@ def _resume_newest(
         if (
             manifest["status"] == FINISHED
             or "sweep" in manifest  # its sweep continues it
-            or params.differences(_params_at_start(manifest), stored)
+            or params.differences(params_at_start(manifest), stored)
             or params.differences(manifest.get("param_attributes", {}), params.hidden_attributes(values))
             or origin.get("record_date") != (parent and parent.record_date)
             or (parent and isinstance(request.fork_at, int) and origin["step"] != request.fork_at)
@@ -199,7 +200,7 @@ def _resume_newest(
 def _resume(request: RunRequest, paths: RunPaths) -> Opened:
     given = params.to_json(request.params)
     attempt, manifest = takeover.take_over(paths.log, notices.warn)
-    at_start = _params_at_start(manifest)
+    at_start = params_at_start(manifest)
     values = params.overlay(params.from_json(at_start), request.params)
     if changed := [key for key in params.differences(at_start, given) if key in params.flatten(given)]:
         notices.warn(
@@ -238,11 +239,6 @@ def _begin_attempt(
             takeover.give_back(paths.log, attempt)
         raise
     return Opened(paths, manifest, values, has_history=True)
-
-
-def _params_at_start(manifest: Manifest) -> dict[str, Any]:
-    at_start: dict[str, Any] = manifest["params_at_start" if "params_at_start" in manifest else "params"]
-    return at_start
 
 
 def _this_attempt(attempt: int) -> Manifest:

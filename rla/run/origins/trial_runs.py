@@ -18,7 +18,16 @@ from rla.errors import RunIsLiveError, StorageError
 from rla.store import liveness, params, takeover
 from rla.store.assignment import Assignment, RunLink, read_links
 from rla.store.atomic import unique_token
-from rla.store.manifest import CRASHED, FINISHED, MANIFEST_FILE, RUNNING, Manifest, read_manifest, write_json
+from rla.store.manifest import (
+    CRASHED,
+    FINISHED,
+    MANIFEST_FILE,
+    RUNNING,
+    Manifest,
+    params_at_start,
+    read_manifest,
+    write_json,
+)
 from rla.store.names import TIME_LENGTH, task_folder
 from rla.store.paths import RunPaths
 
@@ -77,9 +86,7 @@ class TrialRuns:
             is_mine = manifest.get("process") == liveness.this_process()
             if link.task_folder != task_folder(task) or (not is_earlier and (is_finished or is_mine)):
                 continue
-            if not params.differences(
-                manifest["params_at_start" if "params_at_start" in manifest else "params"], stored
-            ):
+            if not params.differences(params_at_start(manifest), stored):
                 yield link, manifest
             elif is_earlier and not is_finished and self._place and link.place == self._place:
                 by_place.append((link, manifest))
