@@ -138,9 +138,9 @@ def test_checkpoints_by_time_fall_on_the_same_step(project, reference):
     assert outcome(run) == outcome(reference)
 
 
-def test_ranks_agree_on_a_file_system_that_shows_files_late(project, reference):
-    late = """
+LATE_FILES = """
 from rla.run.ranks import exchange
+from rla.store import liveness
 first_seen, shown = {}, {}
 def is_old(key):
     return time.monotonic() - first_seen.setdefault(key, time.monotonic()) > 0.08
@@ -152,10 +152,59 @@ def fetch(path, real=exchange.fetch):
     return next((state for at, state in reversed(versions) if time.monotonic() - at > 0.08), None)
 exchange.names_in, exchange.fetch = names_in, fetch
 """
-    training(project, late + FAULTS)
+OWN_MACHINES = "liveness._machine = lambda: os.environ['SLURM_PROCID']\n"
+
+
+@pytest.mark.parametrize("placement", ["", OWN_MACHINES], ids=["one machine", "two machines"])
+def test_ranks_agree_on_a_file_system_that_shows_files_late(project, reference, placement):
+    training(project, LATE_FILES + placement + FAULTS)
     Job(project, "SIGTERM", "1", linked=True).end(143, 143)
     Job(project, linked=True).end()
     assert outcome(project.only_run()) == outcome(reference)
+
+
+def test_a_rank_whose_last_words_show_only_after_its_exit_has_not_died(project, reference):
+    training(
+        project,
+        """
+        from rla.run.ranks import exchange
+        from rla.store import liveness
+        reads_after_exit = []
+        def fetch(path, real=exchange.fetch):
+            state = real(path)
+            if RANK == 0 and state and state.get("status") and len(reads_after_exit) < 2:
+                if not liveness.process_is_alive(state):
+                    reads_after_exit.append(path)
+                return None
+            return state
+        exchange.fetch = fetch
+        train()
+        """,
+    )
+    Job(project, linked=True).end()
+    assert outcome(project.only_run()) == outcome(reference)
+
+
+def test_a_rank_killed_just_before_rank_zero_ends_fails_the_run_however_short_the_wait(project):
+    training(
+        project,
+        """
+        from rla.run.ranks import joining
+        from rla.store import liveness
+        patience = joining.read_patience()
+        joining.read_patience = lambda: patience._replace(maybe=0.01)
+        with rla.start("task", ranks="together") as run:
+            run.checkpoint(wait=True)
+            other = liveness.describe_process(int(all_reduce(float(os.getpid()))) - os.getpid())
+            if RANK:
+                os.kill(os.getpid(), signal.SIGKILL)
+            while liveness.process_is_alive({"process": other}):
+                time.sleep(0.01)
+        """,
+    )
+    Job(project, linked=True).end(0, KILLED)
+    run = project.only_run()
+    assert run.status == "failed" and "died without a traceback" in manifest(run)["traceback"]
 
 
 def test_a_damaged_part_sends_every_rank_back(project, reference):

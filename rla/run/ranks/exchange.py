@@ -17,6 +17,8 @@ from rla.store.manifest import FAILED, FORMAT_VERSION, INTERRUPTED
 
 EXCHANGE_DIR = ".rla-ranks"
 _ABANDONED_SECONDS = 24 * 3600
+# What a process wrote last can show after its exit, and a read can fail once.
+_SECONDS_FOR_LATE_STATUS = 1.0
 
 Message = dict[str, Any]
 
@@ -82,10 +84,16 @@ class Peer:
         self.has_died = False
         self._path = folder / f"{rank}.json"
         self._silence = Standstill()
+        self._vanished_at: float | None = None
 
     @property
     def is_gone(self) -> bool:
         return self.has_died or bool(self.state.get("status"))
+
+    @property
+    def is_in_doubt(self) -> bool:
+        """Its process is gone, and whether it ended in order will be known in a moment."""
+        return self._vanished_at is not None and not self.is_gone
 
     @property
     def failure(self) -> str | None:
@@ -105,8 +113,13 @@ class Peer:
         if self.is_gone:
             return
         # Before reading: a process that ended in order has said so by then.
-        is_alive = liveness.process_is_alive(self.state)
+        is_alive, now = liveness.process_is_alive(self.state), time.monotonic()
         self.state = fetch(self._path) or self.state
         is_silent = self._silence.seconds(self.state.get("beat")) > liveness.STALE_SECONDS
-        if self.state and not self.state.get("status"):
-            self.has_died = is_silent if is_alive is None else not is_alive
+        if not self.state or self.state.get("status") or is_alive:
+            return
+        if is_alive is None:
+            self.has_died = is_silent
+        else:
+            self._vanished_at = self._vanished_at or now
+            self.has_died = now - self._vanished_at > _SECONDS_FOR_LATE_STATUS

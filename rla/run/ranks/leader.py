@@ -105,6 +105,9 @@ class Leader(Team):
         self._says["is_closing"] = True
         self._catch_up()
         peers = list(self._peers.values())
+        for waited in self._waiting():
+            if not any(peer.is_in_doubt for peer in peers) or waited > self._patience.known:
+                break
         if self._core and self._roll_is_closed():
             self._check_size(self._core)
         if self._averager:
