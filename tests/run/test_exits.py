@@ -35,6 +35,17 @@ def test_how_the_script_ends_is_recorded(project, start, ending, exit_status, st
             assert text.count("ZeroDivisionError") == 1 and 'train.py", line' in text
 
 
+@pytest.mark.parametrize(("returned", "exit_status", "status"), [(None, 0, "finished"), (2, 2, "failed")])
+def test_what_main_returns_to_sys_exit_is_recorded(project, returned, exit_status, status):
+    project.script(f"""
+        def main():
+            tester.configure("task"), tester.log_files_gen()
+            return {returned}
+        sys.exit(main())
+    """).run(status=exit_status)
+    assert project.only_run().status == status
+
+
 def test_a_caught_exit_and_a_failing_thread_do_not_fail_the_run(project):
     project.script("""
         import atexit, threading

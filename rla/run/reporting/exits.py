@@ -46,8 +46,8 @@ _held_signals: list[int] | None = None
 def watch(run: Watched) -> None:
     _runs.append(run)
     if "excepthook" not in _hooks:
-        _hooks.update(excepthook=sys.excepthook, thread_hook=threading.excepthook, exit=sys.exit)
-        sys.excepthook, threading.excepthook, sys.exit = _on_uncaught, _on_uncaught_in_thread, _exit
+        _hooks.update(excepthook=sys.excepthook, thread_hook=threading.excepthook)
+        sys.excepthook, threading.excepthook = _on_uncaught, _on_uncaught_in_thread
     multiprocessing = sys.modules.get("multiprocessing")
     if multiprocessing and multiprocessing.parent_process() and _hooks.get("finalized_in") != os.getpid():
         # Its workers skip atexit and excepthook.
@@ -188,7 +188,7 @@ def _exit(status: Any = None, /) -> NoReturn:
     try:
         _hooks["exit"](status)
     except SystemExit as request:
-        if threading.current_thread() is threading.main_thread():
+        if _runs and threading.current_thread() is threading.main_thread():
             frame = sys._getframe()
             while frame.f_back:
                 frame = frame.f_back
@@ -228,5 +228,7 @@ def _after_fork() -> None:
 
 # At import, so that it runs after the program's own exit handlers, which may still log.
 atexit.register(_at_exit)
+# At import too: `sys.exit(main())` looks the function up before `main` starts a run.
+_hooks["exit"], sys.exit = sys.exit, _exit
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
