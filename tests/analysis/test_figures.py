@@ -97,3 +97,11 @@ def test_a_notebook_shows_the_figure_without_pyplot(runs):
     formats, _ = DisplayFormatter().format(runs.plot("y"))
     assert "image/png" in formats
     assert "matplotlib.pyplot" not in sys.modules or not sys.modules["matplotlib.pyplot"].get_fignums()
+
+
+@pytest.mark.parametrize("logy", [False, True])
+def test_a_run_that_diverged_to_the_largest_float_is_drawn(capsys, logy):
+    logged({step: {"y": y} for step, y in enumerate([1.0, 1e300, sys.float_info.max])})
+    (line,) = rla.runs("runs").plot("y", logy=logy, save="diverged.png").axes[0].lines
+    assert list(line.get_ydata()) == [1, 1e150, 1e150] and Path("diverged.png").stat().st_size
+    assert "values beyond \u00b11e+150 are drawn at that limit" in capsys.readouterr().err

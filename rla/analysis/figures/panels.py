@@ -15,9 +15,13 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from rla.analysis.aggregating.curves import Curve, CurveOptions
 from rla.analysis.aggregating.series import WALL_TIME
 from rla.analysis.figures import canvas
+from rla.analysis.reading.columns import Floats
+from rla.notices import warn
 
 _PANEL_SIZE = (2.9, 2.3)
 _SINGLE_SIZE = (4.6, 3.0)
+# matplotlib's margins and ticks overflow near the largest float, and far sooner on a logarithmic axis.
+_LARGEST_DRAWN = 1e150
 _BANDS = {"std": "\u00b1 standard deviation", "sem": "\u00b1 standard error", "range": "with range", "none": ""}
 
 
@@ -64,7 +68,7 @@ def render(
     with canvas.paper_style(look.type_scale):
         figure, axes = _grid(len(panels), columns, look)
         for panel, ax in zip(panels, axes, strict=True):
-            for index, curves in panel.lines:
+            for index, curves in _drawable(panel):
                 _draw_line(ax, curves, canvas.line_style(index, look.colours, look.marked), len(labels))
             for level in look.levels:
                 ax.axhline(level.value, **level.style, label=level.label)
@@ -117,6 +121,20 @@ def _grid(count: int, columns: int | None, look: Look) -> tuple[Figure, list[Axe
     for unused in axes[count:]:
         unused.remove()
     return figure, axes[:count]
+
+
+def _drawable(panel: Panel) -> Sequence[tuple[int, Sequence[Curve]]]:
+    def numbers(curve: Curve) -> Floats:
+        return numpy.array([curve.x, curve.center, curve.low, curve.high])
+
+    def clipped(curve: Curve) -> Curve:
+        x, center, low, high = numbers(curve).clip(-_LARGEST_DRAWN, _LARGEST_DRAWN)
+        return curve._replace(x=x, center=center, low=low, high=high)
+
+    if not any((abs(numbers(curve)) > _LARGEST_DRAWN).any() for _, curves in panel.lines for curve in curves):
+        return panel.lines
+    warn(f"in the figure of {panel.ylabel!r}, values beyond \u00b1{_LARGEST_DRAWN:g} are drawn at that limit.")
+    return [(index, list(map(clipped, curves))) for index, curves in panel.lines]
 
 
 def _draw_line(ax: Axes, curves: Sequence[Curve], style: dict[str, Any], lines: int) -> None:
