@@ -7,6 +7,7 @@ import importlib.util
 from collections.abc import Mapping
 from typing import Any
 
+from rla import notices
 from rla.checkpoints import pickles
 from rla.checkpoints.listing import Checkpoint, rank_stem
 from rla.checkpoints.store import Writer
@@ -42,6 +43,11 @@ def read(
 
     With `rank`, returns the objects that are that rank's own instead of the shared ones.
     """
+    if into and (checkpoint.format != "tensorflow" or rank is not None):
+        notices.warn(
+            f"nothing is restored into {', '.join(map(repr, into))}: into= takes only the TensorFlow 2 objects of "
+            f"save_checkpoint. Restore from what load_checkpoint returns for {checkpoint.stem}."
+        )
     try:
         if rank is not None:
             stem = rank_stem(checkpoint.stem, rank)

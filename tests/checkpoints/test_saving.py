@@ -188,3 +188,10 @@ def test_classes_of_the_training_script_do_not_block_loading_elsewhere(project, 
     _, state = project.only_run().load_checkpoint()
     assert state["weights"] == 1 and state["buffer"].items[0].args == (1, 2)
     assert "Transition" in capsys.readouterr().err
+
+
+def test_into_warns_where_it_restores_nothing(tester, capsys):
+    tester.save_checkpoint({"weights": [1, 2]})
+    assert tester.load_checkpoint() == (0, {"weights": [1, 2]}) and not capsys.readouterr().err
+    assert tester.load_checkpoint(into={"weights": []}) == (0, {"weights": [1, 2]})
+    assert "nothing is restored into 'weights'" in capsys.readouterr().err
