@@ -7,3 +7,6 @@ python train.py --seed 0
 python train.py --seed 1 --kill-at 5
 python -m rla sweep --name seeds --root root --grid seed=2 -- python train.py
 python -m rla tag kept --root root --task values
+
+# And framework_root/, on Python 3.11 with torch 2.13, TensorFlow 2.22 and Keras 3.16, in one that held only frameworks.py.
+for framework in torch keras tf1; do python frameworks.py $framework; done
