@@ -41,10 +41,10 @@ class RunPaths(NamedTuple):
         return str(recorded) if is_same else self.task_folder
 
     def day_directory(self, kind: str) -> Path:
-        return self.root / kind / self.task_folder / self.day
+        return self.root.joinpath(kind, self.task_folder, self.day)
 
     def directory(self, kind: str) -> Path:
-        return self.day_directory(kind) / self.name
+        return self.root.joinpath(kind, self.task_folder, self.day, self.name)
 
     @property
     def log(self) -> Path:
@@ -60,7 +60,7 @@ class RunPaths(NamedTuple):
 
     @property
     def archive(self) -> Path:
-        return self.day_directory(ARCHIVE) / f"{self.name}.pkl"
+        return self.root.joinpath(ARCHIVE, self.task_folder, self.day, f"{self.name}.pkl")
 
     def create(self) -> None:
         for kind in RUN_DIRECTORY_KINDS:

@@ -9,6 +9,7 @@ import functools
 import itertools
 import math
 import operator
+import struct
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -27,6 +28,8 @@ Floats = NDArray[numpy.float64]
 
 _BATCH_ROWS = 4096
 _MAX_NUMBER_LENGTH = 40
+#: By the length of a cell and the place in it.
+_IS_PADDING = numpy.triu(numpy.ones((_MAX_NUMBER_LENGTH, _MAX_NUMBER_LENGTH), bool))
 _NUMBERS = msgspec.json.Decoder(list[float | None])
 _MARKER = f'"{rows.RESUME_AFTER}"'.encode()
 
@@ -100,9 +103,12 @@ def _from_plain_csv(file: Path, keys: tuple[str, ...]) -> Iterator[Floats]:
         if not chunk:
             continue
         data = numpy.frombuffer(chunk + bytes(_MAX_NUMBER_LENGTH), numpy.uint8)
-        ends = numpy.flatnonzero((data == ord(",")) | (is_newline := data == ord("\n")))
+        # One pass over all bytes: both separators come before the characters of most numbers.
+        ends = numpy.flatnonzero(data[: len(chunk)] <= ord(","))
+        ends = ends[((found := data[ends]) == ord(",")) | (found == ord("\n"))]
+        is_newline = data[ends] == ord("\n")
         width, lines = len(header), numpy.count_nonzero(is_newline)
-        if not chunk.endswith(b"\n") or len(ends) != lines * width or not is_newline[ends[width - 1 :: width]].all():
+        if not chunk.endswith(b"\n") or len(ends) != lines * width or not is_newline[width - 1 :: width].all():
             raise _NotPlain
         starts = numpy.concatenate([[0], ends[:-1] + 1])
         yield numpy.array([_parse(data, starts[at::width], ends[at::width]) for at in map(header.index, keys)])
@@ -114,8 +120,9 @@ def _parse(data: NDArray[numpy.uint8], starts: NDArray[Any], ends: NDArray[Any])
     if (size := max(int(lengths.max()), len(b"nan")) + 2) > _MAX_NUMBER_LENGTH:
         raise _NotPlain
     cells = sliding_window_view(data, size)[starts]
-    cells[numpy.arange(size) >= lengths[:, None]] = ord(" ")
-    cells[lengths == 0, :4] = tuple(b"null")
+    numpy.putmask(cells, _IS_PADDING[:, :size].take(lengths, axis=0), ord(" "))
+    if not lengths.all():
+        cells[lengths == 0, :4] = tuple(b"null")
     cells[:, -1] = ord(",")
     text = cells.tobytes()[:-1]
     if b"a" in text or b"i" in text:
@@ -132,9 +139,9 @@ def _from_cells(batch: list[dict[str, Any]], keys: tuple[str, ...]) -> Floats:
 
 def _floats(values: list[Any]) -> Floats:
     try:
-        sum(values)  # fails on text, which numpy would parse
-        return numpy.fromiter(values, float, len(values))
-    except (TypeError, OverflowError):
+        # Faster than numpy, and fails on text, which numpy would parse.
+        return numpy.frombuffer(struct.pack(f"{len(values)}d", *values))
+    except (struct.error, OverflowError):
         return numpy.array([v if isinstance(v, int | float) and abs(v) < 1e308 else math.nan for v in values], float)
 
 
