@@ -55,7 +55,12 @@ def test_an_ambiguous_csv_names_the_cause(saved, cause):
 
 
 @pytest.mark.parametrize(
-    ("row", "cause"), [("Total,3", "no number under"), ("1,2,3", "more cells"), ("1,2 s", "mixes")]
+    ("row", "cause"),
+    [
+        *((f"{step},3", "no number under") for step in ("Total", "", "nan", "inf", "1e300")),
+        ("1,2,3", "more cells"),
+        ("1,2 s", "mixes"),
+    ],
 )
 def test_a_row_that_is_no_measurement_is_reported(row, cause, capsys):
     OldRun(f"time-step,y\n0,1\n{row}\n")

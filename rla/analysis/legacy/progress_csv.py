@@ -18,6 +18,7 @@ from rla.metrics.rows import STEP
 from rla.notices import warn
 
 MAX_LINES_ABOVE_HEADER = 50
+MAX_STEP = 2**63
 _SAMPLE_ROWS = 500
 _DELIMITERS = ",;\t|"
 # Fed to the reader after the last line: it ends up within a cell if a quote is open. The file's own are dropped.
@@ -84,7 +85,7 @@ def _rows(
             raise StorageError(f"{path}, line {number}: {error}. {_REMEDY}") from None
         if not cells or (isinstance(step, str) and _key(step) == STEP):
             continue
-        if not isinstance(step, int | float) or not abs(step) < 2**63:
+        if not isinstance(step, int | float) or not abs(step) < MAX_STEP:
             trouble.once("step", f"{path}, line {number}: no number under {STEP}. Such rows are left out.")
             continue
         for key, value in cells.items():

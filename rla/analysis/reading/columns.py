@@ -20,6 +20,7 @@ import numpy
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from rla.analysis.legacy import progress_csv
 from rla.analysis.reading import sources
 from rla.analysis.reading.text_files import whole_lines
 from rla.metrics import history, rows
@@ -111,7 +112,10 @@ def _from_plain_csv(file: Path, keys: tuple[str, ...]) -> Iterator[Floats]:
         if not chunk.endswith(b"\n") or len(ends) != lines * width or not is_newline[width - 1 :: width].all():
             raise _NotPlain
         starts = numpy.concatenate([[0], ends[:-1] + 1])
-        yield numpy.array([_parse(data, starts[at::width], ends[at::width]) for at in map(header.index, keys)])
+        values = numpy.array([_parse(data, starts[at::width], ends[at::width]) for at in map(header.index, keys)])
+        if not (abs(values[0]) < progress_csv.MAX_STEP).all():
+            raise _NotPlain
+        yield values
 
 
 def _parse(data: NDArray[numpy.uint8], starts: NDArray[Any], ends: NDArray[Any]) -> Floats:
