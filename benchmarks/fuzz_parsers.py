@@ -31,8 +31,13 @@ def fuzz_until_exit(target: str, folder: str, inputs: int, seed: int) -> None:
         Path("corpus", str(number)).write_bytes(example)
 
     def try_input(data: bytes) -> None:
-        with contextlib.suppress(RlaError):
+        try:
             check(data)
+        except RlaError:
+            pass
+        except Exception:
+            Path("failed").write_bytes(data)  # libFuzzer's own copy is missing after some exceptions
+            raise
 
     flags = {"runs": inputs, "seed": seed, "max_len": MAX_INPUT_BYTES, "close_fd_mask": 2}
     flags |= {"timeout": MAX_SECONDS_PER_INPUT, "rss_limit_mb": MAX_MEGABYTES, "malloc_limit_mb": MAX_MEGABYTES}
@@ -48,7 +53,7 @@ def fuzz(target: str, inputs: int, seed: int) -> int:
         child.join()
         output = Path(folder, "output").read_text(encoding="utf-8", errors="replace")
         if child.exitcode or not (done := re.search(r"^Done (\d+) runs", output, re.MULTILINE)):
-            found = [path.read_bytes() for path in Path(folder).glob("*-" + "?" * 40)]
+            found = {path.read_bytes() for name in ("failed", "*-" + "?" * 40) for path in Path(folder).glob(name)}
             sys.exit(f"{output[-4000:]}\n{target} failed on {found}")
     return int(done[1])
 
