@@ -83,6 +83,8 @@ class RunCore:
         self.resumed_from: int | None = None
         #: The newest that the run had when this start began.
         self.newest_checkpoint: Checkpoint | None = None
+        #: What this process knows that a resume does not restore.
+        self.problems: list[str] = []
         #: Called from the heartbeat's thread.
         self.on_beat: list[Callable[[], None]] = []
         self.before_end: list[Callable[[], None]] = []
@@ -122,6 +124,12 @@ class RunCore:
 
     def check_can_save(self, call: str) -> None:
         self.check_not_ended(call)
+
+    def record_problem(self, text: str) -> None:
+        """Something that a resume does not restore. Warns once per text, and keeps it."""
+        if text not in self.problems:
+            self.problems.append(text)
+            self.folder.text.warn(text)
 
     def note_failure_of_rank(self, failure: str) -> None:
         if not self._keeper.manifest.get("traceback"):

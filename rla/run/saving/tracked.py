@@ -24,6 +24,10 @@ class TrackedState:
         self._restorer: Restorer | None = None
         self._own = PerRankState(core, self._object_to)
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self._tracker.objects or self._own.tracker.objects)
+
     def track_per_rank(self, objects: Mapping[str, Any]) -> None:
         self._own.track(objects)
         self._restore_generators_early()
