@@ -18,6 +18,8 @@ from rla.store.paths import RunPaths
 if TYPE_CHECKING:
     import pandas
 
+    from rla.analysis.reading.resumes import Resume, ResumeHistory
+
 _NON_FINITE = ("NaN", "Infinity", "-Infinity")
 
 
@@ -77,6 +79,11 @@ class StoredRun:
     def rerun_of(self) -> dict[str, Any] | None:
         """For a run that `rla rerun` started: the `task` and `record_date` of the original."""
         return self._manifest.get("rerun_of")
+
+    @property
+    def resumes(self) -> list[Resume]:
+        """Per resume, oldest first: the checkpoint's `step`, and the `problems` that rla knew it could not restore."""
+        return resume_history(self).resumes
 
     @property
     def step(self) -> int | None:
@@ -174,6 +181,12 @@ def manifest_of(stored: StoredRun) -> Manifest:
     from rla.analysis.reading.excerpt import read_sound_manifest
 
     return {} if is_legacy(stored) else read_sound_manifest(stored.log_dir)
+
+
+def resume_history(stored: StoredRun) -> ResumeHistory:
+    from rla.analysis.reading.resumes import read_resumes
+
+    return read_resumes(stored.log_dir, manifest_of(stored))
 
 
 def listed_status(stored: StoredRun) -> str:

@@ -18,6 +18,7 @@ from rla.metrics.media.files import follow_history
 from rla.metrics.media.writer import MediaWriter
 from rla.metrics.recorder import RowCallback
 from rla.metrics.rows import AT_FAILURE
+from rla.metrics.text_log import LOG_FILE
 from rla.redaction import redact
 from rla.run.origins.opening import Opened, open_run
 from rla.run.origins.trial_watch import watch_trial
@@ -26,6 +27,7 @@ from rla.run.reporting import exits
 from rla.run.reporting.description import Description
 from rla.run.reporting.heartbeat import ManifestKeeper
 from rla.run.request import RunRequest
+from rla.run.saving.problem_log import ProblemLog
 from rla.run.saving.resume_state import ResumeState, read_state
 from rla.run.saving.resumption import Resumption, resume_from_newest
 from rla.run.saving.saver import Saver
@@ -34,6 +36,7 @@ from rla.snapshot.take import take_snapshot
 from rla.store import archive, params
 from rla.store.atomic import remove_leftovers
 from rla.store.manifest import FAILED, FINISHED, INTERRUPTED, now
+from rla.store.resumes import OLDER_LOG_SIZE
 
 if TYPE_CHECKING:
     from rla.run.ranks.team import Team
@@ -83,8 +86,6 @@ class RunCore:
         self.resumed_from: int | None = None
         #: The newest that the run had when this start began.
         self.newest_checkpoint: Checkpoint | None = None
-        #: What this process knows that a resume does not restore.
-        self.problems: list[str] = []
         #: Called from the heartbeat's thread.
         self.on_beat: list[Callable[[], None]] = []
         self.before_end: list[Callable[[], None]] = []
@@ -126,10 +127,14 @@ class RunCore:
         self.check_not_ended(call)
 
     def record_problem(self, text: str) -> None:
-        """Something that a resume does not restore. Warns once per text, and keeps it."""
-        if text not in self.problems:
-            self.problems.append(text)
-            self.folder.text.warn(text)
+        """Something that a resume does not restore. Warns once per text, and keeps it for `stored.resumes`.
+
+        Until training goes on, it counts for this resume. From then on, for a resume from any later checkpoint.
+        """
+        if self.resumption:
+            self.problems.on_restore(text)
+        else:
+            self.problems.on_save(text)
 
     def note_failure_of_rank(self, failure: str) -> None:
         if not self._keeper.manifest.get("traceback"):
@@ -145,10 +150,9 @@ class RunCore:
                 if saved_by < size
                 else "The state of the ranks that are gone is dropped"
             )
-            self.folder.text.trouble.once(
-                "world size",
+            self.problems.on_restore(
                 f"{checkpoint.stem} was saved by {saved_by} rank{'s' * (saved_by > 1)}, and the run now has {size}. "
-                f"{effect}, so this resume is not exact.",
+                f"{effect}, so this resume is not exact."
             )
 
     def set_retention(self, rules: dict[str, Any], default: Retention) -> None:
@@ -159,7 +163,7 @@ class RunCore:
         self.saver.retention = default._replace(**rules)
 
     def go_back_to(self, checkpoint: Checkpoint) -> Resumption:
-        self._adopt(resumption := Resumption(self.folder, checkpoint, self._read_state(checkpoint)))
+        self._adopt(resumption := Resumption(self.folder, self.problems, checkpoint, self._read_state(checkpoint)))
         return resumption
 
     def send_now(self, skip_error: bool) -> None:
@@ -204,17 +208,19 @@ class RunCore:
         shown_params = params.from_json(manifest["params"])
         self.folder = LogFolder(paths.log, request.config.views, self.position.clock, shown_params, callback)
         text = self.folder.text
-        self._open_outputs()
+        log_size = (paths.log / LOG_FILE).stat().st_size if manifest["attempt"] > 1 else 0
+        self._keeper.manifest.setdefault(OLDER_LOG_SIZE, log_size)
+        self._open_outputs(manifest["attempt"])
         self._keeper.trouble = text.trouble
         self.description = Description(paths, request, opened.params, self._keeper, self.folder)
         self.description.custom_data = custom_data
         store = CheckpointStore(paths.checkpoint, text.trouble, manifest["attempt"])
-        self.saver = Saver(store, self.folder, self.position, lambda: self._keeper.is_displaced)
+        self.saver = Saver(store, self.folder, self.position, self.problems, lambda: self._keeper.is_displaced)
         if opened.has_history:
             remove_leftovers(paths.log)
         # Before the slow parts: from another machine, only the heartbeat shows that the run is taken.
         self._keeper.start()
-        if opened.has_history and (resumption := resume_from_newest(self.saver.store, self.folder)):
+        if opened.has_history and (resumption := resume_from_newest(self.saver.store, self.folder, self.problems)):
             self._adopt(resumption)
             self.newest_checkpoint = resumption.checkpoint
         elif manifest.get("earlier_attempts", [{}])[-1].get("status") == FINISHED:
@@ -230,7 +236,9 @@ class RunCore:
 
             self.after_end.append(start_sender(request.config, paths, text.warn))
 
-    def _open_outputs(self, subfolder: str = "") -> None:
+    def _open_outputs(self, attempt: int, subfolder: str = "") -> None:
+        self.problems = ProblemLog(self.folder, attempt)
+        self.before_end.append(self.problems.flush)
         self.latest = LatestValues(self.folder.text)
         self.before_end.append(self.latest.show)
         results, scratch = (self.paths.directory(kind) / subfolder for kind in ("results", "tmp_data"))
@@ -257,6 +265,7 @@ class RunCore:
     def _adopt(self, resumption: Resumption) -> None:
         self.resumption, self.resumed_from = resumption, resumption.checkpoint.step
         self.position.go_to(resumption.state.step, resumption.state.loop_position)
+        self.problems.begin_resume(resumption.checkpoint.step, resumption.state.problems)
         self.description.custom_data |= archive.unpack(resumption.state.custom_data)
 
     def _beat(self) -> None:
@@ -269,6 +278,7 @@ class RunCore:
             )
         elif not self.has_ended:
             self.description.retry()
+            self.problems.flush()
             self._keeper.update(summary=self.folder.flush(), step=self.folder.furthest_step())
             for hook in list(self.on_beat):
                 hook()

@@ -17,7 +17,7 @@ from rla.sync.remote import Remote
 PART_SUFFIX = ".rla-part"
 
 _DERIVED = re.compile(
-    r"(parameter|progress|timing)\.json|(metrics|system)\.jsonl|(log|warn|backup)\.txt|progress\.csv|trial\.yaml|.*tfevents.*\.rla"
+    r"(parameter|progress|timing)\.json|(metrics|resumes|system)\.jsonl|(log|warn|backup)\.txt|progress\.csv|trial\.yaml|.*tfevents.*\.rla"
 )
 _GROWING = re.compile(r".*\.(jsonl|txt|log|csv)|progress\.json|.*tfevents.*")
 

@@ -18,7 +18,7 @@ from rla.analysis.differences import differences, source_files, source_lines
 from rla.analysis.reading import logs
 from rla.analysis.reading.media import DOWNLOAD_TYPES, MediaFile, list_media, media_type
 from rla.analysis.reading.readings import read_readings
-from rla.analysis.stored import StoredRun, listed_status, manifest_of, paths_of
+from rla.analysis.stored import StoredRun, listed_status, manifest_of, paths_of, resume_history
 from rla.errors import RunNotFoundError, StorageError
 from rla.metrics.text_log import LOG_FILE
 from rla.metrics.values import clean_text
@@ -61,6 +61,7 @@ def about(site: Site, view: View) -> Answer:
             for key, stats in sorted(run.summary.items())
         ],
         **_checkpoints(site, run),
+        **resume_history(run)._asdict(),
     }
 
 

@@ -13,6 +13,7 @@ from typing import Any, TypedDict
 import msgspec
 
 from rla.store.manifest import FORMAT_VERSION, MANIFEST_FILE, Manifest, read_manifest
+from rla.store.resumes import OLDER_LOG_SIZE
 
 
 class _Excerpt(TypedDict, total=False):
@@ -32,6 +33,7 @@ _SHAPES: dict[str, Any] = {
     **dict.fromkeys(("git", "source", "packages", "parent", "sweep", "rerun_of"), dict | None),
     "command": list | None,
     "ranks": int,
+    OLDER_LOG_SIZE: int,
 }
 
 

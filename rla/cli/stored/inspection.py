@@ -11,8 +11,8 @@ import click
 
 from rla.analysis import legacy
 from rla.analysis.selecting.fields import FACTS
-from rla.analysis.stored import StoredRun, is_legacy, manifest_of, paths_of
-from rla.cli.output import cell, say, say_heading, say_json, say_table
+from rla.analysis.stored import StoredRun, is_legacy, manifest_of, paths_of, resume_history
+from rla.cli.output import cell, counted, say, say_heading, say_json, say_table
 from rla.cli.selection import LATEST, Selection, json_option, selecting
 from rla.metrics.rows import TIMESTAMP
 from rla.metrics.text_log import LOG_FILE
@@ -61,9 +61,26 @@ def show(selection: Selection, name: str, as_json: bool) -> None:
         say_table(
             ["", ""], [[key, ", ".join(map(str, steps))] for key, steps in about["checkpoints"].items()], indent="  "
         )
+    _say_resumes(about["resumes"], about["problems"])
     if about["traceback"]:
         say_heading("Traceback")
         say(str(about["traceback"]).rstrip())
+
+
+def _say_resumes(resumes: list[dict[str, Any]], problems: list[str]) -> None:
+    if resumes:
+        say_heading("Resumes")
+    for resume in resumes:
+        say(f"  after step {resume['step']}: {counted(len(resume['problems']), 'known problem')}")
+        _say_problems(resume["problems"], "    ")
+    if problems:
+        say_heading("A resume will not be exact")
+        _say_problems(problems, "  ")
+
+
+def _say_problems(problems: list[str], indent: str) -> None:
+    for text in problems:
+        say(textwrap.indent(f"- {text}", indent), fg="yellow")
 
 
 def _describe(run: StoredRun) -> dict[str, Any]:
@@ -74,6 +91,7 @@ def _describe(run: StoredRun) -> dict[str, Any]:
         "params": run.params,
         "summary": run.summary,
         "checkpoints": {name: run.checkpoints(name) for name in names},
+        **resume_history(run)._asdict(),
         "log_dir": run.log_dir,
         **{key: manifest.get(key) for key in _FROM_MANIFEST},
     }

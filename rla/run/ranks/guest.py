@@ -26,7 +26,7 @@ class GuestCore(RunCore):
     def __init__(self, request: RunRequest, paths: RunPaths, manifest: Manifest, folder: LogFolder, rank: int) -> None:
         self._set_up(request, folder.recorder.clock)
         self.paths, self.folder, self.rank = paths, folder, rank
-        self._open_outputs(rank_folder(rank))
+        self._open_outputs(manifest["attempt"], rank_folder(rank))
         self.params = params.overlay(params.from_json(manifest["params"]), request.params)
         self._keeper = _SilentKeeper(paths.log, manifest)
         self._keeper.beat = self._beat

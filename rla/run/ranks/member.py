@@ -62,7 +62,7 @@ class MemberCore(GuestCore):
 class _PartSaver(Saver):
     def __init__(self, core: MemberCore, team: Follower) -> None:
         store = CheckpointStore(core.paths.checkpoint, core.folder.text.trouble, 1)
-        super().__init__(store, core.folder, core.position, lambda: False)
+        super().__init__(store, core.folder, core.position, core.problems, lambda: False)
         self.team, self._follower = team, team
 
     def _commit(self, name: str, step: int, write: Writer, state: bytes, score: float | None, is_planned: bool) -> None:

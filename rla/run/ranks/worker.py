@@ -39,7 +39,8 @@ class WorkerCore(GuestCore):
         folder = LogFolder(log_dir, {"stdout", "log"} & set(views), clock)
         folder.journal.let_go_of_views()
         super().__init__(request, paths, manifest, folder, int(log_dir.name) if is_ranks else 0)
-        self.saver = Saver(CheckpointStore(paths.checkpoint, folder.text.trouble, 1), folder, self.position, bool)
+        store = CheckpointStore(paths.checkpoint, folder.text.trouble, 1)
+        self.saver = Saver(store, folder, self.position, self.problems, bool)
 
     def check_can_save(self, call: str) -> None:
         raise UsageError(f"{call} is for the process that started the run. An attached worker can only log.")

@@ -31,6 +31,8 @@ class ResumeState(NamedTuple):
     logger: dict[str, Any]
     custom_data: Packed
     layout: Layout
+    #: What was known not to be in the checkpoint.
+    problems: list[str]
 
     def to_bytes(self) -> bytes:
         # A dict, so that the file does not depend on this class.
@@ -56,7 +58,7 @@ def read_state(checkpoint: Checkpoint, rank: int = 0) -> ResumeState:
         raise CheckpointDamagedError(
             f"{checkpoint.stem} in {checkpoint.folder} cannot be resumed from: {file_name} is missing."
         )
-    stored = pickle.loads(checkpoint.path(file_name).read_bytes())
+    stored = {"problems": []} | pickle.loads(checkpoint.path(file_name).read_bytes())
     return ResumeState(*(stored[field] for field in ResumeState._fields))
 
 

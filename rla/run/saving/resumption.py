@@ -11,11 +11,13 @@ from rla.checkpoints.listing import Checkpoint, scan
 from rla.checkpoints.store import CheckpointStore
 from rla.errors import CheckpointDamagedError
 from rla.metrics.log_folder import LogFolder
+from rla.notices import Trouble
+from rla.run.saving.problem_log import ProblemLog
 from rla.run.saving.resume_state import ResumeState, read_state, resumable
 
 
 class Resumption:
-    def __init__(self, folder: LogFolder, checkpoint: Checkpoint, state: ResumeState) -> None:
+    def __init__(self, folder: LogFolder, problems: ProblemLog, checkpoint: Checkpoint, state: ResumeState) -> None:
         self.checkpoint = checkpoint
         self.state = state
         #: The script has restored something from the checkpoint.
@@ -23,9 +25,10 @@ class Resumption:
         #: `run.steps` goes on from it though nothing is tracked, so whatever the script had learnt is gone.
         self.is_empty = False
         self._folder = folder
+        self._lost_generators = Trouble(problems.on_restore)
         self._line, self._kept_keys = state.rest_of_step(folder.journal.path)
         if (missing := state.record_line - folder.journal.line_number(folder.position())) > 0:
-            folder.text.warn(
+            problems.on_restore(
                 f"the record lacks the last {missing:,} rows before {checkpoint.stem}, so the history will have a gap."
             )
             self._line -= missing
@@ -35,7 +38,7 @@ class Resumption:
 
     def restore_generators(self) -> None:
         self.is_taken_up = True
-        rng.restore(self.state.rng, self._folder.text.trouble)
+        rng.restore(self.state.rng, self._lost_generators)
 
     def settle(self) -> None:
         """Undoes what the replayed set-up did to the history and the global generators."""
@@ -56,7 +59,7 @@ class Resumption:
         self._folder.recorder.before_next_row = check
 
 
-def resume_from_newest(store: CheckpointStore, folder: LogFolder) -> Resumption | None:
+def resume_from_newest(store: CheckpointStore, folder: LogFolder, problems: ProblemLog) -> Resumption | None:
     """None if there is nothing to resume from: the run then starts over."""
     store.recover()
     for checkpoint in reversed(resumable(scan(store.folder))):
@@ -68,6 +71,6 @@ def resume_from_newest(store: CheckpointStore, folder: LogFolder) -> Resumption 
                 f"{error} Falling back to the checkpoint before it. Its files are now in {store.set_aside(checkpoint)}"
             )
         else:
-            return Resumption(folder, checkpoint, state)
+            return Resumption(folder, problems, checkpoint, state)
     folder.rewind(0, 0)
     return None

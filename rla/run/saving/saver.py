@@ -17,7 +17,9 @@ from rla.checkpoints.tracking.tracker import Layout
 from rla.errors import CheckpointError, RlaError
 from rla.metrics.log_folder import LogFolder
 from rla.metrics.rows import AFTER_CHECKPOINT
+from rla.notices import Trouble
 from rla.run.position import Position
+from rla.run.saving.problem_log import ProblemLog
 from rla.run.saving.resume_state import ResumeState
 from rla.store.archive import Packed
 
@@ -27,7 +29,12 @@ if TYPE_CHECKING:
 
 class Saver:
     def __init__(
-        self, store: CheckpointStore, folder: LogFolder, position: Position, is_displaced: Callable[[], bool]
+        self,
+        store: CheckpointStore,
+        folder: LogFolder,
+        position: Position,
+        problems: ProblemLog,
+        is_displaced: Callable[[], bool],
     ) -> None:
         self.store = store
         self.retention = Retention()
@@ -37,6 +44,8 @@ class Saver:
         self.team: Team | None = None
         self._folder = folder
         self._position = position
+        self._problems = problems
+        self._lost_generators = Trouble(problems.on_save)
         self._is_displaced = is_displaced
         self._background = BackgroundWriter()
         self._pid = os.getpid()
@@ -69,10 +78,11 @@ class Saver:
             next_step=position.next_step,
             record_line=0,
             within_step=position.is_within_step,
-            rng=rng.capture(self._folder.text.trouble),
+            rng=rng.capture(self._lost_generators),
             logger=self._folder.recorder.get_state(),
             custom_data=custom_data,
             layout=layout,
+            problems=list(self._problems.of_saves),
         )
 
         self.last_step = step

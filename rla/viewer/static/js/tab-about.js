@@ -1,4 +1,4 @@
-// What a run is: its traceback, note, parameters, results, checkpoints and origin.
+// What a run is: its traceback, note, parameters, results, checkpoints, resumes and origin.
 
 import { changeDetector, el, fill } from "./dom.js";
 import { byteSize, duration, exact, rounded } from "./format.js";
@@ -12,20 +12,35 @@ export function aboutTab() {
 
   function show(about) {
     if (!hasChanged(about)) return;
+    const resumes = about.resumes.length > 0 && section("Resumes", about.resumes.map(resume));
+    const hasProblems = about.resumes.some(({ problems }) => problems.length);
     fill(
       node,
       about.traceback && section("Traceback", el("pre.traceback", {}, String(about.traceback))),
+      about.problems.length > 0 && section("A resume will not be exact", problemList(about.problems)),
+      // Problems go above the tables, where they cannot be missed.
+      hasProblems && resumes,
       about.note && section("Note", el("p.note", {}, about.note)),
       el(
         "div.columns",
         {},
         el("div", {}, section("Parameters", parameters(about.params)), section("Run", plainTable(null, [...times(about), ...about.facts], "pairs"))),
-        el("div", {}, section("Metrics", metrics(about.summary)), section("Checkpoints", checkpoints(about))),
+        el("div", {}, section("Metrics", metrics(about.summary)), section("Checkpoints", checkpoints(about)), !hasProblems && resumes),
       ),
     );
   }
 
   return { node, question: "about", show };
+}
+
+function resume({ step, problems }) {
+  const count = `${problems.length} known problem${problems.length === 1 ? "" : "s"}`;
+  const title = el("p", {}, `After step ${rounded(step)}`, el("span.muted", {}, `: ${count}`));
+  return el("div.resume", {}, title, problems.length > 0 && problemList(problems));
+}
+
+function problemList(problems) {
+  return el("ul.problems", {}, problems.map((text) => el("li", {}, text)));
 }
 
 function times({ start, end }) {
