@@ -1,1 +1,3 @@
 """rla's own handlers. Each names its classes by text, so that no framework or simulator is imported."""
+
+from rla.state.handlers import atari, box2d, closed_simulators, composer, mujoco, workers  # noqa: F401

@@ -1,0 +1,281 @@
+"""gymnasium's Box2D environments: LunarLander, BipedalWalker, CarRacing and their subclasses.
+
+A Box2D world cannot be copied. So the episode is recorded from its reset, and a resume plays it again and compares
+the world with a hash of the saved one.
+"""
+
+from __future__ import annotations
+
+import copy
+import ctypes
+import pickle
+import struct
+import sys
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import xxhash
+
+from rla.state.handlers import box2d_tree, global_generators
+from rla.state.handlers.replays import MAX_CALLS, SCALARS, is_plain, report_mismatch, report_too_long
+from rla.state.registry import Handler, register
+
+_RECORDER = "_rla_recorder"
+#: What a replay builds, and what belongs to the process.
+_NOT_SAVED = frozenset(
+    (
+        *(_RECORDER, "step", "reset", "render", "screen", "surf", "clock"),
+        *("world", "drawlist", "legs", "moon", "lander", "particles", "sky_polys"),
+        *("hull", "joints", "lidar", "terrain", "terrain_x", "terrain_y", "terrain_poly", "cloud_poly"),
+        *("car", "road", "road_poly", "track", "contactListener_keepref", "fd_polygon", "fd_edge", "fd_tile"),
+    )
+)
+_NOT_SETTINGS = _NOT_SAVED | {"_ezpickle_args", "_ezpickle_kwargs", "_np_random", "metadata", "state"}
+#: In place of an action.
+_RENDER = "render"
+
+
+class _Reset(NamedTuple):
+    """All that an episode's first state follows from."""
+
+    arguments: tuple[tuple[Any, ...], dict[str, Any]]
+    #: The attributes that are plain data, such as the power of the wind.
+    settings: dict[str, Any]
+    generator: Any
+    free_order: tuple[int, bytes] | None
+
+
+class _Found(NamedTuple):
+    """An episode that was under way when the environment was first met."""
+
+    world_hash: int
+    seed: int | None
+
+
+class _Recorder:
+    """Takes the place of an environment's `step`, `reset` and `render`. Its pickle and its copies leave them out."""
+
+    def __init__(self, env: Any) -> None:
+        self.env = env
+        self.start: _Reset | _Found = _Found(_world_hash(env), vars(env).get("_np_random_seed"))
+        #: Each action, and the generator before it: wrappers draw from the environment's generator too.
+        self.calls: list[tuple[Any, Any]] = []
+        self.is_rehearsed = False
+        self.plain_step, self.plain_reset, self.plain_render = env.step, env.reset, env.render
+        self._generator: Any = None
+        self._read_generator: Callable[[], Any] = _reader(None)
+        vars(env).update({_RECORDER: self, "step": self.step, "reset": self.reset, "render": self.render})
+
+    def step(self, action: Any) -> Any:
+        if self.env._np_random is not self._generator:
+            self._generator = self.env._np_random
+            self._read_generator = _reader(self._generator)
+        call = (action if type(action) in SCALARS else _copied(action), self._read_generator())
+        result = self.plain_step(action)
+        if len(self.calls) <= MAX_CALLS:
+            self.calls.append(call)
+        return result
+
+    def reset(self, *arguments: Any, **options: Any) -> Any:
+        env = self.env
+        generator = _reader(env._np_random)() if env._np_random is not self._generator else self._read_generator()
+        given = copy.deepcopy((arguments, options)) if arguments or options.get("options") else ((), options)
+        start = _Reset(given, _settings(env), generator, _empty_world(env))
+        result = self.plain_reset(*arguments, **options)
+        self.start = start
+        self.calls = []  # without the step that a reset takes
+        return result
+
+    def render(self) -> Any:
+        """Drawing is what removes LunarLander's exhaust from the world. In a window, each step draws by itself."""
+        frame = self.plain_render()
+        if self.env.render_mode == "rgb_array" and len(self.calls) <= MAX_CALLS and _draws_into_world(self.env):
+            self.calls.append((_RENDER, None))
+        return frame
+
+
+def _copied(action: Any) -> Any:
+    return action.copy() if type(action) is np.ndarray else copy.deepcopy(action)
+
+
+def _draws_into_world(env: Any) -> bool:
+    return "particles" in vars(env)
+
+
+def _reader(generator: Any) -> Callable[[], Any]:
+    """Asking numpy for the state takes 3% of a step of LunarLander, so that of the usual generator is read directly."""
+    if generator is None:
+        return lambda: None
+    bits = generator.bit_generator
+    if type(bits) is np.random.PCG64:
+        address = bits.ctypes.state_address
+        start = address + ctypes.sizeof(ctypes.c_void_p)
+        end = ctypes.c_size_t.from_address(address).value + 32
+        if id(bits) < start < end <= id(bits) + sys.getsizeof(bits):
+            memory = memoryview((ctypes.c_char * (end - start)).from_address(start))
+            if _pcg64_state(memory.tobytes()) == bits.state:
+                return memory.tobytes
+    return lambda: bits.state
+
+
+def _pcg64_state(memory: bytes) -> dict[str, Any]:
+    has_half, half = struct.unpack_from("iI", memory)
+    counter, increment = (int.from_bytes(part, "little") for part in (memory[-32:-16], memory[-16:]))
+    words = {"state": counter, "inc": increment}
+    return {"bit_generator": "PCG64", "state": words, "has_uint32": has_half, "uinteger": half}
+
+
+def _put_generator(env: Any, recorded: Any) -> None:
+    """Into a generator of the replay's own."""
+    if recorded is None:
+        return
+    state = _pcg64_state(recorded) if isinstance(recorded, bytes) else recorded
+    kind = getattr(np.random, state["bit_generator"])
+    if env._np_random is None or type(env._np_random.bit_generator) is not kind:
+        env._np_random = np.random.Generator(kind())
+    env._np_random.bit_generator.state = state
+
+
+def _settings(env: Any) -> dict[str, Any]:
+    settings = {}
+    for name, value in vars(env).items():
+        if name in _NOT_SETTINGS:
+            continue
+        if type(value) in SCALARS:
+            settings[name] = value
+        elif is_plain(value):
+            settings[name] = copy.deepcopy(value)
+    return settings
+
+
+def _empty_world(env: Any) -> tuple[int, bytes] | None:
+    """Takes the first thing that a reset does off its hands, to see the world in between."""
+    env._destroy()
+    return box2d_tree.free_order(env.world)
+
+
+def _world_hash(env: Any) -> int:
+    moving = [body for body in env.world.bodies if body.type]
+    motions = [(*body.position, body.angle, *body.linearVelocity, body.angularVelocity) for body in moving]
+    outline = box2d_tree.outline(env.world)
+    return xxhash.xxh3_64_intdigest(np.array(motions).tobytes() + outline)
+
+
+def _holds_box2d(value: Any) -> bool:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple | set):
+        return any(map(_holds_box2d, value))
+    return any(cls.__module__.startswith("Box2D") for cls in type(value).__mro__)
+
+
+def _leave_out(env: Any) -> frozenset[str]:
+    """A subclass may add bodies of its own."""
+    return _NOT_SAVED | {name for name, value in vars(env).items() if name not in _NOT_SAVED and _holds_box2d(value)}
+
+
+def _watch(env: Any) -> None:
+    if _RECORDER not in vars(env):
+        _Recorder(env)
+
+
+def _save(env: Any) -> dict[str, Any]:
+    recorder = vars(env)[_RECORDER]
+    state = {"constructor": (type(env), env._ezpickle_args, env._ezpickle_kwargs), "world_hash": _world_hash(env)}
+    is_too_long = len(recorder.calls) > MAX_CALLS
+    if is_too_long:
+        report_too_long("Wrap it in gymnasium.wrappers.TimeLimit.")
+    state["is_found"] = isinstance(recorder.start, _Found)
+    state["start"] = tuple(recorder.start)
+    # Pickled here, so that the engine does not walk every action.
+    state["calls"] = pickle.dumps([] if is_too_long else recorder.calls)
+    if not (is_too_long or state["is_found"] or recorder.is_rehearsed):
+        _rehearse(recorder, state)
+    return state
+
+
+def _rehearse(recorder: _Recorder, state: dict[str, Any]) -> None:
+    """One replay on a spare environment, so that the script hears of a failure before it is killed."""
+    recorder.is_rehearsed = bool(recorder.calls)
+    env = recorder.env
+    # The constructor of a subclass may do anything, and a window would show.
+    if not type(env).__module__.startswith("gymnasium.") or env.render_mode == "human":
+        return
+    spare = _make(state)
+    _watch(spare)
+    if not _replay(spare, state):
+        recorder.is_rehearsed = False
+        report_mismatch(was_found=False, generator="np_random")
+
+
+def _make(state: dict[str, Any]) -> Any:
+    cls, arguments, options = state["constructor"]
+    return cls(*arguments, **options)
+
+
+def _load(env: Any, state: dict[str, Any]) -> None:
+    attributes = {name: value for name, value in vars(env).items() if name not in _leave_out(env)}
+    generators = global_generators.capture()
+    try:
+        matches = _replay(env, state)
+    finally:
+        # The engine refills these objects, before or after this.
+        rebuilt = _leave_out(env)
+        vars(env).update({name: value for name, value in attributes.items() if name not in rebuilt})
+        global_generators.restore(generators)
+    if not matches:
+        report_mismatch(state["is_found"], generator="np_random")
+
+
+def _replay(env: Any, state: dict[str, Any]) -> bool:
+    recorder = vars(env)[_RECORDER]
+    env._np_random = None
+    start: _Reset | _Found
+    if state["is_found"]:
+        start = _Found(*state["start"])
+        _return_to(env, start)
+    else:
+        start = _Reset(*state["start"])
+        _reset_as(env, start)
+
+    calls = pickle.loads(state["calls"])
+    vars(env).update(copy.deepcopy(_settings(env)))
+    for action, generator in calls:
+        if isinstance(action, str):
+            if env.render_mode == "rgb_array":
+                recorder.plain_render()
+        else:
+            _put_generator(env, generator)
+            recorder.plain_step(copy.deepcopy(action))
+    recorder.start = start
+    recorder.calls = calls
+    return bool(_world_hash(env) == state["world_hash"])
+
+
+def _return_to(env: Any, found: _Found) -> None:
+    """The set-up has usually brought it there. If not, the episode may still be the first that its seed gives."""
+    if _world_hash(env) != found.world_hash:
+        _renew_world(env)
+        if found.seed is not None:
+            vars(env)[_RECORDER].plain_reset(seed=max(found.seed, 0))
+
+
+def _reset_as(env: Any, start: _Reset) -> None:
+    _renew_world(env)
+    if start.free_order:
+        box2d_tree.set_free_order(env.world, start.free_order)
+    vars(env).update(copy.deepcopy({name: start.settings[name] for name in start.settings if name != "render_mode"}))
+    _put_generator(env, start.generator)
+    arguments, options = copy.deepcopy(start.arguments)
+    vars(env)[_RECORDER].plain_reset(*arguments, **options)
+
+
+def _renew_world(env: Any) -> None:
+    env._destroy()
+    if not env.world.bodyCount:  # else a subclass keeps bodies from one episode to the next
+        env.world = type(env.world)(gravity=tuple(env.world.gravity))
+
+
+for _name in ("lunar_lander.LunarLander", "bipedal_walker.BipedalWalker", "car_racing.CarRacing"):
+    register(f"gymnasium.envs.box2d.{_name}", Handler(_save, _load, leave_out=_leave_out, watch=_watch, make=_make))
