@@ -6,17 +6,17 @@ from typing import Any
 
 from rla import notices
 
-_LIMIT = 2**62
+STEP_LIMIT = 2**62
 _trouble = notices.Trouble(notices.warn)
 
 
 def as_step(value: Any, fallback: int) -> int:
     """Accepts any kind of number that `int` does. Anything else costs one warning, not the run."""
-    if type(value) is int and -_LIMIT < value < _LIMIT:
+    if type(value) is int and -STEP_LIMIT < value < STEP_LIMIT:
         return value
     try:
         step = int(value.item() if hasattr(value, "item") else value)
-        if abs(step) >= _LIMIT:
+        if abs(step) >= STEP_LIMIT:
             raise OverflowError
     except Exception:
         _trouble.once("not a step", f"{value!r:.80} cannot be a step, so the step stays {fallback}. Use an integer.")

@@ -39,6 +39,7 @@ from rla.store.manifest import FAILED, FINISHED, INTERRUPTED, now
 from rla.store.resumes import OLDER_LOG_SIZE
 
 if TYPE_CHECKING:
+    from rla.run.probing.probe import Probe
     from rla.run.ranks.team import Team
 
 _STOP_STATUSES = {128 + getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)}
@@ -74,6 +75,8 @@ class RunCore:
         self.rank = 0
         #: The other ranks, if the process is one of several.
         self.team: Team | None = None
+        #: Only under `rla check`.
+        self.probe: Probe | None = None
         self.position = Position(clock)
         self.stop_signal: int | None = None
         self.has_ended = False
@@ -264,9 +267,10 @@ class RunCore:
 
     def _adopt(self, resumption: Resumption) -> None:
         self.resumption, self.resumed_from = resumption, resumption.checkpoint.step
-        self.position.go_to(resumption.state.step, resumption.state.loop_position)
-        self.problems.begin_resume(resumption.checkpoint.step, resumption.state.problems)
-        self.description.custom_data |= archive.unpack(resumption.state.custom_data)
+        state = resumption.state
+        self.position.go_to(state.step, state.loop_position, state.loop_step, state.loop_totals, state.loops)
+        self.problems.begin_resume(resumption.checkpoint.step, state.problems)
+        self.description.custom_data |= archive.unpack(state.custom_data)
 
     def _beat(self) -> None:
         if self._keeper.is_displaced:

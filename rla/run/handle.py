@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import TracebackType
 from typing import Any
@@ -14,6 +14,7 @@ from rla.errors import ConfigError, UsageError
 from rla.run.core import RunCore
 from rla.run.saving.tracked import TrackedState
 from rla.run.stepping import loop
+from rla.run.stepping.mistakes import LoopMistakes
 
 
 class Run:
@@ -22,6 +23,7 @@ class Run:
     def __init__(self, core: RunCore) -> None:
         self._core, core.handle = core, self
         self._tracked = TrackedState(core)
+        self._mistakes = LoopMistakes(core, self._tracked)
 
     def __repr__(self) -> str:
         return f"<Run {self.task} {self.record_date}>"
@@ -30,7 +32,7 @@ class Run:
         """In the process that receives it, the run is attached."""
         receive = importlib.import_module("rla.attaching").receive
         views = [view for view in self._core.request.config.views if view != "stdout" or not self.rank]
-        return receive, (str(self._core.folder.journal.path.parent), views, self.step)
+        return receive, (str(self._core.folder.journal.path.parent), views, self._core.position.clock.time)
 
     def __deepcopy__(self, memo: object) -> Run:
         return self
@@ -41,7 +43,7 @@ class Run:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        self._tracked.warn_of_unsaved_steps(error)
+        self._mistakes.check_end(error)
         self._core.end(error)
 
     def log(self, values: Mapping[str, Any], step: Any = None) -> None:
@@ -55,6 +57,8 @@ class Run:
             raise ConfigError(f"run.log takes a dict such as {{'reward': 1.0}}, not {type(values).__name__!r}.")
         if step is not None:
             core.position.clock.set_time(step)
+            if core.resumption:
+                self._mistakes.check_step()
         elif values:
             core.position.number_next_row()
         if row := core.folder.recorder.write(values, step):
@@ -67,7 +71,7 @@ class Run:
             self.log(values, step)
             return
         if step is not None:
-            core.position.clock.set_time(step)
+            self.step = step
         elif values:
             core.position.number_next_row()
         core.team.contribute(values)
@@ -92,6 +96,7 @@ class Run:
     def track(self, /, **objects: Any) -> None:
         """Makes the objects part of every checkpoint. On a resume, restores them in place at once."""
         self._core.check_can_save("run.track")
+        self._mistakes.has_tracked = True
         self._tracked.track(objects)
 
     def track_per_rank(self, /, **objects: Any) -> None:
@@ -100,9 +105,9 @@ class Run:
         self._tracked.track_per_rank(objects)
 
     def steps(
-        self, total: int, checkpoint_every: int | None = None, *, checkpoint_seconds: float | None = None
-    ) -> Iterator[int]:
-        """Yields the steps of `range(total)` that remain.
+        self, total: int | range, checkpoint_every: int | None = None, *, checkpoint_seconds: float | None = None
+    ) -> loop.Steps:
+        """Yields the steps that remain, of `range(total)` or of a given range. `checkpoint_every` counts turns.
 
         Checkpoints fall between steps: by count, by wall time, after the last, and on a stop signal,
         which then raises SystemExit.
@@ -110,16 +115,13 @@ class Run:
         self._core.check_can_save("run.steps")
         if self._core.position.is_in_loop:
             raise UsageError("run.steps is already running. Use range() for an inner loop.")
-        if total is None:
-            raise ConfigError("run.steps needs the total number of steps.")
+        wanted = loop.total_or_range(total)
         if checkpoint_seconds is not None and not (
             isinstance(checkpoint_seconds, int | float) and checkpoint_seconds > 0
         ):
             raise ConfigError(f"checkpoint_seconds must be a number above 0, not {checkpoint_seconds!r}.")
         every = count_or_none("checkpoint_every", checkpoint_every)
-        return loop.steps(
-            self._core, self._tracked, count_or_none("total", total), every, checkpoint_seconds or math.inf
-        )
+        return loop.steps(self._core, self._tracked, self._mistakes, wanted, every, checkpoint_seconds or math.inf)
 
     def checkpoint(self, score: Any = None, wait: bool = False) -> None:
         """Copies the tracked state, then writes it in the background. It stands for the end of the current step.
@@ -129,31 +131,35 @@ class Run:
         core = self._core
         core.check_can_save("run.checkpoint")
         number = as_score(score)
-        resumption = core.resumption
-        if resumption and self.step < resumption.state.next_step + bool(resumption.state.loop_totals):
+        self._mistakes.check_checkpoint()
+        if (resumption := core.resumption) and resumption.is_ahead_of(core.position, core.is_at_fork_point):
             # Saved under the set-up's step, it would send the next resume back there.
             core.folder.text.note(f"a checkpoint of the set-up is skipped: the run has {resumption.checkpoint.stem}.")
+            self._mistakes.note_skipped_checkpoint()
             return
         self._tracked.finish_restoring()
         self._tracked.save(number, wait)
 
     def finish(self) -> None:
         """Waits for the last checkpoint and marks the run finished. Exit does this too."""
-        self._tracked.warn_of_unsaved_steps(None)
+        self._mistakes.check_end(None)
         self._core.end()
 
     @property
     def step(self) -> int:
         """The current step. After a resume, the first that remains."""
+        self._mistakes.has_asked_for_step = True
         return self._core.position.clock.time
 
     @step.setter
     def step(self, step: Any) -> None:
         self._core.position.clock.set_time(step)
+        self._mistakes.check_step()
 
     @property
     def resumed_from(self) -> int | None:
         """The step of the checkpoint that this start went on from, if any."""
+        self._mistakes.has_asked_for_step = True
         return self._core.resumed_from
 
     @property

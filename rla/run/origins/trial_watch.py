@@ -37,10 +37,10 @@ class _Watch:
         self._total: int | None = None
 
     def note_total(self) -> None:
-        if (totals := self._core.position.loop_totals) and totals[-1] != self._total:
+        if self._core.position.loop_totals and (total := self._core.position.loop_stop) != self._total:
             with contextlib.suppress(OSError):
-                self._update_link(total=totals[-1])
-                self._total = totals[-1]
+                self._update_link(total=total)
+                self._total = total
 
     def note_end(self) -> None:
         """A loop that was left early at a checkpoint would otherwise go on from there in a later attempt."""

@@ -98,7 +98,7 @@ class Follower(Team):
 
     def _is_dealt_with(self, save: Save) -> bool:
         state = self._leader.state
-        is_past = state.get(save.axis, save.step) > save.step and not state.get("saving")
+        is_past = state.get(save.axis, save.place) > save.place and not state.get("saving")
         return self._taken() >= self._serial or is_past or state.get("status") == FINISHED
 
     def _taken(self) -> int:

@@ -233,7 +233,8 @@ class Leader(Team):
             for promise in state.get("promises", ()):
                 if promise["serial"] > taken and Save(*promise["save"]) == save:
                     return dict(promise)
-            if state.get(save.axis, save.step) > save.step or (peer.is_gone and not (peer.failure or peer.was_cut_off)):
+            is_past = state.get(save.axis, save.place) > save.place
+            if is_past or (peer.is_gone and not (peer.failure or peer.was_cut_off)):
                 is_regular = False
                 break
         if is_regular or self._insists or peer.state.get("has_own_objects"):

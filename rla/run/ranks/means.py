@@ -9,7 +9,7 @@ import contextlib
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rla import notices
 from rla.metrics.append_file import AppendFile
@@ -21,16 +21,24 @@ from rla.run.ranks.exchange import Message, Peer
 _LOCK_SECONDS = 1.0
 
 
+class Moment(NamedTuple):
+    """When values were logged. The step alone gives no order: a range may count down, or repeat an earlier one."""
+
+    range_turn: int
+    step: int
+
+
 class MeanStream:
     def __init__(self, folder: Path, rank: int) -> None:
         self.size = 0
         self._file = AppendFile(_stream_path(folder, rank), notices.Trouble(notices.warn))
 
-    def add(self, values: Mapping[Any, Any], step: int) -> None:
+    def add(self, values: Mapping[Any, Any], moment: Moment) -> None:
         """The caller holds the recorder's lock."""
         cells = {name: cell for key, value in values.items() for name, cell in to_cells(key, value).items()}
         # Under a prefix, so that no key of the user's is taken for the line's own.
-        line = encode({STEP: step, TIMESTAMP: 0} | {f".{key}": cell for key, cell in cells.items()}).line
+        own = {STEP: moment.step, TIMESTAMP: 0, "range_turn": moment.range_turn}
+        line = encode(own | {f".{key}": cell for key, cell in cells.items()}).line
         self._file.append(line)
         self.size += len(line)
 
@@ -42,33 +50,34 @@ class Averager:
     def __init__(self, folder: Path, recorder: Recorder, show: Callable[[Row], None]) -> None:
         self._folder, self._recorder, self._show = folder, recorder, show
         self._read: defaultdict[int, int] = defaultdict(int)
-        #: By rank: the offset at which each line ends, its step and its values.
-        self._queues: defaultdict[int, deque[tuple[int, int, dict[str, Any]]]] = defaultdict(deque)
+        #: By rank: the offset at which each line ends, its moment and its values.
+        self._queues: defaultdict[int, deque[tuple[int, Moment, dict[str, Any]]]] = defaultdict(deque)
 
     def write_complete_steps(self, own: Message, peers: Mapping[int, Peer]) -> None:
         states = {0: own} | {rank: peer.state for rank, peer in peers.items()}
         gone = {rank for rank, peer in peers.items() if peer.is_gone}
 
-        def is_past(rank: int, step: int) -> bool:
-            if (lines := self._queues[rank]) and lines[-1][1] != step:
-                return lines[-1][1] > step or lines[0][1] == step
+        def is_past(rank: int, moment: Moment) -> bool:
+            if (lines := self._queues[rank]) and lines[-1][1] != moment:
+                return lines[-1][1] > moment or lines[0][1] == moment
             is_read = self._read[rank] >= states[rank].get("means", 0)
-            return is_read and (rank in gone or states[rank].get("clock", step) > step)
+            now = Moment(states[rank].get("range_turn", 0), states[rank].get("clock", moment.step))
+            return is_read and (rank in gone or now > moment)
 
         with self._locked() as is_locked:
             if is_locked:
                 for rank, state in states.items():
                     self._load(rank, state.get("means", 0))
-                while (step := self._first_step(self._read)) is not None and all(is_past(n, step) for n in states):
-                    self._write(step, self._read)
+                while (moment := self._first_moment(self._read)) and all(is_past(rank, moment) for rank in states):
+                    self._write(moment, self._read)
 
     def write_through(self, ends: Mapping[int, int]) -> bool:
         """Everything up to an offset of each rank's file. False, with nothing written, if not all is visible yet."""
         with self._locked() as is_locked:
             if not is_locked or not all([self._load(rank, end) for rank, end in ends.items()]):  # noqa: C419
                 return False
-            while (step := self._first_step(ends)) is not None:
-                self._write(step, ends)
+            while moment := self._first_moment(ends):
+                self._write(moment, ends)
             return True
 
     @contextlib.contextmanager
@@ -89,21 +98,22 @@ class Averager:
                     self._read[rank] += len(line) + 1
                     if row := decode(line):
                         values = {key[1:]: cell for key, cell in row.cells.items() if key.startswith(".")}
-                        self._queues[rank].append((self._read[rank], row.cells[STEP], values))
+                        moment = Moment(row.cells["range_turn"], row.cells[STEP])
+                        self._queues[rank].append((self._read[rank], moment, values))
         return self._read[rank] >= end
 
-    def _first_step(self, ends: Mapping[int, int]) -> int | None:
+    def _first_moment(self, ends: Mapping[int, int]) -> Moment | None:
         heads = ((lines[0], ends.get(rank, 0)) for rank, lines in self._queues.items() if lines)
-        return min((step for (offset, step, _), end in heads if offset <= end), default=None)
+        return min((moment for (offset, moment, _), end in heads if offset <= end), default=None)
 
-    def _write(self, step: int, ends: Mapping[int, int]) -> None:
+    def _write(self, moment: Moment, ends: Mapping[int, int]) -> None:
         by_key: defaultdict[str, list[Any]] = defaultdict(list)
         # In the order of the ranks, so that the sum has the same bits every time.
         for rank, lines in sorted(self._queues.items()):
-            while lines and lines[0][1] == step and lines[0][0] <= ends.get(rank, 0):
+            while lines and lines[0][1] == moment and lines[0][0] <= ends.get(rank, 0):
                 for key, value in lines.popleft()[2].items():
                     by_key[key].append(value)
-        if row := self._recorder.write({key: _mean(values) for key, values in by_key.items()}, step):
+        if row := self._recorder.write({key: _mean(values) for key, values in by_key.items()}, moment.step):
             self._show(row)
 
 

@@ -25,7 +25,7 @@ from rla.run.position import Position
 from rla.run.ranks import exchange
 from rla.run.ranks.exchange import Message, Peer
 from rla.run.ranks.launch import Launch
-from rla.run.ranks.means import MeanStream
+from rla.run.ranks.means import MeanStream, Moment
 from rla.run.ranks.patience import Patience, Standstill, polls
 from rla.store import liveness
 
@@ -43,8 +43,9 @@ class Save(NamedTuple):
     step: int
     #: Made by `run.steps` itself, and so by every rank.
     is_automatic: bool
-    #: Which of a rank's counters `step` is on.
+    #: Which of a rank's counters tells whether it is past this save, and that counter's value here.
     axis: str
+    place: int
 
     @property
     def kind(self) -> str:
@@ -80,8 +81,8 @@ class Team(ABC):
 
     def meet(self, name: str, position: Position) -> Callable[[Path], None] | None:
         """Before a save, on the main thread. Rank 0 gets a function that brings the others' files to a prefix."""
-        axis = "loop" if position.is_in_loop else "clock"
-        return self._meet(Save(name, position.checkpoint_step, position.is_between_steps, axis))
+        axis, place = ("loop", position.loop_next - 1) if position.is_in_loop else ("clock", position.clock.time)
+        return self._meet(Save(name, position.checkpoint_step, position.is_between_steps, axis, place))
 
     @abstractmethod
     def _meet(self, save: Save) -> Callable[[Path], None] | None: ...
@@ -101,7 +102,7 @@ class Team(ABC):
         if values and not (core.resumption and core.resumption.state.loop_totals):
             with core.folder.recorder.lock:
                 now = core.position.clock.time
-                self.means.add(values, now if step is None else as_step(step, now))
+                self.means.add(values, Moment(core.position.range_turn, now if step is None else as_step(step, now)))
 
     def expect_own_objects(self) -> None:
         self._says["has_own_objects"] = True
@@ -218,6 +219,7 @@ class Team(ABC):
         state: dict[str, Any] = {"beat": time.monotonic() // liveness.HEARTBEAT_SECONDS}
         if core := self._core:
             # The steps first: whatever was done before reaching them is then sure to be in the rest.
+            state |= {"range_turn": core.position.range_turn}
             state |= {"loop": core.position.loop_next - 1, "clock": core.position.clock.time}
             state |= {"means": self.means.size, "signal": core.stop_signal}
         return state | self._says

@@ -11,15 +11,18 @@ from rla.checkpoints.tracking.tracker import Layout
 from rla.errors import CheckpointDamagedError
 from rla.metrics import history
 from rla.metrics.rows import AFTER_CHECKPOINT, AT_FAILURE, STEP, Row
+from rla.run.position import Loop
 from rla.store.archive import Packed
 
 
 class ResumeState(NamedTuple):
     #: The step of rows logged just then.
     step: int
-    #: Where `run.steps` goes on, the totals of its calls so far, and whether one was under way.
+    #: The turn at which `run.steps` goes on, its last step, its calls so far, and whether one was under way.
     loop_position: int
+    loop_step: int
     loop_totals: list[int]
+    loops: dict[int, Loop]
     in_loop: bool
     #: Where a program that counts for itself goes on.
     next_step: int
@@ -35,8 +38,9 @@ class ResumeState(NamedTuple):
     problems: list[str]
 
     def to_bytes(self) -> bytes:
-        # A dict, so that the file does not depend on this class.
-        return pickle.dumps(self._asdict(), protocol=4)
+        # Plain values, so that the file depends on no class.
+        loops = {index: tuple(loop) for index, loop in self.loops.items()}
+        return pickle.dumps(self._asdict() | {"loops": loops}, protocol=4)
 
     def rest_of_step(self, record: Path) -> tuple[int, set[str]]:
         """The last line of the record that a resume keeps, and the keys logged between the checkpoint and it."""
@@ -58,8 +62,21 @@ def read_state(checkpoint: Checkpoint, rank: int = 0) -> ResumeState:
         raise CheckpointDamagedError(
             f"{checkpoint.stem} in {checkpoint.folder} cannot be resumed from: {file_name} is missing."
         )
-    stored = {"problems": []} | pickle.loads(checkpoint.path(file_name).read_bytes())
+    stored = pickle.loads(checkpoint.path(file_name).read_bytes())
+    if "loops" not in stored:
+        stored = _fields_that_format_1_lacks(stored["loop_position"], stored["loop_totals"]) | stored
+    stored["loops"] = {index: Loop(*fields) for index, fields in stored["loops"].items()}
     return ResumeState(*(stored[field] for field in ResumeState._fields))
+
+
+def _fields_that_format_1_lacks(loop_position: int, totals: list[int]) -> dict[str, Any]:
+    """All its loops were over totals. Where each began was not kept, so it is taken to be the end of those before."""
+    loops, start = {}, 0
+    for index, total in enumerate(totals):
+        if total >= 0:  # not a framework's
+            loops[index] = (start, start)
+            start = min(max(start, total), loop_position)
+    return {"loop_step": loop_position - 1, "loops": loops, "problems": []}
 
 
 def resumable(found: list[Checkpoint]) -> list[Checkpoint]:

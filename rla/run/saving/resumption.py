@@ -12,6 +12,7 @@ from rla.checkpoints.store import CheckpointStore
 from rla.errors import CheckpointDamagedError
 from rla.metrics.log_folder import LogFolder
 from rla.notices import Trouble
+from rla.run.position import Position
 from rla.run.saving.problem_log import ProblemLog
 from rla.run.saving.resume_state import ResumeState, read_state, resumable
 
@@ -35,6 +36,17 @@ class Resumption:
         folder.rewind(self._line, state.step)
         self._rewound_at = folder.position()
         folder.recorder.set_state(state.logger, self._kept_keys)
+
+    def is_ahead_of(self, position: Position, is_fork_point: bool) -> bool:
+        """Whether the script is still on its way to where the checkpoint was saved."""
+        state = self.state
+        if 0 < len(position.loop_totals) < len(state.loop_totals):
+            return True
+        has_ranges = any(loop.is_range for loop in state.loops.values())
+        # With a range, the step tells nothing of how far the script is. A fork's may count for itself, though.
+        if has_ranges and not position.loop_totals and not is_fork_point:
+            return True
+        return position.clock.time < state.next_step + bool(state.loop_totals)
 
     def restore_generators(self) -> None:
         self.is_taken_up = True

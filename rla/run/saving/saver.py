@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from rla.checkpoints import rng
 from rla.checkpoints.background import BackgroundWriter
+from rla.checkpoints.listing import read_checkpoint
 from rla.checkpoints.retention import Retention
 from rla.checkpoints.store import CheckpointStore, Writer
 from rla.checkpoints.tf.files import point_to_latest
@@ -73,7 +75,9 @@ class Saver:
         state = ResumeState(
             step=position.clock.time,
             loop_position=position.loop_resumes_at,
+            loop_step=position.loop_step if position.loop_totals else position.loop_resumes_at - 1,
             loop_totals=list(position.loop_totals),
+            loops=dict(position.loops),
             in_loop=position.is_in_loop,
             next_step=position.next_step,
             record_line=0,
@@ -85,9 +89,11 @@ class Saver:
             problems=list(self._problems.of_saves),
         )
 
-        self.last_step = step
+        is_first_of_turn = position.saved_turns != position.loop_next
+        reuses_step = is_first_of_turn and position.repeats_a_step
+        self.last_step, position.saved_turns = step, position.loop_next
         if position.is_in_loop and position.is_within_step:
-            self._folder.recorder.mark = {AFTER_CHECKPOINT: step}
+            self._folder.recorder.mark = {AFTER_CHECKPOINT: position.loop_next - 1}
 
         def write_if_still_owner(prefix: Path) -> str:
             format_name = write(prefix)
@@ -104,7 +110,8 @@ class Saver:
                 # The rows first: after a power cut, no checkpoint may be ahead of the record.
                 journal.sync()
                 data = state._replace(record_line=journal.line_number(offset)).to_bytes()
-                self._commit(name, step, write_if_still_owner, data, score, is_planned)
+                own_score = self._replace_earlier_loops(name, step, score) if reuses_step else score
+                self._commit(name, step, write_if_still_owner, data, own_score, is_planned)
             except RlaError:
                 raise
             except Exception as error:
@@ -126,6 +133,21 @@ class Saver:
         checkpoint = self.store.commit(name, step, write, state, self.retention, score, is_planned)
         if checkpoint.format.startswith("tensorflow"):
             point_to_latest(checkpoint)
+
+    def _replace_earlier_loops(self, name: str, step: int, score: float | None) -> float | None:
+        """Warns if that loop's checkpoint of this step was meant to stay. Returns the score to save."""
+        earlier = read_checkpoint(self.store.folder, name, step, set())
+        if earlier is None:
+            return score
+        is_for_good = earlier.keep_every and earlier.number % earlier.keep_every == 0
+        if earlier.score is not None or is_for_good or not earlier.keep:
+            self._folder.text.trouble.once(
+                "step of an earlier loop",
+                f"{earlier.stem} of an earlier loop is replaced, because this loop has step {step:,} too. "
+                "To keep both, give the loops ranges that do not overlap.",
+            )
+        # Without a score it would inherit the earlier one. NaN never counts as the best.
+        return math.nan if score is None and earlier.score is not None else score
 
     def _writer(self) -> BackgroundWriter:
         if self._pid != os.getpid():  # a forked child does not have the parent's thread

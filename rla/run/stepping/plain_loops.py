@@ -1,0 +1,142 @@
+"""Tells from a script's source that its training loop is a plain `for i in range(n)`, which no resume can move.
+
+Whatever might let the script skip turns by itself counts in its favour: a right script must get no warning.
+"""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import linecache
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_LOOPS = (ast.For, ast.AsyncFor, ast.While)
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+
+
+class Call(NamedTuple):
+    file: str
+    line: int
+
+
+def callers() -> list[Call]:
+    """The calls under way outside rla, outermost first."""
+    calls, frame = [], inspect.currentframe()
+    while frame:
+        if str(frame.f_globals.get("__name__")).partition(".")[0] != "rla":
+            calls.append(Call(frame.f_code.co_filename, frame.f_lineno or 0))
+        frame = frame.f_back
+    return calls[::-1]
+
+
+def starts_anew(calls: list[Call], opened_at: list[Call]) -> bool | None:
+    """Whether the outermost loop around `calls` always starts at the same value. None if there is no loop.
+
+    A loop that is also around the start of the run, such as one over seeds, is not the run's.
+    """
+    for depth, call in enumerate(calls):
+        opening = opened_at[depth] if depth < len(opened_at) and calls[:depth] == opened_at[:depth] else None
+        if call == opening:
+            continue
+        module = _parse(call.file)
+        if module is None:
+            return False  # without its source, this call may be within any loop
+        for loop in _loops_around(module, call.line):
+            if not (opening and opening.file == call.file and _spans(loop, opening.line)):
+                if not isinstance(loop, ast.For):
+                    return False
+                return _has_fixed_range(loop, module) and not _may_skip_turns(loop, call.line)
+    return None
+
+
+def _parse(file: str) -> ast.Module | None:
+    source = "".join(linecache.getlines(file))
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Python gave them when it compiled the file
+            return ast.parse(source) if source else None
+    except (SyntaxError, ValueError, RecursionError):
+        return None
+
+
+def _loops_around(module: ast.Module, line: int) -> list[ast.AST]:
+    """Within the function that the line belongs to, outermost first."""
+    loops: list[ast.AST] = []
+    for node in ast.walk(module):
+        if isinstance(node, _FUNCTIONS) and _spans(node, line):
+            loops = []
+        elif isinstance(node, _LOOPS) and _spans(node, line):
+            loops.append(node)
+    return loops
+
+
+def _spans(node: ast.AST, line: int) -> bool:
+    return bool(getattr(node, "lineno", 0) <= line <= getattr(node, "end_lineno", 0))
+
+
+def _has_fixed_range(loop: ast.For, module: ast.Module) -> bool:
+    values = loop.iter
+    if isinstance(values, ast.Call) and _name_of(values) == "tqdm" and values.args:
+        values = values.args[0]
+    if not (isinstance(values, ast.Call) and _name_of(values) in ("range", "trange") and values.args):
+        return False
+    if len(values.args) > 1 and not isinstance(values.args[0], ast.Constant):
+        return False
+    stop = values.args[:2][-1]
+    return not any(_may_be_a_remainder(part) for part in _parts_of(stop, module))
+
+
+def _name_of(call: ast.Call) -> str | None:
+    return getattr(call.func, "id", None) or getattr(call.func, "attr", None)
+
+
+def _parts_of(expression: ast.AST, module: ast.Module) -> Iterator[ast.AST]:
+    """Its nodes, and those of whatever in the file gives a value to one of its terms, or to one of theirs."""
+    sources: defaultdict[str, list[ast.AST]] = defaultdict(list)
+    for node in ast.walk(module):
+        if isinstance(node, ast.arg):
+            sources[node.arg].append(node)
+        elif isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign):
+            for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                for part in getattr(target, "elts", [target]):
+                    sources[ast.unparse(part)].append(node)
+    yield from ast.walk(expression)
+    terms = _terms_of(expression)
+    while terms:
+        for source in sources.pop(ast.unparse(terms.pop()), ()):
+            yield from ast.walk(source)
+            if value := getattr(source, "value", None):
+                terms += _terms_of(value)
+
+
+def _terms_of(expression: ast.AST) -> list[ast.AST]:
+    if isinstance(expression, ast.BinOp):
+        return _terms_of(expression.left) + _terms_of(expression.right)
+    return [expression]
+
+
+def _may_be_a_remainder(node: ast.AST) -> bool:
+    """As in `range(total - done)`. A call or a function's argument could stand for that."""
+    return isinstance(node, ast.Sub | ast.Call | ast.Starred | ast.arg)
+
+
+def _may_skip_turns(loop: ast.For, line: int) -> bool:
+    """By a jump, or by a test of the counter or around the call at `line`, such as `if i >= done:`."""
+    counter = ast.unparse(loop.target)
+    for node in ast.walk(loop):
+        if isinstance(node, ast.Continue | ast.Break | ast.Return):
+            return True
+        if isinstance(node, ast.If):
+            parts = list(ast.walk(node.test))
+            names_counter = any(isinstance(part, ast.Name) and part.id == counter for part in parts)
+            # Tests such as `i % 5 == 0` and `i == 3` single out turns, and cannot skip all that are done.
+            kinds = set(map(type, parts))
+            singles_out = kinds & {ast.Mod, ast.Eq} and not kinds & {ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.NotIn}
+            if names_counter and singles_out:
+                continue
+            if names_counter or _spans(node, line):
+                return True
+    return False
