@@ -10,6 +10,7 @@ from rla.attaching import attach
 from rla.metrics.values import Histogram
 from rla.run.handle import Run
 from rla.starting import start
+from rla.state.registry import register_state
 from rla.tester import Tester, exp_manager, tester
 from rla.timers import time_record, time_record_end, time_tracker, time_used_wrap
 from rla.version import VERSION
@@ -25,6 +26,7 @@ __all__ = [
     "errors",
     "exp_manager",
     "logger",
+    "register_state",
     "runs",
     "start",
     "tester",

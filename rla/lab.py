@@ -11,9 +11,8 @@ from rla.analysis.stored import StoredRun, paths_of
 from rla.checkpoints import formats
 from rla.checkpoints.listing import DEFAULT_NAME
 from rla.checkpoints.retention import given_rules
-from rla.checkpoints.tracking.restorer import Restorer
 from rla.config import ConfigSource, load_config
-from rla.errors import CheckpointError, CheckpointNotFoundError, ConfigError, UsageError
+from rla.errors import CheckpointNotFoundError, ConfigError, UsageError
 from rla.monitor import trial
 from rla.run.core import RunCore
 from rla.run.handle import Run
@@ -120,12 +119,7 @@ class Experiment(Run):
         """
         parent = find_checkpoint(paths_of(self._earlier(None)), "latest")
         with _as_default(session):
-            payload = formats.read(parent.checkpoint, lenient=not self._early_objects)
-        if self._early_objects:
-            restorer = Restorer(parent.checkpoint.stem, payload, parent.state.layout, self._request.root)
-            if mismatch := restorer.unknown(self._early_objects):
-                raise CheckpointError(f"{mismatch} Track what was tracked when it was saved.")
-            restorer.restore(self._early_objects)
+            payload = formats.read(parent.checkpoint, self._early_objects or None)
         return parent.checkpoint.step, payload
 
     def save_checkpoint(self) -> None:

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import pickle
 from collections.abc import Mapping
 from typing import Any
 
 from rla import notices
 from rla.checkpoints import pickles
-from rla.checkpoints.listing import Checkpoint, rank_stem
+from rla.checkpoints.listing import STATE_SUFFIX, Checkpoint, rank_stem
+from rla.checkpoints.restoring import restore_into
 from rla.checkpoints.store import Writer
 from rla.checkpoints.tf import objects
 from rla.checkpoints.tf.sessions import SessionSaver, default_session
+from rla.checkpoints.tracking.restorer import PER_RANK, Layout
 from rla.errors import CheckpointError, ConfigError, RlaError
 from rla.extras import loaded
 
@@ -36,31 +39,35 @@ def read(
     checkpoint: Checkpoint,
     into: Mapping[str, Any] | None = None,
     session_saver: SessionSaver | None = None,
-    lenient: bool = True,
+    reading: pickles.Reading = pickles.LENIENT,
     rank: int | None = None,
 ) -> Any:
-    """Runs the checkpoint's pickle. `lenient` accepts stand-ins for classes of another script.
+    """Runs the checkpoint's pickle, and restores the objects of `into` from it.
 
     With `rank`, returns the objects that are that rank's own instead of the shared ones.
     """
-    if into and (checkpoint.format != "tensorflow" or rank is not None):
+    if into and checkpoint.format == "tensorflow1":
         notices.warn(
-            f"nothing is restored into {', '.join(map(repr, into))}: into= takes only the TensorFlow 2 objects of "
-            f"save_checkpoint. Restore from what load_checkpoint returns for {checkpoint.stem}."
+            f"nothing is restored into {', '.join(map(repr, into))}: {checkpoint.stem} holds a TensorFlow 1 session. "
+            "Load it with the session as the default one."
         )
+    elif into and (checkpoint.format != "tensorflow" or rank is not None):
+        # Read twice, so that what is returned shares nothing with the objects.
+        saved = read(checkpoint, reading=pickles.TO_RESTORE, rank=rank)
+        restore_into(into, saved, checkpoint.stem, _layout(checkpoint, rank))
     try:
         if rank is not None:
             stem = rank_stem(checkpoint.stem, rank)
             readers = {f"{stem}.pt": pickles.read_torch, f"{stem}.pkl": pickles.read_pickle}
             name = next((name for name in readers if name in checkpoint.files), None)
-            return readers[name](checkpoint.path(name), lenient) if name else {}
+            return readers[name](checkpoint.path(name), reading) if name else {}
         if checkpoint.format == "tensorflow":
-            return objects.read_objects(checkpoint, into, lenient)
+            return objects.read_objects(checkpoint, into, reading)
         if checkpoint.format == "tensorflow1":
             return (session_saver or SessionSaver(None)).restore(checkpoint)
         if checkpoint.format == "torch":
-            return pickles.read_torch(checkpoint.path(f"{checkpoint.stem}.pt"), lenient)
-        return pickles.read_pickle(checkpoint.path(f"{checkpoint.stem}.pkl"), lenient)
+            return pickles.read_torch(checkpoint.path(f"{checkpoint.stem}.pt"), reading)
+        return pickles.read_pickle(checkpoint.path(f"{checkpoint.stem}.pkl"), reading)
     except (RlaError, FileNotFoundError):
         raise
     except Exception as error:
@@ -68,3 +75,10 @@ def read(
             f"{checkpoint.stem} in {checkpoint.folder} cannot be loaded ({type(error).__name__}: {error}). "
             "The classes and packages it was saved with must be defined by now."
         ) from error
+
+
+def _layout(checkpoint: Checkpoint, rank: int | None) -> Layout:
+    """Where format 1 noted what to restore in place."""
+    name = (rank_stem(checkpoint.stem, rank) if rank else checkpoint.stem) + STATE_SUFFIX
+    layout: Layout = pickle.loads(checkpoint.path(name).read_bytes())["layout"] if name in checkpoint.files else {}
+    return layout if rank is None else layout.get(PER_RANK, {})

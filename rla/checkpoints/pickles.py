@@ -1,13 +1,13 @@
 """Checkpoints that are one pickle: `.pt` through torch, `.pkl` without it.
 
 The standard pickler comes first, so that plain `torch.load` and `pickle.load` read the file. dill takes
-over for what that cannot store, such as a lambda.
+over for what that cannot store, such as a lambda given to `save_checkpoint`.
 """
 
 from __future__ import annotations
 
 import contextlib
-import os
+import functools
 import pickle
 import types
 from collections.abc import Callable
@@ -16,6 +16,7 @@ from typing import Any, BinaryIO
 
 from rla import notices
 from rla.extras import loaded, require
+from rla.state.snapshot import Record, Snapshot
 
 _CANNOT_PICKLE = (pickle.PicklingError, AttributeError, TypeError)
 _STREAMED_ARRAY_BYTES = 1 << 20
@@ -69,6 +70,33 @@ class _LenientUnpickler(pickle.Unpickler):
         return type(name, (StandIn,), {})
 
 
+class _SnapshotUnpickler(pickle.Unpickler):
+    """Reads the record too, if there is one. A class that is gone is an error only where an object must be made."""
+
+    _failure: Exception | None = None
+
+    def find_class(self, module: str, name: str) -> Any:
+        try:
+            return super().find_class(module, name)
+        except (AttributeError, ImportError) as error:
+            self._failure = self._failure or error
+        return type(name, (StandIn,), {"__module__": module, "is_stand_in": True})
+
+    def load(self) -> Any:
+        payload = super().load()
+        try:
+            return Snapshot(payload, Record(*super().load()))
+        except EOFError:
+            if self._failure:
+                raise self._failure from None
+            return payload
+
+
+#: How to read a pickle: as it is; with stand-ins for the classes of another script; or in order to restore from it.
+STRICT, LENIENT, TO_RESTORE = pickle.Unpickler, _LenientUnpickler, _SnapshotUnpickler
+Reading = type[pickle.Unpickler]
+
+
 def _as_module(**members: Any) -> Any:
     return types.SimpleNamespace(**{**vars(pickle), **members})
 
@@ -77,6 +105,7 @@ def write_torch(payload: Any, prefix: Path) -> str:
     torch = require("torch")
     _write(
         Path(f"{prefix}.pt"),
+        payload,
         _reduce_for_torch,
         lambda file, pickler: torch.save(payload, file, _as_module(Pickler=pickler)),
     )
@@ -85,21 +114,25 @@ def write_torch(payload: Any, prefix: Path) -> str:
 
 def write_pickle(payload: Any, prefix: Path) -> str:
     # Protocol 5 writes an array straight from its buffer.
-    _write(Path(f"{prefix}.pkl"), _reduce, lambda file, pickler: pickler(file, 5).dump(payload))
+    _write(Path(f"{prefix}.pkl"), payload, _reduce, lambda file, pickler: pickler(file, 5).dump(payload))
     return "pickle"
 
 
-def rehearse(payload: Any) -> None:
-    """Raises what writing would."""
-    _write(Path(os.devnull), _reduce, lambda file, pickler: pickler(file, 5).dump(payload))
+def _write(path: Path, payload: Any, reduce: Callable[[Any], Any], dump: Callable[[BinaryIO, Any], None]) -> None:
+    def write_with(base: Any) -> None:
+        def dump_whole(pickler: Any, obj: Any) -> None:
+            dump_one = functools.partial(base.dump, pickler)
+            return obj.dump(dump_one) if isinstance(obj, Snapshot) else dump_one(obj)
 
-
-def _write(path: Path, reduce: Callable[[Any], Any], dump: Callable[[BinaryIO, Any], None]) -> None:
-    def write_with(base: type) -> None:
         with path.open("wb") as file:
-            dump(file, type("Pickler", (base,), {"reducer_override": staticmethod(reduce)}))
+            dump(file, type("Pickler", (base,), {"reducer_override": staticmethod(reduce), "dump": dump_whole}))
 
     try:
+        write_with(pickle.Pickler)
+    except RecursionError:
+        if not isinstance(payload, Snapshot):
+            raise
+        payload.is_deep = True
         write_with(pickle.Pickler)
     except _CANNOT_PICKLE:
         from rla.store import safe_dill
@@ -107,14 +140,14 @@ def _write(path: Path, reduce: Callable[[Any], Any], dump: Callable[[BinaryIO, A
         write_with(safe_dill.Pickler)
 
 
-def read_torch(path: Path, lenient: bool) -> Any:
+def read_torch(path: Path, reading: Reading) -> Any:
     torch = require("torch")
-    module = _as_module(Unpickler=_LenientUnpickler) if lenient else pickle
     # torch's restricted loader rejects numpy values, namespaces and much else that users save.
     with path.open("rb") as file:
-        return torch.load(file, None if torch.cuda.is_available() else "cpu", module, weights_only=False)
+        place = None if torch.cuda.is_available() else "cpu"
+        return torch.load(file, place, _as_module(Unpickler=reading), weights_only=False)
 
 
-def read_pickle(path: Path, lenient: bool) -> Any:
+def read_pickle(path: Path, reading: Reading) -> Any:
     with path.open("rb") as file:
-        return (_LenientUnpickler if lenient else pickle.Unpickler)(file).load()
+        return reading(file).load()

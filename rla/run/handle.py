@@ -98,11 +98,25 @@ class Run:
         self._core.check_can_save("run.track")
         self._mistakes.has_tracked = True
         self._tracked.track(objects)
+        if self._core.probe:
+            self._core.probe.note_tracked(objects)
+
+    def track_variables(self, *names: str, exclude: Iterable[str] = ()) -> None:
+        """Tracks variables of the calling module or function. On a resume, binds them again at once.
+
+        Without names: all of them, with those that the loop creates, except code and handles.
+        A variable that training never changed keeps the new process's value.
+        """
+        self._core.check_can_save("run.track_variables")
+        self._mistakes.has_tracked = True
+        self._tracked.track_variables(names, [exclude] if isinstance(exclude, str) else list(exclude))
 
     def track_per_rank(self, /, **objects: Any) -> None:
         """Like `track`, for what each rank has its own of, such as an environment or a buffer."""
         self._core.check_can_save("run.track_per_rank")
         self._tracked.track_per_rank(objects)
+        if self._core.probe:
+            self._core.probe.note_tracked(objects)
 
     def steps(
         self, total: int | range, checkpoint_every: int | None = None, *, checkpoint_seconds: float | None = None

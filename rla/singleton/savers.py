@@ -58,6 +58,8 @@ class Savers(Values):
         """Saves at the current step; on disk when it returns. Without `model_dict`, saves the default TF1 session."""
         core = self._open_run("save_checkpoint()")
         self._share_state()
+        if core.probe:
+            core.probe.note_saving(checkpoint_name, model_dict)
         direct.save(core, model_dict, checkpoint_name, params.as_dict(related_variable), as_score(score))
 
     def load_checkpoint(
@@ -69,7 +71,7 @@ class Savers(Values):
     ) -> tuple[int, Any]:
         """`(step, object)` for a step, "best", or by default the newest. Runs a pickle: load only what you trust.
 
-        TF1 variables are restored into the default session, TF2 and Keras objects into `into`.
+        The objects of `into` are restored in place, by name, and TF1 variables into the default session.
         """
         paths, folder = self._located("load_checkpoint()"), Path(self.checkpoint_dir)
         if self._core and self._core.paths.checkpoint == folder:

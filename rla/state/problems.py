@@ -21,6 +21,14 @@ class Problem(NamedTuple):
         return f"{self.path!r} {self.what}. {self.remedy}"
 
 
+def describe(problems: list[Problem]) -> list[str]:
+    """One text for all that have the same remedy."""
+    by_remedy: dict[str, dict[str, None]] = {}
+    for problem in problems:
+        by_remedy.setdefault(problem.remedy, {})[f"{problem.path!r} {problem.what}"] = None
+    return [f"{'; '.join(found)}. {remedy}" for remedy, found in by_remedy.items()]
+
+
 _listener: contextvars.ContextVar[Callable[[str, str], None] | None] = contextvars.ContextVar("listener", default=None)
 
 

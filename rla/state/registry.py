@@ -25,10 +25,17 @@ class Handler:
     make: Callable[[Any], Any] | None = None
     #: More objects that it holds, as (key, object), to be restored in place.
     members: Callable[[Any], list[tuple[Any, Any]]] | None = None
+    #: What a reader of the checkpoint finds in its place, within a tracked object. By default, its state.
+    show: Callable[[Any], Any] | None = None
+    #: It draws random numbers, so each rank needs its own.
+    is_generator: bool = False
 
 
 #: For what belongs to a process, such as a lock or a window. A resume keeps the new process's own.
 HANDLE = Handler()
+
+#: Each clears something that was worked out from the handlers.
+caches: list[Callable[[], None]] = []
 
 _handlers: dict[type | str, Handler] = {}
 
@@ -50,6 +57,8 @@ def register(cls: type | str, handler: Handler) -> None:
     _handlers.pop(cls, None)  # the last to be registered wins
     _handlers[cls] = handler
     handler_for.cache_clear()
+    for clear in caches:
+        clear()
 
 
 @functools.lru_cache(maxsize=4096)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import contextlib
 import json
-import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,23 +12,13 @@ from typing import Any
 
 from rla.checkpoints.listing import Checkpoint
 from rla.extras import require
+from rla.state.handlers.tensorflow import PATTERN_CHARACTERS, plain_temporary_directory
 from rla.store.atomic import write_atomically
-
-# TensorFlow reads these as patterns, with no way to escape them, and may then touch another run's files.
-_PATTERN_CHARACTERS = set("[]*?") | (set() if os.name == "nt" else {"\\"})
-
-
-def plain_temporary_directory() -> Path:
-    import tempfile
-
-    candidates = [tempfile.gettempdir(), "/tmp", os.path.expanduser("~")]
-    parent = next((path for path in candidates if not _PATTERN_CHARACTERS & set(path) and os.path.isdir(path)), None)
-    return Path(tempfile.mkdtemp(prefix="rla-", dir=parent))
 
 
 @contextlib.contextmanager
 def writable(prefix: Path) -> Iterator[str]:
-    if not _PATTERN_CHARACTERS & set(str(prefix)):
+    if not PATTERN_CHARACTERS & set(str(prefix)):
         yield str(prefix)
         return
     temporary = plain_temporary_directory()
@@ -49,9 +38,7 @@ def writable(prefix: Path) -> Iterator[str]:
 def readable(checkpoint: Checkpoint) -> str:
     """A prefix that stays valid until exit: TensorFlow reads an optimizer's slots when they are created."""
     paths = [checkpoint.path(name) for name in checkpoint.files]
-    if all(path.parent == checkpoint.folder for path in paths) and not _PATTERN_CHARACTERS & set(
-        str(checkpoint.folder)
-    ):
+    if all(path.parent == checkpoint.folder for path in paths) and not PATTERN_CHARACTERS & set(str(checkpoint.folder)):
         return str(checkpoint.folder / checkpoint.stem)
     temporary = plain_temporary_directory()
     atexit.register(shutil.rmtree, temporary, ignore_errors=True)

@@ -59,9 +59,9 @@ def write_objects(objects: Mapping[str, Any], prefix: Path) -> str:
     return "tensorflow"
 
 
-def read_objects(checkpoint: Checkpoint, into: Mapping[str, Any] | None, lenient: bool) -> dict[str, Any]:
+def read_objects(checkpoint: Checkpoint, into: Mapping[str, Any] | None, reading: pickles.Reading) -> dict[str, Any]:
     """Without `into`, the tensors come back as arrays under TensorFlow's names for them."""
-    extra = pickles.read_pickle(checkpoint.path(f"{checkpoint.stem}.pkl"), lenient)
+    extra = pickles.read_pickle(checkpoint.path(f"{checkpoint.stem}.pkl"), reading)
     if into is None:
         return read_arrays(checkpoint) | dict(extra["others"])
     targets = {name: value for name, value in into.items() if name not in extra["others"]}

@@ -1,21 +1,27 @@
-"""Hands one checkpoint's contents to objects as they are tracked."""
+"""Hands the contents of a checkpoint of format 1 to objects as they are tracked. It finds them by position."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from rla.checkpoints.tracking import modules, parts, plain, stateful, tensorflow_state
 from rla.checkpoints.tracking.parts import Place, label, naming
 from rla.checkpoints.tracking.stateful import Kind
-from rla.checkpoints.tracking.tracker import Layout
 from rla.errors import CheckpointError, did_you_mean
+from rla.state.problems import Problem
+
+#: "parts": by tracked name and role, the places within a plain object. The roles are "in_place", "links" to
+#: other tracked objects, "generators" and "stable". "scalars": by module, the attributes that have changed.
+Layout = dict[str, dict[str, Any]]
+#: The key of the layout of a rank's own objects.
+PER_RANK = "per_rank"
 
 
 class Restorer:
-    def __init__(self, stem: str, payload: Any, layout: Layout, root: Path) -> None:
+    def __init__(self, stem: str, payload: Any, layout: Layout, root: Path | None) -> None:
         if not isinstance(payload, Mapping):
             raise CheckpointError(
                 f"{stem} is not a dict by name, so run.track cannot restore from it. Use load_checkpoint."
@@ -28,7 +34,7 @@ class Restorer:
         #: Keras optimizers whose variables are not tracked yet.
         self._waiting: dict[Place, tuple[Any, Any]] = {}
 
-    def unknown(self, names: Mapping[str, Any]) -> str | None:
+    def unknown(self, names: Iterable[str]) -> str | None:
         """A sentence on the first name that the checkpoint lacks."""
         for name in names:
             if name not in self._payload:
@@ -61,15 +67,21 @@ class Restorer:
                 if tensorflow_state.build_optimizer(optimizer, state, self._restored):
                     tensorflow_state.KERAS_OPTIMIZER.restore(*self._waiting.pop(place))
 
-    def check_complete(self) -> None:
+    def restore_variables(self) -> bool:
+        return False
+
+    def finish(self) -> list[Problem]:
         for place in self._waiting:
             raise CheckpointError(
                 f"The optimizer {label(place)!r} cannot be restored before it is built. Track the model it "
                 "trains too, or call optimizer.build(variables) before tracking it."
             )
+        return []
 
     def _keep_own_paths(self, obj: Any, state: Any) -> None:
         """A saved path into the data root may lead to the parent of a fork, or to where the root used to be."""
+        if self._root is None:
+            return
         for place, value in parts.settings(obj).items():
             is_ours = isinstance(value, str | Path) and os.fspath(value).startswith(os.path.join(self._root, ""))
             if is_ours and isinstance(saved := parts.part_at(state, place), str | Path) and os.path.isabs(saved):

@@ -1,65 +1,102 @@
-"""A run's tracked objects: restoring them on a resume, and saving them in the background."""
+"""A run's tracked objects and variables: restoring them on a resume, and saving them in the background."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from types import FrameType
 from typing import Any
 
-from rla.checkpoints import formats
+from rla.checkpoints import formats, pickles
 from rla.checkpoints.listing import DEFAULT_NAME
-from rla.checkpoints.tracking import parts
-from rla.checkpoints.tracking.parts import Place
-from rla.checkpoints.tracking.restorer import Restorer
-from rla.checkpoints.tracking.tracker import Tracker
-from rla.errors import CheckpointError
+from rla.checkpoints.restoring import AnyRestorer, restorer_for
+from rla.errors import CheckpointError, ConfigError, did_you_mean
 from rla.run.core import RunCore
 from rla.run.saving.per_rank import PerRankState
+from rla.run.saving.rebinding import Bindings, script_frame
 from rla.run.saving.resume_state import read_state
+from rla.state import graph, problems
+from rla.state.problems import Problem
+from rla.state.tracker import Restorer, Tracker
+from rla.state.variables import Variables
 
 
 class TrackedState:
     def __init__(self, core: RunCore) -> None:
         self._core = core
-        self._tracker = Tracker(core.folder.text.trouble)
-        self._restorer: Restorer | None = None
+        self._tracker = Tracker()
+        self._restorer: AnyRestorer | None = None
         self._own = PerRankState(core, self._object_to)
+        self._bindings = Bindings()
+        self._variables: list[Variables] = []
+        core.after_end.append(self._let_go_of_frames)
 
     @property
     def is_empty(self) -> bool:
-        return not (self._tracker.objects or self._own.tracker.objects)
+        return self._tracker.is_empty and self._own.tracker.is_empty
 
     def track_per_rank(self, objects: Mapping[str, Any]) -> None:
         self._own.track(objects)
+        self._bindings.add(objects, script_frame())
         self._restore_generators_early()
 
     def track(self, objects: Mapping[str, Any]) -> None:
         self._tracker.add(objects)
-        objects = self._own.take_random_ones(objects)
+        self._bindings.add(objects, script_frame())
+        shared = self._own.take_random_ones(objects)
         if self._core.resumption is not None:
             restorer = self._load()
-            self._object_to(restorer.unknown(objects), "Track what was tracked when it was saved, or fork the run.")
-            before = {name: parts.settings(obj) for name, obj in objects.items() if self._core.changed_by_fork}
-            restorer.restore(objects)
-            for name, settings in before.items():
-                self._warn_of_undone_changes(name, settings, parts.settings(objects[name]))
+            self._object_to(restorer.unknown(shared), "Track what was tracked when it was saved, or fork the run.")
+            before = self._settings_before_fork(shared)
+            restorer.restore(shared)
+            self._warn_of_undone_changes(before, shared)
         self._restore_generators_early()
 
+    def track_variables(self, names: Sequence[str], exclude: Sequence[str]) -> None:
+        variables = self._variables_of_caller(names, exclude)
+        self._variables.append(variables)
+        before = self._settings_before_fork(variables.read())
+        # Each rank has variables of its own. One that is new to the run starts from those of rank 0.
+        is_restored = bool(self._core.rank) and self._own.track_variables(variables)
+        if not self._core.rank or (self._core.resumption and not is_restored):
+            self._tracker.add_variables(variables)
+        if self._core.resumption and not is_restored and not self._load().restore_variables():
+            mismatch = f"Variables are tracked, but {self._core.resumption.checkpoint.stem} has none of them."
+            self._object_to(mismatch, "Track what was tracked when it was saved, or fork the run.")
+        self._warn_of_undone_changes(before, variables.read())
+        self._restore_generators_early()
+
+    def begin_loop(self) -> None:
+        self._bindings.forget_changed()
+        for variables in self._variables:
+            if variables.has_returned:
+                self._core.record_problem(
+                    f"run.track_variables was called in {variables.frame.f_code.co_name}(), which has returned, so "
+                    "the loop's variables are not tracked. Call it in the function that has the loop."
+                )
+
+    def undo_later_set_up(self) -> None:
+        """The checkpoint came after what the script does between `track_variables` and its loop."""
+        core, frame = self._core, script_frame()
+        is_from_loop = core.resumption and core.resumption.state.loop_totals and not core.is_at_fork_point
+        if is_from_loop and any(variables.has_statements_until(frame) for variables in self._variables):
+            if isinstance(self._restorer, Restorer) and self._tracker.scopes:
+                self._restorer.restore_again(self._read())
+            self._own.restore_again()
+
     def rehearse(self) -> None:
-        if not self._core.rank:
-            self._tracker.rehearse()
-        self._own.tracker.rehearse()
+        shared = [] if self._core.rank else self._tracker.rehearse()
+        self._record([*shared, *self._own.tracker.rehearse()])
 
     def finish_restoring(self) -> None:
         """Training goes on from here: everything the checkpoint holds must have found its object."""
         if self._core.resumption is not None:
-            self._core.resumption.is_empty = not (self._tracker.objects or self._own.tracker.objects)
+            self._core.resumption.is_empty = self.is_empty
             # Rank 0 may track more than the others.
             if not self._core.rank:
                 unclaimed = self._load().unclaimed()
                 self._object_to(unclaimed, "Pass it to run.track before training goes on, or fork the run.")
-            if self._restorer:
-                self._restorer.check_complete()
-            self._own.finish_restoring()
+            shared = self._restorer.finish() if self._restorer else []
+            self._record([*shared, *self._own.finish_restoring()])
         self._core.resumption = self._restorer = None
 
     def save(self, score: float | None, wait: bool, is_planned: bool = True) -> None:
@@ -77,47 +114,63 @@ class TrackedState:
         finally:
             self._core.position.is_between_steps = False
 
-    def warn_of_unsaved_steps(self, error: BaseException | None) -> None:
-        """After `break` nobody knows whether the step was complete, so the loop cannot save it."""
-        core, last = self._core, self._core.position.loop_next - 1
-        saved = core.resumed_from if core.saver.last_step is None else core.saver.last_step
-        if (
-            error is None
-            and core.is_open
-            and (self._tracker.objects or self._own.tracker.objects)
-            and core.position.loop_totals
-            and last >= 0
-            and (saved is None or saved < last)
-        ):
-            core.folder.text.warn(
-                f"the loop was left at step {last:,}, which no checkpoint holds. "
-                "To keep it, call run.checkpoint() before `break`."
-            )
-
     def _prepare(self, score: float | None, is_planned: bool) -> Callable[[], None]:
         core = self._core
-        if core.rank:
-            write, layout = self._own.add_to(lambda prefix: "", {})
-        else:
-            payload, layout = self._tracker.capture()
-            write, layout = self._own.add_to(formats.pickle_writer(payload, core.request.config.framework), layout)
-        return core.saver.prepare(DEFAULT_NAME, write, score, core.description.pack_custom_data(), layout, is_planned)
+        shared = None if core.rank else self._tracker.capture()
+        own = None if self._own.tracker.is_empty else self._own.tracker.capture()
+        found = [problem for snapshot in (shared, own) if snapshot for problem in snapshot.problems]
+        self._record([*found, *self._bindings.problems(self._is_bound_again)])
+        write_shared = formats.pickle_writer(shared, core.request.config.framework) if shared else lambda prefix: ""
+        write = self._own.add_to(write_shared, own)
+        return core.saver.prepare(DEFAULT_NAME, write, score, core.description.pack_custom_data(), {}, is_planned)
+
+    def _record(self, found: list[Problem]) -> None:
+        for text in problems.describe(found):
+            self._core.record_problem(text)
+
+    def _variables_of_caller(self, names: Sequence[str], exclude: Sequence[str]) -> Variables:
+        for name in (*names, *exclude):
+            if not isinstance(name, str):
+                raise ConfigError(
+                    f'run.track_variables takes the names of variables, such as "obs", not a {type(name).__name__}.'
+                )
+        frame = script_frame()
+        known = Variables(frame, (), ()).known_names()
+        for name in (*names, *exclude):
+            if name not in known:
+                raise ConfigError(f"run.track_variables finds no variable {name!r} here.{did_you_mean(name, known)}")
+        return Variables(frame, names, exclude, [earlier for earlier in self._variables if earlier.frame is frame])
+
+    def _is_bound_again(self, frame: FrameType, name: str) -> bool:
+        if name.startswith("self."):
+            return any(tracker.tracks(frame.f_locals["self"]) for tracker in (self._tracker, self._own.tracker))
+        return any(variables.reaches(frame, name) for variables in self._variables)
+
+    def _let_go_of_frames(self) -> None:
+        """They keep all their variables alive."""
+        self._bindings = Bindings()
+        for variables in (self._variables, self._tracker.scopes, self._own.tracker.scopes):
+            variables.clear()
 
     def _restore_generators_early(self) -> None:
         """A program that counts its own steps gives no later sign that its set-up is over."""
         if (resumption := self._core.resumption) and not resumption.state.loop_totals:
             resumption.restore_generators()
 
-    def _warn_of_undone_changes(self, name: str, before: dict[Place, Any], after: dict[Place, Any]) -> None:
+    def _settings_before_fork(self, objects: Mapping[str, Any]) -> dict[str, Any]:
+        return graph.find_constants(objects) if self._core.changed_by_fork and self._core.resumption else {}
+
+    def _warn_of_undone_changes(self, before: dict[str, Any], objects: Mapping[str, Any]) -> None:
+        after = self._settings_before_fork(objects)
         for key, (old, new) in self._core.changed_by_fork.items():
-            if place := next((at for at, value in before.items() if value == new != old == after.get(at)), None):
+            if path := next((at for at, value in before.items() if value == new != old == after.get(at)), None):
                 self._core.folder.text.warn(
-                    f"the fork sets {key} to {new!r}, but the checkpoint put {parts.label((name, *place))} back to "
-                    f"{old!r}. Set it again after run.track."
+                    f"the fork sets {key} to {new!r}, but the checkpoint put {path} back to {old!r}. "
+                    "Set it again after run.track."
                 )
 
-    def _load(self) -> Restorer:
-        resumption = self._core.resumption
+    def _load(self) -> AnyRestorer:
+        core, resumption = self._core, self._core.resumption
         assert resumption is not None
         if self._restorer is None:
             checkpoint = resumption.checkpoint
@@ -125,10 +178,13 @@ class TrackedState:
                 raise CheckpointError(
                     f"{checkpoint.stem} was saved by save_checkpoint. Restore it with tester.load_checkpoint."
                 )
-            layout = (read_state(checkpoint) if self._core.rank else resumption.state).layout
-            payload = formats.read(checkpoint, lenient=False)
-            self._restorer = Restorer(checkpoint.stem, payload, layout, self._core.paths.root)
+            layout = (read_state(checkpoint) if core.rank else resumption.state).layout
+            self._restorer = restorer_for(self._tracker, self._read(), checkpoint.stem, layout, core.paths.root)
         return self._restorer
+
+    def _read(self) -> Any:
+        assert self._core.resumption is not None
+        return formats.read(self._core.resumption.checkpoint, reading=pickles.TO_RESTORE)
 
     def _object_to(self, mismatch: str | None, remedy: str) -> None:
         if mismatch and self._core.is_at_fork_point:

@@ -149,11 +149,13 @@ def _enter(core: RunCore, tracked: TrackedState, mistakes: LoopMistakes, plan: P
     if plan.is_over:
         return False
     position.saved_totals, position.saved_loops = [], {}
+    tracked.begin_loop()
     if plan.warning:
         core.folder.text.warn(plan.warning)
     if resumption:
         if 0 < position.loop_next < plan.total:
             mistakes.check_something_is_tracked()
+        tracked.undo_later_set_up()
         tracked.finish_restoring()
         resumption.settle()
         position.clock.set_time(resumption.state.step)

@@ -1,3 +1,13 @@
 """rla's own handlers. Each names its classes by text, so that no framework or simulator is imported."""
 
-from rla.state.handlers import atari, box2d, closed_simulators, composer, mujoco, workers  # noqa: F401
+from rla.state.handlers import (  # noqa: F401
+    atari,
+    box2d,
+    closed_simulators,
+    composer,
+    generators,
+    mujoco,
+    standard,
+    tensorflow,
+    workers,
+)

@@ -1,0 +1,108 @@
+"""Classes and functions: how to find them again in another process, and the state that they carry."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+import marshal
+import sys
+import types
+from typing import Any
+
+#: Their closures hold caches and handles, not the script's state.
+_FRAMEWORKS = frozenset({"jax", "keras", "lightning", "numpy", "ray", "rla", "tensorflow", "torch", "tqdm", "wandb"})
+
+
+def is_importable(obj: Any) -> bool:
+    """Whether pickle can store this class or function by its name."""
+    found = sys.modules.get(getattr(obj, "__module__", None) or "")
+    for name in getattr(obj, "__qualname__", "?").split("."):
+        found = getattr(found, name, None)
+    return found is obj
+
+
+is_importable_class = functools.lru_cache(maxsize=4096)(is_importable)
+
+
+@functools.lru_cache(maxsize=4096)
+def class_name(cls: type) -> tuple[str, str]:
+    return cls.__module__, cls.__qualname__
+
+
+def find_class(name: tuple[str, str]) -> type:
+    """Also one that was defined inside a function, if this process has defined it by now."""
+    module, qualified = name
+    found: Any = sys.modules.get(module) or _import_if_installed(module)
+    for part in qualified.split("."):
+        found = getattr(found, part, None)
+    if isinstance(found, type):
+        return found
+    seen, classes = set(), [object]
+    for cls in classes:
+        children = [child for child in type.__subclasses__(cls) if id(child) not in seen]
+        seen.update(map(id, children))
+        classes += children
+    for cls in reversed(classes):  # of several with one name, the last to be defined
+        if cls.__qualname__ == qualified and cls.__module__ == module and not vars(cls).get("is_stand_in"):
+            return cls
+    raise LookupError(f"its class {qualified} of {module} is not defined by now")
+
+
+def _import_if_installed(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError:
+        return None
+
+
+@functools.lru_cache(maxsize=4096)
+def is_installed(module: str) -> bool:
+    """False for the script and the rest of the user's project."""
+    if module != "__main__" and module.partition(".")[0] in {*sys.stdlib_module_names, *_FRAMEWORKS}:
+        return True
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    return "site-packages" in file or "dist-packages" in file
+
+
+def class_attributes(cls: type) -> dict[str, Any]:
+    """The data kept on a class of the user's, such as a counter of its instances."""
+    if is_installed(str(cls.__module__)) or hasattr(cls, "_member_map_"):
+        return {}
+    return {
+        name: value
+        for name, value in vars(cls).items()
+        if not name.startswith(("__", "_abc_", "_field")) and not hasattr(type(value), "__get__")
+    }
+
+
+def function_parts(function: types.FunctionType) -> dict[str, Any]:
+    """Its closure's cells, its defaults and its attributes, by name."""
+    module = str(function.__globals__.get("__name__"))
+    if module != "__main__" and module.partition(".")[0] in {*sys.stdlib_module_names, *_FRAMEWORKS}:
+        return {name: value for name, value in vars(function).items() if name == "__wrapped__"}
+    cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    return {**vars(function), **cells, "__defaults__": function.__defaults__, "__kwdefaults__": function.__kwdefaults__}
+
+
+def function_attributes(function: types.FunctionType) -> dict[str, Any]:
+    return {name: value for name, value in function_parts(function).items() if name in vars(function)}
+
+
+def cell_contents(cell: types.CellType) -> dict[str, Any]:
+    try:
+        return {"cell_contents": cell.cell_contents}
+    except ValueError:
+        return {}
+
+
+def describe_function(function: types.FunctionType) -> tuple[bytes, bytes, str]:
+    """For one that was made during training, so that the set-up does not make it again."""
+    return importlib.util.MAGIC_NUMBER, marshal.dumps(function.__code__), str(function.__globals__.get("__name__"))
+
+
+def make_function(description: tuple[bytes, bytes, str], cells: tuple[types.CellType, ...] | None) -> Any:
+    version, bytecode, module = description
+    if version != importlib.util.MAGIC_NUMBER:
+        raise ValueError("it is a function that another version of Python made")
+    return types.FunctionType(marshal.loads(bytecode), vars(importlib.import_module(module)), closure=cells)

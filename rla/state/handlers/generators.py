@@ -1,0 +1,87 @@
+"""Random generators: Python's, numpy's and torch's."""
+
+from __future__ import annotations
+
+import copy
+import random
+from typing import Any
+
+from rla.extras import loaded, require
+from rla.state.registry import HANDLE, Handler, register
+
+#: Beside numpy's own state: `spawn` draws on it.
+_SEEDS = "seed_sequence"
+
+
+def _save_seeds(seeds: Any) -> dict[str, Any]:
+    return dict(seeds.state)
+
+
+def _load_seeds(seeds: Any, state: dict[str, Any]) -> None:
+    seeds.__init__(**state)  # its attributes are read-only
+
+
+def _bits(rng: Any) -> Any:
+    return getattr(rng, "bit_generator", rng)
+
+
+def _seeds_of(rng: Any) -> Any:
+    seeds = _bits(rng)._seed_seq
+    return seeds if isinstance(seeds, loaded("numpy").random.SeedSequence) else None
+
+
+def _save_numpy(rng: Any) -> dict[str, Any]:
+    seeds = _seeds_of(rng)
+    return {**_bits(rng).state, _SEEDS: seeds and _save_seeds(seeds)}
+
+
+def _load_numpy(rng: Any, state: dict[str, Any]) -> None:
+    _bits(rng).state = {key: value for key, value in state.items() if key != _SEEDS}
+    if state.get(_SEEDS) and (seeds := _seeds_of(rng)):
+        _load_seeds(seeds, state[_SEEDS])
+
+
+def _make_bits(state: dict[str, Any]) -> Any:
+    return getattr(require("numpy.random"), state["bit_generator"])(0)
+
+
+def _show_torch(rng: Any) -> Any:
+    return _save_torch(rng) if rng.device.type != "cpu" else loaded("torch").Generator().set_state(rng.get_state())
+
+
+def _save_torch(rng: Any) -> Any:
+    state = rng.get_state()
+    return state if rng.device.type == "cpu" else {"device": str(rng.device), "state": state}
+
+
+def _load_torch(rng: Any, state: Any) -> None:
+    rng.set_state((state["state"] if isinstance(state, dict) else state).cpu())
+
+
+def _make_torch(state: Any) -> Any:
+    return require("torch").Generator(state["device"] if isinstance(state, dict) else "cpu")
+
+
+def _register(cls: type | str, save: Any, load: Any, make: Any, show: Any = copy.deepcopy) -> None:
+    register(cls, Handler(save, load, make=make, show=show, is_generator=True))
+
+
+register(random.SystemRandom, HANDLE)
+_register(random.Random, random.Random.getstate, random.Random.setstate, lambda state: random.Random(0), copy.copy)
+_register("numpy.random.BitGenerator", _save_numpy, _load_numpy, _make_bits)
+_register(
+    "numpy.random.Generator",
+    _save_numpy,
+    _load_numpy,
+    lambda state: require("numpy.random").Generator(_make_bits(state)),
+)
+_register(
+    "numpy.random.RandomState",
+    lambda rng: rng.get_state(legacy=False),
+    lambda rng, state: rng.set_state(state),
+    lambda state: require("numpy.random").RandomState(_make_bits(state)),
+)
+_register(
+    "numpy.random.SeedSequence", _save_seeds, _load_seeds, lambda state: require("numpy.random").SeedSequence(**state)
+)
+_register("torch.Generator", _save_torch, _load_torch, _make_torch, _show_torch)

@@ -1,0 +1,66 @@
+"""Which attributes of a torch module or optimizer are state, and which belong to the process."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rla.extras import loaded
+from rla.state import kinds
+
+#: The dicts in which a module keeps what it has registered.
+REGISTERS = ("_parameters", "_buffers", "_modules")
+
+_WRAPPERS = ("torch.nn.parallel.distributed.DistributedDataParallel", "torch.nn.parallel.data_parallel.DataParallel")
+#: Only their `state_dict` reaches their tensors.
+_OPAQUE = (
+    "torch.jit._script.ScriptModule",
+    "torch.distributed.fsdp.fully_sharded_data_parallel.",
+    "torch.ao.nn.quantized.",
+)
+
+
+def attributes(obj: Any, is_named: bool = True) -> dict[str, Any]:
+    """One that the set-up does not make needs its hooks too."""
+    found = {name: value for name, value in vars(obj).items() if name not in (*REGISTERS, "_compiled_call_impl")}
+    if not is_named:
+        return found
+    if is_opaque(obj) or any(kinds.is_instance(obj, wrapper) for wrapper in _WRAPPERS):
+        return {name: value for name, value in found.items() if name == "training"}
+    return {name: value for name, value in found.items() if not _is_plumbing(name)}
+
+
+def registered(module: Any) -> dict[str, dict[str, Any]]:
+    return {} if is_opaque(module) else {name: dict(vars(module)[name]) for name in REGISTERS}
+
+
+def members(module: Any) -> dict[str, Any]:
+    if is_opaque(module):
+        return dict(module.named_parameters())
+    return {name: value for register in registered(module).values() for name, value in register.items()} | attributes(
+        module
+    )
+
+
+def is_opaque(obj: Any) -> bool:
+    return any(name.startswith(_OPAQUE) for name in kinds.lineage(type(obj)))
+
+
+def chooses_its_tensors(module: Any) -> bool:
+    """Its own `state_dict` may leave some out, such as a frozen backbone."""
+    return is_opaque(module) or type(module).state_dict is not loaded("torch").nn.Module.state_dict
+
+
+def has_extra_state(module: Any) -> bool:
+    return type(module).get_extra_state is not loaded("torch").nn.Module.get_extra_state
+
+
+def count_hooks(module: Any) -> int:
+    """Those that can change what it computes. The hooks of loggers and of torch's own wrappers cannot."""
+    names = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks")
+    hooks = [hook for name in names for hook in vars(module).get(name, {}).values()]
+    harmless = ("wandb.", "torch._", "torch.distributed.", "torch.utils.", "lightning.", "pytorch_lightning.")
+    return sum(not str(getattr(hook, "__module__", "")).startswith(harmless) for hook in hooks)
+
+
+def _is_plumbing(name: str) -> bool:
+    return (name.startswith("_") and "_hook" in name) or name.startswith("__composable")

@@ -1,0 +1,261 @@
+"""The objects and variables that are tracked, and the way into the engine: `add`, `capture` and `restore`."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import rla.state.handlers  # noqa: F401 (registers them)
+from rla.errors import CheckpointError, ConfigError, did_you_mean
+from rla.state import graph, kinds, natives, registry
+from rla.state.capture import Capture
+from rla.state.matching import Matching
+from rla.state.problems import Problem
+from rla.state.restore import MISSING, Restore
+from rla.state.snapshot import MAX_NESTING, Record, Scope, Snapshot
+from rla.state.variables import Variables
+
+_VARIABLE_REMEDY = (
+    "If training depends on it, keep its position or state in something that can be, or use rla.register_state. "
+    "If not, leave its variable out with exclude=."
+)
+
+
+class _Tracked(NamedTuple):
+    """Variables, and what they were when they were tracked."""
+
+    variables: Variables
+    nodes: dict[str, int]
+    constants: dict[str, Any]
+
+
+class Tracker:
+    def __init__(self) -> None:
+        self.objects: dict[str, Any] = {}
+        self.graph = graph.Graph()
+        self.nodes: dict[str, int] = {}
+        self.scopes: list[_Tracked] = []
+        self._described: list[tuple[Any, ...]] = []
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.objects or self.scopes)
+
+    def add(self, objects: Mapping[str, Any]) -> None:
+        for name, obj in objects.items():
+            check_can_be_refilled(name, obj)
+        self.nodes |= self.graph.add(dict(objects))
+        self.objects |= objects
+
+    def add_variables(self, variables: Variables) -> None:
+        values = variables.read()
+        nodes = self.graph.add(values, is_incidental=not variables.names)
+        for name, index in nodes.items():
+            self.graph.note_settings(index, values[name])
+        constants = {name: value for name, value in values.items() if name not in nodes}
+        self.scopes.append(_Tracked(variables, nodes, constants))
+
+    def tracks(self, obj: Any) -> bool:
+        return any(named is obj for named in self.graph.objects().values())
+
+    def rehearse(self) -> list[Problem]:
+        """Raises or returns now what the first checkpoint would, hours later, about what cannot be saved."""
+        return self.capture(is_rehearsal=True).problems
+
+    def capture(self, is_rehearsal: bool = False) -> Snapshot:
+        snapshot = self._capture(is_rehearsal)
+        snapshot.problems += self._find_replaced_natives()
+        return snapshot
+
+    def restore(self, snapshot: Snapshot, source: str) -> list[Problem]:
+        """All that is tracked, at once."""
+        restorer = Restorer(self, snapshot, source)
+        if mismatch := restorer.unknown(self.objects):
+            raise CheckpointError(mismatch)
+        restorer.restore(self.objects)
+        return restorer.finish()
+
+    def _capture(self, is_rehearsal: bool) -> Snapshot:
+        readings = [scope.variables.read() for scope in self.scopes]
+        capture = Capture(self.graph, list(self.objects.values()), is_rehearsal)
+        capture.find_unchanged_settings(set(self.nodes.values()))
+        roots = {name: (self.nodes[name], capture.copy(name, obj)) for name, obj in self.objects.items()}
+        payload = {name: _shown(capture, shell) for name, (_, shell) in roots.items()}
+        scopes = []
+        for tracked, values in zip(self.scopes, readings, strict=True):
+            first_problem = len(capture.problems)
+            scope = _capture_variables(capture, tracked, values)
+            for number, problem in enumerate(capture.problems[first_problem:], first_problem):
+                if problem.what.endswith("cannot be saved"):
+                    capture.problems[number] = problem._replace(remedy=_VARIABLE_REMEDY)
+            is_state = {name: kinds.kind_of(values[name]) not in (kinds.HANDLE, *kinds.CODE) for name in scope.values}
+            payload = payload | {name: shell for name, shell in scope.values.items() if is_state[name]} | payload
+            scopes.append(tuple(scope))
+        capture.finish()
+        for name, problem in capture.refusals:
+            raise CheckpointError(f"{name!r} cannot be saved: {problem}")
+        self._described += map(tuple, self.graph.nodes[len(self._described) :])
+        record = Record(
+            list(self._described), roots, scopes, list(map(tuple, capture.entries.values())), capture.unchanged
+        )
+        snapshot = Snapshot(payload, record, [*self.graph.problems, *capture.problems])
+        snapshot.shells, snapshot.is_deep = capture.shells, capture.deepest > MAX_NESTING
+        return snapshot
+
+    def _find_replaced_natives(self) -> list[Problem]:
+        """A resume puts a copy in the place of each, which helps nothing where the script holds the original."""
+        marked = [index for index in self.graph.marks if self.graph.nodes[index].kind is kinds.NATIVE]
+        changed = [index for index in marked if self.graph.has_changed(index, natives.digest)]
+        if not changed:
+            return []
+        edges = collections.Counter(child for node in self.graph.nodes for _, child in node.edges)
+        tracked = set(self.nodes.values())
+        problems = []
+        for index in changed:
+            # Tracked variables are bound again, but make the count of references uncertain.
+            if index in tracked or (not self.scopes and self.graph.count_holders(index) > edges[index]):
+                what = f"is a {self.graph.nodes[index].cls[1]}, which a resume can copy but not restore in place"
+                remedy = "Use run.track_variables(), or reach it only through a tracked dict or object."
+                problems.append(Problem(self.graph.path(index), what, remedy))
+        return problems
+
+
+class Restorer:
+    """Hands one snapshot's contents to objects as they are tracked."""
+
+    def __init__(self, tracker: Tracker, snapshot: Snapshot, source: str, data_root: Path | None = None) -> None:
+        self._tracker, self._record, self._source, self._data_root = tracker, snapshot.record, source, data_root
+        self._scopes = [Scope(*scope) for scope in snapshot.record.scopes]
+        self._matching = Matching(tracker.graph, snapshot.record, source)
+        self._restore = Restore(snapshot.record, self._matching, source, data_root)
+        self._claimed: list[str] = []
+        self._claimed_scopes = self._bound_scopes = 0
+
+    def unknown(self, names: Iterable[str]) -> str | None:
+        """A sentence on the first name that the checkpoint lacks."""
+        for name in names:
+            if name not in self._record.roots:
+                hint = did_you_mean(name, self._record.roots)
+                return f"{name!r} is tracked, but {self._source} has no such name.{hint}"
+        return None
+
+    def unclaimed(self) -> str | None:
+        if names := [name for name in self._record.roots if name not in self._claimed]:
+            return f"{self._source} holds {', '.join(map(repr, names))}, which the run does not track."
+        if self._claimed_scopes < len(self._scopes):
+            return f"{self._source} holds variables, but run.track_variables is not called as it was."
+        return None
+
+    def restore(self, objects: Mapping[str, Any]) -> None:
+        names = [name for name in objects if name in self._record.roots]
+        roots = [(name, self._record.roots[name][0], self._tracker.nodes[name]) for name in names]
+        self._matching.match(list(roots), are_variables=False)
+        self._claimed += names
+        self._fill()
+
+    def restore_variables(self) -> bool:
+        """Those that were tracked last. False if the checkpoint has none for them."""
+        number = len(self._tracker.scopes) - 1
+        if number >= len(self._scopes):
+            return False
+        fresh, saved = self._tracker.scopes[number], self._scopes[number]
+        names = [name for name in saved.nodes | fresh.nodes if fresh.variables.covers(name)]
+        self._matching.match([(name, saved.nodes.get(name), fresh.nodes.get(name)) for name in names], True)
+        self._claimed_scopes = number + 1
+        self._fill()
+        return True
+
+    def restore_again(self, snapshot: Snapshot) -> None:
+        """From another reading of the same checkpoint, since the script may have changed what the first gave it."""
+        self._record = snapshot.record
+        self._scopes = [Scope(*scope) for scope in snapshot.record.scopes]
+        self._fill(anew=True)
+
+    def finish(self) -> list[Problem]:
+        """Nothing more will be tracked, so what was waited for is made anew."""
+        if self._restore.awaited:
+            self._fill(anew=True, is_last=True)
+        return [*self._matching.problems, *self._restore.problems]
+
+    def _fill(self, anew: bool = False, is_last: bool = False) -> None:
+        if anew or not self._restore.awaited.isdisjoint(self._matching.live):
+            self._restore = Restore(self._record, self._matching, self._source, self._data_root)
+            self._bound_scopes = 0
+        restore = self._restore
+        restore.pending = set() if is_last else self._pending()
+        for name in self._claimed:
+            restore.resolve(name, self._record.roots[name][1])
+        for number in range(self._bound_scopes, self._claimed_scopes):
+            _bind_variables(restore, self._tracker.scopes[number].variables, self._scopes[number])
+        self._bound_scopes = self._claimed_scopes
+        restore.finish()
+
+    def _pending(self) -> set[int]:
+        later = [node for name, (node, _) in self._record.roots.items() if name not in self._claimed]
+        later += [node for scope in self._scopes[self._claimed_scopes :] for node in scope.nodes.values()]
+        if not later:
+            return set()
+        now = [self._record.roots[name][0] for name in self._claimed]
+        now += [node for scope in self._scopes[: self._claimed_scopes] for node in scope.nodes.values()]
+        return self._matching.reachable(later) - self._matching.reachable(now)
+
+
+def check_can_be_refilled(name: str, obj: Any) -> None:
+    kind = kinds.kind_of(obj)
+    is_immutable = kind in (kinds.ATOM, kinds.TUPLE, kinds.HANDLE, *kinds.CODE) or isinstance(obj, int | float | str)
+    if is_immutable or (kind is kinds.NATIVE and not natives.has_state(obj)):
+        raise ConfigError(
+            f"{name!r} is of type {type(obj).__name__}, which cannot be restored in place. "
+            f"Keep it in a dict or list and track that: run.track(state={{{name!r}: ...}}). "
+            "Or use run.track_variables()."
+        )
+
+
+def is_generator(obj: Any) -> bool:
+    handler = registry.handler_for(type(obj))
+    return handler is not None and handler.is_generator
+
+
+def holds_generator(obj: Any) -> bool:
+    """Modules and objects with a state dict are not searched: all ranks have the same."""
+    seen, queue = {id(obj)}, [obj]
+    for held in queue:
+        if is_generator(held):
+            return True
+        if kinds.kind_of(held) in (kinds.OBJECT, kinds.HANDLED, *kinds.CONTAINERS):
+            new = {id(member): member for _, member in graph.members(held) if id(member) not in seen}
+            seen |= new.keys()
+            queue += [member for member in new.values() if not graph.is_atom(member)]
+    return False
+
+
+def _shown(capture: Capture, shell: Any) -> Any:
+    """Under its name, an object that gives its own state is just that state."""
+    entry = capture.entries.get(id(shell))
+    has_state = entry and entry.kind in (kinds.HANDLED, kinds.STATE_DICT) and "attributes" not in entry.contents
+    return entry.contents["state"] if entry and has_state else shell
+
+
+def _capture_variables(capture: Capture, tracked: _Tracked, values: dict[str, Any]) -> Scope:
+    deleted = [name for name in tracked.nodes | tracked.constants if name not in values]
+    scope = Scope(tracked.nodes, {}, deleted)
+    for name, value in values.items():
+        if name in tracked.constants and kinds.is_same_constant(tracked.constants[name], value):
+            continue
+        is_rebound = capture.node_of(value) != tracked.nodes.get(name, -1)
+        if is_rebound or tracked.nodes[name] not in capture.unchanged:
+            scope.values[name] = capture.copy(name, value, must_be_saved=name in tracked.variables.names)
+    return scope
+
+
+def _bind_variables(restore: Restore, variables: Variables, saved: Scope) -> None:
+    present = variables.read()
+    values = {}
+    for name, shell in saved.values.items():
+        if variables.covers(name):
+            value = restore.choose(present.get(name, MISSING), restore.resolve(name, shell))
+            if value is not present.get(name, MISSING):
+                values[name] = value
+    variables.bind(values, [name for name in saved.deleted if name in present])
