@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the tests. Arguments go to pytest.
+# Runs the tests. Arguments go to pytest. --quick runs the quick tier.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 bash scripts/setup.sh dev

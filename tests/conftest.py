@@ -11,6 +11,8 @@ from rla import current, redaction
 from rla.run.reporting import exits
 from tests.support import Project
 
+pytest_plugins = ["tests.left_out", "tests.quick"]
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )

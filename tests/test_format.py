@@ -62,6 +62,7 @@ def test_the_views_are_rebuilt_as_they_were(root):
     assert [image.step for image in board(rla.runs(root, "values")[0]).Images("frame")] == [7]
 
 
+@pytest.mark.quick
 def test_the_killed_run_resumes_exactly(project, root):
     project.run("--seed", 1)
     run = rla.runs(root, "walk", where="seed == 1")[0]

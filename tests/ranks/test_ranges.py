@@ -1,5 +1,7 @@
 """Ranks in loops whose steps do not only go up."""
 
+import pytest
+
 from tests.ranks.jobs import Job
 from tests.support import warnings_in
 
@@ -19,6 +21,7 @@ SCRIPT = """
 """
 
 
+@pytest.mark.quick
 def test_means_and_checkpoints_in_ranges_that_count_down_and_repeat(project):
     project.script(SCRIPT)
     Job(project, "stop").end(3, 3)

@@ -89,6 +89,7 @@ def test_a_total_goes_on_after_the_range_before_it():
     assert train(range(1, 4), 6, 8, range(2)) == [[1, 2, 3], [4, 5], [6, 7], [0, 1]]
 
 
+@pytest.mark.quick
 def test_a_script_that_logs_on_its_own_axis_survives_kills(project):
     project.script("""
         import random

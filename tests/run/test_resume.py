@@ -27,6 +27,7 @@ def test_any_interruptions_end_like_none(stops, every):
         assert_same_outcome(root, reference)
 
 
+@pytest.mark.quick
 def test_log_to_150_crash_and_resume_from_100(project):
     project.script("""
         with rla.start("task", resume="auto") as run:

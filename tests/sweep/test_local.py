@@ -19,6 +19,7 @@ def kill_trials(sweeps):
         os.kill(int(pid), signal.SIGKILL)
 
 
+@pytest.mark.quick
 def test_a_second_launch_skips_what_is_finished_and_adds_new_cells(project, sweeps):
     project.script(WITH_START).commit_all()
     plan = sweeps.run(*GRID, "--dry-run")
