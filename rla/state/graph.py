@@ -110,6 +110,8 @@ class Graph:
         index, kind = len(self.nodes), kinds.kind_of(obj)
         self.nodes.append(Node(kind, code.class_name(type(obj)), _detail(obj, kind), _is_essential(obj, kind), []))
         self._origins.append((parent, step))
+        if kind is kinds.OBJECT or kind is kinds.HANDLED:
+            kinds.keep_attributes_fast(obj)
         # Weakly where it can be, so that what training drops is freed.
         if type(obj).__weakrefoffset__ and kind is not kinds.NATIVE:
             self._references.append(weakref.ref(obj))

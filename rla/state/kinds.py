@@ -207,6 +207,20 @@ def own_dict(obj: Any) -> dict[str, Any]:
         return {}
 
 
+def keep_attributes_fast(obj: Any) -> None:
+    """Once its `__dict__` has been asked for, Python 3.11 reads an object's attributes slowly: CartPole loses 15%.
+
+    The cause is that the dict shares its keys with the class. `popitem` gives it keys of its own.
+    """
+    own = own_dict(obj)
+    if own and type(own) is dict:
+        own["_rla_spare"] = None
+        name, value = own.popitem()
+        if name != "_rla_spare":  # another thread has just added it
+            own.setdefault(name, value)
+            del own["_rla_spare"]
+
+
 def attributes(obj: Any) -> dict[str, Any]:
     own = own_dict(obj)
     found = {} if own is obj else dict(own)

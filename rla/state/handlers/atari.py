@@ -81,8 +81,10 @@ def _has_game(ale: Any) -> bool:
 def _watch(ale: Any) -> None:
     if not _unpatched:
         _patch(_ale_py().ALEInterface)
-    if id(ale) not in _logs:
-        _logs[id(ale)] = _Log(_emulator_state(ale) if _has_game(ale) else b"", [])
+    if not _has_game(ale):
+        _logs[id(ale)] = _Log(b"", [])
+    elif id(ale) not in _logs:
+        _logs[id(ale)] = _Log(_emulator_state(ale), [])
 
 
 def _patch(cls: Any) -> None:
@@ -103,7 +105,8 @@ def _patch(cls: Any) -> None:
         _unpatched["reset_game"](ale)
 
     def load_rom(ale: Any, rom: Any) -> None:
-        """Also drops the log of a dead emulator that had the same `id`."""
+        if id(ale) in _logs and _logs[id(ale)].start and not _has_game(ale):
+            del _logs[id(ale)]  # that of a dead emulator with the same `id`
         _unpatched["loadROM"](ale, rom)
         if id(ale) in _logs:
             _logs[id(ale)] = _Log(_emulator_state(ale), [])

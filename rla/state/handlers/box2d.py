@@ -11,6 +11,7 @@ import ctypes
 import pickle
 import struct
 import sys
+from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -59,44 +60,53 @@ class _Recorder:
     def __init__(self, env: Any) -> None:
         self.env = env
         self.start: _Reset | _Found = _Found(_world_hash(env), vars(env).get("_np_random_seed"))
-        #: Each action, and the generator before it: wrappers draw from the environment's generator too.
-        self.calls: list[tuple[Any, Any]] = []
+        #: By turns the generator and the action of a step: wrappers draw from the environment's generator too.
+        self.log: deque[Any] = deque(maxlen=2 * (MAX_CALLS + 1))
         self.is_rehearsed = False
         self.plain_step, self.plain_reset, self.plain_render = env.step, env.reset, env.render
         self._generator: Any = None
         self._read_generator: Callable[[], Any] = _reader(None)
-        vars(env).update({_RECORDER: self, "step": self.step, "reset": self.reset, "render": self.render})
+        vars(env).update({_RECORDER: self, "step": self._recording_step(), "reset": self.reset, "render": self.render})
 
-    def step(self, action: Any) -> Any:
-        if self.env._np_random is not self._generator:
-            self._generator = self.env._np_random
-            self._read_generator = _reader(self._generator)
-        call = (action if type(action) in SCALARS else _copied(action), self._read_generator())
-        result = self.plain_step(action)
-        if len(self.calls) <= MAX_CALLS:
-            self.calls.append(call)
-        return result
+    def _recording_step(self) -> Callable[[Any], Any]:
+        """A closure that makes no container, since a microsecond is 2% of a step of LunarLander."""
+        env, plain_step, record, array = self.env, self.plain_step, self.log.append, np.ndarray
+        generator, read = None, _reader(None)
 
-    def reset(self, *arguments: Any, **options: Any) -> Any:
+        def step(action: Any) -> Any:
+            nonlocal generator, read
+            if env._np_random is not generator:
+                self._generator = generator = env._np_random
+                self._read_generator = read = _reader(generator)
+            record(read())
+            if type(action) is array:
+                record(action.copy())
+            elif type(action) in SCALARS:
+                record(action)
+            else:
+                record(copy.deepcopy(action))
+            return plain_step(action)
+
+        return step
+
+    def reset(self, *arguments: Any, **kwargs: Any) -> Any:
+        """gymnasium's checker looks for the name `kwargs`."""
         env = self.env
-        generator = _reader(env._np_random)() if env._np_random is not self._generator else self._read_generator()
-        given = copy.deepcopy((arguments, options)) if arguments or options.get("options") else ((), options)
+        generator = self._read_generator() if env._np_random is self._generator else _reader(env._np_random)()
+        is_flat = not arguments and SCALARS.issuperset(map(type, kwargs.values()))
+        given = (arguments, kwargs) if is_flat else copy.deepcopy((arguments, kwargs))
         start = _Reset(given, _settings(env), generator, _empty_world(env))
-        result = self.plain_reset(*arguments, **options)
+        result = self.plain_reset(*arguments, **kwargs)
         self.start = start
-        self.calls = []  # without the step that a reset takes
+        self.log.clear()  # without the step that a reset takes
         return result
 
     def render(self) -> Any:
         """Drawing is what removes LunarLander's exhaust from the world. In a window, each step draws by itself."""
         frame = self.plain_render()
-        if self.env.render_mode == "rgb_array" and len(self.calls) <= MAX_CALLS and _draws_into_world(self.env):
-            self.calls.append((_RENDER, None))
+        if self.env.render_mode == "rgb_array" and _draws_into_world(self.env):
+            self.log.extend((None, _RENDER))
         return frame
-
-
-def _copied(action: Any) -> Any:
-    return action.copy() if type(action) is np.ndarray else copy.deepcopy(action)
 
 
 def _draws_into_world(env: Any) -> bool:
@@ -113,7 +123,7 @@ def _reader(generator: Any) -> Callable[[], Any]:
         start = address + ctypes.sizeof(ctypes.c_void_p)
         end = ctypes.c_size_t.from_address(address).value + 32
         if id(bits) < start < end <= id(bits) + sys.getsizeof(bits):
-            memory = memoryview((ctypes.c_char * (end - start)).from_address(start))
+            memory = memoryview((ctypes.c_char * (end - start)).from_address(start)).cast("B")
             if _pcg64_state(memory.tobytes()) == bits.state:
                 return memory.tobytes
     return lambda: bits.state
@@ -183,13 +193,13 @@ def _watch(env: Any) -> None:
 def _save(env: Any) -> dict[str, Any]:
     recorder = vars(env)[_RECORDER]
     state = {"constructor": (type(env), env._ezpickle_args, env._ezpickle_kwargs), "world_hash": _world_hash(env)}
-    is_too_long = len(recorder.calls) > MAX_CALLS
+    is_too_long = len(recorder.log) == recorder.log.maxlen
     if is_too_long:
         report_too_long("Wrap it in gymnasium.wrappers.TimeLimit.")
     state["is_found"] = isinstance(recorder.start, _Found)
     state["start"] = tuple(recorder.start)
     # Pickled here, so that the engine does not walk every action.
-    state["calls"] = pickle.dumps([] if is_too_long else recorder.calls)
+    state["log"] = pickle.dumps([] if is_too_long else list(recorder.log))
     if not (is_too_long or state["is_found"] or recorder.is_rehearsed):
         _rehearse(recorder, state)
     return state
@@ -197,7 +207,7 @@ def _save(env: Any) -> dict[str, Any]:
 
 def _rehearse(recorder: _Recorder, state: dict[str, Any]) -> None:
     """One replay on a spare environment, so that the script hears of a failure before it is killed."""
-    recorder.is_rehearsed = bool(recorder.calls)
+    recorder.is_rehearsed = bool(recorder.log)
     env = recorder.env
     # The constructor of a subclass may do anything, and a window would show.
     if not type(env).__module__.startswith("gymnasium.") or env.render_mode == "human":
@@ -239,9 +249,9 @@ def _replay(env: Any, state: dict[str, Any]) -> bool:
         start = _Reset(*state["start"])
         _reset_as(env, start)
 
-    calls = pickle.loads(state["calls"])
+    log = pickle.loads(state["log"])
     vars(env).update(copy.deepcopy(_settings(env)))
-    for action, generator in calls:
+    for generator, action in zip(log[::2], log[1::2], strict=True):
         if isinstance(action, str):
             if env.render_mode == "rgb_array":
                 recorder.plain_render()
@@ -249,7 +259,8 @@ def _replay(env: Any, state: dict[str, Any]) -> bool:
             _put_generator(env, generator)
             recorder.plain_step(copy.deepcopy(action))
     recorder.start = start
-    recorder.calls = calls
+    recorder.log.clear()
+    recorder.log.extend(log)
     return bool(_world_hash(env) == state["world_hash"])
 
 
