@@ -5,6 +5,7 @@ from __future__ import annotations
 import click
 
 from rla.cli import stored
+from rla.cli.check import check
 from rla.cli.init import init
 from rla.cli.profile import profile
 from rla.cli.report import report
@@ -16,7 +17,7 @@ from rla.version import VERSION
 
 
 @click.group(
-    commands=[init, profile, pull, push, remote, report, rerun, sweep, view, *stored.COMMANDS],
+    commands=[check, init, profile, pull, push, remote, report, rerun, sweep, view, *stored.COMMANDS],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(VERSION, prog_name="rla")

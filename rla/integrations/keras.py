@@ -89,6 +89,7 @@ class _Last(keras.callbacks.Callback):  # type: ignore[misc,name-defined]
             training.slot.capture = self._capture
         training.go_on(self._done)
         training.listen()
+        self._offer_turn()
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self.model._initial_epoch = None
@@ -99,11 +100,16 @@ class _Last(keras.callbacks.Callback):  # type: ignore[misc,name-defined]
         self._training.attachment.write(logs or {}, epoch, show=not self.params.get("verbose"))
         if not self.model.stop_training and self._done < self.params["epochs"]:
             self._training.pause(epoch, self._done)
+            self._offer_turn()
 
     def on_train_end(self, logs: Any = None) -> None:
         self.model._initial_epoch = None
         stopped_early = self.model.stop_training or self._training.ended_at is not None
         self._training.finish(max(self._done - 1, 0), self._done, stopped_early)
+
+    def _offer_turn(self) -> None:
+        done = self._done
+        self._training.offer_turn(done, lambda: self._training.save(done - 1, done, is_planned=False))
 
     def _capture(self) -> dict[str, Any]:
         assert self._kind is not None

@@ -131,6 +131,7 @@ class _Resumer(pl.Callback):  # type: ignore[misc,name-defined]
         self._epoch_began, self._state = (time.monotonic(), 0), None
         if self._agree_to_save(training, trainer):
             self._pause(training, trainer, _dump(trainer))
+        training.offer_turn(trainer.global_step, lambda: self._pause(training, trainer, _dump(trainer)))
 
     def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, index: int) -> None:
         if training := self._training:

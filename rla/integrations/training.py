@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import signal
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from types import FrameType
 from typing import Any, NoReturn
@@ -83,6 +83,8 @@ class Training:
         if resumption and len(resumption.state.loop_totals) < self._number:
             self._settle()
         self.slot = self.attachment.slot_for(model)
+        if self.core.probe:
+            self.core.probe.note_trained(model)
         if resumption := self.core.resumption:
             self.saved = self.slot.saved
             self.is_earlier = self._number < len(resumption.state.loop_totals)
@@ -127,6 +129,11 @@ class Training:
     @property
     def stop_signal(self) -> int | None:
         return self.core.stop_signal if self.saves else None
+
+    def offer_turn(self, done: int, save: Callable[[], None]) -> None:
+        """Where the state is whole and a step follows, `rla check` may look at it, save, or halt."""
+        if self.core.probe and self.saves and not self.is_earlier and self.ended_at is None:
+            self.core.probe.between_steps(done, save)
 
     def pause(self, step: int, done: int) -> None:
         """Where the state is whole. Saves if it is time, and answers a stop signal."""

@@ -7,6 +7,7 @@ from typing import Any
 from rla.metrics.clock import TimeStepHolder
 from rla.metrics.recorder import RowCallback
 from rla.run.core import RunCore
+from rla.run.probing.orders import current_orders
 from rla.run.ranks.launch import read_mode, this_launch
 from rla.run.request import RunRequest
 
@@ -17,6 +18,24 @@ def enter_run(
     callback: RowCallback | None = None,
     custom_data: dict[Any, Any] | None = None,
     ranks: str | None = None,
+) -> RunCore:
+    orders = current_orders()
+    if orders is None:
+        return _open(request, clock, callback, custom_data, ranks)
+    from rla.run.probing.probe import Probe, redirect
+
+    probe = Probe(orders, callback)
+    core = _open(redirect(request, orders), clock, probe.on_row, custom_data, ranks)
+    probe.attach(core)
+    return core
+
+
+def _open(
+    request: RunRequest,
+    clock: TimeStepHolder,
+    callback: RowCallback | None,
+    custom_data: dict[Any, Any] | None,
+    ranks: str | None,
 ) -> RunCore:
     if launch := this_launch(mode := read_mode(ranks)):
         from rla.run.ranks.joining import open_as_rank

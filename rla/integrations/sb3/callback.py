@@ -51,6 +51,8 @@ class RlaCallback(Adapter, BaseCallback):  # type: ignore[misc]
             except SystemExit:
                 self._let_go()
                 raise
+        done = self.model.num_timesteps
+        self._training.offer_turn(done, lambda: self._training.save(done, done, is_planned=False))
 
     def _on_step(self) -> bool:
         self._training.move_to(self.num_timesteps)

@@ -77,11 +77,11 @@ def open_run(request: RunRequest) -> Opened:
 
 def _open(request: RunRequest) -> Opened:
     resume = request.resume or None
-    is_auto = _is_auto(resume)
+    is_auto = is_automatic(resume)
     if resume is not None and not is_auto:
         if request.fork is not None:
             raise ConfigError("A run is either resumed by its record date or forked. With fork, use resume='auto'.")
-        return _resume(request, _locate(request, resume, "resume"))
+        return _resume(request, locate(request, resume, "resume"))
     parent_paths, values, stored = _parameters(request)
     labels = params.select(params.from_json(stored), request.name_by)
     if is_auto and (opened := _resume_newest(request, values, stored, parent_paths)):
@@ -92,7 +92,7 @@ def _open(request: RunRequest) -> Opened:
 
 def _open_in_trial(request: RunRequest, trial: TrialRuns) -> Opened:
     """The sweep, not the script, says where runs go and which one is continued."""
-    if request.resume and not _is_auto(request.resume):
+    if request.resume and not is_automatic(request.resume):
         notices.warn("resume= is ignored in a sweep or rerun. To go on from a stored run, pass it as fork=.")
     parent_paths, values, stored = _parameters(request)
     labels = params.select(params.from_json(stored), request.name_by)
@@ -102,20 +102,20 @@ def _open_in_trial(request: RunRequest, trial: TrialRuns) -> Opened:
     return _create(request._replace(root=Path(trial.assignment.root)), values, stored, labels, parent, trial)
 
 
-def _is_auto(resume: object) -> bool:
+def is_automatic(resume: object) -> bool:
     return isinstance(resume, str) and resume.strip().lower() == AUTO
 
 
 def _parameters(request: RunRequest) -> tuple[RunPaths | None, dict[str, Any], dict[str, Any]]:
     """A fork's parent, and the run's parameters as given and as stored."""
-    parent_paths = _locate(request, request.fork, "fork") if request.fork is not None else None
+    parent_paths = locate(request, request.fork, "fork") if request.fork is not None else None
     values = dict(request.params)
     if parent_paths:
         values = params.overlay(StoredRun(parent_paths).params, values)
     return parent_paths, values, params.to_json(values)
 
 
-def _locate(request: RunRequest, reference: RunReference, argument: str) -> RunPaths:
+def locate(request: RunRequest, reference: RunReference, argument: str) -> RunPaths:
     if isinstance(reference, bool):
         or_auto = " or 'auto'" if argument == "resume" else ""
         raise ConfigError(f"{argument} takes a record date{or_auto}, not {reference}.")

@@ -1,0 +1,1 @@
+"""`rla check`: tries a script's resume with a real kill, and says what was not restored."""

@@ -1,0 +1,232 @@
+"""The check itself: two straight starts, a killed one and its resume, and what their comparison shows."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from rla.check import naming
+from rla.check.clocks import Clocks
+from rla.check.series import Difference, first_differences, series
+from rla.check.starts import CannotCheck, Start
+from rla.check.state import Resumed, Straight
+from rla.metrics.rows import STEP, TIMESTAMP, Row
+from rla.notices import first_of
+from rla.run.probing.orders import FIRST, KILLED, OWN_LOOP, RESUMED, SECOND, Orders, as_turn
+from rla.run.probing.picture import SAVED, TRACKED, TRAINED, name_of
+from rla.store import params
+
+#: The exit statuses.
+EXACT, NOT_EXACT, NOT_CHECKED, NOT_DETERMINISTIC = 0, 1, 2, 3
+
+_HOW_TO_CHECKPOINT = "Take the steps from run.steps, or call run.checkpoint() in the loop."
+
+
+class Verdict(NamedTuple):
+    status: int
+    headline: str
+    details: list[str]
+
+
+class Check:
+    def __init__(
+        self,
+        command: Sequence[str],
+        scratch: Path,
+        steps: int | None,
+        ignore: Sequence[str],
+        timeout: float,
+        announce: Callable[[str], None],
+    ) -> None:
+        self._command, self._scratch, self._timeout, self._announce = command, scratch, timeout, announce
+        self._orders = Orders(FIRST, str(scratch / "runs"), "", steps)
+        self._clocks = Clocks(ignore)
+        #: The metrics that are not compared.
+        self._left_out: set[str] = set()
+        #: rla's own, from all starts so far.
+        self.warnings: dict[str, None] = {}
+
+    def run(self) -> Verdict:
+        """Raises CannotCheck."""
+        first = self._start(FIRST, "Running it straight")
+        kill_at = as_turn(first.stopped["kill_at"])
+        if kill_at is None:
+            raise CannotCheck(f"The run ended without a checkpoint that a step follows. {_HOW_TO_CHECKPOINT}")
+        self._orders = self._orders._replace(kill_at=kill_at, stop_at=first.last_turn)
+        second = self._start(SECOND, "Running it straight again")
+        straight = Straight(first, second, self._clocks)
+        unsteady = self._compare(first, second)
+        self._left_out |= {one.metric for one in unsteady if self._clocks.is_likely(one.metric)}
+        unsteady = [one for one in unsteady if one.metric not in self._left_out]
+        if unsteady or straight.unsteady_arrays():
+            return _not_deterministic(straight, unsteady)
+        killed = self._start(KILLED, "Running it to a checkpoint, and killing it")
+        if killed.checkpoint_turn is None:
+            raise CannotCheck(f"One start saved a checkpoint and another did not. {_HOW_TO_CHECKPOINT}")
+        rows_before = killed.stopped["rows_at_checkpoint"]
+        before_kill = [one for one in self._compare(second, killed) if one.first.row < rows_before]
+        if before_kill:
+            return _not_deterministic(straight, before_kill)
+        return self._judge(first, straight, killed, self._start(RESUMED, "Resuming it"))
+
+    def _start(self, role: str, announcement: str) -> Start:
+        self._announce(announcement)
+        orders = self._orders._replace(role=role, folder=str(self._scratch / role))
+        if role != RESUMED:
+            shutil.rmtree(orders.root, ignore_errors=True)
+        start = Start(self._command, orders, self._timeout)
+        self.warnings |= dict.fromkeys(start.warnings)
+        if start.opened and not start.opened["asks_for_resume"] and role == FIRST:
+            raise CannotCheck(
+                "The script does not ask for a resume, so after a kill it would start over. "
+                'Pass resume="auto" to rla.start or log_files_gen.'
+            )
+        if not start.stopped and role != RESUMED:
+            raise CannotCheck(self._why_it_did_not_halt(start))
+        return start
+
+    def _why_it_did_not_halt(self, start: Start) -> str:
+        if start.status:
+            cause = f"The command failed with status {start.status}. Make it run by itself first."
+        elif start.status is not None and not start.opened:
+            cause = "The command started no run. Call rla.start in the script, with the same version of rla as here."
+        elif start.status is not None:
+            cause = "The command ended while its run had not finished. Let it train to its end, or pass --steps."
+        elif not start.opened:
+            cause = f"The command started no run in {self._timeout:g} s. Call rla.start in it, or raise --timeout."
+        else:
+            what = "further step or checkpoint" if start.has_made_turns else "checkpoint"
+            cause = (
+                f"The run came to no {what} in {self._timeout:g} s. {_HOW_TO_CHECKPOINT} If it does, raise --timeout."
+            )
+        return f"{cause}\nIts last output:{start.last_output}"
+
+    def _compare(self, one: Start, other: Start) -> list[Difference]:
+        self._left_out |= {metric for metric in series(one.rows + other.rows) if self._clocks.is_sure(metric)}
+        found = first_differences(one.rows, other.rows)
+        if one.last_turn != other.last_turn or not (one.stopped["has_all_rows"] and other.stopped["has_all_rows"]):
+            # One of the histories may be cut short.
+            found = [difference for difference in found if difference.expected and difference.found]
+        return [difference for difference in found if difference.metric not in self._left_out]
+
+    def _judge(self, first: Start, straight: Straight, killed: Start, resumed: Start) -> Verdict:
+        if resumed.opened and resumed.opened["log"] != killed.opened["log"]:
+            return _started_over(killed, resumed)
+        state = Resumed(straight, killed, resumed)
+        kill = f"Killed after the checkpoint of step {killed.stopped['checkpoint']}"
+        if not resumed.stopped:
+            how = f"hung for {self._timeout:g} s" if resumed.status is None else f"ended with status {resumed.status}"
+            details = [f"{kill}. The resume's last output:{resumed.last_output}"]
+            suspects = state.suspects()
+            details += naming.blame(suspects) if suspects.lasting else []
+            return Verdict(NOT_EXACT, f"The resume is not exact: the resumed script {how}.", details)
+        new_rows = [row for row in resumed.rows if row.cells[TIMESTAMP] >= resumed.began]
+        metrics, final = self._compare(straight.second, resumed), state.final_differences()
+        if metrics or final:
+            details = [f"{kill}.", *_list_metrics(metrics, "without the kill", "after the resume")]
+            details += [f"The final state differs in: {naming.paths(final)}."] if final else []
+            details += _repeated_steps(straight.second, killed, new_rows) or naming.blame(state.suspects())
+            return Verdict(NOT_EXACT, "The resume is not exact.", details)
+        compared = {metric: points for metric, points in series(new_rows).items() if metric not in self._left_out}
+        if not compared:
+            raise CannotCheck(_why_nothing_was_compared(first, killed, self._left_out))
+        end = "the run's end" if first.last_turn is None else f"step {first.stopped['step']}"
+        values = sum(map(len, compared.values()))
+        details = [
+            f"{kill}, and resumed up to {end}.",
+            f"Equal after the kill: {values:,} values of {first_of(list(compared), 8)}.",
+        ]
+        return Verdict(EXACT, "The resume is exact.", details + self._limits(first, straight, state))
+
+    def _limits(self, first: Start, straight: Straight, state: Resumed) -> list[str]:
+        """What else was compared, and what an exact resume of these steps does not show."""
+        lines = []
+        held = ["the model's weights" for _ in straight.end.roots_in(TRAINED)]
+        held += ["what the script saves" for _ in straight.end.roots_in(SAVED)[:1]]
+        held += [name_of(root) for root in straight.end.roots_in(TRACKED) if straight.has_changed((root,))]
+        if held and state.ends_agree:
+            lines.append(f"Equal at the end: {first_of(held, 8)}.")
+        else:
+            lines.append("The final state was not compared, only the metrics.")
+        if self._left_out:
+            lines.append(f"Metrics left out, as timings or by --ignore: {first_of(sorted(self._left_out), 20)}.")
+        if straight.left_out():
+            lines.append(f"State left out, since it differs without a kill too: {naming.paths(straight.left_out())}.")
+        if straight.end.is_cut:
+            lines.append("The script holds so many objects that only the nearest million were compared.")
+        lingering = state.lingering()
+        if lingering:
+            lines.append(
+                f"Caution: not restored, though without effect in these steps: {naming.names(lingering)}. "
+                "Track what a later step depends on."
+            )
+        if first.last_turn is not None and first.stopped["idle"]:
+            lines.append(
+                f"Caution: {first_of(first.stopped['idle'])} did not change in these steps. "
+                "If learning starts later, pass --steps beyond that, or let it start earlier for the check."
+            )
+        elif first.last_turn is not None:
+            lines.append(
+                "What happens only later, such as an evaluation or a longer episode's end, needs more --steps."
+            )
+        return lines
+
+
+def _not_deterministic(straight: Straight, metrics: list[Difference]) -> Verdict:
+    details = _list_metrics(metrics, "in one start", "in another")
+    arrays, generators = straight.unsteady_arrays(), straight.unseeded_generators()
+    if arrays:
+        details.append(f"The final state differs in: {naming.paths(arrays)}.")
+    if generators:
+        details.append(f"Drawn from without a seed: {naming.paths(generators)}.")
+    details.append(
+        "Seed every generator and environment, fix PYTHONHASHSEED, and on a GPU ask for deterministic algorithms. "
+        "If what differs is a timing, pass --ignore with its name."
+    )
+    return Verdict(
+        NOT_DETERMINISTIC, "The script is not deterministic: it differs from itself without a kill.", details
+    )
+
+
+def _started_over(killed: Start, resumed: Start) -> Verdict:
+    changed = params.differences(killed.params, resumed.params)
+    if killed.opened["task"] != resumed.opened["task"]:
+        cause = "Its task has another name at each start. Give it a fixed one."
+    elif changed:
+        cause = f"These parameters differ from start to start: {first_of(changed)}. Leave them out of the run's."
+    else:
+        cause = 'resume="auto" needs the same task, parameters and parent at each start.'
+    return Verdict(NOT_EXACT, "The resume is not exact: after the kill, the script started a new run.", [cause])
+
+
+def _list_metrics(metrics: list[Difference], one: str, other: str) -> list[str]:
+    lines = [f"First difference: {difference.describe(one, other)}." for difference in metrics[:1]]
+    if metrics[1:]:
+        lines.append(f"Other metrics that differ: {first_of([difference.metric for difference in metrics[1:]])}.")
+    return lines
+
+
+def _repeated_steps(straight: Start, killed: Start, new_rows: list[Row]) -> list[str]:
+    """Then everything differs, and no object is to blame."""
+    steps = [row.cells[STEP] for row in straight.rows]
+    turn = killed.checkpoint_turn
+    if not (turn and turn.loop == OWN_LOOP and new_rows and steps == sorted(steps)):
+        return []
+    again = new_rows[0].cells[STEP]
+    if again > turn.done or sum(row.cells[STEP] <= turn.done for row in new_rows) < 2 - (again == turn.done):
+        return []
+    return [
+        f"After the resume the script logs step {again} again. If its loop starts over, "
+        "count from run.step, or take the steps from run.steps."
+    ]
+
+
+def _why_nothing_was_compared(first: Start, killed: Start, left_out: set[str]) -> str:
+    if not set(series(first.rows)) - left_out:
+        cause = "The script logged only timings" if first.rows else "The script logged nothing"
+    else:
+        cause = f"The script logged nothing after its checkpoint of step {killed.stopped['checkpoint']}"
+    more = ", or pass more --steps" if first.last_turn else ", and checkpoint before the last step"
+    return f"{cause}, so no metric could be compared. Log a value that depends on the training, such as the loss{more}."

@@ -1,0 +1,1 @@
+"""The half of `rla check` that runs inside the script."""

@@ -1,0 +1,163 @@
+"""Takes a picture: walks from the script's variables to everything that they lead to, tracked or not.
+
+It is not the walk that a checkpoint makes, whose blind spots it is meant to find. It also looks into suspended
+generators, and at the attributes that a `state_dict` or a handler leaves out.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import io
+import types
+import warnings
+from collections import deque
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy
+
+from rla import notices
+from rla.checkpoints import rng
+from rla.run.probing import leaves
+from rla.run.probing.picture import CUSTOM, GLOBAL_GENERATOR, OBJECT, VALUE, Node, Picture, root_key
+from rla.run.probing.scopes import Script
+from rla.state import graph, kinds, problems, registry
+
+Members = list[tuple[str, Any]]
+
+_MOST_NODES = 1_000_000
+#: Equal objects may give different pickles.
+_PICKLE_STARTS = (b"\x80\x04\x95", b"\x80\x05\x95")
+_OPAQUE = Node(VALUE, "", "", {})
+
+
+def take_picture(script: Script, held: Mapping[str, Any]) -> Picture:
+    """`held` has more roots: what the run was given to track or to save."""
+    variables, unread = script.variables()
+    walk = _Walk(script)
+    with warnings.catch_warnings(), problems.reporting_to(lambda what, remedy: None):
+        warnings.simplefilter("ignore")
+        roots = {root: walk.add(obj) for root, obj in {**held, **variables}.items()}
+        for library, state in rng.capture(notices.Trouble(lambda text: None)).items():
+            roots[root_key(GLOBAL_GENERATOR, library)] = walk.add(leaves.generator(state))
+        is_whole = walk.finish()
+    return Picture(walk.nodes, roots, unread, not is_whole)
+
+
+class _Walk:
+    def __init__(self, script: Script) -> None:
+        self.nodes: list[Node] = []
+        self._script = script
+        #: Holds each object too, or another could take its id.
+        self._met: dict[int, tuple[int, Any]] = {}
+        self._waiting: deque[tuple[int, Any]] = deque()
+
+    def add(self, obj: Any) -> int:
+        if id(obj) not in self._met:
+            self._met[id(obj)] = entry = (len(self.nodes), obj)
+            self._waiting.append(entry)
+            self.nodes.append(_OPAQUE)
+        return self._met[id(obj)][0]
+
+    def finish(self) -> bool:
+        """False if there were too many objects."""
+        while self._waiting and len(self.nodes) < _MOST_NODES:
+            index, obj = self._waiting.popleft()
+            # Any object may refuse to be read, and looking must not end the script.
+            with contextlib.suppress(Exception):
+                self.nodes[index] = self._node(obj)
+        return not self._waiting
+
+    def _node(self, obj: Any) -> Node:
+        if isinstance(obj, Node):
+            return obj
+        if isinstance(obj, bytes) and obj.startswith(_PICKLE_STARTS):
+            return _OPAQUE
+        if isinstance(obj, numpy.memmap) and graph.is_handle(obj):  # a data set, which may be huge
+            return _OPAQUE
+        node = leaves.leaf(obj)
+        if node is not None:
+            return node
+        if isinstance(obj, io.IOBase):
+            # How far a log is written changes nothing. How far data are read does.
+            return _OPAQUE if obj.writable() else Node(VALUE, str(_position(obj)), f"at byte {_position(obj)}", {})
+        members = {label: self.add(member) for label, member in self._members(obj)}
+        if isinstance(obj, list | tuple | deque | set | frozenset):
+            return Node(OBJECT, str(len(obj)), leaves.count_items(obj), members)
+        is_custom = registry.handler_for(type(obj)) is not None or hasattr(type(obj), "state_dict")
+        return Node(CUSTOM if is_custom else OBJECT, "", f"<{type(obj).__name__}>", members)
+
+    def _members(self, obj: Any) -> Members:
+        if isinstance(obj, types.ModuleType | types.FrameType | types.CodeType | types.TracebackType):
+            return []
+        if isinstance(obj, type):
+            own = vars(obj).items() if self._script.owns(obj.__module__) else ()
+            return [(f".{name}", value) for name, value in own if not name.startswith("__")]
+        if isinstance(obj, types.FunctionType):
+            return _of_function(obj) if self._script.owns(obj.__globals__.get("__name__")) else []
+        if isinstance(obj, types.MethodType | types.BuiltinMethodType | types.MethodWrapperType):
+            return [(".__self__", obj.__self__)]
+        if isinstance(obj, types.GeneratorType):
+            return _of_generator(obj)
+        if graph.is_handle(obj):
+            return []
+        members = _items(obj) + _attributes(obj)
+        handler = registry.handler_for(type(obj))
+        # A framework's handler would give what its attributes have already given.
+        if handler and handler.save and not hasattr(type(obj), "state_dict"):
+            with contextlib.suppress(Exception):
+                return [("<state>", handler.save(obj)), *members]
+        if members or hasattr(obj, "__dict__") or isinstance(obj, dict | list | tuple | deque | set | frozenset):
+            return members
+        return [("<state>", obj.__reduce_ex__(2)[1:3])]
+
+
+def _position(file: Any) -> int:
+    # A text file refuses `tell` while it is iterated over.
+    return int(getattr(file, "buffer", file).tell())
+
+
+def _items(obj: Any) -> Members:
+    if isinstance(obj, dict):
+        return [(f"[{_key(key, place)}]", value) for place, (key, value) in enumerate(dict.items(obj))]
+    if isinstance(obj, numpy.ndarray):
+        obj = list(obj.flat)
+    if isinstance(obj, list | tuple | deque):
+        return [(f"[{place}]", item) for place, item in enumerate(obj)]
+    return []
+
+
+def _key(key: Any, place: int) -> str:
+    """An object's repr may hold its address, so its place in the dict stands for it."""
+    parts = key if isinstance(key, tuple) else (key,)
+    plain = [part.item() if isinstance(part, numpy.generic) else part for part in parts]
+    if all(isinstance(part, str | int | float | bytes | None) for part in plain):
+        return ", ".join(map(repr, plain))
+    return f"<key {place}>"
+
+
+def _attributes(obj: Any) -> Members:
+    found = kinds.attributes(obj)
+    if "_parameters" in found and "_modules" in found:  # a torch module, which shows these as attributes
+        for name in ("_parameters", "_buffers", "_modules"):
+            found |= found.pop(name, {})
+    return [(f".{name}", value) for name, value in found.items()]
+
+
+def _of_function(function: types.FunctionType) -> Members:
+    members: Members = [(".__defaults__", function.__defaults__), (".__kwdefaults__", function.__kwdefaults__)]
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):  # not set yet
+            members.append((f"<{name}>", cell.cell_contents))
+    return members + [(f".{name}", value) for name, value in vars(function).items()]
+
+
+def _of_generator(generator: types.GeneratorType[Any, Any, Any]) -> Members:
+    frame = generator.gi_frame
+    if frame is None or generator.gi_running or str(frame.f_globals.get("__name__")).startswith("rla."):
+        return []
+    members: Members = [(f"<{name}>", value) for name, value in frame.f_locals.items()]
+    # The iterators of its `for` loops have no names.
+    loops = [held for held in (*gc.get_referents(generator), *gc.get_referents(frame)) if isinstance(held, Iterator)]
+    return [("<line>", frame.f_lineno), *members, ("<loops>", loops)]

@@ -1,0 +1,31 @@
+import sys
+
+from tests.check.checking import check
+
+
+def test_stable_baselines3_is_checked_in_timesteps(project):
+    project.script("""
+    from stable_baselines3 import A2C
+    from rla.integrations.sb3 import RlaCallback
+    A2C("MlpPolicy", "CartPole-v1", seed=0).learn(10**9, callback=RlaCallback("task"), log_interval=1)
+    """)  # fmt: skip
+    output = check(project, "--steps", 100, status=0)
+    assert "resumed up to step 100" in output and "the model's weights" in output and "Caution" not in output
+
+
+def test_ranks_are_killed_and_resumed_together(project):
+    project.script("""
+    import numpy as np
+    run = rla.start("task", resume="auto")
+    rng = np.random.default_rng(run.rank)
+    if not run.rank or sys.argv[1] == "all":
+        run.track_per_rank(rng=rng)
+    for step in run.steps(10**9):
+        run.log_mean({"draw": rng.normal()})
+        time.sleep(0.002)
+    """)  # fmt: skip
+    job = 'export WORLD_SIZE=2 MASTER_PORT=$((20000 + $$ % 40000)); RANK=1 "$0" train.py $1 & RANK=0 "$0" train.py $1'
+    assert "17 values of draw" in check(
+        project, "--steps", 40, command=["sh", "-c", job, sys.executable, "all"], status=0
+    )
+    assert "step 23, draw" in check(project, "--steps", 40, command=["sh", "-c", job, sys.executable, "one"], status=1)
