@@ -34,6 +34,8 @@ NATIVE = "native"  # only its pickle shows its state
 CODE = frozenset({FUNCTION, METHOD, CELL, CLASS})
 CONTAINERS = frozenset({TUPLE, LIST, DICT, SET})
 
+PICKLE_HOOKS = ("__getstate__", "__setstate__", "__reduce__", "__reduce_ex__", "__new__", "__getnewargs__")
+
 #: Grows as types are met, so that a whole container can be tested in one call.
 ATOMS: set[type] = {type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented)}
 
@@ -184,6 +186,21 @@ def items_of(container: Any) -> list[Any]:
     """For a dict, its pairs."""
     base = container_base(type(container))
     return list(base.items(container) if isinstance(container, dict) else base.__iter__(container))
+
+
+def replace_items(container: Any, items: Any) -> None:
+    base = container_base(type(container))
+    if hasattr(base, "typecode"):
+        base.__delitem__(container, slice(None))
+    else:
+        base.clear(container)
+    if isinstance(container, dict):
+        for key, value in items:
+            base.__setitem__(container, key, value)
+    elif isinstance(container, set):
+        base.update(container, items)
+    else:
+        base.extend(container, items)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import rla.state.by_kind
 import rla.state.handlers  # noqa: F401 (registers them)
 from rla.errors import CheckpointError, ConfigError, did_you_mean
 from rla.state import graph, kinds, natives, registry

@@ -1,0 +1,147 @@
+"""Tuples, lists, deques, dicts and sets, and their subclasses."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any
+
+from rla.state import code, kinds
+from rla.state.capture import Capture, saves
+from rla.state.descent import Steps
+from rla.state.restore import MISSING, Restore, restores
+from rla.state.snapshot import DictShell, Entry
+
+_PLAIN = (list, dict, set, collections.deque, collections.OrderedDict, collections.Counter, collections.defaultdict)
+
+
+@saves(kinds.TUPLE)
+def save_tuple(capture: Capture, obj: Any) -> Steps:
+    cls = type(obj)
+    items = yield from capture.items(obj if cls is tuple else kinds.items_of(obj))
+    if id(obj) in capture.memo:  # it holds something that holds it
+        return capture.memo[id(obj)]
+    is_real = cls is tuple or (hasattr(cls, "_fields") and code.is_importable_class(cls) and not kinds.own_dict(obj))
+    if is_real:
+        shell = capture.open(obj, tuple.__new__(cls, items))
+    elif cls is frozenset and all(map(kinds.is_constant, obj)):
+        shell = capture.memo[id(obj)] = obj
+        return shell
+    else:
+        shell = capture.open(obj, items, is_faithful=False)
+    if not is_real or id(obj) in capture.nodes:
+        capture.contents_of(shell, obj, kinds.TUPLE)["attributes"] = yield from capture.values(kinds.attributes(obj))
+    return shell
+
+
+@saves(kinds.LIST)
+def save_list(capture: Capture, obj: Any) -> Steps:
+    base = kinds.container_base(type(obj))
+    if base in (list, collections.deque):
+        shell = capture.open(obj, [] if base is list else base(maxlen=obj.maxlen), type(obj) is base)
+        shell.extend((yield from capture.items(kinds.items_of(obj))))
+    else:
+        shell = capture.memo[id(obj)] = bytearray(obj) if base is bytearray else base(obj.typecode, obj)
+    yield from _note_container(capture, shell, obj, kinds.LIST)
+    return shell
+
+
+@saves(kinds.SET)
+def save_set(capture: Capture, obj: Any) -> Steps:
+    shell, before = capture.open(obj, set(), type(obj) is set), capture.stand_ins
+    items = yield from capture.items(kinds.items_of(obj))
+    shell.update(items if capture.stand_ins == before else ())
+    # The order of a set depends on the order in which it was filled.
+    capture.contents_of(shell, obj, kinds.SET)["items"] = items
+    yield from _note_container(capture, shell, obj, kinds.SET)
+    return shell
+
+
+@saves(kinds.DICT)
+def save_dict(capture: Capture, obj: Any) -> Steps:
+    cls = type(obj)
+    shell = capture.open(obj, cls() if cls in _PLAIN else DictShell())
+    before_all = capture.stand_ins
+    keys, values = list(kinds.container_base(cls).keys(obj)), list(kinds.container_base(cls).values(obj))
+    keys = yield from capture.items(keys)
+    has_faithful_keys = capture.stand_ins == before_all
+    values = yield from capture.items(values)
+    if not has_faithful_keys:
+        capture.contents_of(shell, obj, kinds.DICT)["items"] = list(zip(keys, values, strict=True))
+        keys = [key if kinds.is_constant(key) else f"<key {index}>" for index, key in enumerate(keys)]
+    kinds.container_base(type(shell)).update(shell, zip(keys, values, strict=True))
+    if isinstance(obj, collections.defaultdict):
+        factory = capture.contents_of(shell, obj, kinds.DICT)["factory"] = yield obj.default_factory
+        if cls in _PLAIN and factory is obj.default_factory:
+            shell.default_factory = factory
+    yield from _note_container(capture, shell, obj, kinds.DICT)
+    if cls not in _PLAIN:
+        yield from capture.disguise(shell, obj, before_all)
+    return shell
+
+
+def _note_container(capture: Capture, shell: Any, obj: Any, kind: str) -> Steps:
+    if id(obj) in capture.nodes or type(shell) is not type(obj) or kinds.own_dict(obj):
+        contents = capture.contents_of(shell, obj, kind)
+        contents["attributes"] = yield from capture.values(kinds.attributes(obj))
+        if kinds.own_dict(obj) is obj:
+            contents["is_own_dict"] = True
+        if type(shell) is collections.OrderedDict:
+            vars(shell).update(contents["attributes"])
+
+
+@restores(kinds.TUPLE)
+def restore_tuple(restore: Restore, entry: Entry, live: Any) -> Steps:
+    items = yield from restore.items(entry.shell)
+    if id(entry.shell) in restore.memo:  # it holds something that holds it
+        return restore.memo[id(entry.shell)]
+    items = _keeping_handles(restore, live, items)
+    if live is MISSING or list(map(id, kinds.items_of(live))) != list(map(id, items)):
+        cls = restore.class_of(entry)
+        live = kinds.container_base(cls).__new__(cls, items)
+    restore.memo[id(entry.shell)] = live
+    yield from restore.restore_attributes(live, entry)
+    return live
+
+
+@restores(kinds.LIST, kinds.DICT, kinds.SET)
+def restore_container(restore: Restore, entry: Entry, live: Any) -> Steps:
+    shell, contents = entry.shell, entry.contents
+    obj = restore.memo[id(shell)] = _new_container(restore, entry) if live is MISSING else live
+    if entry.kind == kinds.DICT:
+        pairs = contents["items"] if "items" in contents else kinds.items_of(shell)
+        keys = yield from restore.items([key for key, _ in pairs])
+        values = yield from restore.items([value for _, value in pairs])
+        present = {} if live is MISSING else dict(kinds.items_of(live))
+        if present or any(value is MISSING for value in values):
+            values = [restore.choose(present.get(key), value) for key, value in zip(keys, values, strict=True)]
+        kinds.replace_items(obj, [pair for pair in zip(keys, values, strict=True) if pair[0] is not MISSING])
+    elif entry.kind == kinds.SET:
+        items = yield from restore.items(contents.get("items", shell))
+        kinds.replace_items(obj, [item for item in items if item is not MISSING])
+    elif isinstance(shell, list | collections.deque):
+        kinds.replace_items(obj, _keeping_handles(restore, live, (yield from restore.items(shell))))
+    else:
+        kinds.replace_items(obj, shell)
+    if "factory" in contents and (factory := (yield contents["factory"])) is not MISSING:
+        obj.default_factory = factory
+    yield from restore.restore_attributes(obj, entry)
+    return obj
+
+
+def _keeping_handles(restore: Restore, live: Any, items: list[Any]) -> list[Any]:
+    if live is MISSING and not any(item is MISSING for item in items):
+        return items
+    present = [] if live is MISSING else kinds.items_of(live)
+    present += [None] * (len(items) - len(present))
+    return [restore.choose(old, new) for old, new in zip(present, items, strict=False)]
+
+
+def _new_container(restore: Restore, entry: Entry) -> Any:
+    cls = restore.class_of(entry)
+    base = kinds.container_base(cls)
+    made = base.__new__(cls, entry.shell.typecode) if hasattr(base, "typecode") else base.__new__(cls)
+    if base is collections.deque:
+        base.__init__(made, (), entry.shell.maxlen)
+    if entry.contents.get("is_own_dict"):
+        object.__setattr__(made, "__dict__", made)
+    return made

@@ -1,0 +1,142 @@
+"""torch modules and optimizers. A checkpoint shows their state dicts."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import copy
+from typing import Any
+
+from rla.extras import loaded
+from rla.state import arrays, kinds, modules
+from rla.state.capture import SUBMODULE, Capture, Submodule, saves
+from rla.state.descent import Steps
+from rla.state.restore import MISSING, Detached, Restore, restores
+from rla.state.snapshot import Entry
+
+
+@saves(kinds.MODULE)
+def save_module(capture: Capture, obj: Any) -> Steps:
+    shell = capture.modules.get(id(obj))
+    capture.stand_ins += 1
+    if shell is None:
+        shell = yield from _save_parts(capture, obj, True, is_shown=True)
+    else:
+        capture.memo[id(obj)] = shell
+        yield from _show_state_dict(capture, shell, obj)
+    return shell
+
+
+@saves(SUBMODULE)
+def save_submodule(capture: Capture, inner: Submodule) -> Any:
+    shell = capture.modules.get(id(inner.module))
+    return _save_parts(capture, *inner) if shell is None else shell
+
+
+def _save_parts(capture: Capture, obj: Any, with_tensors: bool, is_shown: bool = False) -> Steps:
+    capture.modules[id(obj)] = shell = collections.OrderedDict()
+    capture.shells.append(shell)
+    capture.kept.append(obj)
+    if is_shown:
+        capture.memo[id(obj)] = shell
+    index, contents = capture.node_of(obj), capture.contents_of(shell, obj, kinds.MODULE)
+    has_own_way = modules.chooses_its_tensors(obj)
+    if is_shown or has_own_way:
+        yield from _show_state_dict(capture, shell, obj)
+    if has_own_way:
+        contents["state"] = copy.copy(shell)
+    elif modules.has_extra_state(obj) and not capture.is_rehearsal:
+        contents["extra_state"] = yield obj.get_extra_state()
+    with_tensors = (with_tensors and not has_own_way) or index is None
+    contents["registers"] = registers = {}
+    for name, register in modules.registered(obj).items():
+        if name == "_modules":
+            inner = {key: _as_submodule(child, with_tensors) for key, child in register.items()}
+            registers[name] = yield from capture.values(inner)
+        elif with_tensors:
+            registers[name] = yield from capture.values(register)
+    attributes = modules.attributes(obj, is_named=index is not None)
+    contents["attributes"] = yield from capture.values(attributes)
+    contents["unchanged"] = capture.unchanged_names(obj, attributes)
+    _check_module(capture, obj, index)
+    return shell
+
+
+def _as_submodule(child: Any, with_tensors: bool) -> Any:
+    return Submodule(child, with_tensors) if kinds.kind_of(child) is kinds.MODULE else child
+
+
+def _check_module(capture: Capture, obj: Any, index: int | None) -> None:
+    if index is None and modules.is_opaque(obj):
+        capture.report(obj, "is a module that training made, which a resume cannot", "Make it before it is tracked.")
+    if index is not None and modules.count_hooks(obj) > (capture.graph.marks[index] or 0):
+        remedy = "Register it before the module is tracked, and let it depend on the step."
+        capture.report(obj, "has a hook that was added after it was tracked, which a resume does not bring", remedy)
+
+
+def _show_state_dict(capture: Capture, shell: Any, obj: Any) -> Steps:
+    state = {} if capture.is_rehearsal else obj.state_dict()
+    for key, value in state.items():
+        shell[key] = capture.tensors.copy(value) if arrays.is_tensor(value) else (yield value)
+    if hasattr(state, "_metadata"):
+        shell._metadata = copy.deepcopy(state._metadata)
+
+
+@saves(kinds.COMPILED)
+def save_compiled(capture: Capture, obj: Any) -> Steps:
+    shell = capture.open(obj, collections.OrderedDict(), is_faithful=False)
+    capture.contents_of(shell, obj, kinds.COMPILED)["module"] = yield _as_submodule(obj._orig_mod, True)
+    yield from _show_state_dict(capture, shell, obj)
+    return shell
+
+
+@saves(kinds.OPTIMIZER)
+def save_optimizer(capture: Capture, obj: Any) -> Steps:
+    shell = capture.open(obj, {}, is_faithful=False)
+    attributes = modules.attributes(obj, is_named=id(obj) in capture.nodes)
+    capture.contents_of(shell, obj, kinds.OPTIMIZER)["attributes"] = yield from capture.values(attributes)
+    shell.update((yield {} if capture.is_rehearsal else obj.state_dict()))
+    return shell
+
+
+@restores(kinds.MODULE)
+def restore_module(restore: Restore, entry: Entry, live: Any) -> Steps:
+    contents = entry.contents
+    obj = restore.memo[id(entry.shell)] = restore.new_object(entry) if live is MISSING else live
+    if live is MISSING and modules.is_opaque(obj):
+        restore.memo[id(entry.shell)] = MISSING
+        return MISSING
+    if live is MISSING:
+        loaded("torch").nn.Module.__init__(obj)
+    for name, shells in contents["registers"].items():
+        register = vars(obj)[name]
+        values = yield from restore.values(shells)
+        kinds.replace_items(
+            register, [(key, restore.choose(register.get(key), value)) for key, value in values.items()]
+        )
+    values = yield from restore.values(contents["attributes"])
+    restore.set_attributes(obj, entry, values)
+    if "state" in contents and live is not MISSING:
+        obj.load_state_dict((yield Detached(contents["state"], {})))
+    if "extra_state" in contents:
+        yield from restore.load(obj, obj.set_extra_state, contents["extra_state"])
+    return obj
+
+
+@restores(kinds.COMPILED)
+def restore_compiled(restore: Restore, entry: Entry, live: Any) -> Steps:
+    if live is not MISSING:
+        restore.memo[id(entry.shell)] = live
+    module = yield entry.contents["module"]
+    return restore.memo.setdefault(id(entry.shell), module)
+
+
+@restores(kinds.OPTIMIZER)
+def restore_optimizer(restore: Restore, entry: Entry, live: Any) -> Steps:
+    obj = restore.memo[id(entry.shell)] = restore.new_object(entry) if live is MISSING else live
+    values = yield from restore.values(entry.contents["attributes"])
+    restore.optimizers.append((obj, restore.set_attributes(obj, entry, values)))
+    if live is MISSING:
+        with contextlib.suppress(AttributeError):
+            obj.__setstate__({})  # adds the hooks that it lacks
+    return obj

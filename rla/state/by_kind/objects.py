@@ -1,0 +1,128 @@
+"""Objects whose state is their attributes, or what their pickle holds."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rla.state import code, kinds, natives
+from rla.state.capture import Capture, can_be_copied, saves
+from rla.state.descent import Steps
+from rla.state.problems import Problem
+from rla.state.restore import MISSING, Restore, or_none, restores
+from rla.state.snapshot import Entry, ObjectShell
+
+
+@saves(kinds.OBJECT)
+def save_object(capture: Capture, obj: Any) -> Steps:
+    cls, attributes = type(obj), kinds.attributes(obj)
+    is_environment = kinds.is_environment(obj) or "_ezpickle_args" in attributes
+    may_be_real = id(obj) not in capture.roots and not is_environment and can_be_copied(cls)
+    if may_be_real and not kinds.has_own(cls, *kinds.PICKLE_HOOKS):
+        shell = capture.open(obj, cls.__new__(cls))
+        copies = yield from capture.values(attributes)
+        for name, value in copies.items():
+            kinds.set_attribute(shell, name, value)
+        if id(obj) in capture.nodes:
+            capture.contents_of(shell, obj, kinds.OBJECT)["attributes"] = copies
+        return shell
+    shell, before = capture.open(obj, ObjectShell()), capture.stand_ins
+    contents = capture.contents_of(shell, obj, kinds.OBJECT)
+    dropped = {}
+    if "_ezpickle_args" in attributes:
+        _check_simulator(capture, obj, attributes)
+    elif kinds.has_own(cls, "__getstate__") and (state := _pickled_state(obj)) is not None:
+        kept = state if isinstance(state, dict) else {}
+        dropped = {name: value for name, value in attributes.items() if kept.get(name) is not value}
+        if kinds.has_own(cls, "__setstate__"):
+            contents["state"] = yield state
+    # What its pickle leaves out may be state all the same, or may be left out because it cannot be saved.
+    with capture.quietly():
+        yield from capture.values(dropped)
+    contents["attributes"] = yield from capture.values(attributes)
+    vars(shell).update(contents["attributes"])
+    if may_be_real:
+        yield from capture.disguise(shell, obj, before)
+    else:
+        capture.stand_ins += 1
+    return shell
+
+
+def _check_simulator(capture: Capture, obj: Any, attributes: dict[str, Any]) -> None:
+    own = [value for name, value in attributes.items() if not name.startswith("_ezpickle")]
+    if all(map(kinds.is_constant, own)) and not capture.is_quiet:
+        what = f"holds a {type(obj).__name__}, whose pickle leaves out its state, as do its attributes"
+        capture.problems.append(Problem(capture.name, what, "Tell rla how to save it, with rla.register_state."))
+
+
+def _pickled_state(obj: Any) -> Any:
+    """None if its `__getstate__` refuses, as those of objects that hold a lock often do."""
+    try:
+        return obj.__getstate__()
+    except Exception:
+        return None
+
+
+@saves(kinds.NATIVE)
+def save_native(capture: Capture, obj: Any) -> Steps:
+    try:
+        parts = natives.reduce(obj)
+    except Exception:
+        return capture.cannot_save(obj)
+    if parts is None:
+        capture.memo[id(obj)] = obj
+        capture.contents_of(obj, obj, kinds.NATIVE)
+        return obj
+    shell, before = capture.open(obj, ObjectShell()), capture.stand_ins
+    copies = capture.contents_of(shell, obj, kinds.NATIVE)["parts"] = yield parts
+    vars(shell).update(arguments=copies[1], state=copies[2])
+    if capture.stand_ins == before and not kinds.has_own(type(obj), "__del__"):
+        shell.parts = copies
+    else:
+        capture.stand_ins += 1
+    return shell
+
+
+@restores(kinds.OBJECT)
+def restore_object(restore: Restore, entry: Entry, live: Any) -> Steps:
+    obj = restore.memo[id(entry.shell)] = restore.new_object(entry) if live is MISSING else live
+    if live is not MISSING:
+        _follow_change_of_class(restore, obj, entry)
+    shells = entry.contents["attributes"]
+    values = yield from restore.values(shells)
+    if "state" in entry.contents and hasattr(type(obj), "__setstate__"):
+        before = kinds.attributes(obj)
+        obj.__setstate__((yield entry.contents["state"]))
+        # What it has made anew, such as a connection, stays. Named objects are put back, for their other holders.
+        for name, value in kinds.attributes(obj).items():
+            held = restore.entries.get(id(shells.get(name)))
+            is_named = held is not None and held.node in restore.live and held.kind != kinds.HANDLE
+            if value is not before.get(name, MISSING) and not is_named:
+                values[name] = value
+    restore.set_attributes(obj, entry, values)
+    return obj
+
+
+def _follow_change_of_class(restore: Restore, obj: Any, entry: Entry) -> None:
+    if entry.cls != restore.matching.saved[entry.node].cls:  # type: ignore[index]
+        object.__setattr__(obj, "__class__", code.find_class(entry.cls))
+
+
+@restores(kinds.NATIVE)
+def restore_native(restore: Restore, entry: Entry, live: Any) -> Steps:
+    if "parts" not in entry.contents:
+        restore.memo[id(entry.shell)] = entry.shell
+        return entry.shell
+    call, arguments, *rest = entry.contents["parts"]
+    call, arguments = (yield call), (yield arguments)
+    if id(entry.shell) in restore.memo:
+        return restore.memo[id(entry.shell)]
+    if live is not MISSING:
+        restore.memo[id(entry.shell)] = live
+        if natives.refill(live, (call, arguments, *(yield from restore.items(rest)))):
+            return live
+    if call is MISSING:
+        restore.memo[id(entry.shell)] = MISSING
+        return MISSING
+    restore.memo[id(entry.shell)] = made = call(*arguments)
+    natives.fill(made, (call, arguments, *map(or_none, (yield from restore.items(rest)))))
+    return made

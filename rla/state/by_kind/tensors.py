@@ -1,0 +1,108 @@
+"""numpy arrays and torch tensors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rla.extras import loaded
+from rla.state import arrays, kinds
+from rla.state.capture import Capture, saves
+from rla.state.descent import Steps
+from rla.state.matching import RESTORE_REMEDY
+from rla.state.restore import MISSING, Restore, or_none, restores
+from rla.state.snapshot import Entry
+
+
+@saves(kinds.ARRAY)
+def save_array(capture: Capture, obj: Any) -> Any:
+    if obj.dtype == object:
+        return _save_array_of_objects(capture, obj)
+    capture.memo[id(obj)] = shell = obj if capture.is_rehearsal else arrays.copy_array(obj)
+    capture.arrays.append(obj)
+    if id(obj) in capture.nodes:
+        capture.contents_of(shell, obj, kinds.ARRAY)
+    if not shell.flags.forc:
+        capture.contents_of(shell, obj, kinds.ARRAY)["strides"] = shell.strides
+    return shell
+
+
+def _save_array_of_objects(capture: Capture, obj: Any) -> Steps:
+    capture.memo[id(obj)] = shell = loaded("numpy").empty(obj.shape, object)
+    capture.contents_of(shell, obj, kinds.ARRAY)
+    flat = shell.reshape(-1)
+    for position, item in enumerate((yield from capture.items(list(obj.flat)))):
+        flat[position] = item
+    return shell
+
+
+@saves(kinds.TENSOR)
+def save_tensor(capture: Capture, obj: Any) -> Steps:
+    capture.memo[id(obj)] = shell = obj if capture.is_rehearsal else capture.tensors.copy(obj)
+    capture.arrays.append(obj)
+    own = {name: value for name, value in kinds.own_dict(obj).items() if not name.startswith("_")}
+    if id(obj) in capture.nodes or own or arrays.is_parameter(obj) or obj.device.type != "cpu":
+        contents = capture.contents_of(shell, obj, kinds.TENSOR)
+        contents |= {"device": str(obj.device), "is_lazy": arrays.is_lazy(obj)}
+        contents["attributes"] = yield from capture.values(own)
+        if obj.is_leaf:
+            contents["requires_grad"] = obj.requires_grad
+            contents["grad"] = yield obj.grad
+    return shell
+
+
+@restores(kinds.ARRAY)
+def restore_array(restore: Restore, entry: Entry, live: Any) -> Steps:
+    saved = entry.shell
+    if saved.dtype == object:
+        restore.memo[id(saved)] = made = loaded("numpy").empty(saved.shape, object) if live is MISSING else live
+        items = yield from restore.items(list(saved.flat))
+        for position, item in zip(loaded("numpy").ndindex(saved.shape), items, strict=True):
+            made[position] = restore.choose(made[position], item)
+        return made
+    if live is not MISSING:
+        arrays.refill_array(live, saved)
+    elif "view" in entry.contents:
+        live = yield from _restore_view(restore, entry)
+    else:
+        strides = entry.contents.get("strides")
+        live = arrays.with_strides(saved, strides) if strides else saved
+    restore.memo[id(saved)] = live
+    return live
+
+
+@restores(kinds.TENSOR)
+def restore_tensor(restore: Restore, entry: Entry, live: Any) -> Steps:
+    saved, contents, torch = entry.shell, entry.contents, loaded("torch")
+    if live is MISSING:
+        live = (yield from _restore_view(restore, entry)) if "view" in contents else saved
+        live = arrays.to_device(live, contents.get("device", "cpu"))
+        if entry.cls[1] == "Parameter":
+            live = torch.nn.Parameter(live, requires_grad=False)
+    elif not contents["is_lazy"]:
+        _refill_tensor(restore, entry, live)
+    restore.memo[id(saved)] = live
+    if "requires_grad" in contents and live.is_leaf and not contents["is_lazy"]:
+        if live.requires_grad != contents["requires_grad"]:
+            live.requires_grad_(contents["requires_grad"])
+        grad = or_none((yield contents["grad"]))
+        live.grad = None if grad is None else grad.to(live.device, live.dtype)
+    yield from restore.restore_attributes(live, entry)
+    return live
+
+
+def _restore_view(restore: Restore, entry: Entry) -> Steps:
+    shell, offset, strides = entry.contents["view"]
+    base = yield shell
+    try:
+        return entry.shell if base is MISSING else arrays.make_view(entry.shell, arrays.View(base, offset, strides))
+    except (ValueError, TypeError, RuntimeError):
+        restore.report("holds a view of an array whose layout has changed, and gets a copy", RESTORE_REMEDY)
+        return entry.shell
+
+
+def _refill_tensor(restore: Restore, entry: Entry, live: Any) -> None:
+    first, dtype = restore.matching.saved[entry.node].detail, str(entry.shell.dtype)  # type: ignore[index]
+    is_recast = first is not None and first[1] != dtype
+    if not is_recast and str(live.dtype) != dtype:
+        restore.report(f"has the dtype {live.dtype}, but was saved with {dtype}, so it is converted", RESTORE_REMEDY)
+    arrays.refill_tensor(live, entry.shell, is_recast)
