@@ -10,6 +10,16 @@ from typing import Any
 Steps = Generator[Any, Any, Any]
 
 
+def as_result(obj: Any) -> Any:
+    """For `start` to return an object of the script's, which may be a generator and would then be run as steps."""
+    return _returning(obj) if type(obj) is types.GeneratorType else obj
+
+
+def _returning(obj: Any) -> Steps:
+    yield from ()
+    return obj
+
+
 class Descent:
     def __init__(self) -> None:
         #: The objects on the way to the current one, each with its steps.

@@ -156,11 +156,6 @@ def is_handle(obj: Any) -> bool:
     return kinds.kind_of(obj) is kinds.HANDLE
 
 
-def label(step: str) -> str:
-    """A step is its own text, such as ".name" or "[0]"."""
-    return step
-
-
 def join(steps: list[str]) -> str:
     return "".join(steps if len(steps) <= 24 else [*steps[:12], "...", *steps[-12:]])
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from rla.errors import CheckpointError, RlaError
 from rla.state import arrays, code, graph, kinds
-from rla.state.descent import Descent, Steps
+from rla.state.descent import Descent, Steps, as_result
 from rla.state.matching import RESTORE_REMEDY, Matching
 from rla.state.problems import Problem, reporting_to
 from rla.state.snapshot import Entry, Record
@@ -109,7 +109,7 @@ class Restore(Descent):
         if cls is Detached:
             return self._detached(shell.shell, shell.copies)
         if id(shell) in self.memo:
-            return self.memo[id(shell)]
+            return as_result(self.memo[id(shell)])
         entry = self.entries.get(id(shell))
         if entry is None:
             return self._without_entry(shell)
@@ -120,7 +120,7 @@ class Restore(Descent):
         is_kept = entry.node in self._unchanged or (live is not MISSING and kinds.kind_of(live) != entry.kind)
         if entry.kind == kinds.HANDLE or (is_kept and live is not MISSING):
             self.memo[id(shell)] = live
-            return live
+            return as_result(live)
         return _RESTORERS[entry.kind](self, entry, live)
 
     def _without_entry(self, shell: Any) -> Any:

@@ -190,8 +190,9 @@ def test_classes_of_the_training_script_do_not_block_loading_elsewhere(project, 
     assert "Transition" in capsys.readouterr().err
 
 
-def test_into_warns_where_it_restores_nothing(tester, capsys):
+def test_into_restores_what_save_checkpoint_was_given(tester, capsys):
     tester.save_checkpoint({"weights": [1, 2]})
     assert tester.load_checkpoint() == (0, {"weights": [1, 2]}) and not capsys.readouterr().err
-    assert tester.load_checkpoint(into={"weights": []}) == (0, {"weights": [1, 2]})
-    assert "nothing is restored into 'weights'" in capsys.readouterr().err
+    weights = []
+    assert tester.load_checkpoint(into={"weights": weights}) == (0, {"weights": [1, 2]})
+    assert weights == [1, 2] and not capsys.readouterr().err

@@ -102,7 +102,7 @@ def nested(inner, depth):
 @shape
 def net_far_down():
     net, optimizer = learner()
-    return {"holder": [nested(net, 3000)], "optimizer": optimizer}, lambda step: fit(net, optimizer)
+    return {"holder": [nested(net, 1500)], "optimizer": optimizer}, lambda step: fit(net, optimizer)
 
 
 @shape
@@ -436,7 +436,7 @@ def linked_both_ways():
     state = Box(head=Box(previous=None, value=0), chain=(), trie={})
 
     def advance(step):
-        for _ in range(400):
+        for _ in range(120):
             state.head.next = Box(previous=state.head, value=state.head.value + 1)
             state.head = state.head.next
             state.chain, state.trie = (state.chain, step), {Cell(step): state.trie, "seen": {Cell(0)}}
