@@ -10,12 +10,12 @@ from typing import Any
 
 from rla import notices
 from rla.checkpoints import pickles
+from rla.checkpoints.by_position.restorer import PER_RANK, Layout
 from rla.checkpoints.listing import STATE_SUFFIX, Checkpoint, rank_stem
 from rla.checkpoints.restoring import restore_into
 from rla.checkpoints.store import Writer
 from rla.checkpoints.tf import objects
 from rla.checkpoints.tf.sessions import SessionSaver, default_session
-from rla.checkpoints.tracking.restorer import PER_RANK, Layout
 from rla.errors import CheckpointError, ConfigError, RlaError
 from rla.extras import loaded
 

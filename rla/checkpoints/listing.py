@@ -10,7 +10,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rla.errors import CheckpointDamagedError, StorageError
-from rla.store.manifest import FORMAT_VERSION, check_version, read_json
+from rla.store.manifest import check_version, read_json
+
+#: A reader of version 1 would ignore the record of who is who, and resume wrongly.
+CHECKPOINT_VERSION = 2
 
 DEFAULT_NAME = "checkpoint"
 RECEIPT_SUFFIX = ".rla.json"
@@ -91,7 +94,7 @@ def measure(path: Path) -> tuple[int, int]:
 
 def to_receipt(checkpoint: Checkpoint) -> dict[str, Any]:
     receipt = {
-        "format_version": FORMAT_VERSION,
+        "format_version": CHECKPOINT_VERSION,
         **{key: getattr(checkpoint, key) for key in ("name", "step", *_RECEIPT_FIELDS)},
         "score": None if checkpoint.score is None else repr(checkpoint.score),
         "files": {name: {"size": facts[0], "crc32": facts[1]} for name, facts in checkpoint.files.items() if facts},
@@ -153,7 +156,7 @@ def from_receipt(receipt: dict[str, Any], path: Path) -> Checkpoint | None:
     fields = dict(receipt)
     if fields.pop("crc32", None) != _checksum(fields):
         return None
-    check_version(fields.get("format_version"), path)
+    check_version(fields.get("format_version"), path, CHECKPOINT_VERSION)
     try:
         checkpoint = Checkpoint(
             path.parent,

@@ -7,21 +7,21 @@ from pathlib import Path
 from typing import Any
 
 from rla import notices
-from rla.checkpoints.tracking.restorer import Layout
-from rla.checkpoints.tracking.restorer import Restorer as FormatOneRestorer
+from rla.checkpoints.by_position.restorer import Layout
+from rla.checkpoints.by_position.restorer import Restorer as RestorerByPosition
 from rla.errors import CheckpointError
 from rla.state import kinds
 from rla.state.snapshot import Snapshot
 from rla.state.tracker import Restorer, Tracker
 
-AnyRestorer = Restorer | FormatOneRestorer
+AnyRestorer = Restorer | RestorerByPosition
 
 
 def restorer_for(tracker: Tracker, saved: Any, source: str, layout: Layout, root: Path | None) -> AnyRestorer:
     """`saved` is a snapshot, or the plain dict that format 1 and `save_checkpoint` store."""
     if isinstance(saved, Snapshot):
         return Restorer(tracker, saved, source, root)
-    return FormatOneRestorer(source, saved, layout, root)
+    return RestorerByPosition(tracker, source, saved, layout, root)
 
 
 def restore_into(objects: Mapping[str, Any], saved: Any, source: str, layout: Layout, root: Path | None = None) -> None:

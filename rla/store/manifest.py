@@ -55,10 +55,10 @@ def read_json(path: Path) -> dict[str, Any]:
     return value
 
 
-def check_version(version: Any, path: Path) -> None:
+def check_version(version: Any, path: Path, newest: int = FORMAT_VERSION) -> None:
     if not isinstance(version, int):
         raise StorageError(f"{path} has no format version. Restore the file from a copy.")
-    if version > FORMAT_VERSION:
+    if version > newest:
         raise StorageError(f"{path} has format version {version}, newer than this rla reads. Upgrade rla.")
 
 

@@ -10,7 +10,7 @@ from rla.checkpoints import formats, pickles
 from rla.checkpoints.listing import rank_stem
 from rla.checkpoints.restoring import AnyRestorer, restorer_for
 from rla.checkpoints.store import Writer
-from rla.checkpoints.tracking.restorer import PER_RANK
+from rla.checkpoints.by_position.restorer import PER_RANK
 from rla.run.core import RunCore
 from rla.state.problems import Problem
 from rla.state.snapshot import Snapshot

@@ -11,23 +11,20 @@ import io
 import sys
 import threading
 import types
-from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from rla.checkpoints.tracking import plain, stateful, tensorflow_state
-from rla.checkpoints.tracking.stateful import Kind
+from rla.checkpoints.by_position import plain, stateful, tensorflow_state
+from rla.checkpoints.by_position.stateful import Kind
 from rla.errors import CheckpointError, RlaError
-
-MAX_DEPTH = 12
+from rla.state.matching import RESTORE_REMEDY
 
 Place = tuple[Any, ...]
 
 #: Code and handles are not state. The checkpoint holds a label, and a resume keeps the new process's own.
-KEPT = Kind(lambda obj: f"<{type(obj).__name__}, not saved>", lambda obj, label: None)
+KEPT = Kind(lambda obj, label: None)
 
-_LEAVES = frozenset({type(None), bool, int, float, str, bytes})
 _LOCKS = (
     type(threading.Lock()),
     type(threading.RLock()),
@@ -35,17 +32,6 @@ _LOCKS = (
     threading.Condition,
     threading.Event,
 )
-
-
-class Parts(NamedTuple):
-    #: Those with a Kind, and other tracked objects.
-    in_place: dict[Place, Any]
-    #: These are often made lazily, so the checkpoint holds whole copies.
-    generators: dict[Place, Any]
-    #: Arrays and containers, which the script may also know under another name.
-    data: dict[Place, Any]
-    #: Simulators whose pickle holds only the arguments they were made with.
-    stateless: list[Any]
 
 
 def kind_of(obj: Any) -> Kind | None:
@@ -66,37 +52,6 @@ def kind_of_part(obj: Any) -> Kind | None:
     return tensorflow_state.kind_of(obj) or (stateful.STATE_DICT if stateful.has_state_dict(obj) else None)
 
 
-def find_parts(obj: Any, tracked: Collection[int]) -> Parts:
-    parts = Parts({}, {}, {}, [])
-    seen = {id(obj): obj}
-    queue: deque[tuple[Place, Any]] = deque([((), obj)])
-    while queue:
-        place, holder = queue.popleft()
-        if "_ezpickle_args" in getattr(holder, "__dict__", ()):
-            parts.stateless.append(holder)
-        for key, item in plain.members(holder):
-            if type(item) in _LEAVES or id(item) in seen:
-                continue
-            seen[id(item)] = item
-            if id(item) in tracked or kind_of_part(item):
-                parts.in_place[(*place, key)] = item
-            elif stateful.rng_kind(item):
-                parts.generators[(*place, key)] = item
-            else:
-                # A dict on an object is usually its settings, which the script's own copy must keep.
-                is_inner_dict = isinstance(item, dict) and isinstance(holder, dict | list)
-                if (
-                    is_inner_dict
-                    or isinstance(item, list | deque | set)
-                    or stateful.is_array(item)
-                    or stateful.is_tensor(item)
-                ):
-                    parts.data[(*place, key)] = item
-                if len(place) < MAX_DEPTH:
-                    queue.append(((*place, key), item))
-    return parts
-
-
 def settings(obj: Any, depth: int = 3) -> dict[Place, Any]:
     """The numbers, texts and paths near the top of an object, and an optimizer's hyper-parameters."""
     if stateful.has_state_dict(obj):
@@ -115,19 +70,15 @@ def label(place: Place) -> str:
 
 
 @contextlib.contextmanager
-def naming(name: str, action: str) -> Iterator[None]:
+def naming(name: str, source: str) -> Iterator[None]:
     """Turns any failure into an error that names the object."""
     try:
         yield
     except RlaError:
         raise
     except Exception as error:
-        remedy = (
-            "Give it state_dict and load_state_dict methods, or track only its state."
-            if action == "saved"
-            else "Build it as it was built when the checkpoint was saved, before tracking it."
-        )
-        raise CheckpointError(f"{name!r} cannot be {action}: {str(error).strip().rstrip('.')}. {remedy}") from error
+        cause = str(error).strip().rstrip(".")
+        raise CheckpointError(f"{name!r} cannot be restored from {source}: {cause}. {RESTORE_REMEDY}") from error
 
 
 def part_at(obj: Any, place: Place) -> Any:

@@ -1,4 +1,4 @@
-"""Containers and ordinary objects, whose contents are copied out and later put back."""
+"""Puts saved contents back into containers and ordinary objects."""
 
 from __future__ import annotations
 
@@ -9,8 +9,6 @@ from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
-from rla.extras import loaded
-
 Memo = dict[int, Any]
 
 #: Larger containers hold data, such as transitions, and are not searched for modules.
@@ -20,37 +18,6 @@ _SEQUENCES = (list, deque, bytearray, array.array)
 _CONTAINERS = (dict, set, *_SEQUENCES)
 _PICKLE_HOOKS = ("__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__deepcopy__")
 _HEAP_TYPE = 1 << 9
-
-
-def can_be_refilled(obj: Any) -> bool:
-    if isinstance(obj, _CONTAINERS):
-        return True
-    if isinstance(
-        obj,
-        int | float | complex | str | bytes | tuple | frozenset | type | types.FunctionType | types.ModuleType,
-    ):
-        return False
-    if (numpy := loaded("numpy")) and isinstance(obj, numpy.generic):
-        return False
-    return hasattr(type(obj), "__setstate__") or hasattr(obj, "__dict__") or bool(_slots(obj))
-
-
-def empty_copy(obj: Any) -> Any:
-    """What will hold the saved contents. For an object that is a namespace, so loading needs no class."""
-    if not isinstance(obj, _CONTAINERS):
-        return types.SimpleNamespace()
-    shell = copy.copy(obj)
-    _replace_items(shell, ())
-    return shell
-
-
-def fill_copy(shell: Any, obj: Any, memo: Memo) -> None:
-    if isinstance(obj, _CONTAINERS):
-        _copy_container(obj, shell, memo)
-    elif hasattr(type(obj), "__setstate__"):
-        shell.pickled_state = copy.deepcopy((*obj.__reduce_ex__(4), None)[2], memo)
-    else:
-        vars(shell).update(copy.deepcopy(_attributes(obj), memo))
 
 
 def refill(obj: Any, saved: Any, memo: Memo) -> None:

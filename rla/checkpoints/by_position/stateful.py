@@ -6,17 +6,15 @@ Other objects hold references to them, so they are restored in place wherever th
 from __future__ import annotations
 
 import contextlib
-import copy
 import random
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from rla.extras import loaded
+from rla.state.registry import handler_for
 
 
 class Kind(NamedTuple):
-    #: Returns a new object that shares no memory with the live one.
-    capture: Callable[[Any], Any]
     #: Raises ValueError, or whatever the library raises, if the state does not fit.
     restore: Callable[[Any, Any], object]
 
@@ -27,43 +25,20 @@ def check_shape(label: str, live: Any, saved: Any) -> None:
 
 
 @contextlib.contextmanager
-def copying_tensors(to_cpu: bool = False) -> Iterator[None]:
-    """Lets `deepcopy` take tensors that are part of a graph, and spares the GPU a second copy."""
+def copying_tensors() -> Iterator[None]:
+    """Lets `deepcopy` take tensors that are part of a graph."""
     if (torch := loaded("torch")) is None:
         yield
         return
-    on_cpu: dict[tuple[Any, ...], Any] = {}
 
     class Copying(torch.overrides.TorchFunctionMode):  # type: ignore[misc,name-defined]
         def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-            if getattr(func, "__name__", None) == "__deepcopy__":
-                tensor = args[0]
-                if (
-                    to_cpu
-                    and type(tensor) is torch.Tensor
-                    and tensor.layout == torch.strided
-                    and not (tensor.is_cpu or tensor.is_meta)
-                ):
-                    # Tied weights are separate tensors over the same memory.
-                    key = (tensor.device, tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
-                    if key not in on_cpu:
-                        on_cpu[key] = tensor.detach().to("cpu")
-                    return on_cpu[key]
-                if not tensor.is_leaf:
-                    return tensor.detach().clone()
+            if getattr(func, "__name__", None) == "__deepcopy__" and not args[0].is_leaf:
+                return args[0].detach().clone()
             return func(*args, **(kwargs or {}))
 
     with Copying():
         yield
-
-
-def _capture_state_dict(obj: Any) -> Any:
-    torch = loaded("torch")
-    # These two move what they load back to the right device. Other objects may not.
-    to_cpu = bool(torch) and isinstance(obj, torch.nn.Module | torch.optim.Optimizer)
-    state = obj.state_dict()
-    with copying_tensors(to_cpu):
-        return copy.deepcopy(state)
 
 
 def _restore_state_dict(obj: Any, state: Any) -> None:
@@ -101,14 +76,20 @@ def _set_bit_generator(rng: Any, state: dict[str, Any]) -> None:
     getattr(rng, "bit_generator", rng).state = state
 
 
-STATE_DICT = Kind(_capture_state_dict, _restore_state_dict)
-TENSOR = Kind(lambda tensor: tensor.detach().to("cpu", copy=True), _restore_tensor)
-ARRAY = Kind(copy.deepcopy, _restore_array)
+STATE_DICT = Kind(_restore_state_dict)
+TENSOR = Kind(_restore_tensor)
+ARRAY = Kind(_restore_array)
 
-_PYTHON_RNG = Kind(lambda rng: rng.getstate(), lambda rng, state: rng.setstate(state))
-_NUMPY_RNG = Kind(lambda rng: getattr(rng, "bit_generator", rng).state, _set_bit_generator)
-_LEGACY_NUMPY_RNG = Kind(lambda rng: rng.get_state(legacy=False), lambda rng, state: rng.set_state(state))
-_TORCH_RNG = Kind(lambda rng: rng.get_state(), lambda rng, state: rng.set_state(state.cpu()))
+_PYTHON_RNG = Kind(lambda rng, state: rng.setstate(state))
+_NUMPY_RNG = Kind(_set_bit_generator)
+_LEGACY_NUMPY_RNG = Kind(lambda rng, state: rng.set_state(state))
+_TORCH_RNG = Kind(lambda rng, state: rng.set_state(state.cpu()))
+
+
+def copy_generator(rng: Any, saved: Any) -> None:
+    handler = handler_for(type(rng))
+    assert handler and handler.save and handler.load
+    handler.load(rng, handler.save(saved))
 
 
 def rng_kind(obj: Any) -> Kind | None:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from rla.checkpoints.tracking.stateful import Kind
+from rla.checkpoints.by_position.stateful import Kind
 from rla.state.handlers import tensorflow
 from rla.state.registry import Handler, handler_for
 
 
 def _kind(handler: Handler | None) -> Kind:
-    assert handler and handler.save and handler.load
-    return Kind(handler.save, handler.load)
+    assert handler and handler.load
+    return Kind(handler.load)
 
 
 KERAS_OPTIMIZER = _kind(tensorflow.KERAS_OPTIMIZER)

@@ -1,4 +1,4 @@
-"""Hands the contents of a checkpoint of format 1 to objects as they are tracked. It finds them by position."""
+"""Hands a checkpoint's contents to objects as they are tracked."""
 
 from __future__ import annotations
 
@@ -7,11 +7,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from rla.checkpoints.tracking import modules, parts, plain, stateful, tensorflow_state
-from rla.checkpoints.tracking.parts import Place, label, naming
-from rla.checkpoints.tracking.stateful import Kind
+from rla.checkpoints.by_position import modules, parts, plain, stateful, tensorflow_state
+from rla.checkpoints.by_position.parts import Place, label, naming
+from rla.checkpoints.by_position.stateful import Kind
 from rla.errors import CheckpointError, did_you_mean
+from rla.state import kinds
 from rla.state.problems import Problem
+from rla.state.tracker import Tracker
 
 #: "parts": by tracked name and role, the places within a plain object. The roles are "in_place", "links" to
 #: other tracked objects, "generators" and "stable". "scalars": by module, the attributes that have changed.
@@ -21,13 +23,14 @@ PER_RANK = "per_rank"
 
 
 class Restorer:
-    def __init__(self, stem: str, payload: Any, layout: Layout, root: Path | None) -> None:
+    def __init__(self, tracker: Tracker, stem: str, payload: Any, layout: Layout, root: Path | None) -> None:
         if not isinstance(payload, Mapping):
             raise CheckpointError(
                 f"{stem} is not a dict by name, so run.track cannot restore from it. Use load_checkpoint."
             )
         self._stem, self._payload, self._layout, self._root = stem, payload, layout, root
-        self._action = f"restored from {stem}"
+        self._tracker = tracker
+        self._problems: list[Problem] = []
         self._memo: plain.Memo = {}
         self._claimed: set[str] = set()
         self._restored: dict[Place, Any] = {}
@@ -50,6 +53,7 @@ class Restorer:
     def restore(self, objects: Mapping[str, Any]) -> None:
         saved = {name: self._payload[name] for name in objects if name in self._payload}
         self._claimed |= saved.keys()
+        self._problems += self._find_simulators()
         self._memo |= {id(state): objects[name] for name, state in saved.items()}
         to_refill: list[tuple[Place, Any, Any]] = []
         for name, state in saved.items():
@@ -60,10 +64,10 @@ class Restorer:
                 self._keep_own_paths(objects[name], state)
                 to_refill += [((name,), objects[name], state), *self._restore_parts_of(name, objects[name], state)]
         for place, obj, state in to_refill:
-            with naming(label(place), self._action), stateful.copying_tensors():
+            with naming(label(place), self._stem), stateful.copying_tensors():
                 plain.refill(obj, state, self._memo)
         for place, (optimizer, state) in list(self._waiting.items()):
-            with naming(label(place), self._action):
+            with naming(label(place), self._stem):
                 if tensorflow_state.build_optimizer(optimizer, state, self._restored):
                     tensorflow_state.KERAS_OPTIMIZER.restore(*self._waiting.pop(place))
 
@@ -76,7 +80,15 @@ class Restorer:
                 f"The optimizer {label(place)!r} cannot be restored before it is built. Track the model it "
                 "trains too, or call optimizer.build(variables) before tracking it."
             )
-        return []
+        return self._problems
+
+    def _find_simulators(self) -> list[Problem]:
+        """Their pickle holds only the arguments that they were made with."""
+        graph = self._tracker.graph
+        found = [index for index, obj in graph.objects().items() if "_ezpickle_args" in kinds.own_dict(obj)]
+        what = f"is a simulator, whose state {self._stem} does not hold"
+        remedy = "Reset it after this resume. The checkpoints of run.track hold it from now on."
+        return [Problem(graph.path(index), what, remedy) for index in found if index not in graph.private]
 
     def _keep_own_paths(self, obj: Any, state: Any) -> None:
         """A saved path into the data root may lead to the parent of a fork, or to where the root used to be."""
@@ -95,11 +107,11 @@ class Restorer:
                 live, saved = parts.part_at(obj, place), parts.part_at(state, place)
                 if id(saved) in self._memo or (role in ("generators", "stable") and type(live) is not type(saved)):
                     continue
-                with naming(label((name, *place)), self._action):
+                with naming(label((name, *place)), self._stem):
                     if live is None:
                         raise ValueError("it does not exist yet")
-                    if role == "generators" and (kind := stateful.rng_kind(live)):
-                        kind.restore(live, kind.capture(saved))
+                    if role == "generators" and stateful.rng_kind(live):
+                        stateful.copy_generator(live, saved)
                     elif role == "stable" and not (kind := parts.kind_of(live)):
                         containers.append(((name, *place), live, saved))
                     elif role == "stable" and kind:
@@ -115,7 +127,7 @@ class Restorer:
         if kind is tensorflow_state.KERAS_OPTIMIZER:
             self._waiting[place] = obj, state
             return
-        with naming(label(place), self._action):
+        with naming(label(place), self._stem):
             kind.restore(obj, state)
             if modules.is_module(obj):
                 modules.set_scalars(obj, self._layout.get("scalars", {}).get(label(place), {}))

@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from rla.checkpoints.tracking import plain, stateful
-from rla.checkpoints.tracking.stateful import Kind
+from rla.checkpoints.by_position import plain, stateful
+from rla.checkpoints.by_position.stateful import Kind
 from rla.extras import loaded
-
-_SCALARS = (bool, int, float, str, type(None))
 
 
 def is_module(obj: Any) -> bool:
@@ -23,12 +21,6 @@ def attached(module: Any) -> Iterator[tuple[str, Any, Kind]]:
         for label, item in [(name, value), *((f"{name}.{key}", item) for key, item in inner)]:
             if kind := stateful.STATE_DICT if stateful.has_state_dict(item) else stateful.rng_kind(item):
                 yield label, item, kind
-
-
-def scalars(module: Any) -> dict[str, Any]:
-    numpy = loaded("numpy")
-    kinds = (*_SCALARS, numpy.number) if numpy else _SCALARS
-    return {name: value for name, value in _attributes(module) if isinstance(value, kinds)}
 
 
 def set_scalars(module: Any, values: dict[str, Any]) -> None:
