@@ -67,6 +67,7 @@ _HANDLE_CLASSES = _names("""
     _io._IOBase argparse._ActionsContainer argparse.Action os._Environ functools._lru_cache_wrapper
     contextlib._BaseExitStack contextlib._GeneratorContextManagerBase cv2.VideoWriter
     weakref.finalize weakref.WeakKeyDictionary weakref.WeakValueDictionary
+    _abc._abc_data builtins.classmethod builtins.getset_descriptor builtins.member_descriptor builtins.staticmethod
 """)
 #: Their objects are values, of whose insides only their own pickle knows the rules.
 VALUE_PACKAGES = _names("jax jaxlib pandas PIL polars pyarrow scipy tensorflow typing", suffix=".")
