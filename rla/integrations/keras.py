@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from rla.checkpoints.tracking import tensorflow_state
 from rla.errors import UsageError
 from rla.extras import require
 from rla.integrations import frames
 from rla.integrations.session import Adapter
 from rla.integrations.training import Training
+from rla.state import registry
 
 __all__ = ["RlaCallback"]
 
@@ -79,7 +79,6 @@ class _Last(keras.callbacks.Callback):  # type: ignore[misc,name-defined]
 
     def on_train_begin(self, logs: Any = None) -> None:
         training, model = self._training, self.model
-        self._kind = tensorflow_state.kind_of(model)
         if saved := training.saved:
             self._restore(saved)
             self._done = saved["epochs_done"]
@@ -112,9 +111,8 @@ class _Last(keras.callbacks.Callback):  # type: ignore[misc,name-defined]
         self._training.offer_turn(done, lambda: self._training.save(done - 1, done, is_planned=False))
 
     def _capture(self) -> dict[str, Any]:
-        assert self._kind is not None
         return {
-            "model": self._kind.capture(self.model),
+            "model": _handler(self.model).save(self.model),
             "epochs_done": self._done,
             # Keras seeds each epoch's shuffling with this count.
             "data_epoch": getattr(self._data, "_epoch", None),
@@ -125,11 +123,10 @@ class _Last(keras.callbacks.Callback):  # type: ignore[misc,name-defined]
         }
 
     def _restore(self, saved: dict[str, Any]) -> None:
-        assert self._kind is not None
         is_earlier, state = self._training.is_earlier, saved["model"]
         # A later training may have compiled the model with another optimizer.
         with self._training.restoring("model"):
-            self._kind.restore(
+            _handler(self.model).load(
                 self.model, state | {"optimizer": _NO_OPTIMIZER} if is_earlier and "optimizer" in state else state
             )
         if saved["data_epoch"] is not None:
@@ -137,3 +134,8 @@ class _Last(keras.callbacks.Callback):  # type: ignore[misc,name-defined]
         for key, callback in self._others.items():
             if not is_earlier or isinstance(callback, keras.callbacks.History):
                 vars(callback).update(saved["callbacks"].get(key, {}))
+
+
+def _handler(model: Any) -> Any:
+    """The state engine's for a Keras model, on either backend, unless the user has registered another."""
+    return registry.handler_for(type(model))

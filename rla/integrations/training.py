@@ -6,20 +6,21 @@ run's loops: those that were over before the checkpoint are skipped, and the one
 
 from __future__ import annotations
 
+import contextlib
 import math
 import signal
 import time
-from collections.abc import Callable, Collection, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Collection, Iterator, Mapping
 from types import FrameType
 from typing import Any, NoReturn
 
-from rla.checkpoints.tracking.parts import naming
+from rla.errors import CheckpointError, RlaError
 from rla.integrations import frames
 from rla.integrations.attachment import Slot
 from rla.integrations.session import Session
 from rla.run.core import RunCore
 from rla.run.stepping.preemption import StopSignals
+from rla.state.matching import RESTORE_REMEDY
 
 #: Among the totals of the run's loops.
 _FRAMEWORKS_LOOP = -1
@@ -101,9 +102,18 @@ class Training:
             self.core.before_end.append(self._signals.release)
 
     @staticmethod
-    def restoring(what: str) -> AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def restoring(what: str) -> Iterator[None]:
         """Turns any failure into an error that names the part."""
-        return naming(what, "restored from the checkpoint")
+        try:
+            yield
+        except RlaError:
+            raise
+        except Exception as error:
+            cause = str(error).strip().rstrip(".")
+            raise CheckpointError(
+                f"{what!r} cannot be restored from the checkpoint: {cause}. {RESTORE_REMEDY}"
+            ) from error
 
     def go_on(self, done: int) -> None:
         """The state is back in place, and `done` steps are behind it."""

@@ -97,12 +97,14 @@ def test_two_calls_of_learn_in_the_current_run(project, launch):
 
 def test_a_simulator_that_cannot_be_saved_costs_a_warning_and_new_episodes(project, launch):
     write(project, SET_UP, """
+        import ctypes
         from gymnasium.envs.classic_control import CartPoleEnv
 
         class Simulator(CartPoleEnv, gymnasium.utils.EzPickle):
             def __init__(self):
                 super().__init__()
                 gymnasium.utils.EzPickle.__init__(self)
+                self.engine = ctypes.pointer(ctypes.c_int())
 
         from stable_baselines3.common import on_policy_algorithm
         model = PPO(env=Simulator(), **ppo)
@@ -110,8 +112,10 @@ def test_a_simulator_that_cannot_be_saved_costs_a_warning_and_new_episodes(proje
         model.learn(64, [RlaCallback("task"), Reach()])
     """)  # fmt: skip
     (warning,) = warnings_in(launch("train.py", STOP="SIGTERM@20", status=TERMINATED))
-    assert "the state of Simulator cannot be saved" in warning
+    assert "the state of Simulator cannot be saved" in warning and "'model.env.envs[0].env.engine'" in warning
     launch("train.py")
+    (resume,) = project.only_run().resumes
+    assert resume["step"] == 32 and [problem in warning for problem in resume["problems"]] == [True]
     assert steps_in_every_view(project.only_run(), "train/loss") == [16, 32, 48, 64]
     # One second has passed at every dump, so these are the steps of that start alone.
     assert list(project.only_run().metrics("time/fps")["time/fps"]) == [16, 32, 16, 32]

@@ -4,18 +4,27 @@ from __future__ import annotations
 
 import copy
 import sys
+from collections.abc import Callable
+from typing import Any
 
-from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ProgressBarCallback
 from stable_baselines3.common.logger import HumanOutputFormat, Logger
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from rla.integrations import frames
+from rla.integrations.sb3 import format_1
 from rla.integrations.sb3.output import RlaOutput, StepRows
+from rla.integrations.sb3.parts import find_callbacks
 from rla.integrations.sb3.settings import hyper_parameters
 from rla.integrations.sb3.state import ModelState
-from rla.integrations.sb3.workers import Shield
 from rla.integrations.session import Adapter
 from rla.integrations.training import Training
+
+#: The callback's own attributes. Those that a subclass adds are state, like those of any other callback.
+_OF_THIS_CALL = (
+    *("_session", "_training", "_state", "_rows", "_given", "_root"),
+    *("_total", "_log_interval", "_is_on_policy", "_iterations", "_has_started", "_has_begun"),
+)
 
 
 class RlaCallback(Adapter, BaseCallback):  # type: ignore[misc]
@@ -30,18 +39,36 @@ class RlaCallback(Adapter, BaseCallback):  # type: ignore[misc]
         # Kept apart from `locals`, which each rollout overwrites.
         self._total, self._log_interval = self.locals["total_timesteps"], self.locals.get("log_interval")
         self._is_on_policy = isinstance(model, OnPolicyAlgorithm)
-        self._iterations, self._has_begun = 0, False
+        self._iterations, self._has_started, self._has_begun = 0, False, False
+        self._root = self.locals.get("callback")
         call = frames.caller("learn", having="callback") or sys._getframe(2)
         self._training = training = Training(self._session, hyper_parameters(model, self._total), model, call)
         self._take_over_logger()
-        self._state = ModelState(model, self.locals.get("callback"), self, training)
-        self._shield = Shield(self._state.vec_envs if training.saves else [])
+        if training.saves:
+            if "state" not in training.slot.notes:
+                training.slot.notes["state"] = ModelState(model, training)
+            self._state: ModelState = training.slot.notes["state"]
+            self._state.begin_call(self._root, {id(self): _OF_THIS_CALL})
+        if isinstance(self._root, CallbackList):
+            _AfterOthers(self._root.callbacks, self._after_all_started)
+        else:
+            self._after_all_started()
+
+    def _after_all_started(self) -> None:
+        """Until here a resume shows the other callbacks just what the first start did."""
+        model, training = self.model, self._training
+        self._has_started = True
+        if training.saves:
+            self._state.track()
         if training.saved:
-            # `learn` looks at it next. The rest waits until the other callbacks have started.
-            model.num_timesteps = training.saved["num_timesteps"] if training.ended_at is None else self._total
-            model._num_timesteps_at_start = model.num_timesteps  # or `time/fps` would count the earlier steps too
+            # `learn` looks at it next. The rest waits for the rollout, where it was saved.
+            done = training.saved["num_timesteps"] if training.ended_at is None else self._total
+            for callback in find_callbacks(self._root):
+                if isinstance(callback, ProgressBarCallback):
+                    callback.pbar.update(done - model.num_timesteps)
+            model.num_timesteps = done
+            model._num_timesteps_at_start = done  # or `time/fps` would count the earlier steps too
         training.listen()
-        self._shield.raise_()
 
     def _on_rollout_start(self) -> None:
         self._catch_up()
@@ -80,15 +107,21 @@ class RlaCallback(Adapter, BaseCallback):  # type: ignore[misc]
     def _catch_up(self, is_last: bool = False) -> None:
         """Restores, the first time, and ends the row of the step that is over."""
         model, training, rows = self.model, self._training, self._rows
+        if not self._has_started:  # a list of the user's own may not start its callbacks in turn
+            self._after_all_started()
         if not self._has_begun:
             self._has_begun = True
             if saved := training.saved:
-                self._state.restore(saved)
+                if format_1.is_format_1(saved):
+                    format_1.restore(saved, model, self._root, self, training)
+                else:
+                    self._state.restore(saved, training)
                 self._iterations = saved["iterations"]
                 if self._is_on_policy:
                     rows.iterations_before, rows.log_interval = self._iterations, self._log_interval or 1
-            if not training.is_earlier:
-                training.slot.capture = lambda: self._state.capture() | {"iterations": self._iterations}
+            if training.saves and not training.is_earlier:
+                state = self._state
+                training.slot.capture = lambda: state.capture() | {"iterations": self._iterations}
             training.go_on(model.num_timesteps)
             training.move_to(model.num_timesteps)
         if is_last:
@@ -110,5 +143,23 @@ class RlaCallback(Adapter, BaseCallback):  # type: ignore[misc]
         self.model._logger = logger
 
     def _let_go(self) -> None:
-        self._shield.lower()
         self.model._logger = self._given
+
+
+class _AfterOthers(BaseCallback):  # type: ignore[misc]
+    """Joins a list of callbacks that is being started, and leaves it again when its turn has come."""
+
+    def __init__(self, callbacks: list[Any], then: Callable[[], None]) -> None:
+        super().__init__()
+        self._callbacks, self._then = callbacks, then
+        # One is left over if a callback raised as it started.
+        callbacks[:] = [*(one for one in callbacks if not isinstance(one, _AfterOthers)), self]
+
+    def on_training_start(self, locals_: dict[str, Any], globals_: dict[str, Any]) -> None:
+        self._callbacks.remove(self)
+        self._then()
+
+    def on_step(self) -> bool:
+        return True
+
+    _on_step = on_step

@@ -1,161 +1,199 @@
-"""Everything that decides how `learn` goes on: the model, its buffer, its environments and the other callbacks."""
+"""Everything that decides how `learn` goes on: the model, its buffers, its environments and the other callbacks.
+
+The state engine saves and restores them. A model has a tracker of its own, since it is restored later than the run's
+objects are, and again at each call of `learn` that a resume passes through.
+"""
 
 from __future__ import annotations
 
+import contextlib
+import copy
+import operator
 import pickle
-from collections.abc import Iterator
-from pathlib import PurePath
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-import numpy
-import torch
-from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.vec_env import VecEnv
+from stable_baselines3.common.callbacks import CallbackList
 
-from rla.integrations.sb3 import attributes, envs
+from rla.integrations.sb3 import buffers, packing
+from rla.integrations.sb3.parts import Part, find_callbacks, set_aside
 from rla.integrations.sb3.settings import argument_names
 from rla.integrations.training import Training
+from rla.state import kinds, problems
+from rla.state.problems import Problem
+from rla.state.tracker import Restorer, Tracker
 
-_OF_THIS_CALL = {"start_time", "_total_timesteps", "_num_timesteps_at_start", "lr_schedule", "exploration_schedule"}
-_NOT_CALLBACK_STATE = {"locals", "globals", "pbar"}
+_OF_THIS_CALL = ("start_time", "_total_timesteps", "_num_timesteps_at_start")
+_SCHEDULES = ("lr_schedule", "exploration_schedule")
+_ARGUMENTS_WITH_STATE = ("policy", "env", "action_noise")
+#: With its arrays, each rollout starts by resetting these.
+_OF_ONE_ROLLOUT = ("pos", "full", "generator_ready")
 _PENDING = ("name_to_value", "name_to_count", "name_to_excluded")
-_NOISE = ("exploration_mat", "exploration_matrices")
 
 
 class ModelState:
-    def __init__(self, model: Any, root_callback: Any, own_callback: Any, training: Training) -> None:
-        self._model, self._training = model, training
-        self._own_callback = own_callback
-        self._callbacks = attributes.numbered([one for one in _callbacks(root_callback) if one is not own_callback])
-        self._envs = {"env": model.env} | {
-            f"{label}.{name}": value
-            for label, callback in self._callbacks.items()
-            for name, value in vars(callback).items()
-            if isinstance(value, VecEnv) and value is not model.env
-        }
-        self.vec_envs = list(self._envs.values())
-        self._buffer: Any = getattr(model, "replay_buffer", None)
-        modules, _ = model._get_torch_save_params()
-        self._left_out = {*model._excluded_save_params(), *modules, *_OF_THIS_CALL}
-        # A setting is saved only once training has changed it, so that the script's own value counts otherwise.
-        settings = {name: vars(model)[name] for name in argument_names(model) if name in vars(model)}
-        self._settings = training.slot.notes.setdefault("settings", settings)
-        self._first = {id(callback): dict(vars(callback)) for callback in self._callbacks.values()}
+    """One for all calls of a model's `learn` in a run."""
+
+    def __init__(self, model: Any, training: Training) -> None:
+        self._model, self._core = model, training.core
+        self._tracker = Tracker()
+        self._setting_names = [name for name in argument_names(model) if name not in _ARGUMENTS_WITH_STATE]
+        self._setting_names += _SCHEDULES
+        self._parts = {"model": Part(model, _OF_THIS_CALL, self._setting_names)}
+        #: The labels of the parts of the present call.
+        self._current: list[str] = []
+        #: Callbacks that were made after some training, so that a resume may not give them the same numbers.
+        self._late: set[str] = set()
+        self._buffer_label: str | None = None
+        self._networks: dict[str, Any] = {}
+
+    def begin_call(self, root_callback: Any, not_state: Mapping[int, Collection[str]]) -> None:
+        """Notes the parts and their settings. `not_state` has more attributes to leave alone, by a callback's id."""
+        model, known = self._model, set(self._parts)
+        self._current, self._buffer_label = [], None
+        # The outermost list comes last, so that another one around it changes no label.
+        found = find_callbacks(root_callback)
+        lists = [one for one in found if isinstance(one, CallbackList)]
+        for callback in [one for one in found if not isinstance(one, CallbackList)] + lists[::-1]:
+            own = ["callbacks"] if isinstance(callback, CallbackList) else not_state.get(id(callback), ())
+            if kinds.kind_of(callback) is not kinds.HANDLE:
+                self._note(type(callback).__name__, callback, ["locals", "globals", *own])
+        if len(self._core.position.loop_totals) > 1:
+            self._late |= self._parts.keys() - known
+        self._note("model.env", model.env, ())
+        replay, rollout = getattr(model, "replay_buffer", None), getattr(model, "rollout_buffer", None)
+        if kinds.kind_of(replay) is kinds.OBJECT:
+            self._buffer_label = self._note("model.replay_buffer", replay, _array_names(replay))
+        if kinds.kind_of(rollout) is kinds.OBJECT:
+            self._note("model.rollout_buffer", rollout, [*_array_names(rollout), *_OF_ONE_ROLLOUT])
+
+    def track(self) -> None:
+        """Once all callbacks have started. Names whatever this call has brought."""
+        tracker = self._tracker
+        with self._only_state():
+            if tracker.is_empty:
+                self._track_model()
+            self._add({label: self._parts[label].get() for label in self._current if label not in tracker.objects})
+        # A part of an earlier call keeps its name, and is saved for as long as the script holds it.
+        for label, part in self._parts.items():
+            tracker.objects[label] = part.get() if label in ("model", *self._current) else None
 
     def capture(self) -> dict[str, Any]:
-        """Refers to the live arrays: the tracker makes the one copy."""
-        model, trouble = self._model, self._training.core.folder.text.trouble
-        frozen = attributes.freeze(self._objects(), self._is_state, self._shared())
-        states = {label: envs.capture(env) for label, env in self._envs.items()}
-        if gaps := list(dict.fromkeys(gap for state in states.values() for gap in state["gaps"])):
-            trouble.once(
-                "sb3 env",
-                f"the state of {', '.join(gaps)} cannot be saved, so a resume starts new episodes and is not exact. "
-                "To make it exact, give the environment state_dict and load_state_dict methods.",
-            )
-        if frozen["lost"]:
-            trouble.once(
-                "sb3 lost", f"{', '.join(frozen['lost'])} cannot be pickled, and will start afresh on a resume."
-            )
+        """Refers to the live rows of the replay buffer: the run makes the one copy."""
+        model, normalize = self._model, self._model.get_vec_normalize_env()
+        self._networks.update(_networks(model))
+        with self._only_state():
+            snapshot = self._tracker.capture()
+        packed = packing.pack(snapshot)
+        payload = packing.unpack(packed).payload if snapshot.is_deep else snapshot.payload  # packing empties a deep one
+        of_env = [problem for problem in snapshot.problems if _is_in_environment(problem)]
+        self._record([problem for problem in snapshot.problems if problem not in of_env])
+        self._record(of_env, f"the state of {_name_of(model.env)} cannot be saved, so a resume starts new episodes: ")
+        buffer = self._parts[self._buffer_label].get() if self._buffer_label else None
         return {
             "num_timesteps": model.num_timesteps,
-            "parameters": model.get_parameters(),
-            # For users, as `VecNormalize.save` writes it. A copy of the object could not be pickled again.
-            "vec_normalize": pickle.dumps(normalize) if (normalize := model.get_vec_normalize_env()) else None,
-            "replay_buffer": {place: array[: self._filled()] for place, array in self._arrays().items()},
-            "noise": [{name: getattr(one, name).detach() for name in _NOISE} for one in self._noisy()],
-            "envs": states,
-            "attributes": frozen,
+            "parameters": payload["parameters"],
+            # For users, as `VecNormalize.save` writes it.
+            "vec_normalize": pickle.dumps(normalize) if normalize else None,
+            "replay_buffer": buffers.filled_rows(buffer) if buffer is not None else {},
+            "replay_buffer_of": (self._buffer_label, getattr(buffer, "buffer_size", None)),
+            "objects": packed,
+            "unchanged": {label: part.unchanged_settings() for label, part in self._parts.items()},
+            "pending_logs": self._pending_logs(),
+            "needs_new_episodes": bool(of_env),
         }
 
-    def restore(self, saved: dict[str, Any]) -> None:
-        model, restoring = self._model, self._training.restoring
-        with restoring("model"):
-            model.set_parameters(saved["parameters"], exact_match=True, device=model.device)
-            for distribution, noise in zip(self._noisy(), saved["noise"], strict=True):
-                vars(distribution).update({name: tensor.to(model.device) for name, tensor in noise.items()})
-            size = getattr(self._buffer, "buffer_size", None)
-            attributes.thaw(saved["attributes"], self._objects(), self._shared())
-        with restoring("replay_buffer"):
-            if size != (saved_size := getattr(self._buffer, "buffer_size", None)):
-                raise ValueError(f"it has {size} places, but was saved with {saved_size}")
-            for place, array in self._arrays().items():
-                rows = saved["replay_buffer"][place]
-                array[: len(rows)] = rows
-        for label, env in self._envs.items():
-            if label in saved["envs"]:
-                with restoring(label):
-                    envs.restore(env, saved["envs"][label])
-        if saved["envs"]["env"]["gaps"]:
-            self._start_new_episodes()
+    def restore(self, saved: Mapping[str, Any], training: Training) -> None:
+        label, size = saved["replay_buffer_of"]
+        if label in self._current:
+            buffer: Any = self._parts[label].get()
+            with training.restoring(label):
+                buffers.check_size(buffer.buffer_size, size)
+                buffers.put_rows(buffer, saved["replay_buffer"])
+        # The objects get the saved tensors themselves, and a later call needs them as they were.
+        snapshot = packing.unpack(copy.deepcopy(saved["objects"]) if training.is_earlier else saved["objects"])
+        restorer = Restorer(self._tracker, snapshot, "the checkpoint", self._core.paths.root)
+        with self._only_state():
+            # It passes over a callback that the checkpoint lacks.
+            restorer.restore(self._tracker.objects)
+            if not training.is_earlier:
+                self._record(restorer.finish())
+        for label, part in self._parts.items():
+            if label not in self._late or self._core.is_at_fork_point:
+                part.reset_settings(saved["unchanged"].get(label, ()))
+        for name, values in pickle.loads(saved["pending_logs"]).items():
+            getattr(self._model.logger, name).clear()
+            getattr(self._model.logger, name).update(values)
+        if saved["needs_new_episodes"] and not training.is_earlier:
+            buffers.start_new_episodes(self._model)
 
-    def _start_new_episodes(self) -> None:
-        model, buffer = self._model, self._buffer
-        if hasattr(buffer, "truncate_last_trajectory"):
-            buffer.truncate_last_trajectory()
-        elif getattr(buffer, "optimize_memory_usage", False) or getattr(buffer, "n_steps", 1) > 1:
-            # These read on past a transition, which would now lead into another episode.
-            last = buffer.pos - 1
-            buffer.timeouts[last] = numpy.maximum(buffer.timeouts[last], 1 - buffer.dones[last])
-            buffer.dones[last] = True
-        model._last_obs = model.env.reset()
-        model._last_episode_starts = numpy.ones(model.n_envs, dtype=bool)
-        if (normalize := model.get_vec_normalize_env()) is not None:
-            model._last_original_obs = normalize.get_original_obs()
+    def _note(self, name: str, obj: Any, not_state: Collection[str]) -> str:
+        label = next((label for label, part in self._parts.items() if part.get() is obj), None)
+        if label is None:
+            count = sum(label.partition(" ")[0] == name for label in self._parts)
+            label = f"{name} {count + 1}" if count else name
+            self._parts[label] = Part(obj, not_state)
+            if name == "model.env":  # its numbers are those of a simulation
+                self._parts[label].settings.clear()
+        self._current.append(label)
+        return label
 
-    def _objects(self) -> dict[str, Any]:
+    def _track_model(self) -> None:
         model = self._model
-        own = {"model": model, "replay_buffer": self._buffer, "action_noise": model.action_noise}
-        own |= {"logger": model.logger} if hasattr(model.logger, "__dict__") else {}
-        return {label: obj for label, obj in own.items() if obj is not None} | self._callbacks
+        settings = {name: vars(model).get(name) for name in self._setting_names}
+        with set_aside(model, settings):
+            self._add({"model": model})
+        # In a list, where it is no error that a fork has another kind of schedule.
+        self._add({"settings": list(settings.values())})
+        for name, index in self._tracker.graph.add(settings).items():
+            self._tracker.graph.note_settings(index, settings[name])
+        self._networks.update(_networks(model))
+        self._add({"parameters": self._networks})
 
-    def _shared(self) -> dict[str, Any]:
-        return {"policy": self._model.policy, "rla": self._own_callback, **self._envs}
+    def _add(self, objects: dict[str, Any]) -> None:
+        # The script did not ask for them by name, so what cannot be saved costs a warning and not the training.
+        self._tracker.graph.add(objects, is_incidental=True)
+        self._tracker.add(objects)
 
-    def _is_state(self, obj: Any, name: str, value: Any) -> bool:
-        if obj is self._model:
-            # Lists of tensors are views of the networks' batch statistics.
-            is_view = isinstance(value, list) and all(isinstance(item, torch.Tensor) for item in value) and value
-            return not (name in self._left_out or self._settings.get(name, ...) is value or is_view)
-        if obj is self._buffer:
-            return name != "device" and not any(place[0] == name for place in self._arrays())
-        if obj is self._model.logger:
-            return name in _PENDING
-        if id(obj) in self._first:
-            is_setting = (
-                isinstance(value, str | int | float | PurePath) and self._first[id(obj)].get(name, ...) is value
+    @contextlib.contextmanager
+    def _only_state(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for part in self._parts.values():
+                stack.enter_context(set_aside(part.get(), part.not_state))
+            yield
+
+    def _pending_logs(self) -> bytes:
+        """What was recorded and not yet dumped. Pickled, since the engine takes a logger's images for handles."""
+        logger = self._model.logger
+        try:
+            return pickle.dumps({name: dict(getattr(logger, name)) for name in _PENDING})
+        except Exception as error:
+            self._core.record_problem(
+                f"a value given to model.logger.record cannot be saved ({type(error).__name__}), so a resume loses "
+                "the values that were not yet dumped. Record numbers, texts, arrays or the logger's own types."
             )
-            return not (name in _NOT_CALLBACK_STATE or is_setting or _holds_callbacks(value))
-        return True
+            return pickle.dumps({})
 
-    def _arrays(self) -> dict[tuple[str, Any], Any]:
-        """The buffer's arrays that have a row per transition."""
-        return {
-            (name, key): array
-            for name, value in getattr(self._buffer, "__dict__", {}).items()
-            for key, array in (value.items() if isinstance(value, dict) else [(None, value)])
-            if isinstance(array, numpy.ndarray) and array.shape[:1] == (self._buffer.buffer_size,)
-        }
-
-    def _filled(self) -> int:
-        # With optimize_memory_usage, the next row already holds an observation.
-        return int(self._buffer.buffer_size if self._buffer.full else self._buffer.pos + 1)
-
-    def _noisy(self) -> list[Any]:
-        """gSDE draws its noise just before a rollout starts."""
-        found = [vars(module).get("action_dist") for module in self._model.policy.modules()]
-        return [one for one in found if getattr(one, _NOISE[0], None) is not None]
+    def _record(self, found: list[Problem], prefix: str = "") -> None:
+        for text in problems.describe(found):
+            self._core.record_problem(prefix + text)
 
 
-def _holds_callbacks(value: Any) -> bool:
-    return isinstance(value, list) and any(isinstance(item, BaseCallback) for item in value)
+def _networks(model: Any) -> dict[str, Any]:
+    """The modules and optimizers of `model.get_parameters()`. A checkpoint shows each as its state dict."""
+    names, _ = model._get_torch_save_params()
+    found = {name: operator.attrgetter(name)(model) for name in names}
+    return {name: getattr(network, "_orig_mod", network) for name, network in found.items()}
 
 
-def _callbacks(callback: Any, seen: set[int] | None = None) -> Iterator[Any]:
-    seen = set() if seen is None else seen
-    if isinstance(callback, BaseCallback) and id(callback) not in seen:
-        seen.add(id(callback))
-        yield callback
-        for value in list(vars(callback).values()):
-            for item in value if _holds_callbacks(value) else [value]:
-                yield from _callbacks(item, seen)
+def _array_names(buffer: Any) -> set[str]:
+    return {name for name, _ in buffers.step_arrays(buffer)}
+
+
+def _is_in_environment(problem: Problem) -> bool:
+    return f"{problem.path}.".startswith(("model.env.", "model._vec_normalize_env."))
+
+
+def _name_of(vec_env: Any) -> str:
+    base = vec_env.unwrapped
+    return type(base.envs[0].unwrapped if hasattr(base, "envs") else base).__name__
