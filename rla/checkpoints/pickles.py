@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from rla import notices
+from rla.checkpoints import simulators
 from rla.extras import loaded, require
 from rla.state.snapshot import Record, Snapshot
 
@@ -59,7 +60,34 @@ class StandIn:
         self.__dict__.setdefault("items", []).extend(items)
 
 
-class _LenientUnpickler(pickle.Unpickler):
+class _Unpickler(pickle.Unpickler):
+    _has_simulator = False
+
+    def find_class(self, module: str, name: str) -> Any:
+        found = super().find_class(module, name)
+        self._has_simulator |= simulators.loses_its_state(found)
+        return found
+
+    def load(self) -> Any:
+        payload = super().load()
+        if self._has_simulator:
+            self._restore_simulators(payload, self._read_the_rest())
+        return payload
+
+    def _read_the_rest(self) -> list[Any]:
+        """After the payload comes its record, or the two parts of a snapshot, or nothing."""
+        rest = []
+        with contextlib.suppress(EOFError):
+            while True:
+                rest.append(super().load())
+        return rest
+
+    def _restore_simulators(self, payload: Any, rest: list[Any]) -> None:
+        if len(rest) != 1:
+            simulators.restore(payload, Snapshot(rest[0], Record(*rest[1])) if rest else None)
+
+
+class _LenientUnpickler(_Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         try:
             return super().find_class(module, name)
@@ -70,7 +98,7 @@ class _LenientUnpickler(pickle.Unpickler):
         return type(name, (StandIn,), {})
 
 
-class _SnapshotUnpickler(pickle.Unpickler):
+class _SnapshotUnpickler(_Unpickler):
     """Reads the record too, if there is one. A class that is gone is an error only where an object must be made."""
 
     _failure: Exception | None = None
@@ -83,17 +111,19 @@ class _SnapshotUnpickler(pickle.Unpickler):
         return type(name, (StandIn,), {"__module__": module, "is_stand_in": True})
 
     def load(self) -> Any:
-        payload = super().load()
-        try:
-            return Snapshot(payload, Record(*super().load()))
-        except EOFError:
-            if self._failure:
-                raise self._failure from None
-            return payload
+        payload = pickle.Unpickler.load(self)
+        rest = self._read_the_rest()
+        if len(rest) == 1:
+            return Snapshot(payload, Record(*rest[0]))
+        if self._failure:
+            raise self._failure
+        if rest:
+            self._restore_simulators(payload, rest)
+        return payload
 
 
-#: How to read a pickle: as it is; with stand-ins for the classes of another script; or in order to restore from it.
-STRICT, LENIENT, TO_RESTORE = pickle.Unpickler, _LenientUnpickler, _SnapshotUnpickler
+#: How to read a pickle: with stand-ins for the classes of another script, or in order to restore from it.
+LENIENT, TO_RESTORE = _LenientUnpickler, _SnapshotUnpickler
 Reading = type[pickle.Unpickler]
 
 
@@ -119,13 +149,24 @@ def write_pickle(payload: Any, prefix: Path) -> str:
 
 
 def _write(path: Path, payload: Any, reduce: Callable[[Any], Any], dump: Callable[[BinaryIO, Any], None]) -> None:
+    classes: set[type] = set()
+
+    def note_and_reduce(pickler: Any, obj: Any) -> Any:
+        classes.add(type(obj))
+        return reduce(obj)
+
     def write_with(base: Any) -> None:
         def dump_whole(pickler: Any, obj: Any) -> None:
             dump_one = functools.partial(base.dump, pickler)
-            return obj.dump(dump_one) if isinstance(obj, Snapshot) else dump_one(obj)
+            if isinstance(obj, Snapshot):
+                obj.dump(dump_one)
+                return
+            dump_one(obj)
+            if any(map(simulators.loses_its_state, classes)):
+                simulators.capture(obj).dump(dump_one)
 
         with path.open("wb") as file:
-            dump(file, type("Pickler", (base,), {"reducer_override": staticmethod(reduce), "dump": dump_whole}))
+            dump(file, type("Pickler", (base,), {"reducer_override": note_and_reduce, "dump": dump_whole}))
 
     try:
         write_with(pickle.Pickler)

@@ -26,21 +26,19 @@ def restorer_for(tracker: Tracker, saved: Any, source: str, layout: Layout, root
 
 def restore_into(objects: Mapping[str, Any], saved: Any, source: str, layout: Layout, root: Path | None = None) -> None:
     """Outside a resume, so the checkpoint may hold more than these."""
-    tracker = Tracker()
-    tracker.add(objects)
     if isinstance(saved, Snapshot):
         saved = saved.with_variables_as_roots()
     elif isinstance(saved, Mapping) and not layout:
         # `save_checkpoint` may have been given the objects themselves, rather than their state.
         whole = {name: saved[name] for name, obj in objects.items() if _is_whole(saved.get(name), obj)}
-        _restore(tracker, {name: objects[name] for name in whole}, _capture(whole), source, layout, root)
+        _restore({name: objects[name] for name in whole}, _capture(whole), source, layout, root)
         objects = {name: obj for name, obj in objects.items() if name not in whole}
-    _restore(tracker, objects, saved, source, layout, root)
+    _restore(objects, saved, source, layout, root)
 
 
-def _restore(
-    tracker: Tracker, objects: Mapping[str, Any], saved: Any, source: str, layout: Layout, root: Path | None
-) -> None:
+def _restore(objects: Mapping[str, Any], saved: Any, source: str, layout: Layout, root: Path | None) -> None:
+    tracker = Tracker()
+    tracker.add(objects)
     restorer = restorer_for(tracker, saved, source, layout, root)
     if mismatch := restorer.unknown(objects):
         raise CheckpointError(f"{mismatch} Use the names under which it was saved.")

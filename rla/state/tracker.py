@@ -44,10 +44,12 @@ class Tracker:
     def is_empty(self) -> bool:
         return not (self.objects or self.scopes)
 
-    def add(self, objects: Mapping[str, Any]) -> None:
-        for name, obj in objects.items():
-            check_can_be_refilled(name, obj)
-        self.nodes |= self.graph.add(dict(objects))
+    def add(self, objects: Mapping[str, Any], is_incidental: bool = False) -> None:
+        """`is_incidental`: the script did not ask for these, so what cannot be saved is a problem and no error."""
+        if not is_incidental:
+            for name, obj in objects.items():
+                check_can_be_refilled(name, obj)
+        self.nodes |= self.graph.add(dict(objects), is_incidental)
         self.objects |= objects
 
     def add_variables(self, variables: Variables) -> None:
