@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rla.errors import CheckpointError, RlaError
-from rla.state import arrays, code, graph, kinds
+from rla.state import arrays, code, graph, kinds, set_order
 from rla.state.descent import Descent, Steps, as_result
 from rla.state.matching import RESTORE_REMEDY, Matching
 from rla.state.problems import Problem, reporting_to
@@ -53,6 +53,8 @@ class Restore(Descent):
         #: The nodes that only later `track` calls will pair, and those of them that something referred to.
         self.pending: set[int] = set()
         self.awaited: set[int] = set()
+        #: The ids of lists that training made of nothing but handles, such as the sprites of a renderer.
+        self.hollow: set[int] = set()
         self.entries = {id(entry[0]): Entry(*entry) for entry in record.entries}
         self._unchanged, self.matching, self._source = record.unchanged, matching, source
         self.live = matching.live
@@ -91,7 +93,7 @@ class Restore(Descent):
 
     def choose(self, present: Any, saved: Any) -> Any:
         """What a place gets that holds `present` in this process."""
-        if saved is MISSING:
+        if saved is MISSING or (present is None and id(saved) in self.hollow):
             return present
         if kinds.kind_of_class(type(present)) is kinds.COMPILED and present._orig_mod is saved:
             return present
@@ -204,7 +206,8 @@ class Restore(Descent):
         elif kind == kinds.ARRAY and shell.dtype != object:
             made = shell
         elif kind == kinds.SET and type(shell) is set and len(shell) == len(contents.get("items", shell)):
-            made = set((yield from self.items(contents.get("items", shell))))
+            made = set()
+            set_order.refill(made, (yield from self.items(contents.get("items", shell))), contents.get("layout"))
         elif kind == kinds.TUPLE and type(shell) is tuple:
             made = tuple((yield from self._detached_items(shell, copies)))
         elif kind in (kinds.LIST, kinds.DICT) and is_plain:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 from typing import Any
 
-from rla.state import code, kinds
+from rla.state import code, kinds, set_order
 from rla.state.capture import Capture, saves
 from rla.state.descent import Steps
 from rla.state.restore import MISSING, Restore, restores
@@ -48,10 +48,10 @@ def save_list(capture: Capture, obj: Any) -> Steps:
 @saves(kinds.SET)
 def save_set(capture: Capture, obj: Any) -> Steps:
     shell, before = capture.open(obj, set(), type(obj) is set), capture.stand_ins
+    layout = set_order.read_layout(obj)
     items = yield from capture.items(kinds.items_of(obj))
     shell.update(items if capture.stand_ins == before else ())
-    # The order of a set depends on the order in which it was filled.
-    capture.contents_of(shell, obj, kinds.SET)["items"] = items
+    capture.contents_of(shell, obj, kinds.SET).update(items=items, layout=layout)
     yield from _note_container(capture, shell, obj, kinds.SET)
     return shell
 
@@ -117,9 +117,12 @@ def restore_container(restore: Restore, entry: Entry, live: Any) -> Steps:
         kinds.replace_items(obj, [pair for pair in zip(keys, values, strict=True) if pair[0] is not MISSING])
     elif entry.kind == kinds.SET:
         items = yield from restore.items(contents.get("items", shell))
-        kinds.replace_items(obj, [item for item in items if item is not MISSING])
+        set_order.refill(obj, [item for item in items if item is not MISSING], contents.get("layout"))
     elif isinstance(shell, list | collections.deque):
-        kinds.replace_items(obj, _keeping_handles(restore, live, (yield from restore.items(shell))))
+        items = yield from restore.items(shell)
+        if live is MISSING and items and all(item is MISSING for item in items):
+            restore.hollow.add(id(obj))
+        kinds.replace_items(obj, _keeping_handles(restore, live, items))
     else:
         kinds.replace_items(obj, shell)
     if "factory" in contents and (factory := (yield contents["factory"])) is not MISSING:
