@@ -230,6 +230,45 @@ MISTAKES = {
     "gymnasium environment": _untracked(TORCH_SCRIPT, "env"),
 }
 
+_TRACK_ALL = (NUMPY_SCRIPT[NUMPY_SCRIPT.index("run.track(") : NUMPY_SCRIPT.index(_LOOP)], "")
+#: These were written after `rla check`, which was not fitted to them. Keep it so: they show how it does on new ones.
+LATER_MISTAKES = {
+    "excluded variable": Mistake(
+        NUMPY_SCRIPT,
+        "drift",
+        [
+            _TRACK_ALL,
+            (_LOOP, f'{_LOOP}drift, visits = 0.0, helpers.visits\nrun.track_variables(exclude=["drift"])\n'),
+            ("    replay.append", "    drift = 0.8 * drift + rng.normal()\n    reward += drift\n    replay.append"),
+        ],
+    ),
+    "cached random draw": _with_state(
+        "terrain",
+        "import functools\n@functools.cache\ndef terrain(cell):\n    return rng.normal()",
+        "    replay.append",
+        "    reward += terrain(round(env.x, 1))\n    replay.append",
+    ),
+    "enumerate": Mistake(
+        NUMPY_SCRIPT,
+        "turn",
+        [
+            ("step in run.steps(200, checkpoint_every=1000)", "turn, step in enumerate(run.steps(200))"),
+            (_EPSILON, "epsilon = 0.99 ** turn"),
+        ],
+    ),
+    "initialised after the restore": Mistake(
+        TORCH_SCRIPT, "net", [("    began = ", "    torch.nn.init.orthogonal_(net[0].weight)\n    began = ")]
+    ),
+    "data loader": Mistake(
+        TORCH_SCRIPT,
+        "shifts",
+        [
+            ("    began = ", "    shifts = iter(torch.utils.data.DataLoader(torch.linspace(0, 1, 500)))\n    began = "),
+            ("            loss = ", "            goal += next(shifts)\n            loss = "),
+        ],
+    ),
+}
+
 
 def check(script: str, folder: Path) -> subprocess.CompletedProcess[str]:
     (folder / "helpers.py").write_text(HELPERS)
@@ -243,23 +282,34 @@ def names_first(output: str, culprit: str) -> bool:
     return bool(first and re.search(rf"(?m)^ +{re.escape(culprit)}\b", first[1]))
 
 
+def count_misses(report, mistakes: dict[str, Mistake], folder: Path) -> tuple[int, int]:
+    """How many were not found, and how many not named."""
+    missed = unnamed = 0
+    for name, mistake in mistakes.items():
+        result = check(mistake.text(), folder)
+        is_found, is_named = result.returncode == 1, names_first(result.stdout, mistake.culprit)
+        missed, unnamed = missed + (not is_found), unnamed + (not is_named)
+        report.figure(name, f"named {mistake.culprit}" if is_found and is_named else f"\n{result.stdout}")
+    return missed, unnamed
+
+
 def main() -> None:
     from report import Report
 
     report = Report("Mistakes that rla check finds")
-    chosen = {name: MISTAKES[name] for name in sys.argv[1:] or MISTAKES}
-    missed = unnamed = 0
+    names = sys.argv[1:] or [*MISTAKES, *LATER_MISTAKES]
+    if unknown := set(names) - {*MISTAKES, *LATER_MISTAKES}:
+        sys.exit(f"No such mistake: {', '.join(unknown)}. Choose from: {', '.join(MISTAKES | LATER_MISTAKES)}.")
+    first, later = ({name: group[name] for name in names if name in group} for group in (MISTAKES, LATER_MISTAKES))
     with tempfile.TemporaryDirectory() as folder:
-        scripts = {mistake.script for mistake in chosen.values()}
+        scripts = {mistake.script for mistake in (first | later).values()}
         refused = sum(check(script, Path(folder)).returncode != 0 for script in scripts)
-        for name, mistake in chosen.items():
-            result = check(mistake.text(), Path(folder))
-            is_found, is_named = result.returncode == 1, names_first(result.stdout, mistake.culprit)
-            missed, unnamed = missed + (not is_found), unnamed + (not is_named)
-            report.figure(name, f"named {mistake.culprit}" if is_found and is_named else f"\n{result.stdout}")
+        missed, unnamed = count_misses(report, first, Path(folder))
+        later_missed, later_unnamed = count_misses(report, later, Path(folder))
     report.target("right scripts that did not pass", refused, 0, f"of {len(scripts)}")
-    report.target("mistakes not found", missed, 0, f"of {len(chosen)}")
-    report.target("mistakes not named", unnamed, len(chosen) // 10, f"of {len(chosen)}")
+    report.target("mistakes not found", missed, 0, f"of {len(first)}")
+    report.target("mistakes not named", unnamed, len(first) // 10, f"of {len(first)}")
+    report.figure("later mistakes", f"{later_missed} of {len(later)} not found, {later_unnamed} not named")
     report.exit()
 
 

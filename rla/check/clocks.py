@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 #: These are never compared: two starts may agree on a rounded time by chance.
 _CLOCK = re.compile(
-    r"\b(sps|fps|fph|elapsed|throughput|timestamp|wall ?(time|clock)|time used|start time|per (s|sec|second|hour))\b"
+    r"\b(sps|fps|fph|elapsed|throughput|timestamp|wall ?(time|clock)|time used|start time"
+    r"|per (s|sec|second|min|minute|hour))\b"
 )
 #: These may also count steps, as an episode's duration does. They are left out if two straight starts differ in them.
 _PERHAPS_A_CLOCK = re.compile(

@@ -34,8 +34,8 @@ def blame(suspects: Suspects) -> list[str]:
     if suspects.overwritten:
         return ["Not restored, and overwritten only after the next step began:", *_listed(suspects.overwritten)]
     advice = (
-        "Look for code that runs only in the first step of a process, and for state that rla cannot see: "
-        "in a file, another process, an installed package or a native library."
+        "Look for code that counts from the start of the process, as enumerate(run.steps(...)) does, and for state "
+        "that rla cannot see: in a cache, a file, another process, an installed package or a native library."
     )
     if suspects.later:
         return [

@@ -16,7 +16,7 @@ import psutil
 from rla.errors import RlaError
 from rla.metrics import history
 from rla.metrics.rows import Row
-from rla.run.probing.orders import AT_CHECKPOINT, OPENED, PROGRESS, STOPPED, Orders, Turn, as_turn
+from rla.run.probing.orders import AT_CHECKPOINT, AT_START, OPENED, PROGRESS, STOPPED, Orders, Turn, as_turn
 from rla.run.probing.picture import Picture
 from rla.store import assignment
 from rla.store.manifest import params_at_start, read_manifest
@@ -56,6 +56,10 @@ class Start:
             stored = self._orders.read(name)
             self._pictures[name] = stored and Picture.from_json(stored)
         return self._pictures[name]
+
+    @property
+    def first_turn(self) -> Turn | None:
+        return as_turn(self.stopped["pictures"].get(AT_START))
 
     @property
     def last_turn(self) -> Turn | None:

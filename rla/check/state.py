@@ -22,10 +22,12 @@ from rla.run.probing.picture import (
     Route,
     differences,
     differs,
+    name_of,
     routes,
     scope_of,
     spell,
 )
+from rla.run.probing.window import idle
 
 _NOTHING = Picture([], {}, [], False)
 
@@ -112,13 +114,54 @@ class Resumed:
         )
 
     def final_differences(self) -> list[Route]:
+        """In what was tracked or saved, and in weights even if they were not."""
         straight = self._straight
-        found = final_differences(straight.end, self._end) if self.ends_agree else []
-        return [
+        if not self.ends_agree:
+            return []
+        found = [
             route
-            for route in found
+            for route in final_differences(straight.end, self._end)
             if not straight.is_noise(route) and (_kind(straight.end, route) != VALUE or straight.has_changed(route))
         ]
+        lost = [route for suspect in self.lingering() for route in suspect.routes]
+        weights = [route for route in lost if _kind(self._end, route) == WEIGHTS]
+        # Those that stood still since the restore may be a copy, which is made anew before it is used.
+        return found + [route for route in weights if differs(self._restored, self._end, route)]
+
+    def compared(self) -> list[str]:
+        """In words, what the steps changed and what is equal at the end."""
+        straight = self._straight
+        if not self.ends_agree:
+            return []
+        found = [name_of(root) for root in straight.end.roots_in(TRACKED) if straight.has_changed((root,))]
+        if straight.end.roots_in(SAVED):
+            found.insert(0, "what the script saves")
+        return self._compared_in_model() + found
+
+    def _compared_in_model(self) -> list[str]:
+        """In a warm-up, only its buffers and environments change."""
+        straight = self._straight
+        model = routes(straight.end.roots_in(TRAINED))
+        changed = {_kind(straight.end, route) for route in differences(straight.start, straight.end, model)}
+        if WEIGHTS in changed:
+            return ["the model's weights"]
+        unequal = [route for route in differences(straight.end, self._end, model) if not straight.is_noise(route)]
+        has_unequal_data = any(_kind(straight.end, route) in (ARRAY, GENERATOR) for route in unequal)
+        return ["the model's arrays and generators"] if ARRAY in changed and not has_unequal_data else []
+
+    def idle(self, first: Start) -> list[str]:
+        """What had learnt nothing by the kill. If the whole run never changes it, it was not meant to learn."""
+        second, at_end = self._straight.second, first.stopped["idle"]
+        if second.checkpoint_turn in (None, second.first_turn):
+            at_kill = at_end
+        else:
+            at_kill = idle(second.picture(AT_START) or _NOTHING, second.picture(AT_CHECKPOINT) or _NOTHING)
+        return [name for name in at_kill if first.last_turn is not None or name not in at_end]
+
+    def has_lost_something(self) -> bool:
+        """That the training changes."""
+        suspects = self.suspects()
+        return bool(_keep(suspects.lasting + suspects.overwritten, self._straight.has_changed))
 
     def suspects(self) -> Suspects:
         expected_next = (self._killed if self._is_own_loop else self._straight.second).picture(AT_NEXT)

@@ -15,7 +15,7 @@ from rla.check.state import Resumed, Straight
 from rla.metrics.rows import STEP, TIMESTAMP, Row
 from rla.notices import first_of
 from rla.run.probing.orders import FIRST, KILLED, OWN_LOOP, RESUMED, SECOND, Orders, as_turn
-from rla.run.probing.picture import SAVED, TRACKED, TRAINED, name_of
+from rla.run.probing.window import ALL_WEIGHTS
 from rla.store import params
 
 #: The exit statuses.
@@ -57,9 +57,7 @@ class Check:
         self._orders = self._orders._replace(kill_at=kill_at, stop_at=first.last_turn)
         second = self._start(SECOND, "Running it straight again")
         straight = Straight(first, second, self._clocks)
-        unsteady = self._compare(first, second)
-        self._left_out |= {one.metric for one in unsteady if self._clocks.is_likely(one.metric)}
-        unsteady = [one for one in unsteady if one.metric not in self._left_out]
+        unsteady = self._drop_likely_clocks(self._compare(first, second))
         if unsteady or straight.unsteady_arrays():
             return _not_deterministic(straight, unsteady)
         killed = self._start(KILLED, "Running it to a checkpoint, and killing it")
@@ -67,6 +65,7 @@ class Check:
             raise CannotCheck(f"One start saved a checkpoint and another did not. {_HOW_TO_CHECKPOINT}")
         rows_before = killed.stopped["rows_at_checkpoint"]
         before_kill = [one for one in self._compare(second, killed) if one.first.row < rows_before]
+        before_kill = self._drop_likely_clocks(before_kill)
         if before_kill:
             return _not_deterministic(straight, before_kill)
         return self._judge(first, straight, killed, self._start(RESUMED, "Resuming it"))
@@ -111,6 +110,11 @@ class Check:
             found = [difference for difference in found if difference.expected and difference.found]
         return [difference for difference in found if difference.metric not in self._left_out]
 
+    def _drop_likely_clocks(self, found: list[Difference]) -> list[Difference]:
+        """Leaves them out from here on, and returns the others."""
+        self._left_out |= {one.metric for one in found if self._clocks.is_likely(one.metric)}
+        return [one for one in found if one.metric not in self._left_out]
+
     def _judge(self, first: Start, straight: Straight, killed: Start, resumed: Start) -> Verdict:
         if resumed.opened and resumed.opened["log"] != killed.opened["log"]:
             return _started_over(killed, resumed)
@@ -124,53 +128,58 @@ class Check:
             return Verdict(NOT_EXACT, f"The resume is not exact: the resumed script {how}.", details)
         new_rows = [row for row in resumed.rows if row.cells[TIMESTAMP] >= resumed.began]
         metrics, final = self._compare(straight.second, resumed), state.final_differences()
+        if not final and not state.has_lost_something():
+            # The straight starts may have agreed on a rounded time by chance.
+            metrics = self._drop_likely_clocks(metrics)
         if metrics or final:
             details = [f"{kill}.", *_list_metrics(metrics, "without the kill", "after the resume")]
             details += [f"The final state differs in: {naming.paths(final)}."] if final else []
             details += _repeated_steps(straight.second, killed, new_rows) or naming.blame(state.suspects())
             return Verdict(NOT_EXACT, "The resume is not exact.", details)
-        compared = {metric: points for metric, points in series(new_rows).items() if metric not in self._left_out}
-        if not compared:
-            raise CannotCheck(_why_nothing_was_compared(first, killed, self._left_out))
         end = "the run's end" if first.last_turn is None else f"step {first.stopped['step']}"
-        values = sum(map(len, compared.values()))
-        details = [
-            f"{kill}, and resumed up to {end}.",
-            f"Equal after the kill: {values:,} values of {first_of(list(compared), 8)}.",
-        ]
-        return Verdict(EXACT, "The resume is exact.", details + self._limits(first, straight, state))
+        return self._exact(f"{kill}, and resumed up to {end}.", first, straight, state, new_rows)
 
-    def _limits(self, first: Start, straight: Straight, state: Resumed) -> list[str]:
-        """What else was compared, and what an exact resume of these steps does not show."""
-        lines = []
-        held = ["the model's weights" for _ in straight.end.roots_in(TRAINED)]
-        held += ["what the script saves" for _ in straight.end.roots_in(SAVED)[:1]]
-        held += [name_of(root) for root in straight.end.roots_in(TRACKED) if straight.has_changed((root,))]
-        if held and state.ends_agree:
-            lines.append(f"Equal at the end: {first_of(held, 8)}.")
+    def _exact(self, course: str, first: Start, straight: Straight, state: Resumed, new_rows: list[Row]) -> Verdict:
+        """Says what was compared, and what these steps do not show."""
+        metrics = {metric: points for metric, points in series(new_rows).items() if metric not in self._left_out}
+        objects, lingering, idle = state.compared(), state.lingering(), state.idle(first)
+        if not metrics and (lingering or not objects):
+            cause = _why_no_metric_was_compared(first, self._left_out)
+            raise CannotCheck(cause + (f"\nNot restored: {naming.names(lingering)}." if lingering else ""))
+        lines = [course]
+        if metrics:
+            values = sum(map(len, metrics.values()))
+            lines.append(f"Equal after the kill: {values:,} values of {first_of(list(metrics), 8)}.")
+        else:
+            lines.append("No metric was compared, only the final state: none was logged after the kill.")
+        if objects:
+            lines.append(f"Equal at the end: {first_of(objects, 8)}.")
         else:
             lines.append("The final state was not compared, only the metrics.")
+        lines += self._omissions(straight)
+        if lingering:
+            lines.append(
+                f"Caution: not restored, though without effect in these steps: {naming.names(lingering)}. "
+                "Track what a later step depends on."
+            )
+        if idle:
+            lines.append(
+                f"Caution: {first_of(idle)} had not changed by the kill, so a resume after learning has begun was "
+                "not tried. If it begins later, shorten the warm-up for the check, or pass --steps well beyond it."
+            )
+        elif first.last_turn is not None:
+            lines.append("What happens only later, such as an evaluation or an episode's end, needs more --steps.")
+        is_warm_up = idle == [ALL_WEIGHTS]
+        return Verdict(EXACT, "The resume is exact in the warm-up." if is_warm_up else "The resume is exact.", lines)
+
+    def _omissions(self, straight: Straight) -> list[str]:
+        lines = []
         if self._left_out:
             lines.append(f"Metrics left out, as timings or by --ignore: {first_of(sorted(self._left_out), 20)}.")
         if straight.left_out():
             lines.append(f"State left out, since it differs without a kill too: {naming.paths(straight.left_out())}.")
         if straight.end.is_cut:
             lines.append("The script holds so many objects that only the nearest million were compared.")
-        lingering = state.lingering()
-        if lingering:
-            lines.append(
-                f"Caution: not restored, though without effect in these steps: {naming.names(lingering)}. "
-                "Track what a later step depends on."
-            )
-        if first.last_turn is not None and first.stopped["idle"]:
-            lines.append(
-                f"Caution: {first_of(first.stopped['idle'])} did not change in these steps. "
-                "If learning starts later, pass --steps beyond that, or let it start earlier for the check."
-            )
-        elif first.last_turn is not None:
-            lines.append(
-                "What happens only later, such as an evaluation or a longer episode's end, needs more --steps."
-            )
         return lines
 
 
@@ -223,10 +232,10 @@ def _repeated_steps(straight: Start, killed: Start, new_rows: list[Row]) -> list
     ]
 
 
-def _why_nothing_was_compared(first: Start, killed: Start, left_out: set[str]) -> str:
+def _why_no_metric_was_compared(first: Start, left_out: set[str]) -> str:
     if not set(series(first.rows)) - left_out:
         cause = "The script logged only timings" if first.rows else "The script logged nothing"
     else:
-        cause = f"The script logged nothing after its checkpoint of step {killed.stopped['checkpoint']}"
-    more = ", or pass more --steps" if first.last_turn else ", and checkpoint before the last step"
+        cause = "The script logged nothing after the kill"
+    more = ", or pass more --steps" if first.last_turn else ""
     return f"{cause}, so no metric could be compared. Log a value that depends on the training, such as the loss{more}."

@@ -111,7 +111,7 @@ class Run:
         self._mistakes.has_tracked = True
         self._tracked.track_variables(names, [exclude] if isinstance(exclude, str) else list(exclude))
         if self._core.probe:
-            self._core.probe.note_variables(self._tracked._variables[-1].read)
+            self._core.probe.note_variables(self._tracked.read_variables)
 
     def track_per_rank(self, /, **objects: Any) -> None:
         """Like `track`, for what each rank has its own of, such as an environment or a buffer."""

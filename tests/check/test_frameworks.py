@@ -5,12 +5,30 @@ from tests.check.checking import check
 
 def test_stable_baselines3_is_checked_in_timesteps(project):
     project.script("""
+    sys.modules["tensorflow"] = None  # or TensorBoard would load it, in each of the four starts
     from stable_baselines3 import A2C
     from rla.integrations.sb3 import RlaCallback
     A2C("MlpPolicy", "CartPole-v1", seed=0).learn(10**9, callback=RlaCallback("task"), log_interval=1)
     """)  # fmt: skip
     output = check(project, "--steps", 100, status=0)
     assert "resumed up to step 100" in output and "the model's weights" in output and "Caution" not in output
+
+
+def test_weights_that_are_trained_but_not_tracked_count_though_no_metric_shows_them(project):
+    project.script("""
+    import torch
+    torch.manual_seed(0)
+    run = rla.start("task", resume="auto")
+    actor, critic, snapshot = (torch.nn.Linear(1, 1) for _ in range(3))
+    run.track(actor=actor)
+    for step in run.steps(20):
+        actor.bias.data += 1
+        critic.bias.data += 1
+        if step == 2:
+            snapshot.load_state_dict(actor.state_dict())
+        run.log({"bias": actor.bias.item()})
+    """)  # fmt: skip
+    assert "The final state differs in: critic.bias." in check(project, status=1)
 
 
 def test_ranks_are_killed_and_resumed_together(project):

@@ -5,7 +5,19 @@ import pytest
 from benchmarks.planted_mistakes import HELPERS, MISTAKES, NUMPY_SCRIPT, names_first
 from tests.check.checking import check
 
-CHEAP = [name for name, mistake in MISTAKES.items() if mistake.script is NUMPY_SCRIPT]
+#: Each is reached in another way. The benchmark has the rest.
+CHOSEN = [
+    "replay buffer",
+    "closure",
+    "module global",
+    "class attribute",
+    "rebound variable",
+    "generator function",
+    "file position",
+    "incomplete state_dict",
+    "seed after the restore",
+    "own loop, untracked",
+]
 
 
 @pytest.fixture(autouse=True)
@@ -20,7 +32,7 @@ def test_the_script_without_a_mistake_passes(project):
     assert "Caution" not in output and "warned" not in output
 
 
-@pytest.mark.parametrize("name", CHEAP)
+@pytest.mark.parametrize("name", CHOSEN)
 def test_a_planted_mistake_is_found_and_its_object_named(project, name):
     project.write("train.py", MISTAKES[name].text())
     output = check(project, status=1)

@@ -59,7 +59,32 @@ def test_the_kill_waits_until_learning_has_begun(project):
             run.log({"sum": weights.sum()})
     """)  # fmt: skip
     assert "  velocity: not tracked" in check(project, status=1)
-    assert "Caution: weights did not change in these steps" in check(project, "--steps", 500, status=0)
+    assert "Caution: weights had not changed by the kill" in check(project, "--steps", 500, status=0)
+
+
+def test_a_kill_just_before_learning_begins_is_not_taken_for_one_after(project):
+    project.script(TRACKED + """
+    for step in run.steps(100):
+        weights += step == 99
+        run.log({"draw": np.random.normal()})
+    """)  # fmt: skip
+    assert "Caution: weights had not changed by the kill" in check(project, status=0)
+
+
+def test_a_script_that_logs_nothing_is_checked_by_its_state(project):
+    project.script(TRACKED + "    for _ in run.steps(9):\n        weights += np.random.normal()")
+    output = check(project, status=0)
+    assert "No metric was compared" in output and "Equal at the end: weights." in output
+
+
+@pytest.mark.parametrize(("duration", "status"), [("0 if run.resumed_from is None else 1", 0), ("len(seen)", 1)])
+def test_a_time_on_which_the_straight_starts_agree_counts_only_if_state_was_lost(project, duration, status):
+    project.script(TRACKED + f"""
+    seen = []
+    for step in run.steps(20):
+        seen += [step] * {status}
+        run.log({{"duration": {duration}}})""" + STEP)  # fmt: skip
+    assert ("  seen: not tracked" if status else "timings or by --ignore: duration.") in check(project, status=status)
 
 
 def test_weights_that_differ_are_found_though_the_metrics_agree(project):
@@ -146,7 +171,8 @@ def test_the_singleton_touches_neither_its_root_nor_its_remote(project, loaded, 
             os._exit(9)
     """)  # fmt: skip
     project.run(env={"KILL_AT": "12"}, status=9)
-    wait_until(lambda: not [one for one in psutil.process_iter(["cmdline"]) if str(project.folder) in str(one.info)])
+    # The process that sends the run outlives it, and works in its log directory.
+    wait_until(lambda: not [one for one in psutil.process_iter(["cwd"]) if str(project.root) in str(one.info["cwd"])])
     remote = files_under(project.folder / "remote")
     output = check(project, status=status)
     assert remote and files_under(project.folder / "remote") == remote
@@ -189,7 +215,7 @@ def test_a_resume_that_crashes_is_not_exact(project):
         ("pass", "started no run. Call rla.start"),
         (TRACKED + "    for step in run.steps(9):\n        1 / (5 - step)", "failed with status 1"),
         (SET_UP + "    for _ in range(9):" + STEP, "ended without a checkpoint"),
-        (TRACKED + "    for _ in run.steps(9):\n        weights += 1", "logged nothing, so no metric"),
+        (SET_UP + "    for _ in run.steps(9):\n        weights += 1", "such as the loss.\nNot restored: weights."),
         (TRACKED.replace(', resume="auto"', "") + "    for _ in run.steps(10**9):" + STEP, 'Pass resume="auto"'),
     ],
     ids=["crash", "no run", "crash in the loop", "no checkpoint", "no metric", "no resume"],

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import enum
-import random
 from collections import deque
 from pathlib import PurePath
 from typing import Any
@@ -13,6 +12,7 @@ import xxhash
 
 from rla.extras import loaded
 from rla.run.probing.picture import ARRAY, DATA, GENERATOR, VALUE, WEIGHTS, Node
+from rla.state import registry
 
 _SIMPLE = (type(None), bool, int, float, complex, str, bytes, bytearray, range, slice, enum.Enum, PurePath, numpy.dtype)
 _EXACTLY_SIMPLE = frozenset({type(None), bool, int, float, str})
@@ -31,9 +31,9 @@ def leaf(obj: Any) -> Node | None:
     if isinstance(obj, _SIMPLE):
         text = hex(obj) if isinstance(obj, int) and obj.bit_length() > 1000 else repr(obj)
         return Node(VALUE, text if len(text) < 40 else _hash(text), text[:60], {})
-    state = _generator_state(obj)
-    if state is not None:
-        return generator(state)
+    handler = registry.handler_for(type(obj))
+    if handler and handler.is_generator and handler.save:
+        return generator(handler.save(obj))
     if _is_array(obj):
         return _array(obj)
     if isinstance(obj, set | frozenset) or (isinstance(obj, list | tuple | deque | dict) and len(obj) > _MOST_MEMBERS):
@@ -59,17 +59,6 @@ def is_tensor(obj: Any) -> bool:
 
 def _hash(text: str) -> str:
     return xxhash.xxh3_64_hexdigest(text.encode("utf-8", "backslashreplace"))
-
-
-def _generator_state(obj: Any) -> Any:
-    if isinstance(obj, random.Random):
-        return None if isinstance(obj, random.SystemRandom) else obj.getstate()
-    if type(obj).__module__.startswith("numpy.random"):
-        if isinstance(obj, numpy.random.RandomState):
-            return obj.get_state(legacy=False)
-        return getattr(getattr(obj, "bit_generator", obj), "state", None)
-    torch = loaded("torch")
-    return obj.get_state() if torch and isinstance(obj, torch.Generator) else None
 
 
 def _is_array(obj: Any) -> bool:

@@ -58,7 +58,7 @@ class Probe:
         self._orders, self._role, self._callback = orders, orders.role, callback
         self._script = Script()
         self._held: dict[str, Any] = {}
-        self._variables: list[Callable[[], Mapping[str, Any]]] = []
+        self._read_variables: Callable[[], Mapping[str, Any]] = dict
         self._window = Window(orders.steps, self._picture)
         self._turn: Turn | None = None
         #: By the name of each picture, the turn at which it was taken.
@@ -85,12 +85,7 @@ class Probe:
         core.saver.before_save.append(self._before_save)
         core.before_end.append(self._before_end)
         core.after_end.append(self._after_end)
-        opened = {
-            "log": str(core.paths.log),
-            "task": core.request.task,
-            "asks_for_resume": bool(core.request.resume),
-            "resumed_from": core.resumed_from,
-        }
+        opened = {"log": str(core.paths.log), "task": core.request.task, "asks_for_resume": bool(core.request.resume)}
         self._orders.write(names.OPENED, opened)
         if self._is_own_resume and core.resumed_from is not None:
             self._await_step_after(core.resumed_from)
@@ -106,7 +101,7 @@ class Probe:
 
     def note_variables(self, read: Callable[[], Mapping[str, Any]]) -> None:
         """`read` gives their values, which the loop keeps binding anew."""
-        self._variables.append(read)
+        self._read_variables = read
         self.note_tracked({})
 
     def note_trained(self, model: Any) -> None:
@@ -245,7 +240,7 @@ class Probe:
     # Pictures
 
     def _picture(self) -> Picture:
-        variables = {root_key(TRACKED, name): value for read in self._variables for name, value in read().items()}
+        variables = {root_key(TRACKED, name): value for name, value in self._read_variables().items()}
         return take_picture(self._script, variables | self._held)
 
     def _keep(self, name: str) -> Picture:

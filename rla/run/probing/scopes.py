@@ -6,16 +6,14 @@ import dis
 import functools
 import os
 import sys
-import sysconfig
 from collections.abc import Iterator
 from traceback import walk_stack
 from types import CodeType, FrameType
 from typing import Any
 
 from rla.run.probing.picture import root_key
+from rla.state.code import is_installed
 
-_STANDARD_LIBRARY = os.path.join(os.path.dirname(os.__file__), "")
-_INSTALLED = ("site-packages", "dist-packages", sysconfig.get_path("purelib"))
 _FRAMEWORKS = {"rla", "RLA", "stable_baselines3", "sb3_contrib", "lightning", "pytorch_lightning", "keras"}
 _LAST_INSTRUCTIONS = ("RETURN_VALUE", "RETURN_CONST", "RAISE_VARARGS", "RERAISE")
 _PLAIN_JUMPS = ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_ABSOLUTE", "JUMP_BACKWARD_NO_INTERRUPT")
@@ -35,7 +33,7 @@ class Script:
         file = getattr(sys.modules.get(module_name), "__dict__", {}).get("__file__")
         if not isinstance(file, str) or package in _FRAMEWORKS or not os.path.isabs(file):
             return False
-        return not file.startswith(_STANDARD_LIBRARY) and not any(folder in file for folder in _INSTALLED)
+        return not is_installed(module_name)
 
     def variables(self) -> tuple[dict[str, Any], list[str]]:
         """The variables by root, and those of them that will be set before they are read."""

@@ -17,6 +17,7 @@ from typing import Any
 
 import numpy
 
+import rla.state.handlers  # noqa: F401 (registers them)
 from rla import notices
 from rla.checkpoints import rng
 from rla.run.probing import leaves
