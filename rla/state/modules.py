@@ -29,7 +29,14 @@ def attributes(obj: Any, is_named: bool = True) -> dict[str, Any]:
     return {name: value for name, value in found.items() if not _is_plumbing(name)}
 
 
+def reshard(module: Any) -> None:
+    """After a forward pass, FSDP2 leaves gathered copies in the place of the parameters."""
+    if hasattr(type(module), "_get_fsdp_state"):
+        module.reshard()
+
+
 def registered(module: Any) -> dict[str, dict[str, Any]]:
+    reshard(module)
     return {} if is_opaque(module) else {name: dict(vars(module)[name]) for name in REGISTERS}
 
 
@@ -54,10 +61,10 @@ def has_extra_state(module: Any) -> bool:
     return type(module).get_extra_state is not loaded("torch").nn.Module.get_extra_state
 
 
-def count_hooks(module: Any) -> int:
-    """Those that can change what it computes. The hooks of loggers and of torch's own wrappers cannot."""
+def count_hooks(obj: Any) -> int:
+    """Those of a module or tensor that can change what it computes. Those of loggers and of torch's wrappers cannot."""
     names = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks")
-    hooks = [hook for name in names for hook in vars(module).get(name, {}).values()]
+    hooks = [hook for name in names for hook in (getattr(obj, name, None) or {}).values()]
     harmless = ("wandb.", "torch._", "torch.distributed.", "torch.utils.", "lightning.", "pytorch_lightning.")
     return sum(not str(getattr(hook, "__module__", "")).startswith(harmless) for hook in hooks)
 

@@ -8,7 +8,7 @@ import copy
 from typing import Any
 
 from rla.extras import loaded
-from rla.state import arrays, kinds, modules
+from rla.state import arrays, code, kinds, modules
 from rla.state.capture import SUBMODULE, Capture, Submodule, saves
 from rla.state.descent import Steps
 from rla.state.restore import MISSING, Detached, Restore, restores
@@ -69,9 +69,7 @@ def _as_submodule(child: Any, with_tensors: bool) -> Any:
 def _check_module(capture: Capture, obj: Any, index: int | None) -> None:
     if index is None and modules.is_opaque(obj):
         capture.report(obj, "is a module that training made, which a resume cannot", "Make it before it is tracked.")
-    if index is not None and modules.count_hooks(obj) > (capture.graph.marks[index] or 0):
-        remedy = "Register it before the module is tracked, and let it depend on the step."
-        capture.report(obj, "has a hook that was added after it was tracked, which a resume does not bring", remedy)
+    capture.check_hooks(obj)
 
 
 def _show_state_dict(capture: Capture, shell: Any, obj: Any) -> Steps:
@@ -95,7 +93,11 @@ def save_optimizer(capture: Capture, obj: Any) -> Steps:
     shell = capture.open(obj, {}, is_faithful=False)
     attributes = modules.attributes(obj, is_named=id(obj) in capture.nodes)
     capture.contents_of(shell, obj, kinds.OPTIMIZER)["attributes"] = yield from capture.values(attributes)
-    shell.update((yield {} if capture.is_rehearsal else obj.state_dict()))
+    shown = attributes
+    # That of a wrapper which skips `Optimizer.__init__` fails, and a resume does not need it.
+    with contextlib.suppress(AttributeError):
+        shown = {} if capture.is_rehearsal else obj.state_dict()
+    shell.update((yield shown))
     return shell
 
 
@@ -108,6 +110,8 @@ def restore_module(restore: Restore, entry: Entry, live: Any) -> Steps:
         return MISSING
     if live is MISSING:
         loaded("torch").nn.Module.__init__(obj)
+    else:
+        modules.reshard(obj)
     for name, shells in contents["registers"].items():
         register = vars(obj)[name]
         values = yield from restore.values(shells)
@@ -116,11 +120,26 @@ def restore_module(restore: Restore, entry: Entry, live: Any) -> Steps:
         )
     values = yield from restore.values(contents["attributes"])
     restore.set_attributes(obj, entry, values)
+    if live is not MISSING and entry.cls != restore.matching.saved[entry.node].cls:  # type: ignore[index]
+        _follow_change_of_class(obj, entry)
     if "state" in contents and live is not MISSING:
         obj.load_state_dict((yield Detached(contents["state"], {})))
     if "extra_state" in contents:
         yield from restore.load(obj, obj.set_extra_state, contents["extra_state"])
     return obj
+
+
+def _follow_change_of_class(module: Any, entry: Entry) -> None:
+    """`register_parametrization` gives a module a class of its own, with a property for each tensor."""
+    parametrize = loaded("torch").nn.utils.parametrize
+    if type(module).__name__.startswith("Parametrized"):
+        module.__class__ = type(module).__bases__[0]
+    if entry.cls[1].startswith("Parametrized"):
+        parametrize._inject_new_class(module)
+        for name in module.parametrizations:
+            parametrize._inject_property(module, name)
+    else:
+        module.__class__ = code.find_class(entry.cls)
 
 
 @restores(kinds.COMPILED)

@@ -5,6 +5,7 @@ from rla.state.handlers import (  # noqa: F401
     box2d,
     closed_simulators,
     composer,
+    distributed,
     generators,
     mujoco,
     standard,
