@@ -47,13 +47,21 @@ class Detached:
 
 
 class Restore(Descent):
-    def __init__(self, record: Record, matching: Matching, source: str, data_root: Path | None) -> None:
+    def __init__(
+        self,
+        record: Record,
+        matching: Matching,
+        source: str,
+        data_root: Path | None,
+        report_later: Callable[[Problem], None],
+    ) -> None:
         super().__init__()
+        self.report_later = report_later
         self.problems: list[Problem] = []
         #: The nodes that only later `track` calls will pair, and those of them that something referred to.
         self.pending: set[int] = set()
         self.awaited: set[int] = set()
-        #: The ids of lists that training made of nothing but handles, such as the sprites of a renderer.
+        #: The ids of lists and dicts that training made of nothing but handles, such as the sprites of a renderer.
         self.hollow: set[int] = set()
         self.entries = {id(entry[0]): Entry(*entry) for entry in record.entries}
         self._unchanged, self.matching, self._source = record.unchanged, matching, source
@@ -73,7 +81,7 @@ class Restore(Descent):
         except RlaError:
             raise
         except Exception as error:
-            path = self._path()
+            path = self.path()
             within = "" if path == name else f"in {path!r}, "
             cause = str(error).strip().rstrip(".")
             self.stack.clear()
@@ -143,14 +151,14 @@ class Restore(Descent):
 
     # Parts
 
-    def _path(self) -> str:
+    def path(self) -> str:
         """That of the innermost named object."""
         entries = [self.entries.get(id(shell)) for shell, _ in reversed(self.stack)]
         paths = (self.matching.path(entry.node) for entry in entries if entry and entry.node is not None)
         return next(filter(None, paths), self._name)
 
     def report(self, what: str, remedy: str) -> None:
-        self.problems.append(Problem(self._path(), what, remedy))
+        self.problems.append(Problem(self.path(), what, remedy))
 
     def class_of(self, entry: Entry) -> Any:
         cls = type(entry.shell)
@@ -184,7 +192,7 @@ class Restore(Descent):
         put, delete = (setattr, delattr) if entry.kind in kinds.CODE else (kinds.set_attribute, kinds.delete_attribute)
         for name, value in chosen.items():
             put(obj, name, None if value is MISSING else value)  # type: ignore[operator]
-        if is_named and entry.kind not in kinds.CONTAINERS and entry.kind != kinds.TENSOR:
+        if is_named and entry.kind not in kinds.CONTAINERS and entry.kind not in (kinds.ARRAY, kinds.TENSOR):
             for name in self.matching.saved[entry.node].detail:  # type: ignore[index]
                 if name in present and name not in values and name not in unchanged:
                     delete(obj, name)  # type: ignore[operator]

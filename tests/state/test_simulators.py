@@ -8,11 +8,13 @@ import mujoco
 import numpy as np
 import pytest
 from gymnasium import wrappers
-from gymnasium.envs.box2d import LunarLander
+from gymnasium.envs.box2d import BipedalWalker, LunarLander
 
+import rla
 from rla.errors import CheckpointError
 from rla.state.handlers import atari, box2d
 from tests.state.playing import assert_resumes, exact, restore, saved, started, step, track
+from tests.support import QUIET, warnings_in
 
 
 def around_episodes(length):
@@ -147,6 +149,14 @@ def test_a_composer_task_of_dm_control():
     (problem,) = restore(track(env=set_up(seed=2)), saved(tracker))
     assert "came out differently" in problem.what
 
+    holder = {}
+    tracker = track(holder=holder)
+    holder["env"] = env
+    (problem,) = restore(track(holder={}), saved(tracker))
+    assert "that training made and left open" in problem.what
+    env.close()
+    assert restore(track(holder={}), saved(tracker)) == []
+
 
 def test_dm_control_through_shimmy():
     import shimmy
@@ -212,7 +222,9 @@ def test_the_sticky_action_and_the_screen_come_back_at_every_step():
 
 def test_atari_that_was_played_before_it_was_tracked():
     def set_up(seed=1):
-        return started(gym.make("ALE/Breakout-v5"), seed, steps=9)
+        env = started(gym.make("ALE/Breakout-v5"), seed, steps=9)
+        atari._logs.pop(id(env.unwrapped.ale), None)  # as in a process that has tracked none before
+        return env
 
     assert_resumes(set_up, [0, 1, 10])
     assert_resumes(set_up, [6], later_set_up=lambda: set_up(seed=2))
@@ -282,9 +294,13 @@ def test_box2d(name, options, length):
     assert_resumes(set_up, around_episodes(length), later_set_up=lambda: set_up(seed=2))
 
 
+class Walker(BipedalWalker):
+    """Recorded only once it is tracked, whatever this process has tracked before."""
+
+
 def test_box2d_that_was_played_before_it_was_tracked():
     def set_up(seed=1):
-        return started(gym.make("BipedalWalker-v3", max_episode_steps=30), seed, steps=10)
+        return started(wrappers.TimeLimit(Walker(), 30), seed, steps=10)
 
     assert_resumes(set_up, [0, 5, 25])
     (problem,) = restore(track(env=set_up(seed=2)), saved(track(env=set_up())))
@@ -392,16 +408,63 @@ def test_a_copy_of_a_tracked_environment_is_its_own(name, duplicate):
     assert_resumes(lambda: started(gym.make(name)), [4], step_beside_a_copy)
 
 
-@pytest.mark.parametrize("name", ["Hopper-v5", "ALE/Pong-v5", "BipedalWalker-v3"])
-def test_an_environment_that_the_loop_makes(name):
-    holder, other = {}, {}
+@pytest.mark.parametrize("is_closed", [False, True])
+@pytest.mark.parametrize(
+    "name", ["Hopper-v5", "ALE/Pong-v5", "BipedalWalker-v3", "shimmy:dm_control/cartpole-swingup-v0"]
+)
+def test_an_environment_that_the_loop_makes_like_a_tracked_one(name, is_closed):
+    holder, other = {"train": gym.make(name)}, {"train": gym.make(name)}
     tracker = track(holder=holder)
-    holder["env"] = started(gym.make(name))
-    saved(tracker)
-    for _ in range(5):
-        step(holder["env"])
+    holder["env"] = started(gym.make(name), steps=5)
+    if is_closed:
+        holder["env"].close()
     assert restore(track(holder=other), saved(tracker)) == []
-    assert [exact(step(other["env"])) for _ in range(5)] == [exact(step(holder["env"])) for _ in range(5)]
+    assert other["env"].spec.id == holder["env"].spec.id
+    if not is_closed:
+        assert [exact(step(other["env"])) for _ in range(5)] == [exact(step(holder["env"])) for _ in range(5)]
+
+
+def test_emulators_that_the_loop_drops_are_let_go():
+    track(ale=ale_py.ALEInterface())
+    counts = []
+    for _ in range(3):
+        ale_py.ALEInterface().loadROM(ale_py.roms.get_rom_path("breakout"))
+        counts.append(len(atari._newcomers))
+    assert counts[-1] <= counts[0]
+
+
+@pytest.mark.parametrize("name", ["FrozenLake-v1", "Taxi-v4", "CliffWalking-v1", "Blackjack-v1", "CartPole-v1"])
+def test_small_environments_that_are_rendered(name):
+    def set_up(seed=1):
+        return started(gym.make(name, render_mode="rgb_array", max_episode_steps=4), seed)
+
+    assert_resumes(set_up, [2, 4], lambda env: (step(env), env.render()), lambda: set_up(seed=2))
+
+
+def play_with_a_late_reset(task, tracks_variables, stop=None):
+    with rla.start(task, resume="auto", config=QUIET) as run:
+        env = gym.make("CartPole-v1")
+        run.track(env=env)
+        env.reset(seed=1)
+        if tracks_variables:
+            run.track_variables("env")
+        for index in run.steps(6, checkpoint_every=2):
+            run.log({"position": env.step(index % 2)[0][0]})
+            if index == stop:
+                raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("tracks_variables", [False, True])
+def test_a_reset_between_track_and_the_loop_is_undone_or_named(tracks_variables, capsys):
+    play_with_a_late_reset("straight", tracks_variables)
+    with pytest.raises(KeyboardInterrupt):
+        play_with_a_late_reset("stopped", tracks_variables, stop=4)
+    assert warnings_in(capsys.readouterr().err) == []
+    play_with_a_late_reset("stopped", tracks_variables)
+    (straight,), (stopped,) = rla.runs("runs", "straight"), rla.runs("runs", "stopped")
+    is_exact = list(stopped.metrics()["position"]) == list(straight.metrics()["position"])
+    is_named = ["'env' was reset" in problem for problem in stopped.resumes[0]["problems"]]
+    assert (is_exact, is_named) == ((True, []) if tracks_variables else (False, [True]))
 
 
 def envpool_cartpoles():

@@ -13,7 +13,7 @@ import rla
 from rla.errors import CheckpointError
 from rla.state import registry
 from tests.state.playing import assert_resumes, exact, restore, saved, started, track, vector_step
-from tests.support import history, wait_for_line, warnings_in
+from tests.support import history, warnings_in
 
 SIMULATORS = ["Ant-v5", "ale_py:ALE/Pong-v5", "BipedalWalker-v3"]
 
@@ -164,6 +164,18 @@ def test_a_vector_that_was_closed_before_the_checkpoint():
     other.close()
 
 
+def test_a_vector_that_the_loop_makes_gets_new_workers():
+    holder, other = {"train": gym.make("LunarLander-v3")}, {"train": gym.make("LunarLander-v3")}
+    tracker = track(holder=holder)
+    holder["envs"] = started(gym.make_vec("LunarLander-v3", 2, "async", max_episode_steps=4), steps=4)
+    assert restore(track(holder=other), saved(tracker)) == []
+    assert [exact(vector_step(other["envs"])) for _ in range(6)] == [
+        exact(vector_step(holder["envs"])) for _ in range(6)
+    ]
+    holder["envs"].close()
+    other["envs"].close()
+
+
 def sb3_vector(kind, name, folder):
     from stable_baselines3.common import vec_env
     from stable_baselines3.common.monitor import Monitor
@@ -200,11 +212,20 @@ def test_a_step_of_stable_baselines_that_is_under_way(tmp_path):
     other.close()
 
 
+def test_a_vector_of_stable_baselines_that_the_loop_makes_is_named(tmp_path):
+    holder = {}
+    tracker = track(holder=holder)
+    holder["envs"] = sb3_vector("subprocesses", "CartPole-v1", tmp_path)
+    (problem,) = restore(track(holder={}), saved(tracker))
+    assert "SubprocVecEnv that training made" in problem.what
+    holder["envs"].close()
+
+
 SCRIPT = """
     import zlib
     import gymnasium as gym
 
-    task, stops = sys.argv[1], [int(stop) for stop in sys.argv[2:]]
+    task, stop, number = sys.argv[1], int(sys.argv[2]), int(sys.argv[3])
     names = ["Hopper-v5", "ale_py:ALE/Breakout-v5", "BipedalWalker-v3"]
     with rla.start(task, resume="auto") as run:
         vectors = [gym.make_vec(name, 2, "async", max_episode_steps=7) for name in names]
@@ -216,24 +237,20 @@ SCRIPT = """
         for step in run.steps(30, checkpoint_every=5):
             results = [envs.step(envs.action_space.sample()) for envs in vectors]
             run.log({f"hash{index}": zlib.crc32(result[0].tobytes()) for index, result in enumerate(results)})
-            if step in stops:
-                print("waiting", flush=True)
-                while not run.stop_signal:
-                    time.sleep(0.01)
+            if step == stop:
+                os.killpg(0, number)
 """
 
 
 def test_a_script_that_is_killed_and_then_preempted_with_its_workers(project):
     project.script(SCRIPT)
-    assert warnings_in(project.run("straight").stderr) == []
-    for stop, number in [(12, signal.SIGKILL), (22, signal.SIGTERM)]:
-        process = project.spawn("stopped", stop, start_new_session=True)
-        wait_for_line(process, "waiting")
-        os.killpg(process.pid, number)
-        assert warnings_in(process.communicate(timeout=60)[1]) == []
+    assert warnings_in(project.run("straight", -1, 0).stderr) == []
+    for stop, number, status in [(12, signal.SIGKILL, -9), (22, signal.SIGTERM, 143)]:
+        result = project.run("stopped", stop, int(number), status=status, start_new_session=True)
+        assert warnings_in(result.stderr) == []
     (stopped,) = rla.runs(project.root, "stopped")
     assert stopped.checkpoints()[-1] == 22
 
-    assert warnings_in(project.run("stopped").stderr) == []
+    assert warnings_in(project.run("stopped", -1, 0).stderr) == []
     (straight,), (stopped,) = rla.runs(project.root, "straight"), rla.runs(project.root, "stopped")
     assert history(stopped).equals(history(straight))

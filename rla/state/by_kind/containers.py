@@ -52,6 +52,7 @@ def save_set(capture: Capture, obj: Any) -> Steps:
     items = yield from capture.items(kinds.items_of(obj))
     shell.update(items if capture.stand_ins == before else ())
     capture.contents_of(shell, obj, kinds.SET).update(items=items, layout=layout)
+    yield from _note_ids(capture, shell, obj, kinds.SET, items)
     yield from _note_container(capture, shell, obj, kinds.SET)
     return shell
 
@@ -62,8 +63,10 @@ def save_dict(capture: Capture, obj: Any) -> Steps:
     shell = capture.open(obj, cls() if cls in _PLAIN else DictShell())
     before_all = capture.stand_ins
     keys, values = list(kinds.container_base(cls).keys(obj)), list(kinds.container_base(cls).values(obj))
+    yield from _note_ids(capture, shell, obj, kinds.DICT, keys)
+    before_keys = capture.stand_ins
     keys = yield from capture.items(keys)
-    has_faithful_keys = capture.stand_ins == before_all
+    has_faithful_keys = capture.stand_ins == before_keys
     values = yield from capture.items(values)
     if not has_faithful_keys:
         capture.contents_of(shell, obj, kinds.DICT)["items"] = list(zip(keys, values, strict=True))
@@ -77,6 +80,22 @@ def save_dict(capture: Capture, obj: Any) -> Steps:
     if cls not in _PLAIN:
         yield from capture.disguise(shell, obj, before_all)
     return shell
+
+
+def _note_ids(capture: Capture, shell: Any, obj: Any, kind: str, keys: list[Any]) -> Steps:
+    """As in `averages[id(parameter)]`. Another process has other ids."""
+    if keys and type(keys[0]) is int:
+        named = {key: capture.objects[capture.nodes[key]] for key in keys if type(key) is int and key in capture.nodes}
+        if named:
+            with capture.quietly():
+                capture.contents_of(shell, obj, kind)["ids"] = yield from capture.values(named)
+
+
+def _with_present_ids(restore: Restore, entry: Entry, keys: list[Any]) -> Steps:
+    if "ids" not in entry.contents:
+        return keys
+    found = yield from restore.values(entry.contents["ids"])
+    return [id(found[key]) if type(key) is int and key in found else key for key in keys]
 
 
 def _note_container(capture: Capture, shell: Any, obj: Any, kind: str) -> Steps:
@@ -110,18 +129,20 @@ def restore_container(restore: Restore, entry: Entry, live: Any) -> Steps:
     if entry.kind == kinds.DICT:
         pairs = contents["items"] if "items" in contents else kinds.items_of(shell)
         keys = yield from restore.items([key for key, _ in pairs])
+        keys = yield from _with_present_ids(restore, entry, keys)
         values = yield from restore.items([value for _, value in pairs])
+        _note_if_hollow(restore, obj, live, values)
         present = {} if live is MISSING else dict(kinds.items_of(live))
         if present or any(value is MISSING for value in values):
             values = [restore.choose(present.get(key), value) for key, value in zip(keys, values, strict=True)]
         kinds.replace_items(obj, [pair for pair in zip(keys, values, strict=True) if pair[0] is not MISSING])
     elif entry.kind == kinds.SET:
         items = yield from restore.items(contents.get("items", shell))
+        items = yield from _with_present_ids(restore, entry, items)
         set_order.refill(obj, [item for item in items if item is not MISSING], contents.get("layout"))
     elif isinstance(shell, list | collections.deque):
         items = yield from restore.items(shell)
-        if live is MISSING and items and all(item is MISSING for item in items):
-            restore.hollow.add(id(obj))
+        _note_if_hollow(restore, obj, live, items)
         kinds.replace_items(obj, _keeping_handles(restore, live, items))
     else:
         kinds.replace_items(obj, shell)
@@ -129,6 +150,11 @@ def restore_container(restore: Restore, entry: Entry, live: Any) -> Steps:
         obj.default_factory = factory
     yield from restore.restore_attributes(obj, entry)
     return obj
+
+
+def _note_if_hollow(restore: Restore, obj: Any, live: Any, items: list[Any]) -> None:
+    if live is MISSING and items and all(item is MISSING for item in items):
+        restore.hollow.add(id(obj))
 
 
 def _keeping_handles(restore: Restore, live: Any, items: list[Any]) -> list[Any]:

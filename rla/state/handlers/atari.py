@@ -11,11 +11,13 @@ from __future__ import annotations
 import dataclasses
 import os
 import pickle
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import xxhash
 
+from rla.extras import loaded
 from rla.state.problems import report
 from rla.state.registry import Handler, register
 
@@ -61,6 +63,8 @@ class _Log:
 _logs: dict[int, _Log] = {}
 #: ALE's own methods, by name.
 _unpatched: dict[str, Callable[..., Any]] = {}
+#: Emulators that are logged in case a checkpoint meets them. Held, since nothing else shows when one is dropped.
+_newcomers: list[Any] = []
 
 
 def _ale_py() -> Any:
@@ -78,9 +82,21 @@ def _has_game(ale: Any) -> bool:
     return bool(ale.getString("rom_file"))
 
 
-def _watch(ale: Any) -> None:
-    if not _unpatched:
+def record_new_emulators() -> None:
+    """From here on, each is logged from its start. A loop may make one, say to evaluate, between two checkpoints."""
+    if loaded("ale_py") and not _unpatched:
         _patch(_ale_py().ALEInterface)
+
+
+def _admit(ale: Any) -> None:
+    for index in reversed(range(len(_newcomers))):
+        if sys.getrefcount(_newcomers[index]) == 2:  # the list's and the argument's
+            _logs.pop(id(_newcomers.pop(index)), None)
+    _newcomers.append(ale)
+
+
+def _watch(ale: Any) -> None:
+    record_new_emulators()
     if not _has_game(ale):
         _logs[id(ale)] = _Log(b"", [])
     elif id(ale) not in _logs:
@@ -108,8 +124,9 @@ def _patch(cls: Any) -> None:
         if id(ale) in _logs and _logs[id(ale)].start and not _has_game(ale):
             del _logs[id(ale)]  # that of a dead emulator with the same `id`
         _unpatched["loadROM"](ale, rom)
-        if id(ale) in _logs:
-            _logs[id(ale)] = _Log(_emulator_state(ale), [])
+        if id(ale) not in _logs:
+            _admit(ale)
+        _logs[id(ale)] = _Log(_emulator_state(ale), [])
 
     def restore_state(ale: Any, state: Any) -> None:
         _unpatched["restoreState"](ale, state)

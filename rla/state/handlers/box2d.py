@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import ctypes
+import functools
 import pickle
 import struct
 import sys
@@ -18,10 +19,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
+from rla.extras import loaded
 from rla.state.handlers import box2d_tree, global_generators
 from rla.state.handlers.replays import MAX_CALLS, SCALARS, is_plain, report_mismatch, report_too_long
 from rla.state.registry import Handler, register
 
+_CLASSES = ("LunarLander", "BipedalWalker", "CarRacing")
 _RECORDER = "_rla_recorder"
 #: What a replay builds, and what belongs to the process.
 _NOT_SAVED = frozenset(
@@ -185,7 +188,29 @@ def _leave_out(env: Any) -> frozenset[str]:
     return _NOT_SAVED | {name for name, value in vars(env).items() if name not in _NOT_SAVED and _holds_box2d(value)}
 
 
+def record_new_environments() -> None:
+    """From here on, each is recorded from its reset. A loop may make one, say to evaluate, between two checkpoints."""
+    if package := loaded("gymnasium.envs.box2d"):
+        for name in _CLASSES:
+            _record_from_reset(getattr(package, name))
+
+
+@functools.cache
+def _record_from_reset(cls: Any) -> None:
+    plain_reset = cls.reset
+
+    @functools.wraps(plain_reset)
+    def reset(env: Any, *arguments: Any, **options: Any) -> Any:
+        # The `reset` of a subclass has begun by now, too early for the recorder.
+        if type(env) is cls and "reset" not in vars(env):
+            return _Recorder(env).reset(*arguments, **options)
+        return plain_reset(env, *arguments, **options)
+
+    cls.reset = reset
+
+
 def _watch(env: Any) -> None:
+    record_new_environments()
     if _RECORDER not in vars(env):
         _Recorder(env)
 
@@ -288,5 +313,5 @@ def _renew_world(env: Any) -> None:
         env.world = type(env.world)(gravity=tuple(env.world.gravity))
 
 
-for _name in ("lunar_lander.LunarLander", "bipedal_walker.BipedalWalker", "car_racing.CarRacing"):
+for _name in _CLASSES:
     register(f"gymnasium.envs.box2d.{_name}", Handler(_save, _load, leave_out=_leave_out, watch=_watch, make=_make))

@@ -92,6 +92,13 @@ def _save(env: Any) -> dict[str, Any] | None:
     }
 
 
+def _cannot_make(state: dict[str, Any] | None) -> None:
+    """Its task is a tree that only the script can build. One that was closed is not missed."""
+    if state:
+        what = "held a composer environment that training made and left open, which a resume cannot make again"
+        report(what, "Make it before it is tracked, or close it after use.")
+
+
 def _load(env: Any, state: dict[str, Any] | None) -> None:
     if state is None:
         return
@@ -113,7 +120,7 @@ def _load(env: Any, state: dict[str, Any] | None) -> None:
 
 register(
     "dm_control.composer.environment.Environment",
-    Handler(_save, _load, watch=_watch, members=lambda env: [("random_state", env.random_state)]),
+    Handler(_save, _load, watch=_watch, make=_cannot_make, members=lambda env: [("random_state", env.random_state)]),
 )
 # The replay brings these back.
 for _name in ("composer.task.Task", "composer.entity.Entity", "mjcf.base.Element"):

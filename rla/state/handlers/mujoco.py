@@ -94,8 +94,20 @@ def _arrays(struct: Any) -> list[tuple[str, Any]]:
     return [(name, value) for name, value in numbers if value.size and getattr(struct, name) is value]
 
 
-def _load_physics(physics: Any, data: Any) -> None:
+def _save_physics(physics: Any) -> dict[str, Any]:
+    """One that was closed has no data."""
+    return {"class": type(physics), "data": vars(physics).get("_data")}
+
+
+def _make_physics(state: dict[str, Any]) -> Any:
+    physics = state["class"].__new__(state["class"])
+    vars(physics).update(_contexts=None, _warnings_cause_exception=True)
+    return physics
+
+
+def _load_physics(physics: Any, state: dict[str, Any]) -> None:
     """A task may have compiled another model since the set-up. The lookups by name must then be built again."""
+    data = state["data"]
     if data is None or vars(physics).get("_data") is data:
         return
     before = copy.copy(data.ptr)
@@ -121,7 +133,7 @@ for _name in ("MjModel", "MjData"):
 _PHYSICS_CACHES = ("_contexts", "_contexts_lock", "_named", "_warnings", "_bindings")
 register(
     "dm_control.mujoco.engine.Physics",
-    Handler(lambda physics: vars(physics).get("_data"), _load_physics, leave_out=lambda physics: _PHYSICS_CACHES),
+    Handler(_save_physics, _load_physics, leave_out=lambda physics: _PHYSICS_CACHES, make=_make_physics),
 )
 
 # What `data.body("torso")` and its like return. They point into the model and the data, which are refilled in place.

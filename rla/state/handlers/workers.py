@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import inspect
 import pickle
 import signal
 import sys
@@ -17,7 +18,7 @@ from types import FrameType
 from typing import Any
 
 from rla.state import registry
-from rla.state.handlers import global_generators
+from rla.state.handlers import atari, box2d, global_generators
 from rla.state.problems import Problem, report
 from rla.state.registry import Handler, register
 
@@ -33,11 +34,25 @@ Request = Callable[[FrameType, Any], Any]
 class _Gymnasium:
     """How to talk to the workers of an AsyncVectorEnv."""
 
-    not_saved = ("env_fns", "worker", "context", "parent_pipes", "processes", "error_queue", "closed", "_state")
+    not_saved = (
+        *("env_fns", "worker", "context", "shared_memory"),
+        *("parent_pipes", "processes", "error_queue", "closed", "_state"),
+    )
 
     def __init__(self, vector: Any) -> None:
         self.vector = vector
-        self.pipes = vector.parent_pipes
+
+    @property
+    def pipes(self) -> Any:
+        return self.vector.parent_pipes
+
+    def start_again(self) -> None:
+        from gymnasium.vector import AsyncVectorEnv
+
+        names = inspect.signature(AsyncVectorEnv).parameters
+        options = {name: value for name, value in vars(self.vector).items() if name in names}
+        # Its observations are about to be replaced by the saved ones, which no worker shares.
+        AsyncVectorEnv.__init__(self.vector, **options | {"shared_memory": False})
 
     def waits_for(self) -> str | None:
         name = self.vector._state.name
@@ -66,6 +81,12 @@ class _StableBaselines:
     def __init__(self, vector: Any) -> None:
         self.vector = vector
         self.pipes = vector.remotes
+
+    def start_again(self) -> None:
+        """It does not keep the functions that make its environments."""
+        self.vector.closed = True
+        what = "held a SubprocVecEnv that training made and left open, whose workers a resume cannot start again"
+        report(what, "Make it before it is tracked, or close it after use.")
 
     def waits_for(self) -> str | None:
         return "step" if self.vector.waiting else None
@@ -128,6 +149,11 @@ def _results(answers: list[Any]) -> list[Any]:
 
 def _watch(workers: _Workers) -> None:
     vector = workers.vector
+    # The script may well make more environments like the workers', in this process.
+    atari.record_new_emulators()
+    box2d.record_new_environments()
+    if not vector.closed and not (vector.processes and all(vector.processes)):  # a resume has rebuilt it
+        workers.start_again()
     if id(vector) in _watched or vector.closed:
         return
     # The workers are about to ignore SIGTERM, which is how their owner and multiprocessing end them.
