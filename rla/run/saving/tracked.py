@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any
@@ -11,6 +12,7 @@ from rla.checkpoints.listing import DEFAULT_NAME
 from rla.checkpoints.restoring import AnyRestorer, restorer_for
 from rla.errors import CheckpointError, ConfigError, did_you_mean
 from rla.run.core import RunCore
+from rla.run.saving.late_resets import LateResets
 from rla.run.saving.per_rank import PerRankState
 from rla.run.saving.rebinding import Bindings, script_frame
 from rla.run.saving.resume_state import read_state
@@ -28,26 +30,32 @@ class TrackedState:
         self._own = PerRankState(core, self._object_to)
         self._bindings = Bindings()
         self._variables: list[Variables] = []
+        self._late_resets = LateResets(self._tracker, self._own.tracker)
         core.after_end.append(self._let_go_of_frames)
+        for tracker in (self._tracker, self._own.tracker):
+            tracker.report_later = lambda problem: core.problems.on_restore(str(problem))
 
     @property
     def is_empty(self) -> bool:
         return self._tracker.is_empty and self._own.tracker.is_empty
 
     def track_per_rank(self, objects: Mapping[str, Any]) -> None:
-        self._own.track(objects)
+        with self._restoring():
+            self._own.track(objects)
         self._bindings.add(objects, script_frame())
         self._restore_generators_early()
 
     def track(self, objects: Mapping[str, Any]) -> None:
         self._tracker.add(objects)
         self._bindings.add(objects, script_frame())
-        shared = self._own.take_random_ones(objects)
+        with self._restoring():
+            shared = self._own.take_own(objects)
         if self._core.resumption is not None:
             restorer = self._load()
             self._object_to(restorer.unknown(shared), "Track what was tracked when it was saved, or fork the run.")
             before = self._settings_before_fork(shared)
-            restorer.restore(shared)
+            with self._restoring():
+                restorer.restore(shared)
             self._warn_of_undone_changes(before, shared)
         self._restore_generators_early()
 
@@ -56,12 +64,13 @@ class TrackedState:
         self._variables.append(variables)
         before = self._settings_before_fork(variables.read())
         # Each rank has variables of its own. One that is new to the run starts from those of rank 0.
-        is_restored = bool(self._core.rank) and self._own.track_variables(variables)
-        if not self._core.rank or (self._core.resumption and not is_restored):
-            self._tracker.add_variables(variables)
-        if self._core.resumption and not is_restored and not self._load().restore_variables():
-            mismatch = f"Variables are tracked, but {self._core.resumption.checkpoint.stem} has none of them."
-            self._object_to(mismatch, "Track what was tracked when it was saved, or fork the run.")
+        with self._restoring():
+            is_restored = bool(self._core.rank) and self._own.track_variables(variables)
+            if not self._core.rank or (self._core.resumption and not is_restored):
+                self._tracker.add_variables(variables)
+            if self._core.resumption and not is_restored and not self._load().restore_variables():
+                mismatch = f"Variables are tracked, but {self._core.resumption.checkpoint.stem} has none of them."
+                self._object_to(mismatch, "Track what was tracked when it was saved, or fork the run.")
         self._warn_of_undone_changes(before, variables.read())
         self._restore_generators_early()
 
@@ -71,6 +80,8 @@ class TrackedState:
 
     def begin_loop(self) -> None:
         self._bindings.forget_changed()
+        for tracker in (self._tracker, self._own.tracker):
+            tracker.graph.count_hooks_again()
         for variables in self._variables:
             if variables.has_returned:
                 self._core.record_problem(
@@ -82,7 +93,10 @@ class TrackedState:
         """The checkpoint came after what the script does between `track_variables` and its loop."""
         core, frame = self._core, script_frame()
         is_from_loop = core.resumption and core.resumption.state.loop_totals and not core.is_at_fork_point
-        if is_from_loop and any(variables.has_statements_until(frame) for variables in self._variables):
+        late_resets = self._late_resets.take_problems()
+        if not self._variables:
+            self._record(late_resets)
+        elif is_from_loop and (late_resets or any(scope.has_statements_until(frame) for scope in self._variables)):
             if isinstance(self._restorer, Restorer) and self._tracker.scopes:
                 self._restorer.restore_again(self._read())
             self._own.restore_again()
@@ -127,6 +141,12 @@ class TrackedState:
         write_shared = formats.pickle_writer(shared, core.request.config.framework) if shared else lambda prefix: ""
         write = self._own.add_to(write_shared, own)
         return core.saver.prepare(DEFAULT_NAME, write, score, core.description.pack_custom_data(), {}, is_planned)
+
+    def _restoring(self) -> contextlib.AbstractContextManager[None]:
+        """A fork may well start its episodes afresh."""
+        resumption = self._core.resumption
+        is_watched = resumption and resumption.state.loop_totals and not self._core.is_at_fork_point
+        return self._late_resets.restoring() if is_watched else contextlib.nullcontext()
 
     def _record(self, found: list[Problem]) -> None:
         for text in problems.describe(found):
