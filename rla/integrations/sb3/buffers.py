@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy
@@ -10,23 +10,29 @@ import numpy
 #: An attribute's name, and the key if it is a dict of arrays.
 Place = tuple[str, Any]
 
-
-def step_arrays(buffer: Any) -> dict[Place, Any]:
-    found = {}
-    for name, value in vars(buffer).items():
-        arrays = value if isinstance(value, dict) else {None: value}
-        if all(
-            isinstance(array, numpy.ndarray) and array.shape[:1] == (buffer.buffer_size,) for array in arrays.values()
-        ):
-            found |= {(name, key): array for key, array in arrays.items()}
-    return found
+#: Training writes these only up to the buffer's position. A subclass's own arrays may be anything, such as a sum tree.
+_FILLED_IN_ORDER = (
+    *("observations", "next_observations", "actions", "rewards", "dones", "timeouts"),
+    *("infos", "ep_start", "ep_length"),
+)
 
 
-def filled_rows(buffer: Any) -> dict[Place, Any]:
+def names_of_step_arrays(buffer: Any) -> list[str]:
+    def has_row_per_step(array: Any) -> bool:
+        return isinstance(array, numpy.ndarray) and array.shape[:1] == (buffer.buffer_size,)
+
+    return [name for name, value in vars(buffer).items() if all(map(has_row_per_step, _by_key(value).values()))]
+
+
+def names_of_transitions(buffer: Any) -> list[str]:
+    return [name for name in names_of_step_arrays(buffer) if name in _FILLED_IN_ORDER]
+
+
+def filled_rows(buffer: Any, names: Collection[str]) -> dict[Place, Any]:
     """Views of the live arrays."""
     # With optimize_memory_usage, the next row already holds an observation.
     count = buffer.buffer_size if buffer.full else buffer.pos + 1
-    return {place: array[:count] for place, array in step_arrays(buffer).items()}
+    return {(name, key): array[:count] for name in names for key, array in _by_key(vars(buffer)[name]).items()}
 
 
 def check_size(size: int | None, saved_size: int | None) -> None:
@@ -35,11 +41,11 @@ def check_size(size: int | None, saved_size: int | None) -> None:
 
 
 def put_rows(buffer: Any, saved: Mapping[Place, Any]) -> None:
-    arrays = step_arrays(buffer)
-    for name, _ in arrays.keys() ^ saved.keys():
-        raise ValueError(f"its array {name!r} is in only one of the buffer and the checkpoint")
-    for place, rows in saved.items():
-        arrays[place][: len(rows)] = rows
+    for (name, key), rows in saved.items():
+        array = _by_key(getattr(buffer, name, None)).get(key)
+        if array is None:
+            raise ValueError(f"it has no {name}, with which it was saved")
+        array[: len(rows)] = rows
 
 
 def start_new_episodes(model: Any) -> None:
@@ -56,3 +62,8 @@ def start_new_episodes(model: Any) -> None:
     model._last_episode_starts = numpy.ones(model.n_envs, dtype=bool)
     if (normalize := model.get_vec_normalize_env()) is not None:
         model._last_original_obs = normalize.get_original_obs()
+
+
+def _by_key(value: Any) -> dict[Any, Any]:
+    """With a Dict space, an attribute holds an array per key."""
+    return value if isinstance(value, dict) and value else {None: value}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import weakref
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from stable_baselines3.common.callbacks import BaseCallback
@@ -16,7 +16,7 @@ class Part:
     def __init__(self, obj: Any, not_state: Collection[str] = (), settings: Collection[str] = ()) -> None:
         """`settings` are attributes such as schedules. Every number and text counts as one too."""
         #: Weak, so that the callbacks and environments of earlier calls of `learn` can be freed.
-        self.get = weakref.ref(obj)
+        self.get: Callable[[], Any] = weakref.ref(obj)
         self.not_state = not_state
         #: As the script gave them. One that training leaves alone is the next start's to choose.
         self.settings = {

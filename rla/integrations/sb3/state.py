@@ -14,6 +14,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from stable_baselines3.common.callbacks import CallbackList
+from stable_baselines3.common.vec_env import DummyVecEnv
 
 from rla.integrations.sb3 import buffers, packing
 from rla.integrations.sb3.parts import Part, find_callbacks, set_aside
@@ -42,7 +43,7 @@ class ModelState:
         self._parts = {"model": Part(model, _OF_THIS_CALL, self._setting_names)}
         #: The labels of the parts of the present call.
         self._current: list[str] = []
-        #: Callbacks that were made after some training, so that a resume may not give them the same numbers.
+        #: Made after some training, which a resume skips. So the script may give them other numbers than it did.
         self._late: set[str] = set()
         self._buffer_label: str | None = None
         self._networks: dict[str, Any] = {}
@@ -58,14 +59,14 @@ class ModelState:
             own = ["callbacks"] if isinstance(callback, CallbackList) else not_state.get(id(callback), ())
             if kinds.kind_of(callback) is not kinds.HANDLE:
                 self._note(type(callback).__name__, callback, ["locals", "globals", *own])
+        self._note("model.env", model.env, ())
         if len(self._core.position.loop_totals) > 1:
             self._late |= self._parts.keys() - known
-        self._note("model.env", model.env, ())
         replay, rollout = getattr(model, "replay_buffer", None), getattr(model, "rollout_buffer", None)
         if kinds.kind_of(replay) is kinds.OBJECT:
-            self._buffer_label = self._note("model.replay_buffer", replay, _array_names(replay))
+            self._buffer_label = self._note("model.replay_buffer", replay, buffers.names_of_transitions(replay))
         if kinds.kind_of(rollout) is kinds.OBJECT:
-            self._note("model.rollout_buffer", rollout, [*_array_names(rollout), *_OF_ONE_ROLLOUT])
+            self._note("model.rollout_buffer", rollout, [*buffers.names_of_step_arrays(rollout), *_OF_ONE_ROLLOUT])
 
     def track(self) -> None:
         """Once all callbacks have started. Names whatever this call has brought."""
@@ -89,14 +90,17 @@ class ModelState:
         of_env = [problem for problem in snapshot.problems if _is_in_environment(problem)]
         self._record([problem for problem in snapshot.problems if problem not in of_env])
         self._record(of_env, f"the state of {_name_of(model.env)} cannot be saved, so a resume starts new episodes: ")
-        buffer = self._parts[self._buffer_label].get() if self._buffer_label else None
+        rows, size = {}, None
+        if self._buffer_label:
+            buffer = self._parts[self._buffer_label]
+            rows, size = buffers.filled_rows(buffer.get(), buffer.not_state), buffer.get().buffer_size
         return {
             "num_timesteps": model.num_timesteps,
             "parameters": payload["parameters"],
             # For users, as `VecNormalize.save` writes it.
             "vec_normalize": pickle.dumps(normalize) if normalize else None,
-            "replay_buffer": buffers.filled_rows(buffer) if buffer is not None else {},
-            "replay_buffer_of": (self._buffer_label, getattr(buffer, "buffer_size", None)),
+            "replay_buffer": rows,
+            "replay_buffer_of": (self._buffer_label, size),
             "objects": packed,
             "unchanged": {label: part.unchanged_settings() for label, part in self._parts.items()},
             "pending_logs": self._pending_logs(),
@@ -106,7 +110,7 @@ class ModelState:
     def restore(self, saved: Mapping[str, Any], training: Training) -> None:
         label, size = saved["replay_buffer_of"]
         if label in self._current:
-            buffer: Any = self._parts[label].get()
+            buffer = self._parts[label].get()
             with training.restoring(label):
                 buffers.check_size(buffer.buffer_size, size)
                 buffers.put_rows(buffer, saved["replay_buffer"])
@@ -133,8 +137,6 @@ class ModelState:
             count = sum(label.partition(" ")[0] == name for label in self._parts)
             label = f"{name} {count + 1}" if count else name
             self._parts[label] = Part(obj, not_state)
-            if name == "model.env":  # its numbers are those of a simulation
-                self._parts[label].settings.clear()
         self._current.append(label)
         return label
 
@@ -186,14 +188,10 @@ def _networks(model: Any) -> dict[str, Any]:
     return {name: getattr(network, "_orig_mod", network) for name, network in found.items()}
 
 
-def _array_names(buffer: Any) -> set[str]:
-    return {name for name, _ in buffers.step_arrays(buffer)}
-
-
 def _is_in_environment(problem: Problem) -> bool:
     return f"{problem.path}.".startswith(("model.env.", "model._vec_normalize_env."))
 
 
 def _name_of(vec_env: Any) -> str:
     base = vec_env.unwrapped
-    return type(base.envs[0].unwrapped if hasattr(base, "envs") else base).__name__
+    return type(base.envs[0].unwrapped if isinstance(base, DummyVecEnv) else base).__name__
