@@ -12,6 +12,8 @@ import pytest
 from tests.support import REPOSITORY
 
 _MODULES = {"tensorflow": {"tensorflow", "keras"}, "tensorflow-cpu": set()}
+#: In Python's words, and in rla's.
+_ASKS_FOR = re.compile(r"(?:No module named \\?'|Run `pip install )(\w+)")
 
 
 def absent_modules():
@@ -23,7 +25,7 @@ def absent_modules():
 def skip_if_a_package_is_absent(report):
     """The text also has the errors of the processes that the test started."""
     if report.failed and not os.environ.get("CI"):
-        wanted = re.findall(r"No module named \\?'(\w+)", report.longreprtext + report.capstderr)
+        wanted = _ASKS_FOR.findall(report.longreprtext + report.capstderr)
         if absent := {module.lower() for module in wanted} & absent_modules():
             report.outcome = "skipped"
             report.longrepr = (report.fspath, 0, f"needs {min(absent)}, which is not installed for this Python")

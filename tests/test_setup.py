@@ -58,6 +58,7 @@ def test_which_tests_are_skipped(project):
         @pytest.mark.slow
         def test_marked_slow(): pass
         def test_left_out(): import left_out
+        def test_asked_for(): raise ImportError("It needs left_out. Run `pip install left_out`.")
         def test_misspelt(): import no_such_module
         """,
     )
@@ -67,6 +68,6 @@ def test_which_tests_are_skipped(project):
         env = {"CI": ci, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         return project.run(*arguments, "--continue-on-collection-errors", program="-m", status=1, env=env).stdout
 
-    assert "1 failed, 2 passed, 3 skipped, 1 deselected" in outcomes("--quick")
-    assert "1 failed, 4 passed, 2 skipped" in outcomes()
-    assert "2 failed, 4 passed" in outcomes(ci="true")
+    assert "1 failed, 2 passed, 4 skipped, 1 deselected" in outcomes("--quick")
+    assert "1 failed, 4 passed, 3 skipped" in outcomes()
+    assert "3 failed, 4 passed" in outcomes(ci="true")
