@@ -138,4 +138,5 @@ class _Last(keras.callbacks.Callback):  # type: ignore[misc,name-defined]
 
 def _handler(model: Any) -> Any:
     """The state engine's for a Keras model, on either backend, unless the user has registered another."""
-    return registry.handler_for(type(model))
+    cls: type = type(model)
+    return registry.handler_for(cls)

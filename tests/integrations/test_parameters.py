@@ -84,6 +84,7 @@ def test_what_cannot_be_resolved_stays_as_typed_and_secrets_stay_out(project, mo
 def test_a_run_resumes_although_hydra_gives_each_launch_its_own_directory(project, launch):
     project.write("settings.yaml", SETTINGS)
     write(project, APP.format("""with rla.start("task", config, resume="auto") as run:
+            run.track()
             for step in run.steps(6, checkpoint_every=2):
                 reach(step)
                 run.log({"x": step})"""))  # fmt: skip

@@ -43,7 +43,7 @@ def pack(snapshot: Snapshot) -> dict[str, Any]:
 
 
 def unpack(packed: Mapping[str, Any]) -> Snapshot:
-    class Unpacker(pickles.TO_RESTORE):
+    class Unpacker(pickles.TO_RESTORE):  # type: ignore[misc,valid-type]
         def persistent_load(self, position: int) -> Any:
             return packed["arrays"][position]
 
