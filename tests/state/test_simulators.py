@@ -327,6 +327,16 @@ def test_box2d_under_wrappers_that_share_its_generator_and_change_its_settings()
     assert_resumes(set_up, around_episodes(20))
 
 
+def test_box2d_with_another_kind_of_generator():
+    def set_up():
+        env = started(gym.make("LunarLander-v3", max_episode_steps=10))
+        env.np_random = np.random.Generator(np.random.Philox(3))
+        env.reset()
+        return env
+
+    assert_resumes(set_up, [4, 15])
+
+
 def test_box2d_that_is_rendered():
     def set_up():
         return started(gym.make("LunarLander-v3", render_mode="rgb_array", max_episode_steps=12))

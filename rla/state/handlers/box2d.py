@@ -68,23 +68,23 @@ class _Recorder:
         self.is_rehearsed = False
         self.plain_step, self.plain_reset, self.plain_render = env.step, env.reset, env.render
         self._generator: Any = None
-        self._read_generator: Callable[[], Any] = _reader(None)
+        self._reader = _reader(None)
         vars(env).update({_RECORDER: self, "step": self._recording_step(), "reset": self.reset, "render": self.render})
 
     def _recording_step(self) -> Callable[[Any], Any]:
         """A closure that makes no container, since a microsecond is 2% of a step of LunarLander."""
         env, plain_step, record, array = self.env, self.plain_step, self.log.append, np.ndarray
-        generator, read = None, _reader(None)
+        generator, reader, scalars = None, _reader(None), SCALARS
 
         def step(action: Any) -> Any:
-            nonlocal generator, read
+            nonlocal generator, reader
             if env._np_random is not generator:
                 self._generator = generator = env._np_random
-                self._read_generator = read = _reader(generator)
-            record(read())
+                self._reader = reader = _reader(generator)
+            record(reader.raw)
             if type(action) is array:
                 record(action.copy())
-            elif type(action) in SCALARS:
+            elif type(action) in scalars:
                 record(action)
             else:
                 record(copy.deepcopy(action))
@@ -95,10 +95,10 @@ class _Recorder:
     def reset(self, *arguments: Any, **kwargs: Any) -> Any:
         """gymnasium's checker looks for the name `kwargs`."""
         env = self.env
-        generator = self._read_generator() if env._np_random is self._generator else _reader(env._np_random)()
+        reader = self._reader if env._np_random is self._generator else _reader(env._np_random)
         is_flat = not arguments and SCALARS.issuperset(map(type, kwargs.values()))
         given = (arguments, kwargs) if is_flat else copy.deepcopy((arguments, kwargs))
-        start = _Reset(given, _settings(env), generator, _empty_world(env))
+        start = _Reset(given, _settings(env), reader.raw, _empty_world(env))
         result = self.plain_reset(*arguments, **kwargs)
         self.start = start
         self.log.clear()  # without the step that a reset takes
@@ -116,20 +116,26 @@ def _draws_into_world(env: Any) -> bool:
     return "particles" in vars(env)
 
 
-def _reader(generator: Any) -> Callable[[], Any]:
-    """Asking numpy for the state takes 3% of a step of LunarLander, so that of the usual generator is read directly."""
-    if generator is None:
-        return lambda: None
-    bits = generator.bit_generator
+class _SlowReader(NamedTuple):
+    bits: Any
+
+    @property
+    def raw(self) -> Any:
+        return self.bits and self.bits.state
+
+
+def _reader(generator: Any) -> Any:
+    """Its `raw` is the generator's state. Asking numpy takes 3% of a step, so the usual kind is read directly."""
+    bits = getattr(generator, "bit_generator", None)
     if type(bits) is np.random.PCG64:
         address = bits.ctypes.state_address
         start = address + ctypes.sizeof(ctypes.c_void_p)
         end = ctypes.c_size_t.from_address(address).value + 32
         if id(bits) < start < end <= id(bits) + sys.getsizeof(bits):
-            memory = memoryview((ctypes.c_char * (end - start)).from_address(start)).cast("B")
-            if _pcg64_state(memory.tobytes()) == bits.state:
-                return memory.tobytes
-    return lambda: bits.state
+            memory = (ctypes.c_char * (end - start)).from_address(start)
+            if _pcg64_state(memory.raw) == bits.state:
+                return memory
+    return _SlowReader(bits)
 
 
 def _pcg64_state(memory: bytes) -> dict[str, Any]:
@@ -164,6 +170,8 @@ def _settings(env: Any) -> dict[str, Any]:
 
 def _empty_world(env: Any) -> tuple[int, bytes] | None:
     """Takes the first thing that a reset does off its hands, to see the world in between."""
+    if type(env).__module__ == "gymnasium.envs.box2d.lunar_lander":  # it makes a new world at each reset
+        return None
     env._destroy()
     return box2d_tree.free_order(env.world)
 
