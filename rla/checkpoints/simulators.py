@@ -38,6 +38,7 @@ def _tracker_of(saved: Any) -> Tracker:
     by_name = saved if isinstance(saved, Mapping) else {"model_dict": saved}
     tracker = Tracker()
     tracker.add({str(name): obj for name, obj in by_name.items() if not graph.is_atom(obj)}, is_incidental=True)
+    tracker.graph.constants.clear()  # these objects are not as a set-up makes them
     return tracker
 
 

@@ -96,7 +96,7 @@ class Run:
     def track(self, /, **objects: Any) -> None:
         """Makes the objects part of every checkpoint. On a resume, restores them in place at once."""
         self._core.check_can_save("run.track")
-        self._mistakes.has_tracked = True
+        self._mistakes.note_tracking("run.track", is_new=not objects.keys() <= self._tracked.names)
         self._tracked.track(objects)
         if self._core.probe:
             self._core.probe.note_tracked(objects)
@@ -108,7 +108,7 @@ class Run:
         A variable that training never changed keeps the new process's value.
         """
         self._core.check_can_save("run.track_variables")
-        self._mistakes.has_tracked = True
+        self._mistakes.note_tracking("run.track_variables", is_new=True)
         self._tracked.track_variables(names, [exclude] if isinstance(exclude, str) else list(exclude))
         if self._core.probe:
             self._core.probe.note_variables(self._tracked.read_variables)

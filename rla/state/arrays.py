@@ -38,6 +38,10 @@ def shape_and_dtype(obj: Any) -> tuple[tuple[int, ...], str] | None:
     return tuple(obj.shape), str(obj.dtype)
 
 
+def address_of(tensor: Any) -> int | None:
+    return _address(tensor) if _is_plain(tensor) else None
+
+
 def copy_array(array: Any) -> Any:
     numpy = loaded("numpy")
     if type(array) in (numpy.ndarray, numpy.memmap) and not array.dtype.hasobject:
@@ -46,7 +50,9 @@ def copy_array(array: Any) -> Any:
 
 
 def refill_array(array: Any, saved: Any) -> None:
-    if array.shape != saved.shape:  # training has assigned to its `shape`
+    if array.size != saved.size:  # training has resized it
+        array.resize(saved.shape, refcheck=False)
+    elif array.shape != saved.shape:
         array.shape = saved.shape
     if array.flags.writeable:
         array[...] = saved

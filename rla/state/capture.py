@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from rla.errors import CheckpointError, RlaError
-from rla.state import arrays, code, graph, kinds, natives
+from rla.state import arrays, code, graph, kinds, modules, natives
 from rla.state.descent import Descent, Steps
 from rla.state.kinds import ATOMS
 from rla.state.problems import Problem, reporting_to
@@ -107,12 +108,19 @@ class Capture(Descent):
             if not (is_met or index in self.graph.private or index in self.unchanged):
                 with self.quietly():
                     self.copy(self.graph.path(index), obj)
-        named = [obj for obj in self.arrays if id(obj) in self.nodes]
-        others = [obj for obj in self.arrays if id(obj) not in self.nodes]
+        named = [obj for obj in self.arrays if self.has_first_memory(obj)]
+        others = [obj for obj in self.arrays if not self.has_first_memory(obj)]
         for obj, view in arrays.find_views(named, others):
             shell = self.memo[id(obj)]
             contents = self.contents_of(shell, obj, kinds.kind_of(obj))
             contents["view"] = (self.memo[id(view.base)], view.offset, view.strides)
+
+    def has_first_memory(self, array: Any) -> bool:
+        """False for one that training made, and for a tensor whose `data` it has replaced."""
+        index = self.node_of(array)
+        if index is None:
+            return False
+        return index not in self.graph.marks or self.graph.marks[index] == arrays.address_of(array)
 
     def start(self, obj: Any) -> Any:
         cls = type(obj)
@@ -159,10 +167,12 @@ class Capture(Descent):
     def label(self, obj: Any, kind: str) -> str:
         self.memo[id(obj)] = shell = f"<{type(obj).__name__}, not saved>"
         self.stand_ins += 1
-        self.contents_of(shell, obj, kind)
+        contents = self.contents_of(shell, obj, kind)
+        if isinstance(obj, types.ModuleType) and sys.modules.get(obj.__name__) is obj:
+            contents["module"] = obj.__name__  # training may have imported it
         return shell
 
-    def values(self, values: dict[str, Any]) -> Steps:
+    def values(self, values: dict[Any, Any]) -> Steps:
         copies = {}
         for name, value in values.items():
             copies[name] = value if type(value) in ATOMS else (yield value)
@@ -192,6 +202,12 @@ class Capture(Descent):
     def _path(self, obj: Any) -> str:
         way = [held.module if type(held) is Submodule else held for held, _ in self.stack]
         way += [] if way and way[-1] is obj else [obj]
+        natives_at = [depth for depth, held in enumerate(way[:-1]) if kinds.kind_of(held) is kinds.NATIVE]
+        if natives_at:  # the parts of its pickle mean nothing to the script
+            return self._path_along(way[: natives_at[0] + 1]) + ".<a part of it>"
+        return self._path_along(way)
+
+    def _path_along(self, way: list[Any]) -> str:
         way = way if len(way) <= 24 else [*way[:12], *way[-12:]]
         steps = [
             next((step for step, member in graph.members(holder) if member is held), "")
@@ -204,6 +220,12 @@ class Capture(Descent):
         what = f"is a {type(obj).__name__}, which cannot be saved"
         is_iterator = hasattr(type(obj), "__next__")
         remedy = "Keep its position as a number, and make it anew from that." if is_iterator else SAVE_REMEDY
+        if kinds.is_instance(obj, kinds.LOADER_ITERATOR):
+            what = "is a DataLoader's iterator, whose position a resume loses"
+            remedy = "Make a step an epoch, without persistent workers, or derive the batches from the step."
+        mark = self.graph.marks.get(index) if index in self.graph.incidental else None
+        if mark is not None and mark == natives.digest(obj) and obj is not self._required:
+            return self.label(obj, kinds.HANDLE)  # training has not touched it
         if obj is self._required or not (index is None or index in self.graph.incidental or self.is_quiet):
             self.refusals.append((self.name, Problem(self._path(obj), what, remedy)))
         elif is_iterator and self.stack[1:] and len(self.problems) < _MAX_PROBLEMS:
@@ -226,6 +248,13 @@ class Capture(Descent):
                 shell.parts = copies
                 return
         self.stand_ins += 1
+
+    def check_hooks(self, obj: Any) -> None:
+        first = self.graph.hooks.get(self.nodes.get(id(obj), -1))
+        if first is not None and first != (count := modules.count_hooks(obj)):
+            change = "was added" if count > first else "was removed"
+            remedy = "Register it in the set-up for good, and let it depend on the step."
+            self.report(obj, f"has a hook that {change} in training, which a resume does not repeat", remedy)
 
     def unchanged_names(self, obj: Any, attributes: dict[str, Any]) -> list[str]:
         first = self.graph.constants.get(self.nodes.get(id(obj), -1), {})

@@ -61,13 +61,18 @@ def is_installed(module: str) -> bool:
     """False for the script and the rest of the user's project."""
     if module != "__main__" and module.partition(".")[0] in {*sys.stdlib_module_names, *_FRAMEWORKS}:
         return True
-    file = getattr(sys.modules.get(module), "__file__", None) or ""
+    found = getattr(sys.modules.get(module), "__dict__", {})
+    file = str(found.get("__file__") or found.get("__path__"))
     return "site-packages" in file or "dist-packages" in file
+
+
+def is_users(cls: type) -> bool:
+    return not is_installed(str(cls.__module__))
 
 
 def class_attributes(cls: type) -> dict[str, Any]:
     """The data kept on a class of the user's, such as a counter of its instances."""
-    if is_installed(str(cls.__module__)) or hasattr(cls, "_member_map_"):
+    if not is_users(cls) or hasattr(cls, "_member_map_"):
         return {}
     return {
         name: value

@@ -6,6 +6,7 @@ wherever training moves it. Such an object is "named" here, and is a node of the
 
 from __future__ import annotations
 
+import os
 import sys
 import weakref
 from collections import deque
@@ -43,8 +44,10 @@ class Graph:
         self.constants: dict[int, dict[str, Any]] = {}
         #: By node: the contents of settings that were met in passing, which a new start may change.
         self.settings: dict[int, list[Any]] = {}
-        #: By node: the digest of a native object that cannot be refilled; the number of a module's hooks.
+        #: By node: the digest of a native object that cannot be refilled; where a tensor's memory was.
         self.marks: dict[int, int | None] = {}
+        #: By node: how many hooks a module or tensor had.
+        self.hooks: dict[int, int] = {}
         #: Within an object that chooses its own state, so saved only if that refers to it.
         self.private: set[int] = set()
         #: Met in passing, so that it is no error if it cannot be saved.
@@ -83,6 +86,9 @@ class Graph:
         if index not in self.settings and (found := read_settings(obj)):
             self.settings[index] = found[0]
 
+    def count_hooks_again(self) -> None:
+        self.hooks = {index: modules.count_hooks(obj) for index, obj in self.objects().items() if index in self.hooks}
+
     def objects(self) -> dict[int, Any]:
         """Those that still exist, by node."""
         for index in list(self._held):
@@ -95,9 +101,10 @@ class Graph:
         """References to an object in `_held`, besides the graph's own."""
         return sys.getrefcount(self._held[index]) - 2
 
-    def has_changed(self, index: int, digest: Callable[[Any], int | None]) -> bool:
-        """For a native object with a mark."""
-        return index in self._held and digest(self._held[index]) != self.marks[index]
+    def has_changed(self, index: int) -> bool:
+        """For a native object with a mark. One that does not pickle is reported where it is met."""
+        obj = self._held.get(index)
+        return obj is not None and natives.digest(obj) != self.marks[index] and natives.can_be_saved(obj)
 
     def path(self, index: int | None) -> str:
         steps = []
@@ -112,17 +119,21 @@ class Graph:
         self._origins.append((parent, step))
         if kind is kinds.OBJECT or kind is kinds.HANDLED:
             kinds.keep_attributes_fast(obj)
-        # Weakly where it can be, so that what training drops is freed.
-        if type(obj).__weakrefoffset__ and kind is not kinds.NATIVE:
+        # Weakly where it can be, so that what training drops is freed. A weak reference would forbid `array.resize`.
+        if type(obj).__weakrefoffset__ and kind not in (kinds.NATIVE, kinds.ARRAY):
             self._references.append(weakref.ref(obj))
         else:
             self._references.append(None)
             self._held[index] = obj
-        if kind is kinds.MODULE or kind in kinds.CODE:
+        if kind is kinds.MODULE or kind is kinds.STATE_DICT or kind in kinds.CODE:
             found = attributes(obj, kind).items()
             self.constants[index] = {name: value for name, value in found if kinds.is_constant(value)}
-        if kind is kinds.MODULE:
-            self.marks[index] = modules.count_hooks(obj)
+        elif kind is kinds.OBJECT and (paths := {k: v for k, v in kinds.attributes(obj).items() if _is_path(v)}):
+            self.constants[index] = paths
+        if kind is kinds.MODULE or kind is kinds.TENSOR:
+            self.hooks[index] = modules.count_hooks(obj)
+        if kind is kinds.TENSOR:
+            self.marks[index] = arrays.address_of(obj)
         elif kind is kinds.NATIVE and not natives.can_be_refilled(obj):
             self.marks[index] = natives.digest(obj)
         return index
@@ -200,10 +211,10 @@ def members(obj: Any) -> list[tuple[str, Any]]:
     else:
         named = attributes(obj, kind)
     found += [(f".{name}", value) for name, value in named.items()]
-    if kind in (kinds.OBJECT, kinds.MODULE, kinds.HANDLED, kinds.STATE_DICT) and _is_users(type(obj)):
+    if kind in (kinds.OBJECT, kinds.MODULE, kinds.HANDLED, kinds.STATE_DICT) and code.is_users(type(obj)):
         found.append((".__class__", type(obj)))
     if kind is kinds.CLASS:
-        found += [(f".__bases__[{index}]", base) for index, base in enumerate(obj.__bases__) if _is_users(base)]
+        found += [(f".__bases__[{index}]", base) for index, base in enumerate(obj.__bases__) if code.is_users(base)]
     return found
 
 
@@ -239,7 +250,7 @@ def find_constants(roots: Mapping[str, Any]) -> dict[str, Any]:
     found, level = {}, list(roots.items())
     for _ in range(_SETTINGS_DEPTH):
         found |= {path: value for path, value in level if isinstance(value, int | float | str | Path)}
-        holders = [(path, obj) for path, obj in level if not is_atom(obj)][:_SETTINGS_BREADTH]
+        holders = [(path, obj) for path, obj in level if not (is_atom(obj) or _is_long(obj))][:_SETTINGS_BREADTH]
         level = [(path + step, member) for path, obj in holders for step, member in members(obj)[:_SETTINGS_BREADTH]]
     return {path: value for path, value in found.items() if ".defaults." not in path}
 
@@ -266,8 +277,12 @@ def _items(obj: Any, kind: str) -> Iterator[tuple[str, Any]]:
         yield from ((f".{key}", value) for key, value in handler.members(obj))
 
 
-def _is_users(cls: type) -> bool:
-    return not code.is_installed(str(cls.__module__))
+def _is_long(obj: Any) -> bool:
+    return isinstance(obj, list | tuple | dict | set | deque) and len(obj) > _SETTINGS_BREADTH
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, Path) or (isinstance(value, str) and os.sep in value)
 
 
 def _detail(obj: Any, kind: str) -> Any:

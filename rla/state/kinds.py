@@ -34,6 +34,7 @@ NATIVE = "native"  # only its pickle shows its state
 CODE = frozenset({FUNCTION, METHOD, CELL, CLASS})
 CONTAINERS = frozenset({TUPLE, LIST, DICT, SET})
 
+LOADER_ITERATOR = "torch.utils.data.dataloader._BaseDataLoaderIter"
 PICKLE_HOOKS = ("__getstate__", "__setstate__", "__reduce__", "__reduce_ex__", "__new__", "__getnewargs__")
 
 #: Grows as types are met, so that a whole container can be tested in one call.
@@ -58,6 +59,7 @@ _HANDLE_PACKAGES = _names(
     IPython ipykernel ipywidgets _pytest glfw imageio loguru matplotlib pygame pyglet rich tqdm
     aim clearml comet_ml mlflow neptune stable_baselines3.common.logger tensorboard tensorboardX trackio wandb
     torch._C._distributed_c10d torch._dynamo torch.cuda.graphs torch.cuda.streams torch.distributed.device_mesh
+    torch._ops h5py lmdb netCDF4 tables zarr
     torch.distributed.distributed_c10d torch.profiler torch.utils.hooks torch.utils.tensorboard
     """,
     suffix=".",
@@ -66,11 +68,13 @@ _HANDLE_CLASSES = _names("""
     builtins.code builtins.frame builtins.module builtins.property builtins.PyCapsule builtins.traceback
     _io._IOBase argparse._ActionsContainer argparse.Action os._Environ functools._lru_cache_wrapper
     contextlib._BaseExitStack contextlib._GeneratorContextManagerBase cv2.VideoWriter
-    weakref.finalize weakref.WeakKeyDictionary weakref.WeakValueDictionary
+    weakref.finalize weakref.WeakValueDictionary
+    builtins.dict_keys builtins.dict_values builtins.dict_items builtins.memoryview
+    re.Match _struct.Struct builtins.Struct _lsprof.Profiler torch.finfo torch.iinfo
     _abc._abc_data builtins.classmethod builtins.getset_descriptor builtins.member_descriptor builtins.staticmethod
 """)
 #: Their objects are values, of whose insides only their own pickle knows the rules.
-VALUE_PACKAGES = _names("jax jaxlib pandas PIL polars pyarrow scipy tensorflow typing", suffix=".")
+VALUE_PACKAGES = _names("jax jaxlib pandas PIL polars pyarrow scipy.sparse tensorflow typing", suffix=".")
 _ENVIRONMENTS = _names("""
     gymnasium.core.Env gymnasium.vector.vector_env.VectorEnv gym.core.Env dm_env._environment.Environment
     stable_baselines3.common.vec_env.base_vec_env.VecEnv pettingzoo.utils.env.AECEnv pettingzoo.utils.env.ParallelEnv
@@ -91,6 +95,7 @@ _BY_CLASS = {
     "builtins.cell": CELL,
     "builtins.type": CLASS,
     "numpy.ndarray": ARRAY,
+    LOADER_ITERATOR: NATIVE,  # it refuses to be pickled
     "torch.Tensor": TENSOR,
     "torch._dynamo.eval_frame.OptimizedModule": COMPILED,
     "torch.nn.modules.module.Module": MODULE,
@@ -121,7 +126,7 @@ def _is_handle_instance(obj: Any, kind: str) -> bool:
     if kind is ARRAY:
         return getattr(obj, "mode", None) == "r"  # a data set that is mapped from its file
     if type(obj) is types.GeneratorType:
-        return obj.gi_frame is None or _is_handle_package(obj.gi_frame.f_globals)
+        return obj.gi_frame is not None and _is_handle_package(obj.gi_frame.f_globals)
     return False
 
 
@@ -140,7 +145,9 @@ def kind_of_class(cls: type) -> str:
     is_ours = names[0].startswith("rla.") and cls.__name__ != "Histogram"
     if is_ours or any(name in _HANDLE_CLASSES or name.startswith(_HANDLE_PACKAGES) for name in names):
         return HANDLE
-    if callable(getattr(cls, "state_dict", None)) and callable(getattr(cls, "load_state_dict", None)):
+    has_state_dict = all(callable(getattr(cls, name, None)) for name in ("state_dict", "load_state_dict"))
+    # That of a TensorDict refuses other keys than it has.
+    if has_state_dict and not any(name.startswith("tensordict.") for name in names):
         return STATE_DICT
     if issubclass(cls, enum.Enum) or names[0].startswith(VALUE_PACKAGES) or hasattr(cls, "n_sequence_fields"):
         return NATIVE
@@ -174,7 +181,12 @@ def is_constant(obj: Any) -> bool:
 
 
 def is_same_constant(first: Any, second: Any) -> bool:
-    return first is second or (type(first) is type(second) and is_constant(second) and bool(first == second))
+    if first is second:
+        return True
+    if type(first) is not type(second) or not is_constant(second) or first != second:
+        return False
+    # -0.0 equals 0.0, and (0, 0) equals (0.0, False).
+    return not isinstance(first, float | tuple) or repr(first) == repr(second)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -12,6 +12,7 @@ from rla.state.problems import Problem
 from rla.state.snapshot import Record
 
 RESTORE_REMEDY = "Build it as it was built when the checkpoint was saved, before tracking it."
+_VARIABLE_REMEDY = f"{RESTORE_REMEDY[:-1]}, or leave its variable out with exclude=."
 
 _KEPT = frozenset({kinds.HANDLE, *kinds.CODE})
 _WITH_ATTRIBUTES = (kinds.OBJECT, kinds.STATE_DICT, kinds.HANDLED, kinds.MODULE, kinds.OPTIMIZER)
@@ -45,6 +46,7 @@ class Matching:
         self.problems: list[Problem] = []
         self._graph, self._source = fresh, source
         self._with_entry = {entry[2] for entry in record.entries}
+        self._remedy = RESTORE_REMEDY
         self._pairs: dict[int, int] = {}
         self._taken: set[int] = set()
         self._ways: dict[int, _Way] = {}
@@ -58,6 +60,9 @@ class Matching:
     def match(self, roots: list[tuple[str, int | None, int | None]], are_variables: bool) -> None:
         """Each root is a name, its saved node and its fresh one. Raises where the set-up has changed."""
         objects = self._graph.objects()
+        self._remedy = _VARIABLE_REMEDY if are_variables else RESTORE_REMEDY
+        # Later variables were bound after a restore, and so perhaps to something that training had made.
+        is_after_restore = are_variables and bool(self._pairs)
         queue = deque((saved, fresh, _Way(name, None, "")) for name, saved, fresh in roots)
         in_sets: list[tuple[list[int], list[int], _Way]] = []
         alone: list[tuple[int | None, int | None, _Way]] = []
@@ -78,7 +83,8 @@ class Matching:
                     self.live[saved] = objects[fresh]
                 self._follow(saved, fresh, way, queue, in_sets)
         for saved, fresh, way in alone:
-            self._check_alone(saved, fresh, way, are_variables)
+            if not (is_after_restore and saved in self._pairs):
+                self._check_alone(saved, fresh, way, are_variables)
 
     def reachable(self, roots: list[int]) -> set[int]:
         """In the saved graph."""
@@ -135,7 +141,7 @@ class Matching:
         is_data = old.kind != new.kind or way.is_in_list or old.kind == kinds.NATIVE
         matters = is_tracked or old.is_essential or new.is_essential or not is_data
         if matters and not way.is_loose and saved in self._with_entry:
-            raise self.error(way, difference)
+            raise self.error(way, difference, self._remedy)
         return False
 
     def _check_alone(self, saved: int | None, fresh: int | None, way: _Way, are_variables: bool) -> None:
@@ -143,7 +149,7 @@ class Matching:
         if way.is_loose:
             return
         is_variable = are_variables and way.before is None
-        remedy = f"{RESTORE_REMEDY[:-1]}, or leave it out with exclude=." if is_variable else RESTORE_REMEDY
+        remedy = _VARIABLE_REMEDY if is_variable else RESTORE_REMEDY
         if saved is not None and saved not in self._pairs and saved in self._with_entry:
             old = self.saved[saved]
             if old.is_essential and fresh is None:

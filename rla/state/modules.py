@@ -29,6 +29,13 @@ def attributes(obj: Any, is_named: bool = True) -> dict[str, Any]:
     return {name: value for name, value in found.items() if not _is_plumbing(name)}
 
 
+def changes_order_of_sums(module: Any) -> bool:
+    """DDP lays out its gradients anew after a process's first step. A sum of two does not depend on the order."""
+    if not kinds.is_instance(module, _WRAPPERS[0]) or module.process_group.size() <= 2:
+        return False
+    return bool(module.static_graph or not module.find_unused_parameters)
+
+
 def reshard(module: Any) -> None:
     """After a forward pass, FSDP2 leaves gathered copies in the place of the parameters."""
     if hasattr(type(module), "_get_fsdp_state"):
@@ -43,9 +50,8 @@ def registered(module: Any) -> dict[str, dict[str, Any]]:
 def members(module: Any) -> dict[str, Any]:
     if is_opaque(module):
         return dict(module.named_parameters())
-    return {name: value for register in registered(module).values() for name, value in register.items()} | attributes(
-        module
-    )
+    found = {name: value for register in registered(module).values() for name, value in register.items()}
+    return found | attributes(module) | {f"<hook {position}>": hook for position, hook in enumerate(_hooks(module))}
 
 
 def is_opaque(obj: Any) -> bool:
@@ -62,12 +68,18 @@ def has_extra_state(module: Any) -> bool:
 
 
 def count_hooks(obj: Any) -> int:
+    return len(_hooks(obj))
+
+
+def _hooks(obj: Any) -> list[Any]:
     """Those of a module or tensor that can change what it computes. Those of loggers and of torch's wrappers cannot."""
     names = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks")
     hooks = [hook for name in names for hook in (getattr(obj, name, None) or {}).values()]
     harmless = ("wandb.", "torch._", "torch.distributed.", "torch.utils.", "lightning.", "pytorch_lightning.")
-    return sum(not str(getattr(hook, "__module__", "")).startswith(harmless) for hook in hooks)
+    return [hook for hook in hooks if not str(getattr(hook, "__module__", "")).startswith(harmless)]
 
 
 def _is_plumbing(name: str) -> bool:
-    return (name.startswith("_") and "_hook" in name) or name.startswith("__composable")
+    return (
+        name.startswith("_") and name.endswith(("_hook", "_hooks", "_hooks_with_kwargs", "_hooks_always_called"))
+    ) or name.startswith("__composable")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copyreg
+import enum
 import pickle
 import types
 import warnings
@@ -17,7 +18,13 @@ from rla.state import kinds
 #: The callable, its arguments, the state, the items of a list, and those of a dict.
 Parts = tuple[Any, tuple[Any, ...], Any, list[Any], list[tuple[Any, Any]]]
 
+
+def _reduce_generator(generator: Any) -> Any:
+    return (iter, ((),)) if generator.gi_frame is None else generator.__reduce_ex__(4)
+
+
 _REDUCERS: dict[type, Any] = {
+    types.GeneratorType: _reduce_generator,
     weakref.ref: lambda reference: (weakref.ref, (reference(),)) if reference() is not None else (type(None), ()),
     types.MappingProxyType: lambda proxy: (types.MappingProxyType, (dict(proxy),)),
 }
@@ -26,6 +33,9 @@ _REDUCERS: dict[type, Any] = {
 def reduce(obj: Any) -> Parts | None:
     """None for one that is stored by its name, such as a built-in function. Raises if it does not pickle."""
     reducer = _REDUCERS.get(type(obj)) or copyreg.dispatch_table.get(type(obj))  # type: ignore[attr-defined]
+    if not reducer and (base := _scalar_base(type(obj))):
+        # Its own `__new__` may take other arguments than the value.
+        return copyreg._reconstructor, (type(obj), base, *base.__getnewargs__(obj)), kinds.attributes(obj), [], []  # type: ignore[attr-defined]
     if type(obj).__module__ == "itertools":
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)
@@ -39,6 +49,12 @@ def reduce(obj: Any) -> Parts | None:
     return call, tuple(arguments), state, list(items or ()), list(pairs or ())
 
 
+def _scalar_base(cls: type) -> Any:
+    if issubclass(cls, enum.Enum) or kinds.has_own(cls, "__reduce__", "__reduce_ex__", "__getstate__"):
+        return None
+    return next((base for base in (int, float, str, bytes) if issubclass(cls, base)), None)
+
+
 def members(obj: Any) -> list[Any]:
     if kinds.lineage(type(obj))[0].startswith(kinds.VALUE_PACKAGES):
         return []
@@ -47,6 +63,14 @@ def members(obj: Any) -> list[Any]:
     except Exception:
         return []
     return [*parts[1], parts[2], *parts[3], *parts[4]] if parts else []
+
+
+def can_be_saved(obj: Any) -> bool:
+    try:
+        reduce(obj)
+    except Exception:
+        return False
+    return True
 
 
 def fill(obj: Any, parts: Parts) -> None:
@@ -91,7 +115,11 @@ def refill(obj: Any, parts: Parts) -> bool:
 
 
 def digest(obj: Any) -> int | None:
-    """Equal for equal contents, within one process. None if it does not pickle."""
+    """Equal for equal contents, within one process. None if they cannot be seen."""
+    if kinds.is_instance(obj, kinds.LOADER_ITERATOR):
+        return int(obj._num_yielded)
+    if hasattr(type(obj), "hexdigest"):
+        return hash(obj.hexdigest()) if obj.digest_size else None
     try:
         return _digest(reduce(obj))
     except Exception:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import copy
+import importlib
 import os
 import types
 from collections.abc import Callable
@@ -20,6 +22,9 @@ from rla.state.snapshot import Entry, Record
 #: For what was not saved, such as a handle. The place keeps what the new process has there.
 MISSING: Any = type("Missing", (), {"__slots__": ()})()
 
+_MADE_FROM_CLASS = frozenset(
+    {*kinds.CONTAINERS, kinds.OBJECT, kinds.STATE_DICT, kinds.MODULE, kinds.OPTIMIZER, kinds.CLASS}
+)
 
 #: Takes an entry and the named object that it is paired with, or MISSING. Its steps lead to the live object.
 Rule = Callable[["Restore", Entry, Any], Steps]
@@ -70,6 +75,12 @@ class Restore(Descent):
         self.memo: dict[int, Any] = {}
         self._name = ""
         self.optimizers: list[tuple[Any, dict[str, Any]]] = []
+        self.made_functions: set[int] = set()
+        #: Each fills a dict or set once more, when its keys are whole.
+        self.unsettled: list[Callable[[], None]] = []
+        #: An object whose class is not defined is a problem, and no error.
+        self.is_lenient = False
+        self._classes: dict[tuple[str, str], type | None] = {}
         # A label is a text too.
         self._atoms = kinds.ATOMS - {str}
 
@@ -77,7 +88,10 @@ class Restore(Descent):
         """The live object for a shell, restored."""
         self._name = name
         try:
-            return self.descend(shell)
+            live = self.descend(shell)
+            while self.unsettled:
+                self.unsettled.pop()()
+            return live
         except RlaError:
             raise
         except Exception as error:
@@ -105,6 +119,12 @@ class Restore(Descent):
             return present
         if kinds.kind_of_class(type(present)) is kinds.COMPILED and present._orig_mod is saved:
             return present
+        if id(saved) in self.made_functions and _is_same_definition(present, saved) and not self._is_named(present):
+            # The script has defined it again since, and only its own is tied to the variables around it.
+            for own, cell in zip(present.__closure__ or (), saved.__closure__ or (), strict=True):
+                for name, value in code.cell_contents(cell).items():
+                    setattr(own, name, present if value is saved else value)
+            return present
         if self._data_root and isinstance(present, str | Path) and isinstance(saved, str | Path):
             # A saved path into the data root may lead to the parent of a fork, or to where the root used to be.
             is_ours = os.fspath(present).startswith(self._data_root) and os.path.isabs(saved)
@@ -128,6 +148,11 @@ class Restore(Descent):
             self.awaited.add(entry.node)
             return MISSING
         is_kept = entry.node in self._unchanged or (live is not MISSING and kinds.kind_of(live) != entry.kind)
+        if live is MISSING and entry.kind == kinds.HANDLE and "module" in entry.contents:
+            with contextlib.suppress(ImportError):
+                return importlib.import_module(entry.contents["module"])
+        if live is MISSING and self.is_lenient and entry.kind in _MADE_FROM_CLASS and not self._find_class(entry):
+            return self._do_without(shell, entry.cls[1], is_class=entry.kind == kinds.CLASS)
         if entry.kind == kinds.HANDLE or (is_kept and live is not MISSING):
             self.memo[id(shell)] = live
             return as_result(live)
@@ -139,6 +164,8 @@ class Restore(Descent):
         if cls is str or (cls is tuple and self._atoms.issuperset(map(type, shell))):
             return shell
         if vars(cls).get("is_stand_in"):
+            if self.is_lenient:
+                return self._do_without(shell, cls.__name__, is_class=False)
             raise LookupError(f"its class {cls.__name__} is not defined by now")
         kind = kinds.kind_of_class(cls)
         if kind is kinds.OBJECT:
@@ -148,6 +175,27 @@ class Restore(Descent):
         else:
             return shell
         return _RESTORERS[kind](self, Entry(shell, kind, None, code.class_name(cls), contents), MISSING)
+
+    def _is_named(self, obj: Any) -> bool:
+        return any(live is obj for live in self.live.values())
+
+    def _do_without(self, shell: Any, name: str, is_class: bool) -> Any:
+        if not is_class:
+            remedy = "If training depends on it, define the class in the set-up, outside any function."
+            self.report(f"held a {name}, whose class is not defined by now, so it is not restored", remedy)
+        self.memo[id(shell)] = MISSING
+        return MISSING
+
+    def _find_class(self, entry: Entry) -> type | None:
+        cls = type(entry.shell)
+        if code.class_name(cls) == entry.cls and not vars(cls).get("is_stand_in"):
+            return cls
+        if entry.cls not in self._classes:
+            try:
+                self._classes[entry.cls] = code.find_class(entry.cls)
+            except LookupError:
+                self._classes[entry.cls] = None
+        return self._classes[entry.cls]
 
     # Parts
 
@@ -161,9 +209,7 @@ class Restore(Descent):
         self.problems.append(Problem(self.path(), what, remedy))
 
     def class_of(self, entry: Entry) -> Any:
-        cls = type(entry.shell)
-        is_real = code.class_name(cls) == entry.cls and not vars(cls).get("is_stand_in")
-        return cls if is_real else code.find_class(entry.cls)
+        return self._find_class(entry) or code.find_class(entry.cls)  # which raises
 
     def values(self, shells: dict[str, Any]) -> Steps:
         values, atoms = {}, self._atoms
@@ -250,6 +296,12 @@ class Restore(Descent):
     def new_object(self, entry: Entry) -> Any:
         cls = self.class_of(entry)
         return types.SimpleNamespace.__new__(cls) if issubclass(cls, types.SimpleNamespace) else object.__new__(cls)
+
+
+def _is_same_definition(first: Any, second: Any) -> bool:
+    if type(first) is not types.FunctionType or type(second) is not types.FunctionType:
+        return False
+    return first.__code__ == second.__code__ and first.__defaults__ is None is first.__kwdefaults__
 
 
 def or_none(value: Any) -> Any:

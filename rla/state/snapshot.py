@@ -50,7 +50,7 @@ class Record(NamedTuple):
 
     nodes: list[Any]
     #: By tracked name: the node and the shell.
-    roots: dict[str, tuple[int, Any]]
+    roots: dict[str, tuple[Any, Any]]
     scopes: list[Any]
     entries: list[Any]
     #: The nodes of settings that training left alone.
@@ -131,11 +131,12 @@ class Snapshot:
         return cls(load(), Record(*load()))
 
     def with_variables_as_roots(self) -> Snapshot:
-        """So that an object can be restored from the variable of its name."""
+        """So that an object can be restored from the variable of its name. One that training made has no node."""
+        nodes = {id(entry.shell): entry.node for entry in map(Entry._make, self.record.entries)}
         roots = dict(self.record.roots)
-        for scope in (Scope(*scope) for scope in self.record.scopes):
-            found = {name: (node, scope.values[name]) for name, node in scope.nodes.items() if name in scope.values}
-            roots = found | roots
+        for scope in map(Scope._make, reversed(self.record.scopes)):
+            values = {name: shell for name, shell in scope.values.items() if name in self.payload}
+            roots = {name: (nodes.get(id(shell)), shell) for name, shell in values.items()} | roots
         return Snapshot(self.payload, self.record._replace(roots=roots, scopes=[]))
 
     def _flatten(self) -> _Call:

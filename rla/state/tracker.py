@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import rla.state.by_kind
 import rla.state.handlers  # noqa: F401 (registers them)
+from rla import notices
 from rla.errors import CheckpointError, ConfigError, did_you_mean
 from rla.state import graph, kinds, natives, registry
 from rla.state.capture import Capture
@@ -38,6 +39,8 @@ class Tracker:
         self.graph = graph.Graph()
         self.nodes: dict[str, int] = {}
         self.scopes: list[_Tracked] = []
+        #: For a problem of a restore that shows only when training has gone on.
+        self.report_later: Callable[[Problem], None] = lambda problem: notices.warn(str(problem))
         self._described: list[tuple[Any, ...]] = []
 
     @property
@@ -59,6 +62,16 @@ class Tracker:
             self.graph.note_settings(index, values[name])
         constants = {name: value for name, value in values.items() if name not in nodes}
         self.scopes.append(_Tracked(variables, nodes, constants))
+
+    def end_set_up(self) -> None:
+        """What the script has done since it tracked them, it does again at every start."""
+        self.graph.count_hooks_again()
+        for scope in self.scopes:
+            values = scope.variables.read()
+            for name, first in list(scope.constants.items()):
+                # So a resume must bind it even if training has brought it back to its first value.
+                if name in values and not kinds.is_same_constant(first, values[name]):
+                    scope.constants[name] = MISSING
 
     def tracks(self, obj: Any) -> bool:
         return any(named is obj for named in self.graph.objects().values())
@@ -110,7 +123,7 @@ class Tracker:
     def _find_replaced_natives(self) -> list[Problem]:
         """A resume puts a copy in the place of each, which helps nothing where the script holds the original."""
         marked = [index for index in self.graph.marks if self.graph.nodes[index].kind is kinds.NATIVE]
-        changed = [index for index in marked if self.graph.has_changed(index, natives.digest)]
+        changed = [index for index in marked if self.graph.has_changed(index)]
         if not changed:
             return []
         edges = collections.Counter(child for node in self.graph.nodes for _, child in node.edges)
@@ -132,8 +145,10 @@ class Restorer:
         self._tracker, self._record, self._source, self._data_root = tracker, snapshot.record, source, data_root
         self._scopes = [Scope(*scope) for scope in snapshot.record.scopes]
         self._matching = Matching(tracker.graph, snapshot.record, source)
-        self._restore = Restore(snapshot.record, self._matching, source, data_root)
+        self._restore = Restore(snapshot.record, self._matching, source, data_root, tracker.report_later)
         self._claimed: list[str] = []
+        #: Names that were restored by other means.
+        self.left_out: set[str] = set()
         self._claimed_scopes = self._bound_scopes = 0
 
     def unknown(self, names: Iterable[str]) -> str | None:
@@ -145,14 +160,14 @@ class Restorer:
         return None
 
     def unclaimed(self) -> str | None:
-        if names := [name for name in self._record.roots if name not in self._claimed]:
+        if names := [name for name in self._record.roots if name not in {*self._claimed, *self.left_out}]:
             return f"{self._source} holds {', '.join(map(repr, names))}, which the run does not track."
         if self._claimed_scopes < len(self._scopes):
             return f"{self._source} holds variables, but run.track_variables is not called as it was."
         return None
 
     def restore(self, objects: Mapping[str, Any]) -> None:
-        names = [name for name in objects if name in self._record.roots]
+        names = [name for name in objects if name in self._record.roots and name not in self.left_out]
         roots = [(name, self._record.roots[name][0], self._tracker.nodes[name]) for name in names]
         self._matching.match(list(roots), are_variables=False)
         self._claimed += names
@@ -176,6 +191,10 @@ class Restorer:
         self._scopes = [Scope(*scope) for scope in snapshot.record.scopes]
         self._fill(anew=True)
 
+    def make_anew(self, name: str) -> Any:
+        """With copies of the named objects that it holds."""
+        return self._restore.resolve(name, self._record.roots[name][1])
+
     def finish(self) -> list[Problem]:
         """Nothing more will be tracked, so what was waited for is made anew."""
         if self._restore.awaited:
@@ -184,7 +203,9 @@ class Restorer:
 
     def _fill(self, anew: bool = False, is_last: bool = False) -> None:
         if anew or not self._restore.awaited.isdisjoint(self._matching.live):
-            self._restore = Restore(self._record, self._matching, self._source, self._data_root)
+            self._restore = Restore(
+                self._record, self._matching, self._source, self._data_root, self._tracker.report_later
+            )
             self._bound_scopes = 0
         restore = self._restore
         restore.pending = set() if is_last else self._pending()
@@ -196,7 +217,9 @@ class Restorer:
         restore.finish()
 
     def _pending(self) -> set[int]:
-        later = [node for name, (node, _) in self._record.roots.items() if name not in self._claimed]
+        later = [
+            node for name, (node, _) in self._record.roots.items() if node is not None and name not in self._claimed
+        ]
         later += [node for scope in self._scopes[self._claimed_scopes :] for node in scope.nodes.values()]
         if not later:
             return set()
@@ -258,7 +281,9 @@ def _bind_variables(restore: Restore, variables: Variables, saved: Scope) -> Non
     values = {}
     for name, shell in saved.values.items():
         if variables.covers(name):
+            restore.is_lenient = not variables.names
             value = restore.choose(present.get(name, MISSING), restore.resolve(name, shell))
             if value is not present.get(name, MISSING):
                 values[name] = value
+    restore.is_lenient = False
     variables.bind(values, [name for name in saved.deleted if name in present])

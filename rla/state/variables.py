@@ -12,6 +12,9 @@ import types
 from collections.abc import Collection
 from typing import Any
 
+from rla.state import project_modules
+from rla.state.code import is_installed
+
 #: What IPython and the interactive prompt keep among the user's variables.
 _INTERACTIVE = re.compile(r"_+|_\d+|_i+\d*|_[dio]h|_exit_code|In|Out|exit|quit|get_ipython|open")
 
@@ -31,6 +34,8 @@ class Variables:
         self._line = frame.f_lineno
         self._locals = _locals_of(frame.f_code)
         self._globals = self._find_globals() if self._is_function else set()
+        #: Their globals go by names such as `utils.rng`.
+        self._modules = {} if names else project_modules.used_by(frame.f_globals)
 
     @property
     def has_returned(self) -> bool:
@@ -40,9 +45,10 @@ class Variables:
 
     def known_names(self) -> set[str]:
         """With those that are not bound yet."""
+        elsewhere = {*self._modules, *self._read_modules()}
         if self._is_function:
-            return self._locals | self._globals | self.frame.f_globals.keys()
-        return {*self.frame.f_locals, *_names_in(self.frame.f_code)}
+            return elsewhere | self._locals | self._globals | self.frame.f_globals.keys()
+        return {*elsewhere, *self.frame.f_locals, *_names_in(self.frame.f_code)}
 
     def has_statements_until(self, frame: types.FrameType) -> bool:
         """Whether the script may have done more between tracking them and the line that `frame` is at."""
@@ -54,7 +60,10 @@ class Variables:
             return False
         if self.names:
             return name in self.names and name not in self.exclude
-        is_ours = name.isidentifier() and not (name.startswith("__") and name.endswith("__"))
+        module, _, last = name.rpartition(".")
+        if module and (module not in self._modules or module in self.exclude):
+            return False
+        is_ours = last.isidentifier() and not (last.startswith("__") and last.endswith("__"))
         is_interactive = "get_ipython" in self.frame.f_globals and _INTERACTIVE.fullmatch(name)
         return is_ours and not is_interactive and name not in self.exclude
 
@@ -66,32 +75,43 @@ class Variables:
     def read(self) -> dict[str, Any]:
         shared = self.frame.f_globals
         used = [name for name in (self.names or self._globals) if name in shared and name not in self._locals]
-        values = {name: shared[name] for name in sorted(used)} | dict(self.frame.f_locals)
+        values = {name: shared[name] for name in sorted(used)} | dict(self.frame.f_locals) | self._read_modules()
         return {name: value for name, value in values.items() if self.covers(name)}
 
     def bind(self, values: dict[str, Any], deleted: list[str]) -> None:
         own = self.frame.f_locals
         for name, value in values.items():
-            (own if name in self._locals or not self._is_function else self.frame.f_globals)[name] = value
-        for name in deleted:
-            if not self._is_function:
-                own.pop(name, None)
-            elif name not in self._locals:
-                self.frame.f_globals.pop(name, None)
+            (own if name in self._locals else self._namespace_of(name))[name.rpartition(".")[2]] = value
+        for name in set(deleted) - self._locals:
+            self._namespace_of(name).pop(name.rpartition(".")[2], None)
         if self._is_function and sys.version_info < (3, 13):
             # Until 3.13, `f_locals` is a copy.
             ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(self.frame), ctypes.c_int(0))
 
+    def _namespace_of(self, name: str) -> dict[str, Any]:
+        if module := name.rpartition(".")[0]:
+            return self._modules[module]
+        return self.frame.f_globals if self._is_function else self.frame.f_locals
+
+    def _read_modules(self) -> dict[str, Any]:
+        return {f"{module}.{name}": value for module, own in self._modules.items() for name, value in dict(own).items()}
+
     def _find_globals(self) -> set[str]:
-        """The names that the function uses, itself or through the functions and classes of its module."""
+        """The names that the functions of its module use. Any of them may be called, by ways that no search finds."""
         shared = self.frame.f_globals
-        found: set[str] = set()
-        queue = [self.frame.f_code]
-        for code in queue:
-            for name in _names_in(code) - found:
-                found.add(name)
-                queue += _code_of(shared.get(name), shared)
-        return found
+        codes = [code for obj in list(shared.values()) for code in _code_of(obj, shared)]
+        for frame, _ in traceback.walk_stack(self.frame):
+            if frame.f_globals is shared:
+                is_function = frame.f_code.co_flags & inspect.CO_OPTIMIZED
+                codes += [frame.f_code] if is_function else _nested_in(frame.f_code)
+        return set().union(*map(_names_in, set(codes)))
+
+
+def is_users_function(frame: types.FrameType) -> bool:
+    """A generator that passes the steps on is not the function with the loop."""
+    flags = frame.f_code.co_flags
+    is_plain = flags & inspect.CO_OPTIMIZED and not flags & inspect.CO_GENERATOR
+    return bool(is_plain) and not is_installed(str(frame.f_globals.get("__name__")))
 
 
 def _locals_of(code: types.CodeType) -> set[str]:
@@ -102,12 +122,15 @@ def _locals_of(code: types.CodeType) -> set[str]:
 def _names_in(code: types.CodeType) -> set[str]:
     """The globals that it reads or writes, in nested functions too."""
     names = {step.argval for step in dis.get_instructions(code) if step.opname.endswith(("_GLOBAL", "_NAME"))}
-    nested = [_names_in(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)]
-    return names.union(*nested)
+    return names.union(*map(_names_in, _nested_in(code)))
+
+
+def _nested_in(code: types.CodeType) -> list[types.CodeType]:
+    return [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
 
 
 def _code_of(obj: Any, module: dict[str, Any]) -> list[types.CodeType]:
-    classes = obj.__mro__ if isinstance(obj, type) else ()
+    classes = [cls for cls in obj.__mro__ if cls.__module__ == module.get("__name__")] if isinstance(obj, type) else ()
     members = [obj, *(member for cls in classes for member in vars(cls).values())]
     plain = [member.fget if isinstance(member, property) else member for member in members]
     wrappers = (types.FunctionType, staticmethod, classmethod)

@@ -28,7 +28,7 @@ class Restorer:
             raise CheckpointError(
                 f"{stem} is not a dict by name, so run.track cannot restore from it. Use load_checkpoint."
             )
-        self._stem, self._payload, self._layout, self._root = stem, payload, layout, root
+        self._stem, self.payload, self._layout, self._root = stem, payload, layout, root
         self._tracker = tracker
         self._problems: list[Problem] = []
         self._memo: plain.Memo = {}
@@ -40,18 +40,18 @@ class Restorer:
     def unknown(self, names: Iterable[str]) -> str | None:
         """A sentence on the first name that the checkpoint lacks."""
         for name in names:
-            if name not in self._payload:
-                hint = did_you_mean(name, map(str, self._payload))
+            if name not in self.payload:
+                hint = did_you_mean(name, map(str, self.payload))
                 return f"{name!r} is tracked, but {self._stem} has no such name.{hint}"
         return None
 
     def unclaimed(self) -> str | None:
-        if names := [name for name in self._payload if name not in self._claimed]:
+        if names := [name for name in self.payload if name not in self._claimed]:
             return f"{self._stem} holds {', '.join(map(repr, names))}, which the run does not track."
         return None
 
     def restore(self, objects: Mapping[str, Any]) -> None:
-        saved = {name: self._payload[name] for name in objects if name in self._payload}
+        saved = {name: self.payload[name] for name in objects if name in self.payload}
         self._claimed |= saved.keys()
         self._problems += self._find_simulators()
         self._memo |= {id(state): objects[name] for name, state in saved.items()}
@@ -133,7 +133,7 @@ class Restorer:
                 modules.set_scalars(obj, self._layout.get("scalars", {}).get(label(place), {}))
         self._restored[place] = obj
         for key, held, held_kind in modules.attached(obj) if modules.is_module(obj) else ():
-            if (name := label((*place, key))) in self._payload:
+            if (name := label((*place, key))) in self.payload:
                 self._claimed.add(name)
-                self._memo[id(self._payload[name])] = held
-                self._restore_part((*place, key), held, held_kind, self._payload[name])
+                self._memo[id(self.payload[name])] = held
+                self._restore_part((*place, key), held, held_kind, self.payload[name])

@@ -1,4 +1,4 @@
-"""Notices when a resumed script resets, steps or seeds an environment that has already been restored."""
+"""Notices when a resumed script resets an environment or a counter that has already been restored."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from rla.state import kinds
+from rla.state import graph, kinds
 from rla.state.problems import Problem
 from rla.state.tracker import Tracker
 
@@ -21,25 +21,40 @@ class LateResets:
         #: By id: the object, its path, and its mark when the last restore was done.
         self._restored: dict[int, tuple[Any, str, Any]] = {}
         self._changed: dict[str, None] = {}
+        self._counters: dict[str, int] = {}
+        self._changed_counters: dict[str, None] = {}
 
     @contextmanager
     def restoring(self) -> Iterator[None]:
         self._compare()
         yield
+        self._counters = self._read_counters()
         for tracker in self._trackers:
             for index, obj in tracker.graph.objects().items():
                 if kinds.is_environment(obj) or kinds.is_instance(obj, "gymnasium.spaces.space.Space"):
                     self._restored[id(obj)] = obj, tracker.graph.path(index), _mark(obj)
 
-    def take_problems(self) -> list[Problem]:
+    def take_problems(self, with_counters: bool) -> list[Problem]:
+        """Without counters for a script that knows that it is resumed, and may mean to change them."""
         self._compare()
         what = "was reset, stepped or seeded after it had been restored, so this resume is not exact"
         remedy = "Do that before it is tracked, or use run.track_variables()."
         problems = [Problem(name, what, remedy) for name in self._changed]
-        self._restored, self._changed = {}, {}
+        if with_counters and not problems:
+            what = "was changed after it had been restored, so this resume is not exact"
+            problems = [Problem(path, what, remedy) for path in self._changed_counters]
+        self._restored, self._changed, self._counters, self._changed_counters = {}, {}, {}, {}
         return problems
 
+    def _read_counters(self) -> dict[str, int]:
+        found = graph.find_constants({name: obj for tracker in self._trackers for name, obj in tracker.objects.items()})
+        return {path: value for path, value in found.items() if type(value) is int and "._" not in path}
+
     def _compare(self) -> None:
+        now = self._read_counters() if self._counters else {}
+        self._changed_counters |= {
+            path: None for path, value in self._counters.items() if now.get(path, value) != value
+        }
         for obj, path, mark in self._restored.values():
             if _mark(obj) != mark:
                 self._changed[re.split(r"[.\[]", path)[0]] = None

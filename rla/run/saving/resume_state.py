@@ -6,8 +6,8 @@ import pickle
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rla.checkpoints.listing import DEFAULT_NAME, STATE_SUFFIX, Checkpoint, rank_stem
 from rla.checkpoints.by_position.restorer import Layout
+from rla.checkpoints.listing import DEFAULT_NAME, STATE_SUFFIX, Checkpoint, rank_stem
 from rla.errors import CheckpointDamagedError
 from rla.metrics import history
 from rla.metrics.rows import AFTER_CHECKPOINT, AT_FAILURE, STEP, Row

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 
 from rla.checkpoints import rng
 from rla.checkpoints.background import BackgroundWriter
+from rla.checkpoints.by_position.restorer import Layout
 from rla.checkpoints.listing import read_checkpoint
 from rla.checkpoints.retention import Retention
 from rla.checkpoints.store import CheckpointStore, Writer
 from rla.checkpoints.tf.files import point_to_latest
 from rla.checkpoints.tf.sessions import SessionSaver
-from rla.checkpoints.by_position.restorer import Layout
 from rla.errors import CheckpointError, RlaError
 from rla.metrics.log_folder import LogFolder
 from rla.metrics.rows import AFTER_CHECKPOINT

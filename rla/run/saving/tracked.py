@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any
@@ -19,7 +20,7 @@ from rla.run.saving.resume_state import read_state
 from rla.state import graph, problems
 from rla.state.problems import Problem
 from rla.state.tracker import Restorer, Tracker
-from rla.state.variables import Variables
+from rla.state.variables import Variables, is_users_function
 
 
 class TrackedState:
@@ -39,6 +40,10 @@ class TrackedState:
     def is_empty(self) -> bool:
         return self._tracker.is_empty and self._own.tracker.is_empty
 
+    @property
+    def names(self) -> set[str]:
+        return {*self._tracker.objects, *self._own.tracker.objects}
+
     def track_per_rank(self, objects: Mapping[str, Any]) -> None:
         with self._restoring():
             self._own.track(objects)
@@ -47,6 +52,7 @@ class TrackedState:
 
     def track(self, objects: Mapping[str, Any]) -> None:
         self._tracker.add(objects)
+        self._record(self._bindings.copies_of_state(objects, script_frame()))
         self._bindings.add(objects, script_frame())
         with self._restoring():
             shared = self._own.take_own(objects)
@@ -60,7 +66,19 @@ class TrackedState:
         self._restore_generators_early()
 
     def track_variables(self, names: Sequence[str], exclude: Sequence[str]) -> None:
-        variables = self._variables_of_caller(names, exclude)
+        self._add_variables(self._variables_of_caller(names, exclude))
+
+    def follow_into_callees(self) -> None:
+        """The script tracks all its variables, but its loop may be in a function that it calls."""
+        whole = {variables.frame: variables for variables in self._variables if not variables.names}
+        known = {variables.frame for variables in self._variables}
+        frames = [frame for frame, _ in traceback.walk_stack(script_frame())] if whole else []
+        depth = next((depth for depth, frame in enumerate(frames) if frame in known), 0)
+        if depth and frames[depth] in whole:
+            for frame in filter(is_users_function, reversed(frames[:depth])):
+                self._add_variables(Variables(frame, (), whole[frames[depth]].exclude))
+
+    def _add_variables(self, variables: Variables) -> None:
         self._variables.append(variables)
         before = self._settings_before_fork(variables.read())
         # Each rank has variables of its own. One that is new to the run starts from those of rank 0.
@@ -80,20 +98,20 @@ class TrackedState:
 
     def begin_loop(self) -> None:
         self._bindings.forget_changed()
+        self._bindings.find_optimizers(self._tracks)
         for tracker in (self._tracker, self._own.tracker):
-            tracker.graph.count_hooks_again()
-        for variables in self._variables:
-            if variables.has_returned:
-                self._core.record_problem(
-                    f"run.track_variables was called in {variables.frame.f_code.co_name}(), which has returned, so "
-                    "the loop's variables are not tracked. Call it in the function that has the loop."
-                )
+            tracker.end_set_up()
+        if self._variables and all(variables.has_returned for variables in self._variables):
+            self._core.record_problem(
+                f"run.track_variables was called in {self._variables[-1].frame.f_code.co_name}(), which has returned, "
+                "so the loop's variables are not tracked. Call it in the function that has the loop."
+            )
 
-    def undo_later_set_up(self) -> None:
+    def undo_later_set_up(self, knows_of_resume: bool) -> None:
         """The checkpoint came after what the script does between `track_variables` and its loop."""
         core, frame = self._core, script_frame()
         is_from_loop = core.resumption and core.resumption.state.loop_totals and not core.is_at_fork_point
-        late_resets = self._late_resets.take_problems()
+        late_resets = self._late_resets.take_problems(with_counters=not knows_of_resume)
         if not self._variables:
             self._record(late_resets)
         elif is_from_loop and (late_resets or any(scope.has_statements_until(frame) for scope in self._variables)):
@@ -163,12 +181,19 @@ class TrackedState:
         for name in (*names, *exclude):
             if name not in known:
                 raise ConfigError(f"run.track_variables finds no variable {name!r} here.{did_you_mean(name, known)}")
+        if dotted := next((name for name in names if "." in name), None):
+            raise ConfigError(
+                f"run.track_variables takes {dotted!r}, of another module, only when it is given no names."
+            )
         return Variables(frame, names, exclude, [earlier for earlier in self._variables if earlier.frame is frame])
 
     def _is_bound_again(self, frame: FrameType, name: str) -> bool:
-        if name.startswith("self."):
-            return any(tracker.tracks(frame.f_locals["self"]) for tracker in (self._tracker, self._own.tracker))
+        if owner := name.rpartition(".")[0]:
+            return self._tracks((frame.f_globals | dict(frame.f_locals))[owner])
         return any(variables.reaches(frame, name) for variables in self._variables)
+
+    def _tracks(self, obj: Any) -> bool:
+        return self._tracker.tracks(obj) or self._own.tracker.tracks(obj)
 
     def _let_go_of_frames(self) -> None:
         """They keep all their variables alive."""

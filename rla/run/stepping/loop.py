@@ -81,6 +81,8 @@ def _turns(
     plan = plan_loop(core, wanted)
     if not _enter(core, tracked, mistakes, plan):
         return
+    if every or seconds < math.inf:
+        mistakes.check_loop_line()
     loop, total = plan.loop, _within_limit(core, plan.total)
 
     def save(is_planned: bool = True) -> None:
@@ -146,6 +148,7 @@ def _enter(core: RunCore, tracked: TrackedState, mistakes: LoopMistakes, plan: P
     is_first = not position.loop_totals
     position.loops[len(position.loop_totals)] = plan.loop
     position.loop_totals.append(plan.total)
+    tracked.follow_into_callees()
     if plan.is_over:
         return False
     position.saved_totals, position.saved_loops = [], {}
@@ -155,7 +158,7 @@ def _enter(core: RunCore, tracked: TrackedState, mistakes: LoopMistakes, plan: P
     if resumption:
         if 0 < position.loop_next < plan.total:
             mistakes.check_something_is_tracked()
-        tracked.undo_later_set_up()
+        tracked.undo_later_set_up(mistakes.has_asked_for_step)
         tracked.finish_restoring()
         resumption.settle()
         position.clock.set_time(resumption.state.step)

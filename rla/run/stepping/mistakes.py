@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from rla.run.core import RunCore
+from rla.run.saving.rebinding import script_frame
 from rla.run.saving.tracked import TrackedState
 from rla.run.stepping import plain_loops
 
@@ -33,6 +34,24 @@ class LoopMistakes:
         # Rank 0 may track more than the others.
         if self._tracked.is_empty and not (self.has_tracked or self._core.rank):
             self._core.record_problem(NOTHING_TRACKED)
+
+    def note_tracking(self, call: str, is_new: bool) -> None:
+        self.has_tracked = True
+        if is_new and self._core.position.is_in_loop and self._core.request.resume and not self.has_asked_for_step:
+            self._core.record_problem(
+                f"{call} is called inside the loop, so a resume will find more in the checkpoint than is tracked, and "
+                "refuse it. Call it before the loop. Tracked variables and dicts may gain their objects later."
+            )
+
+    def check_loop_line(self) -> None:
+        """Called from within `run.steps`, while the script stands at its `for`."""
+        if self.has_asked_for_step or not self._core.request.resume:
+            return
+        if name := plain_loops.restarting_companion(script_frame()):
+            self._core.record_problem(
+                f"the loop takes {name}() of run.steps, and what that adds to the steps starts from its beginning "
+                "on a resume. Loop over run.steps alone, and derive the rest from the step."
+            )
 
     def check_checkpoint(self) -> None:
         """For `run.checkpoint`. A loop's source can show the mistake before any resume does."""

@@ -11,7 +11,8 @@ import linecache
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from types import FrameType
+from typing import Any, NamedTuple
 
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
@@ -50,6 +51,32 @@ def starts_anew(calls: list[Call], opened_at: list[Call]) -> bool | None:
                     return False
                 return _has_fixed_range(loop, module) and not _may_skip_turns(loop, call.line)
     return None
+
+
+def restarting_companion(frame: FrameType) -> str | None:
+    """`zip` or `enumerate`, if the loop at which the frame stands takes other values that no resume moves."""
+    module = _parse(frame.f_code.co_filename)
+    loops = _loops_around(module, frame.f_lineno) if module else []
+    if not loops or not isinstance(loop := loops[-1], ast.For):
+        return None
+    variables = frame.f_globals | dict(frame.f_locals)
+    uses_count = not ast.unparse(loop.target).startswith("(_,")
+    for call in ast.walk(loop.iter):
+        if not isinstance(call, ast.Call):
+            continue
+        if _name_of(call) == "enumerate" and len(call.args) + len(call.keywords) == 1 and uses_count:
+            return "enumerate"
+        if _name_of(call) == "zip" and sum(_begins_anew(values, variables) for values in call.args) >= 2:
+            return "zip"
+    return None
+
+
+def _begins_anew(values: ast.AST, variables: dict[str, Any]) -> bool:
+    """True for the steps too. An iterator that has a name can be tracked, and a slice may skip what is done."""
+    if isinstance(values, ast.Name):
+        obj = variables.get(values.id)
+        return not isinstance(obj, Iterator) or type(obj).__module__.startswith("rla.")
+    return isinstance(values, ast.Call) and _name_of(values) != "repeat"
 
 
 def _parse(file: str) -> ast.Module | None:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+from collections.abc import Callable
 from typing import Any
 
 from rla.state import code, kinds, set_order
@@ -132,14 +134,13 @@ def restore_container(restore: Restore, entry: Entry, live: Any) -> Steps:
         keys = yield from _with_present_ids(restore, entry, keys)
         values = yield from restore.items([value for _, value in pairs])
         _note_if_hollow(restore, obj, live, values)
-        present = {} if live is MISSING else dict(kinds.items_of(live))
-        if present or any(value is MISSING for value in values):
-            values = [restore.choose(present.get(key), value) for key, value in zip(keys, values, strict=True)]
-        kinds.replace_items(obj, [pair for pair in zip(keys, values, strict=True) if pair[0] is not MISSING])
+        present = [] if live is MISSING else kinds.items_of(live)
+        _fill_by_hash(restore, keys, lambda: _fill_dict(restore, obj, dict(present), keys, values))
     elif entry.kind == kinds.SET:
         items = yield from restore.items(contents.get("items", shell))
         items = yield from _with_present_ids(restore, entry, items)
-        set_order.refill(obj, [item for item in items if item is not MISSING], contents.get("layout"))
+        items = [item for item in items if item is not MISSING]
+        _fill_by_hash(restore, items, lambda: set_order.refill(obj, items, contents.get("layout")))
     elif isinstance(shell, list | collections.deque):
         items = yield from restore.items(shell)
         _note_if_hollow(restore, obj, live, items)
@@ -150,6 +151,22 @@ def restore_container(restore: Restore, entry: Entry, live: Any) -> Steps:
         obj.default_factory = factory
     yield from restore.restore_attributes(obj, entry)
     return obj
+
+
+def _fill_dict(restore: Restore, obj: Any, present: dict[Any, Any], keys: list[Any], values: list[Any]) -> None:
+    if present or any(value is MISSING for value in values):
+        values = [restore.choose(present.get(key), value) for key, value in zip(keys, values, strict=True)]
+    kinds.replace_items(obj, [pair for pair in zip(keys, values, strict=True) if pair[0] is not MISSING])
+
+
+def _fill_by_hash(restore: Restore, keys: list[Any], fill: Callable[[], None]) -> None:
+    """In a cycle, a key may still lack the attributes that its hash is made of."""
+    if all(kinds.is_constant(key) or type(key).__hash__ is object.__hash__ for key in keys):
+        fill()
+        return
+    with contextlib.suppress(AttributeError):
+        fill()
+    restore.unsettled.append(fill)
 
 
 def _note_if_hollow(restore: Restore, obj: Any, live: Any, items: list[Any]) -> None:

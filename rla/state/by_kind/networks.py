@@ -67,6 +67,9 @@ def _as_submodule(child: Any, with_tensors: bool) -> Any:
 
 
 def _check_module(capture: Capture, obj: Any, index: int | None) -> None:
+    if modules.changes_order_of_sums(obj):
+        what = "adds up the gradients of its ranks in another order in the first step after a resume"
+        capture.report(obj, what, "For an exact resume give DistributedDataParallel find_unused_parameters=True.")
     if index is None and modules.is_opaque(obj):
         capture.report(obj, "is a module that training made, which a resume cannot", "Make it before it is tracked.")
     capture.check_hooks(obj)

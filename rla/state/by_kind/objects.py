@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rla.state import code, kinds, natives
-from rla.state.capture import Capture, can_be_copied, saves
+from rla.state.capture import SAVE_REMEDY, Capture, can_be_copied, saves
 from rla.state.descent import Steps
 from rla.state.problems import Problem
 from rla.state.restore import MISSING, Restore, or_none, restores
@@ -14,6 +14,15 @@ from rla.state.snapshot import Entry, ObjectShell
 
 @saves(kinds.OBJECT)
 def save_object(capture: Capture, obj: Any) -> Steps:
+    shell = yield from _save_attributes(capture, obj)
+    index = capture.node_of(obj)
+    if index in capture.graph.constants and index in capture.graph.incidental:
+        # Its paths may lead to a temporary folder of the start that saved it.
+        capture.contents_of(shell, obj, kinds.OBJECT)["unchanged"] = capture.unchanged_names(obj, kinds.attributes(obj))
+    return shell
+
+
+def _save_attributes(capture: Capture, obj: Any) -> Steps:
     cls, attributes = type(obj), kinds.attributes(obj)
     is_environment = kinds.is_environment(obj) or "_ezpickle_args" in attributes
     may_be_real = id(obj) not in capture.roots and not is_environment and can_be_copied(cls)
@@ -123,6 +132,10 @@ def restore_native(restore: Restore, entry: Entry, live: Any) -> Steps:
     if call is MISSING:
         restore.memo[id(entry.shell)] = MISSING
         return MISSING
-    restore.memo[id(entry.shell)] = made = call(*arguments)
-    natives.fill(made, (call, arguments, *map(or_none, (yield from restore.items(rest)))))
+    try:
+        restore.memo[id(entry.shell)] = made = call(*arguments)
+        natives.fill(made, (call, arguments, *map(or_none, (yield from restore.items(rest)))))
+    except Exception as error:  # most likely for want of a part that could not be saved
+        restore.report(f"held a {entry.cls[1]} that cannot be made again ({error})", SAVE_REMEDY)
+        restore.memo[id(entry.shell)] = made = live
     return made

@@ -8,7 +8,8 @@ import pickle
 from collections.abc import Generator
 from typing import Any
 
-from rla.state import graph, kinds, registry
+from rla.errors import ConfigError
+from rla.state import code, graph, kinds, registry
 from rla.state.capture import Capture, saves
 from rla.state.descent import Steps
 from rla.state.matching import RESTORE_REMEDY
@@ -26,9 +27,22 @@ def save_state_dict(capture: Capture, obj: Any) -> Steps:
         if id(obj) in capture.nodes:
             # A wrapper's state dict seldom covers the wrappers below it, nor a scheduler's its optimizer.
             contents["held"] = yield from capture.items(list(filter(_is_always_state, attributes.values())))
+            if code.is_users(type(obj)):
+                yield from _save_what_it_may_leave_out(capture, obj, contents)
         else:
             contents["attributes"] = yield from capture.values(attributes)
     return shell
+
+
+def _save_what_it_may_leave_out(capture: Capture, obj: Any, contents: dict[str, Any]) -> Steps:
+    """An agent's state dict is often just its weights. Only an object tracked by name has a say in what is large."""
+    attributes = kinds.attributes(obj)
+    left_out = capture.unchanged_names(obj, attributes)
+    if capture.node_of(obj) not in capture.graph.incidental:
+        left_out += [name for name, value in attributes.items() if not kinds.is_constant(value)]
+    left_out += [name for name, value in attributes.items() if capture.node_of(value) in capture.unchanged]
+    contents["unchanged"] = left_out
+    contents["others"] = yield from capture.values({k: v for k, v in attributes.items() if k not in left_out})
 
 
 def _is_always_state(obj: Any) -> bool:
@@ -40,6 +54,8 @@ def _is_always_state(obj: Any) -> bool:
 def save_handled(capture: Capture, obj: Any) -> Steps:
     handler, is_named = registry.handler_for(type(obj)), id(obj) in capture.nodes
     assert handler is not None
+    if is_named and capture.graph.nodes[capture.nodes[id(obj)]].kind is not kinds.HANDLED:
+        raise ConfigError(f"rla.register_state was called for {type(obj).__name__} too late. Call it before tracking.")
     with capture.reporting(obj):
         if handler.watch and not is_named:
             handler.watch(obj)
@@ -104,6 +120,8 @@ def restore_state_dict(restore: Restore, entry: Entry, live: Any) -> Steps:
     yield from restore.restore_attributes(obj, entry)
     yield from restore.load(obj, obj.load_state_dict, entry.contents["state"])
     yield from restore.items(entry.contents.get("held", ()))
+    if "others" in entry.contents:
+        restore.set_attributes(obj, entry, (yield from restore.values(entry.contents["others"])))
     return obj
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from rla.extras import loaded
-from rla.state import arrays, kinds
+from rla.state import arrays, code, kinds
 from rla.state.capture import Capture, saves
 from rla.state.descent import Steps
 from rla.state.matching import RESTORE_REMEDY
+from rla.state.problems import Problem
 from rla.state.restore import MISSING, Restore, or_none, restores
 from rla.state.snapshot import Entry
 
@@ -23,6 +24,13 @@ def save_array(capture: Capture, obj: Any) -> Any:
         capture.contents_of(shell, obj, kinds.ARRAY)
     if not shell.flags.forc:
         capture.contents_of(shell, obj, kinds.ARRAY)["strides"] = shell.strides
+    if hasattr(obj, "__dict__") and code.is_users(type(obj)):
+        return _save_attributes_of_array(capture, obj, shell)
+    return shell
+
+
+def _save_attributes_of_array(capture: Capture, obj: Any, shell: Any) -> Steps:
+    capture.contents_of(shell, obj, kinds.ARRAY)["attributes"] = yield from capture.values(vars(obj))
     return shell
 
 
@@ -40,13 +48,18 @@ def save_tensor(capture: Capture, obj: Any) -> Steps:
     capture.memo[id(obj)] = shell = obj if capture.is_rehearsal else capture.tensors.copy(obj)
     capture.arrays.append(obj)
     own = {name: value for name, value in kinds.own_dict(obj).items() if not name.startswith("_")}
-    if id(obj) in capture.nodes or own or arrays.is_parameter(obj) or obj.device.type != "cpu":
+    if id(obj) in capture.nodes or own or obj.requires_grad or arrays.is_parameter(obj) or obj.device.type != "cpu":
         contents = capture.contents_of(shell, obj, kinds.TENSOR)
         contents |= {"device": str(obj.device), "is_lazy": arrays.is_lazy(obj)}
         contents["attributes"] = yield from capture.values(own)
         if obj.is_leaf:
             contents["requires_grad"] = obj.requires_grad
             contents["grad"] = yield obj.grad
+        else:
+            contents["had_graph"] = True
+        if id(obj) in capture.nodes and not capture.has_first_memory(obj):
+            contents["is_moved"] = True
+        capture.check_hooks(obj)
     return shell
 
 
@@ -67,6 +80,7 @@ def restore_array(restore: Restore, entry: Entry, live: Any) -> Steps:
         strides = entry.contents.get("strides")
         live = arrays.with_strides(saved, strides) if strides else saved
     restore.memo[id(saved)] = live
+    yield from restore.restore_attributes(live, entry)
     return live
 
 
@@ -78,8 +92,13 @@ def restore_tensor(restore: Restore, entry: Entry, live: Any) -> Steps:
         live = arrays.to_device(live, contents.get("device", "cpu"))
         if entry.cls[1] == "Parameter":
             live = torch.nn.Parameter(live, requires_grad=False)
+        elif contents.get("had_graph") and "view" not in contents:
+            live = _with_graph(restore, live)
     elif not contents["is_lazy"]:
-        _refill_tensor(restore, entry, live)
+        if contents.get("is_moved") and arrays.address_of(live) is not None:
+            yield from _move_tensor(restore, entry, live)
+        else:
+            _refill_tensor(restore, entry, live)
     restore.memo[id(saved)] = live
     if "requires_grad" in contents and live.is_leaf and not contents["is_lazy"]:
         if live.requires_grad != contents["requires_grad"]:
@@ -98,6 +117,23 @@ def _restore_view(restore: Restore, entry: Entry) -> Steps:
     except (ValueError, TypeError, RuntimeError):
         restore.report("holds a view of an array whose layout has changed, and gets a copy", RESTORE_REMEDY)
         return entry.shell
+
+
+def _with_graph(restore: Restore, tensor: Any) -> Any:
+    """How it was computed is lost. Most are left over, like the last loss, so only a gradient that arrives tells."""
+    what = "held a tensor whose gradient was still to be computed at the checkpoint, and that gradient is lost"
+    problem = Problem(restore.path(), what, "Let a step of run.steps end with the update.")
+    report = restore.report_later
+    start = tensor.detach().requires_grad_()
+    start.register_hook(lambda gradient: report(problem))
+    with loaded("torch").enable_grad():
+        return start.clone()
+
+
+def _move_tensor(restore: Restore, entry: Entry, live: Any) -> Steps:
+    """Training replaced its `data`. Its first memory may be another tensor's, and its present one too."""
+    data = (yield from _restore_view(restore, entry)) if "view" in entry.contents else entry.shell
+    live.data = data.to(live.device, copy=data is entry.shell)
 
 
 def _refill_tensor(restore: Restore, entry: Entry, live: Any) -> None:

@@ -11,6 +11,7 @@ from rla.state.registry import HANDLE, Handler, register
 
 #: Beside numpy's own state: `spawn` draws on it.
 _SEEDS = "seed_sequence"
+_IS_GLOBAL = "is_global"
 
 
 def _save_seeds(seeds: Any) -> dict[str, Any]:
@@ -45,6 +46,17 @@ def _make_bits(state: dict[str, Any]) -> Any:
     return getattr(require("numpy.random"), state["bit_generator"])(0)
 
 
+def _save_legacy(rng: Any) -> dict[str, Any]:
+    """scikit-learn and SciPy keep numpy's global generator among their attributes."""
+    is_global = rng is loaded("numpy.random").mtrand._rand
+    return {**rng.get_state(legacy=False), **({_IS_GLOBAL: True} if is_global else {})}
+
+
+def _make_legacy(state: dict[str, Any]) -> Any:
+    numpy_random = require("numpy.random")
+    return numpy_random.mtrand._rand if _IS_GLOBAL in state else numpy_random.RandomState(_make_bits(state))
+
+
 def _show_torch(rng: Any) -> Any:
     return _save_torch(rng) if rng.device.type != "cpu" else loaded("torch").Generator().set_state(rng.get_state())
 
@@ -77,9 +89,9 @@ _register(
 )
 _register(
     "numpy.random.RandomState",
-    lambda rng: rng.get_state(legacy=False),
+    _save_legacy,
     lambda rng, state: rng.set_state(state),
-    lambda state: require("numpy.random").RandomState(_make_bits(state)),
+    _make_legacy,
 )
 _register(
     "numpy.random.SeedSequence", _save_seeds, _load_seeds, lambda state: require("numpy.random").SeedSequence(**state)

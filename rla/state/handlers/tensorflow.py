@@ -181,6 +181,8 @@ VARIABLES = Handler(_save_variables, _load_variables, watch=_note_owner)
 
 _HANDLERS = {
     "keras.src.optimizers.base_optimizer.BaseOptimizer": KERAS_OPTIMIZER,
+    # It is a Trackable first.
+    "keras.src.backend.tensorflow.optimizer.TFOptimizer": KERAS_OPTIMIZER,
     "keras.src.layers.layer.Layer": Handler(_capture_layer, _restore_layer, watch=_note_owner),
     "keras.src.metrics.metric.Metric": VARIABLES,
     "keras.src.random.seed_generator.SeedGenerator": VARIABLES,
