@@ -99,7 +99,7 @@ class Trial:
         if status != -signal.SIGKILL or self.is_finished():
             return None
         if not self.is_training():
-            return "while starting or resuming"
+            return "before the first row"
         return "while saving" if self.is_saving() else "while training"
 
     def start(self, server: ForkServer) -> None:
