@@ -90,9 +90,10 @@ def _remedy(suspect: Suspect) -> str:
     if not picture.roots_in(TRACKED) and picture.roots_in(SAVED, TRAINED):
         return "add it to what is saved and loaded."
     node = picture.at((suspect.root,))
-    if node and node.kind == VALUE:
-        return "not tracked. Use run.track_variables, or keep it in a tracked dict."
-    return "not tracked. Pass it to run.track, or use run.track_variables."
+    remedy = "Keep it in a dict that is tracked" if node and node.kind == VALUE else "Pass it to run.track"
+    if "." in name:
+        return f"not tracked, and run.track_variables does not cover other modules. {remedy}."
+    return f"not tracked. {remedy}, or have run.track_variables cover it."
 
 
 def _examples(found: list[Route]) -> list[Route]:

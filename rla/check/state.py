@@ -241,7 +241,7 @@ def _is_within_framework(picture: Picture, route: Route) -> bool:
     models = {picture.roots[root] for root in picture.roots_in(TRAINED)}
     owners = [route[:length] for length in range(1, len(route))]
     is_private_flag = route[-1].startswith("._") and _kind(picture, route[:-1]) == CUSTOM
-    return is_private_flag or any(picture.index(owner) in models for owner in owners)
+    return is_private_flag or any(picture.index_of(owner) in models for owner in owners)
 
 
 def _kind(picture: Picture, route: Route) -> str | None:

@@ -14,6 +14,19 @@ def test_stable_baselines3_is_checked_in_timesteps(project):
     assert "resumed up to step 100" in output and "the model's weights" in output and "Caution" not in output
 
 
+def test_a_warm_up_that_outlasts_the_check_is_called_one(project):
+    project.script("""
+    sys.modules["tensorflow"] = None
+    from stable_baselines3 import DQN
+    from rla.integrations.sb3 import RlaCallback
+    model = DQN("MlpPolicy", "CartPole-v1", buffer_size=100, learning_starts=10**6, seed=0)
+    model.learn(10**9, callback=RlaCallback("task"), log_interval=None)
+    """)  # fmt: skip
+    output = check(project, "--steps", 40, status=0)
+    assert output.startswith("The resume is exact in the warm-up.") and "the weights had not changed" in output
+    assert "No metric was compared" in output and "Equal at the end: the model's arrays and generators." in output
+
+
 def test_weights_that_are_trained_but_not_tracked_count_though_no_metric_shows_them(project):
     project.script("""
     import torch

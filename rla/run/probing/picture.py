@@ -48,7 +48,7 @@ class Picture(NamedTuple):
     def roots_in(self, *scopes: str) -> list[str]:
         return [root for root in self.roots if scope_of(root) in scopes]
 
-    def index(self, route: Route) -> int | None:
+    def index_of(self, route: Route) -> int | None:
         index = self.roots.get(route[0])
         for label in route[1:]:
             if index is None:
@@ -57,7 +57,7 @@ class Picture(NamedTuple):
         return index
 
     def at(self, route: Route) -> Node | None:
-        index = self.index(route)
+        index = self.index_of(route)
         return None if index is None else self.nodes[index]
 
     def below(self, roots: Iterable[str]) -> Iterator[Node]:
@@ -91,7 +91,7 @@ def differences(one: Picture, other: Picture, *groups: Iterable[Route]) -> Itera
     """The shortest route to each node that differs, or that only one picture has. Earlier groups name it first."""
     seen: set[tuple[int | None, int | None]] = set()
     for starts in groups:
-        waiting = deque((route, one.index(route), other.index(route)) for route in starts)
+        waiting = deque((route, one.index_of(route), other.index_of(route)) for route in starts)
         while waiting:
             route, here, there = waiting.popleft()
             if (here, there) in seen or here is there is None:
