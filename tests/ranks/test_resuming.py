@@ -108,6 +108,38 @@ def test_a_rank_that_fails_after_rank_zero_has_finished_fails_the_run(project):
     assert project.only_run().status == "failed" and "too late" in manifest(project.only_run())["traceback"]
 
 
+def test_a_failed_rank_does_not_wait_for_rank_zero_that_has_cleared_up_and_lives_on(project):
+    training(
+        project,
+        """
+        from rla.run.ranks import exchange, follower, parts
+        def fetch(path, real=exchange.fetch):
+            state = real(path)
+            return state and state | {"status": None}
+        def catch_up(team, real=follower.Follower._catch_up):
+            while not team._leader.state.get("is_closing"):
+                real(team)
+            all_reduce(0.0)
+        def clean_up(*arguments, real=parts.clean_up):
+            all_reduce(0.0)
+            real(*arguments)
+        if RANK:
+            exchange.fetch, follower.Follower._catch_up = fetch, catch_up
+        else:
+            parts.clean_up = clean_up
+        try:
+            with rla.start("task", ranks="together") as run:
+                run.checkpoint(wait=True)
+                assert RANK == 0
+        except AssertionError:
+            pass
+        all_reduce(0.0)
+        """,
+    )
+    Job(project, linked=True).end()
+    assert project.only_run().status == "failed"
+
+
 def test_no_checkpoint_commits_before_every_part_is_there(project):
     training(
         project,

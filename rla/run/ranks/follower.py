@@ -74,12 +74,12 @@ class Follower(Team):
         self._catch_up()
         if status == FAILED and self._leader.state.get("is_closing"):
             for waited in self._waiting():
-                if self._leader.is_gone or waited > self._patience.likely:
+                if self._leader_has_left() or waited > self._patience.likely:
                     break
             self._amend_manifest(f"Rank {self.rank} failed on {self._says['host']}:\n{traceback or ''}")
         self._is_over = True
         self.means.close()
-        if self._leader.is_gone and self._is_last():
+        if self._leader_has_left() and self._is_last():
             parts.clean_up(self._core.paths.checkpoint if self._core else None, self._folder)
         return status, traceback
 
@@ -107,6 +107,11 @@ class Follower(Team):
     def _part_folder(self, serial: int) -> Path:
         assert self._core is not None
         return parts.staging_folder(self._core.paths.checkpoint, self._folder) / f"{self.rank}-{serial}"
+
+    def _leader_has_left(self) -> bool:
+        """It may have cleared the folder before its last words were read, and live on."""
+        has_cleared_up = self._leader.state.get("is_closing") and "0.json" not in exchange.names_in(self._folder)
+        return bool(self._leader.is_gone or has_cleared_up)
 
     def _is_last(self) -> bool:
         states = (exchange.fetch(path) or {} for path in self._folder.glob("*.json") if path.stem != "0")
