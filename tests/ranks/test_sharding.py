@@ -10,25 +10,25 @@ from tests.support import Project, history, warnings_in
 
 # Each process goes through all the cases, because importing torch is what takes time.
 SCRIPT = """
-    import zlib
+    import itertools
     import gymnasium as gym, torch, torch.distributed as dist
     from torch.distributed.fsdp import fully_shard
     from torch.distributed.optim import ZeroRedundancyOptimizer
     from torch.nn.parallel import DistributedDataParallel
 
-    phase, store, *cases = sys.argv[1:]
+    phases, store, *cases = sys.argv[1:]
     rank, size = int(os.environ["SLURM_PROCID"]), int(os.environ["SLURM_NTASKS"])
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     dist.init_process_group("gloo", init_method=f"file://{store}", rank=rank, world_size=size)
 
     def train(case, root, stop=None):
         torch.manual_seed(0)
-        net = torch.nn.Sequential(torch.nn.Linear(4, 5), torch.nn.Tanh(), torch.nn.Linear(5, 1))
+        net = torch.nn.Sequential(torch.nn.Linear(4, 51), torch.nn.Tanh(), torch.nn.Linear(51, 1))
         if "fsdp" in case:
             fully_shard(net[0])
             model = fully_shard(net)
         else:
-            model = DistributedDataParallel(net)
+            model = DistributedDataParallel(net, find_unused_parameters="unused" in case)
         if "zero" in case:
             optimizer = ZeroRedundancyOptimizer(model.parameters(), torch.optim.Adam, lr=0.1)
         else:
@@ -62,7 +62,7 @@ SCRIPT = """
                     dist.barrier()
                     sys.exit(3)
 
-    for case in cases:
+    for phase, case in itertools.product(phases.split(), cases):
         try:
             if phase == "first":
                 train(case, "whole")
@@ -109,10 +109,18 @@ def test_another_world_size_is_refused(outcome, case):
     assert "sharded over 1 rank, but was saved over 2. rla does not reshard, so resume with 2" in line
 
 
+def test_three_ranks_under_ddp_are_exact_or_warned(project):
+    cases = ["ddp", "ddp_unused"]
+    launch(project.script(SCRIPT), "first again", cases, size=3)
+    (problem,) = rla.runs(project.root, "ddp")[0].resumes[0]["problems"]
+    assert "'model' adds up" in problem and "find_unused_parameters=True" in problem
+    (whole,), (run,) = (rla.runs(root, "ddp_unused") for root in ("whole", "runs"))
+    assert run.resumes == [{"step": 2, "problems": []}]
+    assert history(run).to_csv() == history(whole).to_csv()
+
+
 def test_shards_are_read_without_a_process_group(outcome):
     (run,) = rla.runs(outcome[0].root, "fsdp")
     weights = [run.load_checkpoint(**part)[1]["model"]["0.weight"] for part in ({}, {"rank": 1})]
-    assert [(weight["shape"], tuple(weight["shard"].shape)) for weight in weights] == [
-        ((5, 4), (3, 4)),
-        ((5, 4), (2, 4)),
-    ]
+    assert [weight["shape"] for weight in weights] == [(51, 4), (51, 4)]
+    assert [weight["shard"].shape for weight in weights] == [(26, 4), (25, 4)]
