@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import pickle
+import pkgutil
 import types
 from collections.abc import Callable
 from pathlib import Path
@@ -36,6 +37,9 @@ def _reduce_for_torch(obj: Any) -> Any:
     if numpy and type(obj) is numpy.ndarray and obj.nbytes >= _STREAMED_ARRAY_BYTES and obj.flags.carray:
         with contextlib.suppress(TypeError, ValueError):
             return numpy.asarray, (loaded("torch").from_numpy(obj),)
+    # torch's pickle protocol is Python 2's, which would store a TimeoutError as an OSError.
+    if isinstance(obj, type) and issubclass(obj, OSError | ImportError) and obj.__module__ == "builtins":
+        return pkgutil.resolve_name, (f"builtins:{obj.__name__}",)
     return _reduce(obj)
 
 

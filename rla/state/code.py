@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import importlib.util
 import marshal
+import os
+import re
 import sys
 import types
+from pathlib import Path
 from typing import Any
 
 #: Their closures hold caches and handles, not the script's state.
@@ -63,7 +67,20 @@ def is_installed(module: str) -> bool:
         return True
     found = getattr(sys.modules.get(module), "__dict__", {})
     file = str(found.get("__file__") or found.get("__path__"))
-    return "site-packages" in file or "dist-packages" in file
+    if "site-packages" in file or "dist-packages" in file:
+        return True
+    folders = [os.path.abspath(folder) for folder in sys.path]
+    return any(module.partition(".")[0] in _installed_in(folder) for folder in folders if folder + os.sep in file)
+
+
+@functools.cache
+def _installed_in(folder: str) -> set[str]:
+    """The top-level names that an installer has put there, as `pip install --target` does."""
+    names = set()
+    with contextlib.suppress(OSError):
+        for record in Path(folder).glob("*.dist-info/RECORD"):
+            names.update(re.findall(r"(?m)^\w+(?=/|\.py,)", record.read_text("utf-8", "replace")))
+    return names
 
 
 def is_users(cls: type) -> bool:
