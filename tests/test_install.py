@@ -7,9 +7,10 @@ from importlib import metadata
 
 from packaging.requirements import Requirement
 
+from tests.left_out import absent_modules
 from tests.support import REPOSITORY, Project
 
-FRAMEWORKS = {"torch", "tensorflow"}
+FRAMEWORKS = {"torch", "tensorflow"} - absent_modules()
 ON_SLURM = ["--backend", "slurm", "--seeds", "1", "--", "python", "use.py"]
 MAIN_JOB = """
     import importlib.util, numpy, rla, sys
@@ -84,5 +85,5 @@ def test_a_wheel_and_a_git_url_install_and_run_with_each_framework_alone_and_wit
     run(programs / "pip", "install", "--editable", clone.folder)
     for modules in ("RLA, rla", "rla, RLA"):
         run(programs / "python", "-c", f"import {modules}; assert RLA.logger is rla.logger")
-    for suffix in ("pt", "index"):
+    for suffix in ({"torch": "pt", "tensorflow": "index"}[framework] for framework in FRAMEWORKS):
         assert len(list(project.root.glob(f"checkpoint/**/*.{suffix}"))) == 2

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from rla.errors import CheckpointError, RlaError
-from rla.state import arrays, code, graph, kinds, modules, natives
+from rla.state import arrays, code, graph, kinds, modules, natives, registry
 from rla.state.descent import Descent, Steps
 from rla.state.kinds import ATOMS
 from rla.state.problems import Problem, reporting_to
@@ -196,8 +196,14 @@ class Capture(Descent):
         if not self.is_quiet and len(self.problems) < _MAX_PROBLEMS:
             self.problems.append(Problem(self._path(obj), what, remedy))
 
-    def reporting(self, obj: Any) -> contextlib.AbstractContextManager[None]:
-        return reporting_to(lambda what, remedy: self.report(obj, what, remedy))
+    @contextlib.contextmanager
+    def for_handler(self, obj: Any) -> Iterator[None]:
+        token = registry.known_objects.set(lambda: [*self.kept, *self.objects.values()])
+        try:
+            with reporting_to(lambda what, remedy: self.report(obj, what, remedy)):
+                yield
+        finally:
+            registry.known_objects.reset(token)
 
     def _path(self, obj: Any) -> str:
         way = [held.module if type(held) is Submodule else held for held, _ in self.stack]

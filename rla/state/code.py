@@ -11,11 +11,16 @@ import os
 import re
 import sys
 import types
+import weakref
 from pathlib import Path
 from typing import Any
 
+from rla.state.registry import cached_by_class
+
 #: Their closures hold caches and handles, not the script's state.
 _FRAMEWORKS = frozenset({"jax", "keras", "lightning", "numpy", "ray", "rla", "tensorflow", "torch", "tqdm", "wandb"})
+
+_made_functions: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def is_importable(obj: Any) -> bool:
@@ -26,10 +31,10 @@ def is_importable(obj: Any) -> bool:
     return found is obj
 
 
-is_importable_class = functools.lru_cache(maxsize=4096)(is_importable)
+is_importable_class = cached_by_class(is_importable)
 
 
-@functools.lru_cache(maxsize=4096)
+@cached_by_class
 def class_name(cls: type) -> tuple[str, str]:
     return cls.__module__, cls.__qualname__
 
@@ -42,7 +47,8 @@ def find_class(name: tuple[str, str]) -> type:
         found = getattr(found, part, None)
     if isinstance(found, type):
         return found
-    seen, classes = set(), [object]
+    seen: set[int] = set()
+    classes: list[type] = [object]
     for cls in classes:
         children = [child for child in type.__subclasses__(cls) if id(child) not in seen]
         seen.update(map(id, children))
@@ -127,4 +133,20 @@ def make_function(description: tuple[bytes, bytes, str], cells: tuple[types.Cell
     version, bytecode, module = description
     if version != importlib.util.MAGIC_NUMBER:
         raise ValueError("it is a function that another version of Python made")
-    return types.FunctionType(marshal.loads(bytecode), vars(importlib.import_module(module)), closure=cells)
+    function = types.FunctionType(marshal.loads(bytecode), vars(importlib.import_module(module)), closure=cells)
+    _made_functions.add(function)
+    return function
+
+
+def prefer_own_definition(present: Any, saved: Any) -> Any:
+    """If the script has defined a saved function again, only its own is tied to the variables around it."""
+    if type(present) is not types.FunctionType or type(saved) is not types.FunctionType:
+        return saved
+    is_redefined = saved in _made_functions and present not in _made_functions and present.__code__ == saved.__code__
+    if not is_redefined:
+        return saved
+    for own, cell in zip(present.__closure__ or (), saved.__closure__ or (), strict=True):
+        for value in cell_contents(cell).values():
+            own.cell_contents = present if value is saved else value
+    present.__defaults__, present.__kwdefaults__ = saved.__defaults__, saved.__kwdefaults__
+    return present

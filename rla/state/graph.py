@@ -86,8 +86,16 @@ class Graph:
         if index not in self.settings and (found := read_settings(obj)):
             self.settings[index] = found[0]
 
-    def count_hooks_again(self) -> None:
-        self.hooks = {index: modules.count_hooks(obj) for index, obj in self.objects().items() if index in self.hooks}
+    def end_set_up(self) -> None:
+        """What has changed by now is saved from now on, even if training brings it back to its first value."""
+        for index, obj in self.objects().items():
+            if index in self.hooks:
+                self.hooks[index] = modules.count_hooks(obj)
+            if first := self.constants.get(index):
+                now = attributes(obj, self.nodes[index].kind)
+                self.constants[index] = {k: v for k, v in first.items() if kinds.is_same_constant(v, now.get(k))}
+            if index in self.settings and (read_settings(obj) or [None])[0] != self.settings[index]:
+                del self.settings[index]
 
     def objects(self) -> dict[int, Any]:
         """Those that still exist, by node."""
@@ -247,7 +255,8 @@ def read_settings(obj: Any) -> tuple[list[Any], list[Any]] | None:
 
 def find_constants(roots: Mapping[str, Any]) -> dict[str, Any]:
     """The numbers, texts and paths near the top of these objects, by path. An optimizer's rates are among them."""
-    found, level = {}, list(roots.items())
+    found: dict[str, Any] = {}
+    level = list(roots.items())
     for _ in range(_SETTINGS_DEPTH):
         found |= {path: value for path, value in level if isinstance(value, int | float | str | Path)}
         holders = [(path, obj) for path, obj in level if not (is_atom(obj) or _is_long(obj))][:_SETTINGS_BREADTH]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import array
 import collections
 import enum
-import functools
 import types
 from typing import Any
 
@@ -70,6 +69,7 @@ _HANDLE_CLASSES = _names("""
     contextlib._BaseExitStack contextlib._GeneratorContextManagerBase cv2.VideoWriter
     weakref.finalize weakref.WeakValueDictionary
     builtins.dict_keys builtins.dict_values builtins.dict_items builtins.memoryview
+    ctypes.CDLL _ctypes.CFuncPtr torch.jit.torch.jit.ScriptFunction
     re.Match _struct.Struct builtins.Struct _lsprof.Profiler torch.finfo torch.iinfo
     _abc._abc_data builtins.classmethod builtins.getset_descriptor builtins.member_descriptor builtins.staticmethod
 """)
@@ -130,7 +130,7 @@ def _is_handle_instance(obj: Any, kind: str) -> bool:
     return False
 
 
-@functools.lru_cache(maxsize=4096)
+@registry.cached_by_class
 def kind_of_class(cls: type) -> str:
     if cls in ATOMS:
         return ATOM
@@ -156,10 +156,7 @@ def kind_of_class(cls: type) -> str:
     return OBJECT if is_pure_python(cls) else NATIVE
 
 
-registry.caches.append(kind_of_class.cache_clear)
-
-
-@functools.lru_cache(maxsize=4096)
+@registry.cached_by_class
 def lineage(cls: type) -> tuple[str, ...]:
     """The dotted names of the class and its bases, which tell what it is without importing anything."""
     return tuple(f"{base.__module__}.{base.__qualname__}" for base in cls.__mro__)
@@ -169,7 +166,7 @@ def is_environment(obj: Any) -> bool:
     return _is_environment_class(type(obj))
 
 
-@functools.lru_cache(maxsize=4096)
+@registry.cached_by_class
 def _is_environment_class(cls: type) -> bool:
     return any(name in _ENVIRONMENTS for name in lineage(cls))
 
@@ -189,7 +186,7 @@ def is_same_constant(first: Any, second: Any) -> bool:
     return not isinstance(first, float | tuple) or repr(first) == repr(second)
 
 
-@functools.lru_cache(maxsize=4096)
+@registry.cached_by_class
 def container_base(cls: type) -> Any:
     """The built-in container whose methods reach the items, whatever a subclass overrides."""
     return next(base for base in _BASES if issubclass(cls, base))
@@ -216,13 +213,13 @@ def replace_items(container: Any, items: Any) -> None:
         base.extend(container, items)
 
 
-@functools.lru_cache(maxsize=4096)
+@registry.cached_by_class
 def is_pure_python(cls: type) -> bool:
     """Its instances hold nothing but their attributes."""
     return all(base is types.SimpleNamespace or not _has_native_state(base) for base in cls.__mro__)
 
 
-@functools.lru_cache(maxsize=16384)
+@registry.cached_by_class
 def has_own(cls: type, *methods: str) -> bool:
     """Whether it overrides any of them."""
     bases = [base for base in cls.__mro__ if base.__flags__ & _HEAP_TYPE and base is not types.SimpleNamespace]
@@ -277,7 +274,7 @@ def delete_attribute(obj: Any, name: str) -> None:
         del own_dict(obj)[name]
 
 
-@functools.lru_cache(maxsize=4096)
+@registry.cached_by_class
 def _slots(cls: type) -> dict[str, Any]:
     with_slots = [base for base in reversed(cls.__mro__) if "__slots__" in vars(base)]
     members = [member for base in with_slots for member in vars(base).items()]

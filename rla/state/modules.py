@@ -75,7 +75,15 @@ def _hooks(obj: Any) -> list[Any]:
     """Those of a module or tensor that can change what it computes. Those of loggers and of torch's wrappers cannot."""
     names = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks")
     hooks = [hook for name in names for hook in (getattr(obj, name, None) or {}).values()]
-    harmless = ("wandb.", "torch._", "torch.distributed.", "torch.utils.", "lightning.", "pytorch_lightning.")
+    harmless = (
+        "wandb.",
+        "torch._",
+        "torch.distributed.",
+        "torch.nn.modules.lazy",
+        "torch.utils.",
+        "lightning.",
+        "pytorch_lightning.",
+    )
     return [hook for hook in hooks if not str(getattr(hook, "__module__", "")).startswith(harmless)]
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copyreg
 import enum
+import inspect
 import pickle
 import types
 import warnings
@@ -32,7 +33,9 @@ _REDUCERS: dict[type, Any] = {
 
 def reduce(obj: Any) -> Parts | None:
     """None for one that is stored by its name, such as a built-in function. Raises if it does not pickle."""
-    reducer = _REDUCERS.get(type(obj)) or copyreg.dispatch_table.get(type(obj))  # type: ignore[attr-defined]
+    reducer = _REDUCERS.get(type(obj)) or copyreg.dispatch_table.get(type(obj))
+    if kinds.is_instance(obj, kinds.LOADER_ITERATOR) and obj._num_yielded >= len(obj) and not obj._persistent_workers:
+        return iter, ((),), None, [], []
     if not reducer and (base := _scalar_base(type(obj))):
         # Its own `__new__` may take other arguments than the value.
         return copyreg._reconstructor, (type(obj), base, *base.__getnewargs__(obj)), kinds.attributes(obj), [], []  # type: ignore[attr-defined]
@@ -46,7 +49,7 @@ def reduce(obj: Any) -> Parts | None:
         pickle.dumps(obj)
         return None
     call, arguments, state, items, pairs = (*parts, None, None, None)[:5]
-    return call, tuple(arguments), state, list(items or ()), list(pairs or ())
+    return call, tuple(arguments or ()), state, list(items or ()), list(pairs or ())
 
 
 def _scalar_base(cls: type) -> Any:
@@ -117,7 +120,9 @@ def refill(obj: Any, parts: Parts) -> bool:
 def digest(obj: Any) -> int | None:
     """Equal for equal contents, within one process. None if they cannot be seen."""
     if kinds.is_instance(obj, kinds.LOADER_ITERATOR):
-        return int(obj._num_yielded)
+        return None if obj._persistent_workers else int(obj._num_yielded)
+    if type(obj) is types.GeneratorType and inspect.getgeneratorstate(obj) == inspect.GEN_CREATED:
+        return 0
     if hasattr(type(obj), "hexdigest"):
         return hash(obj.hexdigest()) if obj.digest_size else None
     try:

@@ -21,6 +21,10 @@ class Problem(NamedTuple):
         return f"{self.path!r} {self.what}. {self.remedy}"
 
 
+class Refusal(Exception):
+    """For a handler's `load` to raise. Its text follows the object's path."""
+
+
 def describe(problems: list[Problem]) -> list[str]:
     """One text for all that have the same remedy."""
     by_remedy: dict[str, dict[str, None]] = {}

@@ -9,10 +9,10 @@ from typing import Any
 from rla.state import code
 
 
-def used_by(namespace: dict[str, Any]) -> dict[str, dict[str, Any]]:
+def used_by(namespace: dict[str, Any], variables: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """By name, the globals of each module that this one imports from, directly or through the others."""
     found: dict[str, dict[str, Any]] = {}
-    seen, queue = {namespace.get("__name__"), "__main__"}, [namespace]
+    seen, queue = {namespace.get("__name__"), "__main__"}, [namespace, variables]
     for importer in queue:
         for name in sorted({_home_of(obj) for obj in importer.values()} - seen):
             seen.add(name)

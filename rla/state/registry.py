@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextvars
 import dataclasses
 import functools
 import sys
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from rla.errors import ConfigError
 
@@ -34,10 +35,18 @@ class Handler:
 #: For what belongs to a process, such as a lock or a window. A resume keeps the new process's own.
 HANDLE = Handler()
 
-#: Each clears something that was worked out from the handlers.
-caches: list[Callable[[], None]] = []
+#: While a handler saves: returns the objects that are tracked or have been saved so far, to which it may refer.
+known_objects: contextvars.ContextVar[Callable[[], list[Any]]] = contextvars.ContextVar("known_objects", default=list)
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_caches: list[Any] = []
 _handlers: dict[type | str, Handler] = {}
+
+
+def cached_by_class(function: _Function) -> _Function:
+    """Until the next handler is registered."""
+    _caches.append(functools.lru_cache(maxsize=16384)(function))
+    return cast("_Function", _caches[-1])
 
 
 def register_state(cls: type | str, save: Callable[[Any], Any], load: Callable[[Any, Any], object]) -> None:
@@ -56,12 +65,11 @@ def register_state(cls: type | str, save: Callable[[Any], Any], load: Callable[[
 def register(cls: type | str, handler: Handler) -> None:
     _handlers.pop(cls, None)  # the last to be registered wins
     _handlers[cls] = handler
-    handler_for.cache_clear()
-    for clear in caches:
-        clear()
+    for cache in _caches:
+        cache.cache_clear()
 
 
-@functools.lru_cache(maxsize=4096)
+@cached_by_class
 def handler_for(cls: type) -> Handler | None:
     """That of the nearest class in the order of inheritance."""
     by_class = {_imported(key) if isinstance(key, str) else key: handler for key, handler in _handlers.items()}

@@ -7,6 +7,7 @@ import contextlib
 import copy
 import importlib
 import os
+import re
 import types
 from collections.abc import Callable
 from pathlib import Path
@@ -16,7 +17,7 @@ from rla.errors import CheckpointError, RlaError
 from rla.state import arrays, code, graph, kinds, set_order
 from rla.state.descent import Descent, Steps, as_result
 from rla.state.matching import RESTORE_REMEDY, Matching
-from rla.state.problems import Problem, reporting_to
+from rla.state.problems import Problem, Refusal, reporting_to
 from rla.state.snapshot import Entry, Record
 
 #: For what was not saved, such as a handle. The place keeps what the new process has there.
@@ -75,7 +76,6 @@ class Restore(Descent):
         self.memo: dict[int, Any] = {}
         self._name = ""
         self.optimizers: list[tuple[Any, dict[str, Any]]] = []
-        self.made_functions: set[int] = set()
         #: Each fills a dict or set once more, when its keys are whole.
         self.unsettled: list[Callable[[], None]] = []
         #: An object whose class is not defined is a problem, and no error.
@@ -94,8 +94,11 @@ class Restore(Descent):
             return live
         except RlaError:
             raise
+        except Refusal as error:
+            raise CheckpointError(f"{self.path()!r} {error}") from error
         except Exception as error:
             path = self.path()
+            name = re.split(r"[.\[]", path)[0] if not path.startswith(name) else name
             within = "" if path == name else f"in {path!r}, "
             cause = str(error).strip().rstrip(".")
             self.stack.clear()
@@ -118,12 +121,6 @@ class Restore(Descent):
         if saved is MISSING or (present is None and id(saved) in self.hollow):
             return present
         if kinds.kind_of_class(type(present)) is kinds.COMPILED and present._orig_mod is saved:
-            return present
-        if id(saved) in self.made_functions and _is_same_definition(present, saved) and not self._is_named(present):
-            # The script has defined it again since, and only its own is tied to the variables around it.
-            for own, cell in zip(present.__closure__ or (), saved.__closure__ or (), strict=True):
-                for name, value in code.cell_contents(cell).items():
-                    setattr(own, name, present if value is saved else value)
             return present
         if self._data_root and isinstance(present, str | Path) and isinstance(saved, str | Path):
             # A saved path into the data root may lead to the parent of a fork, or to where the root used to be.
@@ -175,9 +172,6 @@ class Restore(Descent):
         else:
             return shell
         return _RESTORERS[kind](self, Entry(shell, kind, None, code.class_name(cls), contents), MISSING)
-
-    def _is_named(self, obj: Any) -> bool:
-        return any(live is obj for live in self.live.values())
 
     def _do_without(self, shell: Any, name: str, is_class: bool) -> Any:
         if not is_class:
@@ -237,11 +231,11 @@ class Restore(Descent):
             chosen = {name: value for name, value in chosen.items() if value is not MISSING}
         put, delete = (setattr, delattr) if entry.kind in kinds.CODE else (kinds.set_attribute, kinds.delete_attribute)
         for name, value in chosen.items():
-            put(obj, name, None if value is MISSING else value)  # type: ignore[operator]
+            put(obj, name, None if value is MISSING else value)
         if is_named and entry.kind not in kinds.CONTAINERS and entry.kind not in (kinds.ARRAY, kinds.TENSOR):
             for name in self.matching.saved[entry.node].detail:  # type: ignore[index]
                 if name in present and name not in values and name not in unchanged:
-                    delete(obj, name)  # type: ignore[operator]
+                    delete(obj, name)
         return chosen
 
     def restore_attributes(self, obj: Any, entry: Entry) -> Steps:
@@ -296,12 +290,6 @@ class Restore(Descent):
     def new_object(self, entry: Entry) -> Any:
         cls = self.class_of(entry)
         return types.SimpleNamespace.__new__(cls) if issubclass(cls, types.SimpleNamespace) else object.__new__(cls)
-
-
-def _is_same_definition(first: Any, second: Any) -> bool:
-    if type(first) is not types.FunctionType or type(second) is not types.FunctionType:
-        return False
-    return first.__code__ == second.__code__ and first.__defaults__ is None is first.__kwdefaults__
 
 
 def or_none(value: Any) -> Any:

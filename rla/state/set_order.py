@@ -39,7 +39,7 @@ class _Obstacle(int):
 def read_layout(items: set[Any]) -> Layout:
     fields = _fields_of(items)
     size = fields.mask + 1
-    table = memoryview(ctypes.string_at(fields.table, size * 2 * ctypes.sizeof(ctypes.c_ssize_t))).cast("n")
+    table = memoryview(ctypes.string_at(fields.table, size * 2 * ctypes.sizeof(ctypes.c_ssize_t))).cast("n")  # type: ignore[call-overload]
     keys, hashes = table[::2], table[1::2]
     used = [slot for slot, key in enumerate(keys) if key and hashes[slot] != _REMOVED]
     removed = [slot for slot, value in enumerate(hashes) if value == _REMOVED]

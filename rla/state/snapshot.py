@@ -137,7 +137,7 @@ class Snapshot:
         for scope in map(Scope._make, reversed(self.record.scopes)):
             values = {name: shell for name, shell in scope.values.items() if name in self.payload}
             roots = {name: (nodes.get(id(shell)), shell) for name, shell in values.items()} | roots
-        return Snapshot(self.payload, self.record._replace(roots=roots, scopes=[]))
+        return Snapshot(self.payload, self.record._replace(roots=roots, scopes=[], unchanged=set()))
 
     def _flatten(self) -> _Call:
         """Empties every shell. The pickle holds them all, then the calls that fill them, then the dict by name."""

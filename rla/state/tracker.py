@@ -11,7 +11,7 @@ import rla.state.by_kind
 import rla.state.handlers  # noqa: F401 (registers them)
 from rla import notices
 from rla.errors import CheckpointError, ConfigError, did_you_mean
-from rla.state import graph, kinds, natives, registry
+from rla.state import code, graph, kinds, natives, registry
 from rla.state.capture import Capture
 from rla.state.matching import Matching
 from rla.state.problems import Problem
@@ -61,11 +61,12 @@ class Tracker:
         for name, index in nodes.items():
             self.graph.note_settings(index, values[name])
         constants = {name: value for name, value in values.items() if name not in nodes}
+        constants |= dict.fromkeys(variables.derived & constants.keys(), MISSING)
         self.scopes.append(_Tracked(variables, nodes, constants))
 
     def end_set_up(self) -> None:
         """What the script has done since it tracked them, it does again at every start."""
-        self.graph.count_hooks_again()
+        self.graph.end_set_up()
         for scope in self.scopes:
             values = scope.variables.read()
             for name, first in list(scope.constants.items()):
@@ -283,6 +284,8 @@ def _bind_variables(restore: Restore, variables: Variables, saved: Scope) -> Non
         if variables.covers(name):
             restore.is_lenient = not variables.names
             value = restore.choose(present.get(name, MISSING), restore.resolve(name, shell))
+            if name not in saved.nodes:
+                value = code.prefer_own_definition(present.get(name), value)
             if value is not present.get(name, MISSING):
                 values[name] = value
     restore.is_lenient = False

@@ -31,11 +31,20 @@ class Variables:
         self._earlier = earlier
         self.frame, self.names, self.exclude = frame, frozenset(names), frozenset(exclude)
         self._is_function = bool(frame.f_code.co_flags & inspect.CO_OPTIMIZED)
+        #: Numbers that may have been computed from restored state, and so are saved even if they never change.
+        self.derived: set[str] = set()
         self._line = frame.f_lineno
         self._locals = _locals_of(frame.f_code)
         self._globals = self._find_globals() if self._is_function else set()
         #: Their globals go by names such as `utils.rng`.
-        self._modules = {} if names else project_modules.used_by(frame.f_globals)
+        self._modules = {} if names else project_modules.used_by(frame.f_globals, dict(frame.f_locals))
+
+    def for_callee(self, frame: types.FrameType) -> Variables:
+        """Those of a function that was called after these had been tracked."""
+        callee = Variables(frame, (), self.exclude)
+        numbers = {name for name, value in frame.f_locals.items() if isinstance(value, int | float)}
+        callee.derived = numbers - set(inspect.getargvalues(frame).args)
+        return callee
 
     @property
     def has_returned(self) -> bool:

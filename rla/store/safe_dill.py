@@ -5,11 +5,18 @@ from __future__ import annotations
 import io
 import pickle
 import sys
+import types
 from typing import Any
 
 import dill
 
 from rla.redaction import MASK, is_secret_number, redact, redact_value
+
+#: The arguments of `types.CodeType`, in their order.
+_CODE_FIELDS = """
+    argcount posonlyargcount kwonlyargcount nlocals stacksize flags code consts names varnames
+    filename name qualname firstlineno linetable exceptiontable freevars cellvars
+"""
 
 
 def is_handle(value: Any) -> bool:
@@ -34,6 +41,10 @@ class Pickler(dill.Pickler):  # type: ignore[misc]
         elif is_handle(obj):
             # dill would reopen the file on load, and empty one that was open for writing.
             obj = redact(repr(obj))
+        elif sys.version_info >= (3, 15) and type(obj) is types.CodeType:
+            # dill 0.4.1 reads `co_lnotab`, which is gone.
+            self.save_reduce(types.CodeType, tuple(getattr(obj, f"co_{name}") for name in _CODE_FIELDS.split()))
+            return
         super().save(obj, save_persistent_id)
 
 

@@ -8,12 +8,15 @@ from pathlib import Path
 
 import pytest
 
+from tests.left_out import absent_modules
+
 FRAMEWORKS = ["keras", "lightning.pytorch", "pytorch_lightning", "stable_baselines3", "torch._dynamo", "hydra", "rla"]
 
 
 @pytest.fixture(scope="session")
 def nursery():
-    command = [sys.executable, Path(__file__).with_name("nursery.py"), *FRAMEWORKS]
+    installed = [name for name in FRAMEWORKS if name not in absent_modules()]
+    command = [sys.executable, Path(__file__).with_name("nursery.py"), *installed]
     env = os.environ | {"OMP_NUM_THREADS": "1", "MPLBACKEND": "agg"}
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=env) as process:
         yield process

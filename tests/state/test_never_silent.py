@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -68,14 +69,142 @@ def test_a_generator_that_training_made_is_named_by_its_path(capsys):
 
 def test_an_iterator_that_the_script_holds_is_exact_or_named(capsys):
     tasks = itertools.cycle("abc")
-    train({"state": {"tasks": tasks}}, lambda step: next(tasks))
-    assert "'state.tasks' is a cycle" in capsys.readouterr().err
+    if sys.version_info >= (3, 14):  # itertools shows no state any more
+        with pytest.raises(CheckpointError, match=r"'state\.tasks' is a cycle"):
+            train({"state": {"tasks": tasks}}, lambda step: next(tasks))
+    else:
+        train({"state": {"tasks": tasks}}, lambda step: next(tasks))
+        assert "'state.tasks' is a cycle" in capsys.readouterr().err
 
 
 def test_a_hook_added_in_training_is_named(capsys):
     net = nn.Sequential(nn.Linear(1, 1))
     train({"net": net}, lambda step: net[0].register_forward_hook(lambda *arguments: None))
     assert "'net.0' has a hook" in capsys.readouterr().err
+
+
+def test_a_hook_that_training_removes_or_puts_on_a_tensor_is_named(capsys):
+    net = nn.Linear(1, 1)
+    handle = net.register_forward_hook(lambda *arguments: None)
+    train({"net": net}, lambda step: (handle.remove(), net.bias.register_hook(torch.neg)))
+    warning = capsys.readouterr().err
+    assert "'net' has a hook that was removed" in warning and "'net.bias' has a hook that was added" in warning
+
+
+def test_a_gradient_that_spans_the_checkpoint_is_named_when_it_is_computed():
+    def script(stop_at):
+        net, outputs = nn.Linear(1, 1), []
+
+        def advance(step):
+            outputs.append(net(torch.ones(1)))
+            if step == 4:
+                sum(outputs).backward()
+
+        train({"net": net, "outputs": outputs}, advance, stop_at)
+
+    with pytest.raises(Stop):
+        script(2)
+    script(None)
+    (problem,) = rla.runs("runs")[-1].resumes[0]["problems"]
+    assert "'outputs'" in problem and "gradient is lost" in problem
+
+
+@pytest.mark.parametrize("is_used", [True, False])
+def test_a_loaders_iterator_is_named_if_training_uses_it(is_used, capsys):
+    with start() as run:
+        batches = iter(torch.utils.data.DataLoader(range(9)))
+        run.track_variables()
+        for _ in run.steps(2, checkpoint_every=1):
+            assert not is_used or next(batches) < 2
+    assert ("'batches' is a DataLoader's iterator" in capsys.readouterr().err) == is_used
+
+
+def forgets_the_optimizer(run, net, optimizer):
+    run.track(net=net)
+    for _ in run.steps(2, checkpoint_every=1):
+        net(torch.ones(1)).backward(), optimizer.step()
+
+
+def tracks_a_state_dict(run, net, optimizer):
+    run.track(optimizer=optimizer.state_dict())
+
+
+def tracks_a_dict_of_numbers(run, net, optimizer):
+    episodes = 0
+    run.track(counts={"episodes": episodes})
+    for _ in run.steps(2, checkpoint_every=1):
+        episodes += 1
+
+
+def tracks_an_attribute(run, net, optimizer):
+    agent = SimpleNamespace(obs=np.zeros(1))
+    run.track(obs=agent.obs)
+    for _ in run.steps(2, checkpoint_every=1):
+        agent.obs = agent.obs + 1
+
+
+def tracks_in_the_loop(run, net, optimizer):
+    for _ in run.steps(2, checkpoint_every=1):
+        run.track(net=net)
+
+
+def zips_the_steps(run, net, optimizer):
+    run.track(net=net)
+    for step, batch in zip(run.steps(2, checkpoint_every=1), range(5), strict=False):
+        assert step == batch
+
+
+def counts_the_steps(run, net, optimizer):
+    run.track(net=net)
+    for count, step in enumerate(run.steps(2, checkpoint_every=1)):
+        assert step == count
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        (forgets_the_optimizer, "'optimizer' trains tracked weights"),
+        (tracks_a_state_dict, "'optimizer' is an optimizer's state dict"),
+        (tracks_a_dict_of_numbers, "'episodes' has been bound"),
+        (tracks_an_attribute, "'agent.obs' has been bound"),
+        (tracks_in_the_loop, "inside the loop"),
+        (zips_the_steps, "zip() of run.steps"),
+        (counts_the_steps, "enumerate() of run.steps"),
+    ],
+)
+def test_a_common_mistake_gets_one_warning(script, words, capsys):
+    net = nn.Linear(1, 1)
+    with start() as run:
+        script(run, net, torch.optim.Adam(net.parameters()))
+    (warning,) = warnings_in(capsys.readouterr().err)
+    assert words in warning
+
+
+def test_a_counter_that_the_set_up_resets_after_its_restore_is_named():
+    def script(stop_at):
+        with start() as run:
+            trainer = SimpleNamespace(updates=0)
+            run.track(trainer=trainer)
+            trainer.updates = 0
+            for step in run.steps(6, checkpoint_every=2):
+                trainer.updates += 1
+                if step == stop_at:
+                    raise Stop
+
+    with pytest.raises(Stop):
+        script(2)
+    script(None)
+    assert "'trainer.updates' was changed" in rla.runs("runs")[-1].resumes[0]["problems"][0]
+
+
+def test_a_handler_that_comes_after_tracking_is_refused_before_training():
+    class Simulator:
+        pass
+
+    with pytest.raises(ConfigError, match="too late"), start() as run:
+        run.track(simulator=Simulator())
+        rla.register_state(Simulator, repr, getattr)
+        next(run.steps(2))
 
 
 def agent_with(width=2, activation=nn.ReLU, heads=1, optimizer=torch.optim.Adam, rows=4):

@@ -2,15 +2,18 @@
 
 import collections
 import copy
+import csv
 import dataclasses
 import enum
 import functools
+import gzip
 import heapq
 import io
 import itertools
 import logging
 import queue
 import random
+import sys
 import threading
 import weakref
 from pathlib import Path
@@ -322,6 +325,8 @@ def module_with_more_than_weights():
 
 @shape
 def scripted_module():
+    if not hasattr(torch.jit, "script"):
+        pytest.skip("this torch has no TorchScript")
     with pytest.warns():
         net, optimizer = learner(torch.jit.script(nn.Linear(2, 1)))
     return {"net": net, "optimizer": optimizer}, lambda step: fit(net, optimizer)
@@ -490,6 +495,8 @@ def containers_of_many_kinds():
 
 @shape
 def iterators_in_a_holder():
+    if sys.version_info >= (3, 14):
+        pytest.skip("itertools shows no state any more, so rla refuses these")
     order = list(range(50))
     state = Box(tasks=itertools.cycle("abc"), ids=itertools.count(), order=order, pairs=enumerate(order))
     state.batches = batches = iter(order)
@@ -625,6 +632,149 @@ def type_with_a_handler():
         return partner.count + sum(Device.memory[device.address][0] for device in devices)
 
     return {"devices": devices, "partner": partner}, advance
+
+
+@shape
+def weights_are_views_of_a_vector():
+    net, theta, twin = nn.Linear(2, 1), torch.zeros(3), nn.Linear(2, 1)
+    nn.utils.vector_to_parameters(theta, net.parameters())
+
+    def advance(step):
+        nn.utils.vector_to_parameters(theta.add_(0.1) + torch.randn(3), net.parameters())
+        if step == 1:
+            twin.bias.data = theta[:1]
+        return theta.sum().item() + net.bias.item() + twin.bias.item()
+
+    return {"theta": theta, "net": net, "twin": twin}, advance
+
+
+@shape
+def weights_are_computed_from_their_last_value():
+    state = {"weights": torch.zeros(2, requires_grad=True)}
+
+    def advance(step):
+        (gradient,) = torch.autograd.grad((state["weights"] - step).square().sum(), state["weights"])
+        state["weights"] = state["weights"] - 0.1 * gradient
+        return state["weights"].sum().item()
+
+    return {"state": state}, advance
+
+
+@shape
+def keys_are_ids():
+    net, optimizer = learner()
+    averages, frozen = {id(weight): weight.detach().clone() for weight in net.parameters()}, set()
+
+    def advance(step):
+        fit(net, optimizer), frozen.update([id(net.bias)] * (step == 1))
+        return averages[id(net.bias)].lerp_(net.bias.detach(), 0.1).item() + (id(net.bias) in frozen)
+
+    return {"net": net, "optimizer": optimizer, "averages": averages, "frozen": frozen}, advance
+
+
+@shape
+def keys_in_a_cycle_hash_by_their_attributes():
+    class Position(Box):
+        def __hash__(self):
+            return hash(self.board)
+
+        def __eq__(self, other):
+            return self.board == other.board
+
+    tree = Box(leaf=Position(edges={}, board=0))
+
+    def advance(step):
+        parent, tree.leaf = tree.leaf, Position(edges={}, peers=set(), board=step + 1)
+        parent.edges[tree.leaf], tree.leaf.edges[parent] = step, step
+        tree.leaf.peers |= {parent, tree.leaf}
+        return parent.edges.get(Position(board=step - 1), 0) + (parent in getattr(parent, "peers", ()))
+
+    return {"tree": tree}, advance
+
+
+@shape
+def layer_is_parametrized_and_hooked():
+    class Centering(Box):
+        def __call__(self, module, inputs, output):
+            self.mean = 0.9 * self.mean + 0.1 * output.mean().item()
+            return output - self.mean
+
+    net, optimizer = learner()
+    net.register_forward_hook(Centering(mean=0))
+
+    def advance(step):
+        if step == 2:
+            nn.utils.parametrizations.spectral_norm(net)
+        return fit(net, optimizer)
+
+    return {"net": net, "optimizer": optimizer}, advance
+
+
+@shape
+def optimizers_that_wrap_another():
+    class Warmup(Box):
+        def state_dict(self):
+            return self.inner.state_dict()
+
+        def load_state_dict(self, state):
+            self.inner.load_state_dict(state)
+
+    class Lookahead(torch.optim.Optimizer):
+        def __init__(self, inner):
+            self.param_groups, self.state, self.count = inner.param_groups, {}, 0
+
+    net, inner = learner()
+    warmup, lookahead = Warmup(inner=inner, count=0), Lookahead(inner)
+
+    def advance(step):
+        warmup.count, lookahead.count = warmup.count + 1, lookahead.count + 2
+        return fit(net, inner) + warmup.count + lookahead.count
+
+    return {"net": net, "warmup": warmup, "lookahead": lookahead}, advance
+
+
+@shape
+def compressed_and_tabular_files():
+    text = "\n".join(map(str, range(30)))
+    Path("numbers.gz").write_bytes(gzip.compress(text.encode()))
+    state = Box(file=gzip.open("numbers.gz", "rt"), rows=csv.reader(text.splitlines()))  # noqa: SIM115
+    weakref.finalize(state, state.file.close)
+    return {"state": state}, lambda step: int(state.file.readline()) + int(next(state.rows)[0])
+
+
+@shape
+def subclasses_with_state_of_their_own():
+    class Actor(threading.Thread):
+        count = 0
+
+    class Tagged(np.ndarray):
+        count = 0
+
+    class Reward(float):
+        def __new__(cls, value, unit):
+            return super().__new__(cls, value)
+
+    state = Box(actor=Actor(), array=np.zeros(1).view(Tagged), total=Reward(0, ""), visits=weakref.WeakKeyDictionary())
+
+    def advance(step):
+        state.actor.count, state.array.count = state.actor.count + 1, state.array.count + 2
+        state.total, state.visits[state] = Reward(state.total + 1, ""), state.visits.get(state, 0) + 1
+        return state.actor.count + state.array.count + state.total + state.visits[state]
+
+    return {"state": state}, advance
+
+
+@shape
+def array_is_resized_and_numpys_global_generator_is_kept():
+    state = Box(rows=np.zeros(1), rng=None)
+
+    def advance(step):
+        state.rng = state.rng or np.random.mtrand._rand
+        state.rows.resize(step + 2, refcheck=False)
+        state.rows[-1] = state.rng.rand() - 2 * np.random.rand()
+        return state.rows.sum()
+
+    return {"state": state}, advance
 
 
 @pytest.mark.parametrize("build", SHAPES, ids=lambda build: build.__name__)

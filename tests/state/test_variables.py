@@ -1,7 +1,11 @@
 """`run.track_variables`, in real processes that are killed. Needs no framework, so it runs on every Python."""
 
+import hashlib
+import re
 import textwrap
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import rla
@@ -96,6 +100,67 @@ for step in run.steps(range(5, 13), checkpoint_every=3):
     rate += 1
     finish(run, step, total)
 """
+OTHER_MODULES = """
+import helpers
+from helpers import Board
+RNG = np.random.default_rng(0)
+def draw():
+    return RNG.normal()
+SAMPLERS = {"normal": draw}
+def main():
+    run, board = rla.start("flat", root=root, resume="auto"), Board()
+    run.track_variables()
+    for step in run.steps(range(1, 13), checkpoint_every=3):
+        helpers.epsilon *= 0.9
+        finish(run, step, helpers.epsilon + board.move() + SAMPLERS["normal"]())
+main()
+"""
+HELPERS = """
+import random
+BLACK, WHITE, epsilon, rng = [0], [1], 1.0, random.Random(0)
+class Board:
+    turn = None
+    def move(self):
+        self.turn = WHITE if self.turn is BLACK else BLACK
+        return self.turn[0] + rng.random()
+"""
+LOOP_IN_A_CALLEE = """
+class Agent:
+    def __init__(self):
+        self.weight, self.updates = 0.0, 0
+    def state_dict(self):
+        return {"weight": self.weight}
+    def load_state_dict(self, state):
+        self.weight = state["weight"]
+def train(agent):
+    total = 0
+    def add(value):
+        nonlocal total
+        total += value
+    for step in run.steps(range(1, 13), checkpoint_every=3):
+        if step == 2:
+            import json
+        add(step)
+        agent.weight, agent.updates = agent.weight + total, agent.updates + 1
+        finish(run, step, agent.weight + agent.updates + (step > 2 and json.loads("1")))
+run, agent = rla.start("flat", root=root, resume="auto"), Agent()
+run.track_variables()
+train(agent)
+"""
+BACK_AT_THE_FIRST_VALUE = """
+def main():
+    run, total, rate = rla.start("flat", root=root, resume="auto"), 0, 1
+    run.track_variables()
+    rate = 5
+    def add():
+        nonlocal total
+        total += rate
+    for step in run.steps(range(1, 13), checkpoint_every=3):
+        add()
+        rate = 1
+        finish(run, step, total)
+main()
+"""
 
 
 def in_main(code):
@@ -109,12 +174,15 @@ SCRIPTS = {
     "by name": BY_NAME,
     "set-up after tracking": in_main(SET_UP_AFTER_TRACKING),
     "two loops": TWO_LOOPS,
+    "other modules": OTHER_MODULES,
+    "loop in a callee": LOOP_IN_A_CALLEE,
+    "back at the first value": BACK_AT_THE_FIRST_VALUE,
 }
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_a_flat_script_resumes_exactly_and_without_a_warning(name, project):
-    project.script(START + SCRIPTS[name])
+    project.script(START + SCRIPTS[name]).write("helpers.py", HELPERS)
     starts = [project.run("straight")]
     starts.append(project.run("killed", env={"KILL_AT": "4"}, status=-9))
     starts.append(project.run("killed", env={"KILL_AT": "8", "ON_DEMAND": "1"}, status=-9))
@@ -157,6 +225,43 @@ def test_a_checkpoint_has_the_variables_by_name_without_the_excluded():
             total += 2
             scratch.append(step)
     assert rla.runs("runs")[-1].load_checkpoint() == (2, {"total": 6, "step": 2})
+
+
+def test_an_objects_paths_stay_those_of_the_new_process():
+    def train(folder, stop_at):
+        with start() as run:
+            agent = SimpleNamespace(scratch=folder, updates=0)
+            run.track_variables()
+            for step in run.steps(6, checkpoint_every=2):
+                agent.updates += 1
+                if step == stop_at:
+                    raise Stop
+            return vars(agent)
+
+    with pytest.raises(Stop):
+        train("/scratch/1", 2)
+    assert train("/scratch/2", None) == {"scratch": "/scratch/2", "updates": 6}
+
+
+def test_into_gets_what_a_variable_held_at_the_checkpoint():
+    with start() as run:
+        weights, first, second, best = np.zeros(1), [1], [2], None
+        run.track_variables()
+        for step in run.steps(3, checkpoint_every=1):
+            weights, first, second, best = weights + 1, second, first, SimpleNamespace(step=step, of=second)
+    into = {"weights": np.zeros(1), "first": [], "best": SimpleNamespace()}
+    rla.runs("runs")[-1].load_checkpoint(into=into)
+    assert (into["weights"][0], into["first"], into["best"]) == (3, first, best)
+
+
+def test_leftovers_of_the_set_up_get_no_warning(capsys):
+    with start() as run:
+        settings, digest, match = {"rate": 1}.items(), hashlib.md5(b"name"), re.match("a", "a")
+        run.track_variables()
+        for _ in run.steps(2, checkpoint_every=1):
+            used_up = (n for n in range(2))
+            assert settings and digest and match and list(used_up)
+    assert warnings_in(capsys.readouterr().err) == []
 
 
 def test_unnamed_variables_that_cannot_be_saved_are_listed_in_one_warning(capsys):

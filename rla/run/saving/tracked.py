@@ -76,7 +76,7 @@ class TrackedState:
         depth = next((depth for depth, frame in enumerate(frames) if frame in known), 0)
         if depth and frames[depth] in whole:
             for frame in filter(is_users_function, reversed(frames[:depth])):
-                self._add_variables(Variables(frame, (), whole[frames[depth]].exclude))
+                self._add_variables(whole[frames[depth]].for_callee(frame))
 
     def _add_variables(self, variables: Variables) -> None:
         self._variables.append(variables)

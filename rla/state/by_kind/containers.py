@@ -161,12 +161,16 @@ def _fill_dict(restore: Restore, obj: Any, present: dict[Any, Any], keys: list[A
 
 def _fill_by_hash(restore: Restore, keys: list[Any], fill: Callable[[], None]) -> None:
     """In a cycle, a key may still lack the attributes that its hash is made of."""
-    if all(kinds.is_constant(key) or type(key).__hash__ is object.__hash__ for key in keys):
+    if all(kinds.is_constant(key) or not _has_own_hash(key) for key in keys):
         fill()
         return
     with contextlib.suppress(AttributeError):
         fill()
     restore.unsettled.append(fill)
+
+
+def _has_own_hash(key: Any) -> bool:
+    return isinstance(key, tuple | frozenset) or kinds.has_own(type(key), "__hash__")
 
 
 def _note_if_hollow(restore: Restore, obj: Any, live: Any, items: list[Any]) -> None:

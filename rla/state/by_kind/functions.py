@@ -93,6 +93,5 @@ def _restore_new_code(restore: Restore, entry: Entry) -> Steps:
     except (ValueError, TypeError, ImportError):
         restore.report("held a function that training made, which cannot be made again", "Resume on the same Python.")
         return MISSING
-    restore.made_functions.add(id(function))
     function.__defaults__, function.__kwdefaults__ = yield contents["defaults"]
     return function

@@ -34,13 +34,16 @@ def save_submodule(capture: Capture, inner: Submodule) -> Any:
 
 
 def _save_parts(capture: Capture, obj: Any, with_tensors: bool, is_shown: bool = False) -> Steps:
-    capture.modules[id(obj)] = shell = collections.OrderedDict()
+    shell: dict[str, Any] = collections.OrderedDict()
+    capture.modules[id(obj)] = shell
     capture.shells.append(shell)
     capture.kept.append(obj)
     if is_shown:
         capture.memo[id(obj)] = shell
     index, contents = capture.node_of(obj), capture.contents_of(shell, obj, kinds.MODULE)
-    has_own_way = modules.chooses_its_tensors(obj)
+    # Its `state_dict` may leave out a target network. Only one that is tracked by name has a say in that.
+    is_taken_whole = index in capture.graph.incidental and code.is_users(type(obj)) and not modules.is_opaque(obj)
+    has_own_way = modules.chooses_its_tensors(obj) and not is_taken_whole
     if is_shown or has_own_way:
         yield from _show_state_dict(capture, shell, obj)
     if has_own_way:
@@ -134,6 +137,8 @@ def restore_module(restore: Restore, entry: Entry, live: Any) -> Steps:
 
 def _follow_change_of_class(module: Any, entry: Entry) -> None:
     """`register_parametrization` gives a module a class of its own, with a property for each tensor."""
+    if hasattr(module, "_initialize_hook"):
+        return  # a lazy layer changes its own at its next call
     parametrize = loaded("torch").nn.utils.parametrize
     if type(module).__name__.startswith("Parametrized"):
         module.__class__ = type(module).__bases__[0]

@@ -27,7 +27,7 @@ def _save_attributes(capture: Capture, obj: Any) -> Steps:
     is_environment = kinds.is_environment(obj) or "_ezpickle_args" in attributes
     may_be_real = id(obj) not in capture.roots and not is_environment and can_be_copied(cls)
     if may_be_real and not kinds.has_own(cls, *kinds.PICKLE_HOOKS):
-        shell = capture.open(obj, cls.__new__(cls))
+        shell = capture.open(obj, cls.__new__(cls))  # type: ignore[call-overload]
         copies = yield from capture.values(attributes)
         for name, value in copies.items():
             kinds.set_attribute(shell, name, value)

@@ -56,7 +56,7 @@ def save_handled(capture: Capture, obj: Any) -> Steps:
     assert handler is not None
     if is_named and capture.graph.nodes[capture.nodes[id(obj)]].kind is not kinds.HANDLED:
         raise ConfigError(f"rla.register_state was called for {type(obj).__name__} too late. Call it before tracking.")
-    with capture.reporting(obj):
+    with capture.for_handler(obj):
         if handler.watch and not is_named:
             handler.watch(obj)
         state = handler.save(obj) if handler.save and not capture.is_rehearsal else None

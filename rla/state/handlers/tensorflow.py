@@ -6,21 +6,19 @@ import atexit
 import os
 import shutil
 import tempfile
-import weakref
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from rla.extras import loaded
-from rla.state.registry import HANDLE, Handler, handler_for, register
+from rla.state.problems import Refusal
+from rla.state.registry import HANDLE, Handler, handler_for, known_objects, register
 
 #: TensorFlow reads these as patterns, with no way to escape them, and may then touch another run's files.
 PATTERN_CHARACTERS = frozenset("*?[]\\" if os.sep == "/" else "*?[]")
 
 #: The entry under which an optimizer notes which variables it trains, each as its owner and its position there.
 TRAINS = "trains"
-
-_owners: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 def plain_temporary_directory() -> Path:
@@ -98,14 +96,10 @@ def trainable_variables(owner: Any) -> list[Any]:
     return variables_of(owner) if is_variable else list(getattr(owner, "trainable_variables", ()))
 
 
-def _note_owner(owner: Any) -> None:
-    _owners[id(owner)] = owner
-
-
 def _save_optimizer(optimizer: Any) -> dict[str, Any]:
     """Keras makes an optimizer's slots at its first step. To restore them, a resume must make them sooner."""
     places = {}
-    for owner in list(_owners.values()):
+    for owner in filter(is_tensorflows, known_objects.get()()):
         for position, variable in enumerate(trainable_variables(owner)):
             places[id(variable)] = places[id(getattr(variable, "value", variable))] = owner, position
     trained = optimizer._trainable_variables if optimizer.built else []
@@ -115,9 +109,9 @@ def _save_optimizer(optimizer: Any) -> dict[str, Any]:
 def _load_optimizer(optimizer: Any, state: dict[str, Any]) -> None:
     if state["built"] and not optimizer.built:
         if None in state[TRAINS]:
-            raise ValueError(
-                "an optimizer cannot be restored before it is built. Track the model it trains too, "
-                "or call optimizer.build(variables) before tracking it"
+            raise Refusal(
+                "cannot be restored before it is built. Track the model it trains too, "
+                "or call optimizer.build(variables) before tracking it."
             )
         if any(owner is None for owner, _ in state[TRAINS]):
             return  # rla loads it again once the model is tracked
@@ -177,20 +171,20 @@ def _restore_session(session: Any, arrays: dict[str, Any]) -> None:
 
 
 KERAS_OPTIMIZER = Handler(_save_optimizer, _load_optimizer)
-VARIABLES = Handler(_save_variables, _load_variables, watch=_note_owner)
+VARIABLES = Handler(_save_variables, _load_variables)
 
 _HANDLERS = {
     "keras.src.optimizers.base_optimizer.BaseOptimizer": KERAS_OPTIMIZER,
     # It is a Trackable first.
     "keras.src.backend.tensorflow.optimizer.TFOptimizer": KERAS_OPTIMIZER,
-    "keras.src.layers.layer.Layer": Handler(_capture_layer, _restore_layer, watch=_note_owner),
+    "keras.src.layers.layer.Layer": Handler(_capture_layer, _restore_layer),
     "keras.src.metrics.metric.Metric": VARIABLES,
     "keras.src.random.seed_generator.SeedGenerator": VARIABLES,
     "keras.src.backend.common.variables.Variable": VARIABLES,
     "tensorflow.python.ops.variables.Variable": VARIABLES,
     "tensorflow.python.ops.stateful_random_ops.Generator": VARIABLES,
     "tensorflow.python.client.session.BaseSession": Handler(_capture_session, _restore_session),
-    "tensorflow.python.trackable.base.Trackable": Handler(_capture_trackable, _restore_trackable, watch=_note_owner),
+    "tensorflow.python.trackable.base.Trackable": Handler(_capture_trackable, _restore_trackable),
     "tensorflow.python.eager.polymorphic_function.polymorphic_function.Function": HANDLE,
     "tensorflow.python.eager.polymorphic_function.concrete_function.ConcreteFunction": HANDLE,
     "tensorflow.python.eager.backprop.GradientTape": HANDLE,
