@@ -16,12 +16,11 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
 import xxhash
 
 from rla.extras import loaded
 from rla.state.handlers import box2d_tree, global_generators
-from rla.state.handlers.replays import MAX_CALLS, SCALARS, is_plain, report_mismatch, report_too_long
+from rla.state.handlers.replays import MAX_CALLS, is_plain, report_mismatch, report_too_long, scalar_types
 from rla.state.registry import Handler, register
 
 _CLASSES = ("LunarLander", "BipedalWalker", "CarRacing")
@@ -73,8 +72,9 @@ class _Recorder:
 
     def _recording_step(self) -> Callable[[Any], Any]:
         """A closure that makes no container, since a microsecond is 2% of a step of LunarLander."""
+        np = loaded("numpy")
         env, plain_step, record, array = self.env, self.plain_step, self.log.append, np.ndarray
-        generator, reader, scalars = None, _reader(None), SCALARS
+        generator, reader, scalars = None, _reader(None), scalar_types()
 
         def step(action: Any) -> Any:
             nonlocal generator, reader
@@ -96,7 +96,7 @@ class _Recorder:
         """gymnasium's checker looks for the name `kwargs`."""
         env = self.env
         reader = self._reader if env._np_random is self._generator else _reader(env._np_random)
-        is_flat = not arguments and SCALARS.issuperset(map(type, kwargs.values()))
+        is_flat = not arguments and scalar_types().issuperset(map(type, kwargs.values()))
         given = (arguments, kwargs) if is_flat else copy.deepcopy((arguments, kwargs))
         start = _Reset(given, _settings(env), reader.raw, _empty_world(env))
         result = self.plain_reset(*arguments, **kwargs)
@@ -126,6 +126,7 @@ class _SlowReader(NamedTuple):
 
 def _reader(generator: Any) -> Any:
     """Its `raw` is the generator's state. Asking numpy takes 3% of a step, so the usual kind is read directly."""
+    np = loaded("numpy")
     bits = getattr(generator, "bit_generator", None)
     if type(bits) is np.random.PCG64:
         address = bits.ctypes.state_address
@@ -147,6 +148,7 @@ def _pcg64_state(memory: bytes) -> dict[str, Any]:
 
 def _put_generator(env: Any, recorded: Any) -> None:
     """Into a generator of the replay's own."""
+    np = loaded("numpy")
     if recorded is None:
         return
     state = _pcg64_state(recorded) if isinstance(recorded, bytes) else recorded
@@ -161,7 +163,7 @@ def _settings(env: Any) -> dict[str, Any]:
     for name, value in vars(env).items():
         if name in _NOT_SETTINGS:
             continue
-        if type(value) in SCALARS:
+        if type(value) in scalar_types():
             settings[name] = value
         elif is_plain(value):
             settings[name] = copy.deepcopy(value)
@@ -177,6 +179,7 @@ def _empty_world(env: Any) -> tuple[int, bytes] | None:
 
 
 def _world_hash(env: Any) -> int:
+    np = loaded("numpy")
     moving = [body for body in env.world.bodies if body.type]
     motions = [(*body.position, body.angle, *body.linearVelocity, body.angularVelocity) for body in moving]
     outline = box2d_tree.outline(env.world)

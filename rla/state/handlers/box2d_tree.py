@@ -10,11 +10,9 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
-import numpy as np
+from rla.extras import loaded
 
-_NODE = np.dtype(
-    [("box", "f4", 4), ("user_data", np.uintp), ("next", "i4"), ("children", "i4", 2), ("height", "i4")], align=True
-)
+_NODE_FIELDS = [("box", "f4", 4), ("user_data", "uintp"), ("next", "i4"), ("children", "i4", 2), ("height", "i4")]
 _NO_NODE = -1
 
 
@@ -45,7 +43,9 @@ def _tree(world: Any) -> _Tree | None:
 
 
 def _nodes(tree: _Tree) -> Any:
-    return np.frombuffer((ctypes.c_char * (tree.capacity * _NODE.itemsize)).from_address(tree.nodes), _NODE)
+    np = loaded("numpy")
+    node = np.dtype(_NODE_FIELDS, align=True)
+    return np.frombuffer((ctypes.c_char * (tree.capacity * node.itemsize)).from_address(tree.nodes), node)
 
 
 def free_order(world: Any) -> tuple[int, bytes] | None:
@@ -58,6 +58,7 @@ def free_order(world: Any) -> tuple[int, bytes] | None:
 
 def set_free_order(world: Any, order: tuple[int, bytes]) -> None:
     """The world must be empty, and its tree no larger than the saved one."""
+    np = loaded("numpy")
     tree = _tree(world)
     if tree is None or tree.count:
         return
@@ -86,6 +87,7 @@ def _visits_all(node: int, successors: list[int]) -> bool:
 
 def outline(world: Any) -> bytes:
     """The number and the bounding box of every shape."""
+    np = loaded("numpy")
     tree = _tree(world)
     if tree is None:
         return b""

@@ -10,9 +10,9 @@ import copy
 import pickle
 from typing import Any
 
-import numpy as np
 import xxhash
 
+from rla.extras import loaded
 from rla.state.handlers.replays import MAX_CALLS, is_plain, report_mismatch, report_too_long
 from rla.state.problems import report
 from rla.state.registry import HANDLE, Handler, register
@@ -55,6 +55,7 @@ def _generator_state(env: Any) -> bytes:
 
 
 def _put_generator(env: Any, state: bytes) -> None:
+    np = loaded("numpy")
     key, *rest = pickle.loads(state)
     env.random_state.set_state(("MT19937", np.frombuffer(key, np.uint32), *rest))
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 import random
 from typing import Any
 
-import numpy as np
-
 from rla.extras import loaded
 
 
 def capture() -> dict[str, Any]:
+    np = loaded("numpy")
     torch = loaded("torch")
     return {
         "random": random.getstate(),
@@ -20,6 +19,7 @@ def capture() -> dict[str, Any]:
 
 
 def restore(states: dict[str, Any]) -> None:
+    np = loaded("numpy")
     if states["torch"] is not None:
         import torch
 

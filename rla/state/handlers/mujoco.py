@@ -9,8 +9,7 @@ from __future__ import annotations
 import copy
 from typing import Any
 
-import numpy as np
-
+from rla.extras import loaded
 from rla.state.registry import HANDLE, Handler, register
 
 _SIZES = ("nq", "nv", "nu", "nbody", "ngeom", "nbuffer")
@@ -25,6 +24,7 @@ def _mujoco() -> Any:
 
 
 def _model_file(model: Any) -> Any:
+    np = loaded("numpy")
     file = np.empty(_mujoco().mj_sizeModel(model), np.uint8)
     _mujoco().mj_saveModel(model, None, file)
     return file
@@ -49,6 +49,7 @@ def _make_model(state: dict[str, Any]) -> Any:
 
 
 def _load_model(model: Any, state: dict[str, Any]) -> None:
+    np = loaded("numpy")
     _check_sizes(state["sizes"], model)
     if not np.array_equal(_model_file(model), state["file"]):
         _copy_fields(_make_model(state), model)
@@ -56,6 +57,7 @@ def _load_model(model: Any, state: dict[str, Any]) -> None:
 
 def _copy_fields(source: Any, target: Any) -> None:
     """The bindings have no `mj_copyModel`."""
+    np = loaded("numpy")
     for name, field in vars(type(source)).items():
         if name.startswith("_") or not isinstance(field, property):
             continue
@@ -87,6 +89,7 @@ def _load_data(data: Any, state: dict[str, Any]) -> None:
 
 def _arrays(struct: Any) -> list[tuple[str, Any]]:
     """Named, so that a view of one that an episode takes is a view again after a resume."""
+    np = loaded("numpy")
     names = [name for name, field in vars(type(struct)).items() if isinstance(field, property)]
     found = [(name, getattr(struct, name)) for name in names]
     numbers = [(name, value) for name, value in found if isinstance(value, np.ndarray) and value.dtype == np.float64]

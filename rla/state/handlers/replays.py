@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
-import numpy as np
-
+from rla.extras import loaded
 from rla.state.problems import report
 
 #: Steps and frames of one episode. gymnasium's own time limits end one of Box2D after at most 2,000 steps.
 MAX_CALLS = 50_000
 
-SCALARS = frozenset((bool, int, float, str, type(None), np.float32, np.float64, np.int64, np.bool_))
+
+@functools.cache
+def scalar_types() -> frozenset[type]:
+    np = loaded("numpy")
+    return frozenset((bool, int, float, str, type(None), np.float32, np.float64, np.int64, np.bool_))
 
 
 def is_plain(value: Any) -> bool:
     """Data that refers to nothing in the simulator."""
+    np = loaded("numpy")
     if type(value) in (list, tuple):
         return all(map(is_plain, value))
     if type(value) is dict:
         return all(map(is_plain, value.items()))
-    return type(value) in SCALARS or type(value) in (np.ndarray, np.random.Generator, np.random.RandomState)
+    return type(value) in scalar_types() or type(value) in (np.ndarray, np.random.Generator, np.random.RandomState)
 
 
 def report_too_long(remedy: str) -> None:
