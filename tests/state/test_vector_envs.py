@@ -99,10 +99,16 @@ class Counting(gym.Wrapper):
         super().__init__(env)
         self.numbers = (number for number in range(99))
 
+    def step(self, action):
+        next(self.numbers)
+        return super().step(action)
+
 
 def test_the_problems_of_workers_are_passed_up_once():
     envs = started(AsyncVectorEnv(makers("CartPole-v1", Counting)))
-    (problem,) = track(envs=envs).capture().problems
+    tracker = track(envs=envs)
+    vector_step(envs)
+    (problem,) = tracker.capture().problems
     assert problem.path == "envs"
     assert "worker (0) in which 'env.numbers'" in problem.what
     assert vector_step(envs)[1].tolist() == [1, 1]
