@@ -54,6 +54,11 @@ def paths(found: Iterable[Route]) -> str:
     return first_of(list(dict.fromkeys(re.sub(r"\[\d+\].*", "", _spelt(route)) for route in found)))
 
 
+def leaves(found: Iterable[Route]) -> str:
+    """To the last attribute, with the items of one list as one."""
+    return first_of(list(dict.fromkeys(re.sub(r"\[\d+\]", "[*]", _spelt(route)) for route in found)))
+
+
 def _listed(suspects: list[Suspect]) -> list[str]:
     lines = []
     for suspect in suspects[:_MOST_SUSPECTS]:
@@ -92,7 +97,7 @@ def _remedy(suspect: Suspect) -> str:
     node = picture.at((suspect.root,))
     remedy = "Keep it in a dict that is tracked" if node and node.kind == VALUE else "Pass it to run.track"
     if "." in name:
-        return f"not tracked, and run.track_variables does not cover other modules. {remedy}."
+        return f"not tracked. {remedy}, or call run.track_variables() without names, after importing its module."
     return f"not tracked. {remedy}, or have run.track_variables cover it."
 
 

@@ -177,7 +177,7 @@ class Check:
         if self._left_out:
             lines.append(f"Metrics left out, as timings or by --ignore: {first_of(sorted(self._left_out), 20)}.")
         if straight.left_out():
-            lines.append(f"State left out, since it differs without a kill too: {naming.paths(straight.left_out())}.")
+            lines.append(f"State left out, since it differs without a kill too: {naming.leaves(straight.left_out())}.")
         if straight.end.is_cut:
             lines.append("The script holds so many objects that only the nearest million were compared.")
         return lines

@@ -227,7 +227,7 @@ class Probe:
                 stream.flush()
         stopped = {
             "turn": self._turn,
-            "step": core.position.clock.time,
+            "step": core.position.loop_step if core.position.is_in_loop else core.position.clock.time,
             "checkpoint": core.saver.last_step,
             "pictures": self._taken,
             "rows_at_checkpoint": self._rows_at_checkpoint,
