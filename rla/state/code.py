@@ -50,7 +50,8 @@ def find_class(name: tuple[str, str]) -> type:
     seen: set[int] = set()
     classes: list[type] = [object]
     for cls in classes:
-        children = [child for child in type.__subclasses__(cls) if id(child) not in seen]
+        subclasses: list[type] = type.__subclasses__(cls)
+        children = [child for child in subclasses if id(child) not in seen]
         seen.update(map(id, children))
         classes += children
     for cls in reversed(classes):  # of several with one name, the last to be defined

@@ -127,7 +127,7 @@ class _SlowReader(NamedTuple):
 def _reader(generator: Any) -> Any:
     """Its `raw` is the generator's state. Asking numpy takes 3% of a step, so the usual kind is read directly."""
     np = loaded("numpy")
-    bits = getattr(generator, "bit_generator", None)
+    bits: Any = getattr(generator, "bit_generator", None)
     if type(bits) is np.random.PCG64:
         address = bits.ctypes.state_address
         start = address + ctypes.sizeof(ctypes.c_void_p)
