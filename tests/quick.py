@@ -12,7 +12,10 @@ from collections import Counter
 
 import pytest
 
-_HEAVY_IMPORT = re.compile(r"^(import|from) (tensorflow|keras|ray|tests\.sweep\.clusters)\b", re.MULTILINE)
+#: Such a file is not even imported.
+_SLOW_FILE = re.compile(
+    r"^((import|from) (tensorflow|keras|ray|tests\.sweep\.clusters)\b|pytestmark = pytest.mark.slow)", re.MULTILINE
+)
 _SECONDS_WORTH_NAMING = 10
 
 
@@ -33,7 +36,7 @@ class QuickTier:
         sys.addaudithook(self._audit)
 
     def pytest_ignore_collect(self, collection_path):
-        if collection_path.match("test_*.py") and _HEAVY_IMPORT.search(collection_path.read_text("utf-8")):
+        if collection_path.match("test_*.py") and _SLOW_FILE.search(collection_path.read_text("utf-8")):
             return True
         return None
 

@@ -26,6 +26,7 @@ class Trap:
         return os.mkdir, ("sprung",)
 
 
+@pytest.mark.slow
 def test_the_real_runs_have_their_known_values(capsys):
     copy_real_old_runs()
     before = files_under("runs")
@@ -200,6 +201,7 @@ def test_testers_and_torch_checkpoints_load():
     assert rla.Tester.load_tester(run.date, "old", "runs").hyper_param == {"env": "Test-v1"}
 
 
+@pytest.mark.slow
 def test_a_tensorflow_1_checkpoint_restores_into_the_session():
     import tensorflow.compat.v1 as tf
 

@@ -9,6 +9,8 @@ from rla import logger, tester
 from rla.errors import CheckpointError, UsageError
 from tests.support import board, files_under
 
+pytestmark = pytest.mark.slow
+
 ROOTS = ["runs", "a[64] *?\\b"]
 
 

@@ -156,6 +156,7 @@ def test_the_older_functions(parent):
     assert len(history()) == 6
 
 
+@pytest.mark.slow
 def test_variables_are_those_of_the_chosen_checkpoint_and_may_be_a_live_optimizer(capsys):
     start()
     net = torch.nn.Linear(1, 1)

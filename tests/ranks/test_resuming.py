@@ -9,6 +9,8 @@ from rla.cli import main
 from tests.ranks.jobs import Job, outcome, training
 from tests.support import Project, files_under, manifest, wait_for_line, wait_until, warnings_in
 
+pytestmark = pytest.mark.slow
+
 KILLED = -signal.SIGKILL
 #: The first argument is what happens at step 15, or in the save after step 19.
 FAULTS = """

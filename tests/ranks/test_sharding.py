@@ -8,6 +8,8 @@ import rla
 from tests.ranks.jobs import Job
 from tests.support import Project, history, warnings_in
 
+pytestmark = pytest.mark.slow
+
 # Each process goes through all the cases, because importing torch is what takes time.
 SCRIPT = """
     import itertools

@@ -53,6 +53,7 @@ def outcome(root):
 @given(st.lists(RANGES | st.integers(0, 9), min_size=1, max_size=3), st.sets(st.integers(1, 12), max_size=3))
 @example([range(3), range(3), range(3)], {2, 5, 6, 9})
 @example([range(5, -5, -2), 4, range(2, 2), range(1, 9, 3)], {3, 7, 8, 12})
+@pytest.mark.slow
 def test_any_loops_with_any_stops_end_like_none(loops, stops):
     with tempfile.TemporaryDirectory() as root, tempfile.TemporaryDirectory() as reference:
         steps = train(*loops, root=reference)
@@ -74,6 +75,7 @@ def test_checkpoints_count_turns_and_carry_the_value(project, values, saved):
     assert project.only_run().checkpoints() == saved
 
 
+@pytest.mark.slow
 def test_counting_down_keeps_and_resumes_the_checkpoints_saved_last(project):
     train(range(10, -10, -1), stop_at=14, config=None)
     run = project.only_run()

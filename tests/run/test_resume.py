@@ -18,6 +18,7 @@ from tests.support import QUIET, board, files_under, history, manifest, steps_in
 
 @settings(max_examples=25)
 @given(st.lists(st.integers(0, 19), max_size=4), st.integers(1, 8))
+@pytest.mark.slow
 def test_any_interruptions_end_like_none(stops, every):
     with tempfile.TemporaryDirectory() as root, tempfile.TemporaryDirectory() as reference:
         train(reference)

@@ -16,6 +16,8 @@ from rla.state.handlers import atari, box2d
 from tests.state.playing import assert_resumes, exact, restore, saved, started, step, track
 from tests.support import QUIET, warnings_in
 
+pytestmark = pytest.mark.slow
+
 
 def around_episodes(length):
     """At the start, within an episode, after its last step, after the reset, and episodes later."""

@@ -15,6 +15,8 @@ from rla.state import registry
 from tests.state.playing import assert_resumes, exact, restore, saved, started, track, vector_step
 from tests.support import history, warnings_in
 
+pytestmark = pytest.mark.slow
+
 SIMULATORS = ["Ant-v5", "ale_py:ALE/Pong-v5", "BipedalWalker-v3"]
 
 
