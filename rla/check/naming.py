@@ -87,8 +87,8 @@ def _remedy(suspect: Suspect) -> str:
         return "the script seeds it or draws from it after the restore. Do that before."
     if scope == TRACKED:
         return (
-            "tracked, but it comes back different. Either its state_dict leaves this out, or the script changes it "
-            "after the restore: track it last."
+            "tracked, but it comes back different. Unless rla warned of it, either its state_dict leaves this out, or "
+            "the script changes it after the restore: track it last."
         )
     if root_key(TRACKED, name) in picture.roots:
         return "the name was bound to another object after run.track. Use run.track_variables."
