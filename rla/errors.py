@@ -25,6 +25,14 @@ class StorageError(RlaError, OSError):
     """A run's files cannot be created or read."""
 
 
+class DamagedError(StorageError):
+    """A file was read, and does not hold what it should."""
+
+
+class UnreadableError(StorageError):
+    """A file or folder could not be read, even after retries. It may well be whole."""
+
+
 class RunNotFoundError(RlaError, FileNotFoundError):
     """No stored run matches."""
 

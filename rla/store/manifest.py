@@ -9,6 +9,7 @@ from typing import Any
 
 from rla.errors import StorageError
 from rla.store.atomic import write_atomically
+from rla.store.reader import read_json as read_json
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "run.json"
@@ -40,19 +41,6 @@ def json_bytes(value: Any) -> bytes:
 
 def write_json(path: Path, value: Any, durable: bool = False) -> None:
     write_atomically(path, json_bytes(value), durable)
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    """Raises FileNotFoundError when the file is absent, StorageError when it is unusable."""
-    try:
-        value = json.loads(path.read_bytes())
-    except FileNotFoundError:
-        raise
-    except (OSError, ValueError, RecursionError) as error:
-        raise StorageError(f"Cannot read {path} ({error}). Restore the file from a copy.") from None
-    if not isinstance(value, dict):
-        raise StorageError(f"{path} does not hold a JSON object. Restore the file from a copy.")
-    return value
 
 
 def check_version(version: Any, path: Path, newest: int = FORMAT_VERSION) -> None:

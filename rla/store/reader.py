@@ -1,0 +1,128 @@
+"""The one way to look at stored files before deleting, pruning or claiming anything.
+
+A file is present, absent, damaged or unreadable. Only the file system's own "no such file" means absent, and only
+bytes that were read can be damaged. `Path.exists`, `glob` and `os.walk` take a failed call for absence, so they must
+not decide such things.
+
+    present      the result
+    absent       FileNotFoundError, or None, False or an empty list where the function says so
+    damaged      DamagedError
+    unreadable   UnreadableError, after retries
+"""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import stat
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from rla.errors import DamagedError, RlaError, UnreadableError
+
+#: Seconds before each further try. Stale NFS handles and Windows' sharing violations pass within these.
+RETRY_WAITS = (0.0, 0.02, 0.1, 0.4)
+MAX_JSON_BYTES = 64 * 2**20
+
+_LASTING = {errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG}
+
+T = TypeVar("T")
+
+
+class Entry(NamedTuple):
+    name: str
+    is_folder: bool
+
+
+def retried(path: Path, call: Callable[[], T]) -> T:
+    """The result of `call`, which reads `path` from its beginning and so can be made again."""
+    waits = list(RETRY_WAITS)
+    while True:
+        try:
+            return call()
+        except (RlaError, FileNotFoundError):
+            raise
+        except NotADirectoryError:
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path)) from None
+        except OSError as error:
+            if not waits or error.errno in _LASTING:
+                raise UnreadableError(
+                    f"Cannot read {path} ({error.strerror or error}). "
+                    "Check the file system and the permissions, then try again."
+                ) from error
+        time.sleep(waits.pop(0))
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    def read() -> bytes:
+        with path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size > limit:
+                raise DamagedError(f"{path} is over {limit:,} bytes, too large for its kind. Restore it from a copy.")
+            return file.read()
+
+    return retried(path, read)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    data = read_bytes(path, MAX_JSON_BYTES)
+    try:
+        value = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise DamagedError(f"Cannot read {path} ({error}). Restore the file from a copy.") from None
+    if not isinstance(value, dict):
+        raise DamagedError(f"{path} does not hold a JSON object. Restore the file from a copy.")
+    return value
+
+
+def status(path: Path, follow_links: bool = True) -> os.stat_result | None:
+    """None if absent."""
+    try:
+        return retried(path, lambda: os.stat(path, follow_symlinks=follow_links))
+    except FileNotFoundError:
+        return None
+
+
+def exists(path: Path) -> bool:
+    """True for a link to nothing, too: its name is taken."""
+    return status(path, follow_links=False) is not None
+
+
+def is_folder(path: Path) -> bool:
+    found = status(path)
+    return found is not None and stat.S_ISDIR(found.st_mode)
+
+
+def entries(folder: Path, follow_links: bool = True) -> list[Entry]:
+    """Sorted by name. Empty if the folder is absent."""
+
+    def scan() -> list[Entry]:
+        with os.scandir(folder) as found:
+            return sorted(Entry(entry.name, entry.is_dir(follow_symlinks=follow_links)) for entry in found)
+
+    try:
+        return retried(folder, scan)
+    except FileNotFoundError:
+        return []
+
+
+def names(folder: Path) -> list[str]:
+    """Sorted. Empty if the folder is absent."""
+    try:
+        return sorted(retried(folder, lambda: os.listdir(folder)))
+    except FileNotFoundError:
+        return []
+
+
+def files_under(folder: Path) -> Iterator[Path]:
+    """At any depth. A link counts as a file, and is not followed."""
+    waiting = [folder]
+    while waiting:
+        parent = waiting.pop()
+        for entry in entries(parent, follow_links=False):
+            if entry.is_folder:
+                waiting.append(parent / entry.name)
+            else:
+                yield parent / entry.name
