@@ -1,6 +1,6 @@
 """What each file of a run was like, on both sides, when the two last agreed.
 
-It lives in the local root and is only a cache: without it, a pass compares contents instead.
+It lives in the local root, and nothing is lost with it: a pass then compares contents instead.
 """
 
 from __future__ import annotations
@@ -9,12 +9,14 @@ import contextlib
 import time
 import zlib
 from collections.abc import Iterator
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
-import filelock
-
-from rla.errors import StorageError, SyncError
-from rla.store.manifest import FORMAT_VERSION, read_json, write_json
+from rla.checkpoints.listing import RECEIPT_SUFFIX, stem_of
+from rla.errors import DamagedError, SyncError, UnreadableError
+from rla.notices import Warn
+from rla.store import reader
+from rla.store.manifest import FORMAT_VERSION, write_json
 from rla.store.names import TIME_LENGTH
 from rla.store.paths import RunPaths
 from rla.sync.remote import Remote
@@ -41,17 +43,42 @@ class Agreement(NamedTuple):
         return (entry.size, entry.stamp) == (self.size, self.local_stamp)
 
 
+class RemoteCheckpoints(NamedTuple):
+    """The checkpoints that a remote had after the last pass, by their stems."""
+
+    stems: list[str]
+    #: Those of them that a pull passed by, and that this root has never held.
+    left_out: list[str]
+    #: For the command that fetches them: its `--config`, and whether it has patterns to overrule.
+    config_file: str | None
+    has_ignore_rules: bool
+
+
+def remote_checkpoints_of(run: RunPaths) -> list[RemoteCheckpoints]:
+    """For each remote that is known to have the run's checkpoint folder. Raises UnreadableError."""
+    folder = _folder(run)
+    names = [
+        name for name in reader.names(folder) if name.startswith(run.name[:TIME_LENGTH]) and name.endswith(".json")
+    ]
+    found = [_read(folder / name)[1] for name in names]
+    return [checkpoints for checkpoints in found if checkpoints]
+
+
 class Ledger:
     def __init__(self, run: RunPaths, remote: Remote) -> None:
         name = f"{run.name[:TIME_LENGTH]}-{zlib.crc32(ascii(repr(remote)).encode()):08x}"
-        self._path = run.root / LEDGER_DIR / run.task_folder / run.day / f"{name}.json"
+        self._path = _folder(run) / f"{name}.json"
         self._files: dict[str, Agreement] = {}
+        self.checkpoints: RemoteCheckpoints | None = None
+        self.is_unreadable = False
         self._has_changed = False
         self._is_kept = False
 
     @contextlib.contextmanager
-    def opened(self, is_read_only: bool) -> Iterator[None]:
+    def opened(self, is_read_only: bool, warn: Warn) -> Iterator[None]:
         """Also makes this machine's passes over one run take turns, where the file system can lock."""
+        import filelock  # slow to import, and a start only reads the ledger
+
         with contextlib.ExitStack() as stack:
             try:
                 if not is_read_only:
@@ -64,9 +91,11 @@ class Ledger:
                 ) from None
             except (OSError, NotImplementedError):
                 pass  # a read-only or full root can still be pushed
-            with contextlib.suppress(FileNotFoundError, StorageError, KeyError, TypeError, AttributeError):
-                if (stored := read_json(self._path))["format_version"] == FORMAT_VERSION:
-                    self._files = {path: Agreement(*fields) for path, fields in stored["files"].items()}
+            try:
+                self._files, self.checkpoints = _read(self._path)
+            except UnreadableError as error:
+                self.is_unreadable, self._is_kept = True, False
+                warn(f"no checkpoint is pruned, and files are compared by content. {error}")
             try:
                 yield
             finally:
@@ -90,8 +119,40 @@ class Ledger:
         """For a file that each pass reads on both sides anyway."""
         self._files[path], self._has_changed = Agreement(0, digest, None, 0), True
 
+    def note_checkpoints(self, checkpoints: RemoteCheckpoints | None) -> None:
+        if checkpoints != self.checkpoints:
+            self.checkpoints, self._has_changed = checkpoints, True
+            self.save()
+
     def save(self) -> None:
         if self._is_kept and self._has_changed:
+            stored = {"format_version": FORMAT_VERSION, "files": dict(self._files), "checkpoints": self.checkpoints}
             with contextlib.suppress(OSError):
-                write_json(self._path, {"format_version": FORMAT_VERSION, "files": dict(self._files)})
+                write_json(self._path, stored)
                 self._has_changed = False
+
+
+def _folder(run: RunPaths) -> Path:
+    return run.root / LEDGER_DIR / run.task_folder / run.day
+
+
+def _read(path: Path) -> tuple[dict[str, Agreement], RemoteCheckpoints | None]:
+    """A damaged ledger knows as little as an absent one."""
+    try:
+        stored = reader.read_json(path)
+        if stored["format_version"] != FORMAT_VERSION:
+            return {}, None
+        files = {name: Agreement(*fields) for name, fields in stored["files"].items()}
+        sound = {name: agreement for name, agreement in files.items() if isinstance(agreement.size, int)}
+        return sound, _as_checkpoints(stored.get("checkpoints"))
+    except (FileNotFoundError, DamagedError, KeyError, TypeError, AttributeError):
+        return {}, None
+
+
+def _as_checkpoints(fields: Any) -> RemoteCheckpoints | None:
+    if fields is None:
+        return None
+    found = RemoteCheckpoints(*fields)
+    if all(isinstance(stem, str) and stem_of(stem + RECEIPT_SUFFIX) for stem in [*found.stems, *found.left_out]):
+        return found
+    return None

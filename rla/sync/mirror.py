@@ -40,7 +40,7 @@ def push_run(config: Config, run: RunPaths, warn: Warn) -> None:
 def mirror_run(link: Link, run: RunPaths, observer: Observer, dry_run: bool = False) -> bool:
     """False if the target's copy has got further, and so was left alone."""
     ledger = Ledger(run, link.remote)
-    with explained(link.remote), ledger.opened(is_read_only=dry_run):
+    with explained(link.remote), ledger.opened(dry_run, observer.warn):
         return _Pass(link, Selection(run, link.remote), ledger, observer).run(dry_run)
 
 

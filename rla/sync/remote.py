@@ -48,6 +48,8 @@ class Remote(NamedTuple):
     kinds: Sequence[str] = KINDS
     ignore: Sequence[str] = ()
     timeout: float = 20.0
+    #: Where all this was read from, for commands that rla suggests.
+    config_file: str | None = None
 
     def __repr__(self) -> str:
         if self.protocol == "local":
@@ -81,5 +83,6 @@ def remote_of(config: Config) -> Remote:
         kinds=setting["kinds"],
         ignore=setting["ignore"] or (),
         timeout=setting["timeout_seconds"],
+        config_file=config.path and str(config.path),
         **{key: setting[key] and str(config.resolve(setting[key])) for key in ("key_file", "known_hosts", "ca_file")},
     )

@@ -6,7 +6,6 @@ import ast
 import contextlib
 import json
 import os
-import shlex
 import subprocess
 import sys
 import threading
@@ -16,6 +15,7 @@ from rla import notices
 from rla.config import Config
 from rla.errors import ConfigError
 from rla.store.paths import RunPaths
+from rla.sync.commands import command_for
 from rla.sync.remote import remote_of
 
 # The job comes through the pipe, because other users can read a command line. It is read unbuffered, so
@@ -72,20 +72,8 @@ class _Sender:
             self._process.kill()
         self._relay.join(1)
         if self._process.poll() != 0:
-            run, config = self._run, self._config.path or "CONFIG"
-            command = [
-                "rla",
-                "push",
-                "--config",
-                config,
-                "--root",
-                run.root,
-                "--task",
-                run.task_folder,
-                "--date",
-                run.record_date,
-            ]
-            notices.warn(f"not all of the run reached the remote. Send the rest with: {shlex.join(map(str, command))}")
+            command = command_for("push", self._run, self._config.path or "CONFIG")
+            notices.warn(f"not all of the run reached the remote. Send the rest with: {command}")
         if self._process.stdin:
             self._process.stdin.close()
 

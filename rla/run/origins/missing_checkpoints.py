@@ -1,0 +1,140 @@
+"""Refuses to go on from a run whose checkpoint is elsewhere: on the remote, on another machine or unmounted.
+
+Such a start would supersede the history and train from the beginning, or from further back than need be.
+"""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable
+
+from rla import notices
+from rla.checkpoints.listing import Checkpoint, scan
+from rla.checkpoints.store import DAMAGED_DIR
+from rla.config import Config
+from rla.errors import CheckpointNotFoundError, ConfigError, DamagedError, SyncError, UnreadableError
+from rla.metrics.history import RECORD_FILE
+from rla.run.saving.resume_state import resumable
+from rla.store import reader
+from rla.store.manifest import MANIFEST_FILE, Manifest
+from rla.store.paths import PathLike, RunPaths
+from rla.sync.commands import command_for
+from rla.sync.ledger import RemoteCheckpoints, remote_checkpoints_of
+from rla.sync.link import Link, explained
+from rla.sync.remote import remote_of
+from rla.sync.selection import Selection
+from rla.sync.stems import name_and_step, stems_in
+
+#: In the manifest: whether the current history has a checkpoint. Runs of earlier versions do not say.
+HAS_CHECKPOINT = "has_checkpoint"
+
+
+def require_checkpoint(paths: RunPaths, config: Config, which: str | int = "latest") -> None:
+    """Changes nothing. Passes if the checkpoint is here, or if the run never saved one."""
+    try:
+        manifest = reader.read_json(paths.log / MANIFEST_FILE)
+    except (FileNotFoundError, DamagedError):
+        return  # the caller has its own words for these
+    here = scan(paths.checkpoint)
+    whole = [checkpoint for checkpoint in here if not checkpoint.problem]
+    has_saved = manifest.get(HAS_CHECKPOINT)
+    remotes = _known_remotes(paths, may_be_unreadable=bool(whole))
+    if not remotes and not whole and has_saved is None:
+        remotes = _ask_remote(paths, config)
+
+    for remote in remotes:
+        # What this root once held, it may have dropped on purpose.
+        stems = remote.left_out if whole or has_saved is False else remote.stems
+        if needed := _needed(_parsed(paths, stems), whole, which):
+            pull = _pull_command(paths, remote.config_file or config.path, remote.has_ignore_rules)
+            raise CheckpointNotFoundError(
+                f"The run {paths.record_date} has {needed.stem} on the remote, but not in {paths.checkpoint}. "
+                f"Nothing was changed. Fetch it with:\n  {pull}\n{_other_ways(paths, whole)}"
+            )
+
+    # A resume says itself what it does about damaged ones.
+    if here or reader.exists(paths.checkpoint / DAMAGED_DIR):
+        return
+    if has_saved:
+        cause = f"saved a checkpoint, but there is none in {paths.checkpoint}"
+        raise _not_here(paths, config, manifest, cause)
+    # Every start makes the folder, so without it nothing shows that the run never saved.
+    if has_saved is None and not remotes and not reader.is_folder(paths.checkpoint) and _has_rows(paths):
+        hint = f"\nIf it never saved one, let it restart with:\n  mkdir -p {shlex.quote(str(paths.checkpoint))}"
+        raise _not_here(paths, config, manifest, f"has rows, but its folder {paths.checkpoint} is missing", hint)
+
+
+def _known_remotes(paths: RunPaths, may_be_unreadable: bool) -> list[RemoteCheckpoints]:
+    try:
+        return remote_checkpoints_of(paths)
+    except UnreadableError as error:
+        if not may_be_unreadable:
+            raise
+        notices.warn(f"the remote may have a later checkpoint than this root. {error}")
+        return []
+
+
+def _ask_remote(paths: RunPaths, config: Config) -> list[RemoteCheckpoints]:
+    """Earlier versions noted nothing about checkpoints, neither in the run nor when pulling it."""
+    if not config.values["REMOTE_SETTING"]["remote_data_root"] or not _has_rows(paths):
+        return []
+    try:
+        remote = remote_of(config)
+        with explained(remote), Link(paths.root, remote, is_push=False) as link:
+            try:
+                names = link.ends.remote.list(Selection(paths, remote).checkpoints)
+            except FileNotFoundError:
+                return []
+    except (ConfigError, SyncError) as error:
+        notices.warn(f"the run has no checkpoint here, and the remote cannot be asked for one. {error}")
+        return []
+    stems = sorted(stems_in(names))
+    return [RemoteCheckpoints(stems, stems, remote.config_file, bool(remote.ignore))]
+
+
+def _parsed(paths: RunPaths, stems: Iterable[str]) -> list[Checkpoint]:
+    return [Checkpoint(paths.checkpoint, *name_and_step(stem), {}) for stem in stems]
+
+
+def _needed(elsewhere: list[Checkpoint], whole: list[Checkpoint], which: str | int) -> Checkpoint | None:
+    """The one of `elsewhere` that the start would take, or might, if it were here."""
+    held = {checkpoint.stem for checkpoint in whole}
+    both = whole + [checkpoint for checkpoint in elsewhere if checkpoint.stem not in held]
+    candidates = sorted(resumable(both), key=lambda checkpoint: checkpoint.step)
+    if which in ("latest", None):
+        candidates = candidates[-1:]
+    elif which != "best":
+        candidates = [checkpoint for checkpoint in candidates if str(checkpoint.step) == str(which)]
+    return next((checkpoint for checkpoint in reversed(candidates) if checkpoint.stem not in held), None)
+
+
+def _has_rows(paths: RunPaths) -> bool:
+    record = reader.status(paths.log / RECORD_FILE)
+    return record is not None and record.st_size > 0
+
+
+def _not_here(
+    paths: RunPaths, config: Config, manifest: Manifest, cause: str, hint: str = ""
+) -> CheckpointNotFoundError:
+    pull = _pull_command(paths, config.path, bool(config.values["REMOTE_SETTING"]["ignore"]))
+    return CheckpointNotFoundError(
+        f"The run {paths.record_date} {cause}. Nothing was changed. Mount the folder or put it back. Or push the "
+        f"checkpoints from where the run last trained ({manifest.get('host')}), and fetch them with:\n  {pull}\n"
+        f"{_other_ways(paths, [])}{hint}"
+    )
+
+
+def _pull_command(paths: RunPaths, config_file: PathLike | None, has_ignore_rules: bool) -> str:
+    options = ["--kinds", "log,checkpoint"]
+    if has_ignore_rules:
+        options += ["--ignore", "!/checkpoint/", "--ignore", "!/checkpoint/**"]
+    return command_for("pull", paths, config_file, *options)
+
+
+def _other_ways(paths: RunPaths, whole: list[Checkpoint]) -> str:
+    remove = shlex.join(["rla", "rm", "--root", str(paths.root), "--task", paths.task_folder, paths.record_date])
+    ways = f"To start over as a new run, leave out resume= and fork=, or remove this one:\n  {remove}"
+    if whole:
+        step = resumable(whole)[-1].step
+        return f"To go on from what is here, pass fork={paths.record_date!r}, fork_at={step}.\n{ways}"
+    return ways
