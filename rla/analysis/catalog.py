@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
 from rla.analysis.stored import StoredRun
-from rla.errors import RlaError, RunNotFoundError, did_you_mean
+from rla.errors import RlaError, RunNotFoundError, UnreadableError, did_you_mean
 from rla.metrics.rows import STEP
 from rla.notices import warn
+from rla.store import reader
 from rla.store.finder import list_runs, list_tasks
 from rla.store.manifest import MANIFEST_FILE
 from rla.store.names import matches_date
@@ -155,27 +157,32 @@ def runs(root: PathLike = DEFAULT_ROOT, task: str | None = None, date: str = "*"
     from rla.analysis.progress import with_progress
 
     folder = absolute(root)
-    if not folder.is_dir():
+    if not reader.is_folder(folder):
         raise RunNotFoundError(f"The data root {folder} does not exist. Pass the folder that holds log/.")
-    found = list_runs(folder, task)
-    if not found and task is not None and (tasks := list_tasks(folder / LOG)):
+    unread: list[str] = []
+    found = list_runs(folder, task, unread.append)
+    if not found and not unread and task is not None and (tasks := list_tasks(folder / LOG, lambda text: None)):
         warn(f"{folder} has no runs of task {task!r}.{did_you_mean(task, tasks)}")
     elif (
         not found
-        and not (folder / LOG).exists()
+        and not os.path.exists(folder / LOG)
         and (above := [p.parent for p in (folder, *folder.parents) if p.name == LOG])
     ):
         warn(f"{folder} is not a data root. Did you mean {above[0]}?")
     chosen = [paths for paths in found if date == "*" or matches_date(date, paths.day, paths.name)]
-    opened = Runs(filter(None, map(_open, with_progress(chosen, "Listing runs"))))
+    opened = Runs(filter(None, (_open(paths, unread) for paths in with_progress(chosen, "Listing runs"))))
+    if causes := list(dict.fromkeys(unread)):
+        warn(causes[0] + (f" {len(causes) - 1:,} more cannot be read." if causes[1:] else ""))
     return opened if where is None else opened.where(where)
 
 
-def _open(paths: RunPaths) -> StoredRun | None:
+def _open(paths: RunPaths, unread: list[str]) -> StoredRun | None:
     try:
         return StoredRun(paths)
     except FileNotFoundError:
         warn(f"{paths.log} is left out: it has no {MANIFEST_FILE}. It may be on its way from another machine.")
+    except UnreadableError as error:
+        unread.append(f"a run is left out. {error}")
     except (RlaError, OSError, RecursionError) as error:
         warn(f"a run is left out. {error} `rla rm {paths.record_date}` moves it to the trash.")
     return None

@@ -12,7 +12,7 @@ from rla.checkpoints import formats, loading
 from rla.checkpoints.listing import DEFAULT_NAME
 from rla.store import params as stored_params
 from rla.store.liveness import observed_status
-from rla.store.manifest import RUNNING, Manifest
+from rla.store.manifest import RUNNING, Manifest, read_sound_manifest
 from rla.store.paths import RunPaths
 
 if TYPE_CHECKING:
@@ -151,7 +151,7 @@ class StoredRun:
     @functools.cached_property
     def _progress(self) -> dict[str, Any]:
         """`step` and `summary`. Only a run that recorded its end has their final values in the manifest."""
-        has_report = "summary" in self._manifest
+        has_report = self._manifest.get("summary") is not None
         if has_report and self._manifest["status"] != RUNNING:
             return self._manifest
         from rla.analysis.reading import summary
@@ -178,8 +178,6 @@ def is_legacy(stored: StoredRun) -> bool:
 
 def manifest_of(stored: StoredRun) -> Manifest:
     """All of `run.json`, as of now. Empty for RLAssistant's runs."""
-    from rla.analysis.reading.excerpt import read_sound_manifest
-
     return {} if is_legacy(stored) else read_sound_manifest(stored.log_dir)
 
 

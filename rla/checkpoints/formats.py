@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import errno
 import functools
 import importlib.util
 import pickle
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from rla import notices
@@ -18,6 +20,7 @@ from rla.checkpoints.tf import objects
 from rla.checkpoints.tf.sessions import SessionSaver, default_session
 from rla.errors import CheckpointError, ConfigError, RlaError
 from rla.extras import loaded
+from rla.store import reader
 
 
 def pickle_writer(payload: Any, framework: str | None) -> Writer:
@@ -60,14 +63,14 @@ def read(
             stem = rank_stem(checkpoint.stem, rank)
             readers = {f"{stem}.pt": pickles.read_torch, f"{stem}.pkl": pickles.read_pickle}
             name = next((name for name in readers if name in checkpoint.files), None)
-            return readers[name](checkpoint.path(name), reading) if name else {}
+            return _load(readers[name], checkpoint.path(name), reading) if name else {}
         if checkpoint.format == "tensorflow":
             return objects.read_objects(checkpoint, into, reading)
         if checkpoint.format == "tensorflow1":
             return (session_saver or SessionSaver(None)).restore(checkpoint)
         if checkpoint.format == "torch":
-            return pickles.read_torch(checkpoint.path(f"{checkpoint.stem}.pt"), reading)
-        return pickles.read_pickle(checkpoint.path(f"{checkpoint.stem}.pkl"), reading)
+            return _load(pickles.read_torch, checkpoint.path(f"{checkpoint.stem}.pt"), reading)
+        return _load(pickles.read_pickle, checkpoint.path(f"{checkpoint.stem}.pkl"), reading)
     except (RlaError, FileNotFoundError):
         raise
     except Exception as error:
@@ -77,8 +80,27 @@ def read(
         ) from error
 
 
+def _load(read_file: Callable[[Path, pickles.Reading], Any], path: Path, reading: pickles.Reading) -> Any:
+    """Tries again if reading `path` fails. An object that cannot open a file of its own is another matter."""
+
+    def load() -> tuple[Any, OSError | None]:
+        try:
+            return read_file(path, reading), None
+        except OSError as error:
+            if error.errno in (errno.EIO, errno.ESTALE, errno.EACCES) and error.filename in (None, str(path)):
+                raise
+            return None, error
+
+    payload, failure = reader.retried(path, load)
+    if failure:
+        raise failure
+    return payload
+
+
 def _layout(checkpoint: Checkpoint, rank: int | None) -> Layout:
     """Where format 1 noted what to restore in place."""
     name = (rank_stem(checkpoint.stem, rank) if rank else checkpoint.stem) + STATE_SUFFIX
-    layout: Layout = pickle.loads(checkpoint.path(name).read_bytes())["layout"] if name in checkpoint.files else {}
+    if name not in checkpoint.files:
+        return {}
+    layout: Layout = pickle.loads(reader.read_bytes(checkpoint.path(name)))["layout"]
     return layout if rank is None else layout.get(PER_RANK, {})

@@ -1,15 +1,18 @@
-"""What a checkpoint directory holds, and whether it is intact. Runs no pickle and changes nothing."""
+"""What a checkpoint directory holds, and whether it is intact. Runs no pickle and changes nothing.
+
+What cannot be read raises UnreadableError. It is never left out or called damaged: it may be the newest or the best.
+"""
 
 from __future__ import annotations
 
 import json
-import os
 import re
 import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rla.errors import CheckpointDamagedError, StorageError
+from rla.errors import CheckpointDamagedError, DamagedError
+from rla.store import reader
 from rla.store.manifest import check_version, read_json
 
 #: A reader of version 1 would ignore the record of who is who, and resume wrongly.
@@ -69,7 +72,7 @@ class Checkpoint(NamedTuple):
 
     def path(self, file_name: str) -> Path:
         in_transit = self.folder / f"{COMMITTED_PREFIX}{self.stem}" / file_name
-        return in_transit if os.path.exists(in_transit) else self.folder / file_name
+        return in_transit if reader.exists(in_transit) else self.folder / file_name
 
     def verify(self) -> None:
         """Reads every byte."""
@@ -85,11 +88,14 @@ def rank_stem(stem: str, rank: int) -> str:
 
 
 def measure(path: Path) -> tuple[int, int]:
-    size = crc = 0
-    with path.open("rb", buffering=0) as file:
-        while chunk := file.read(1 << 20):
-            size, crc = size + len(chunk), zlib.crc32(chunk, crc)
-    return size, crc
+    def read() -> tuple[int, int]:
+        size = crc = 0
+        with path.open("rb", buffering=0) as file:
+            while chunk := file.read(1 << 20):
+                size, crc = size + len(chunk), zlib.crc32(chunk, crc)
+        return size, crc
+
+    return reader.retried(path, read)
 
 
 def to_receipt(checkpoint: Checkpoint) -> dict[str, Any]:
@@ -107,7 +113,7 @@ def scan(folder: Path) -> list[Checkpoint]:
     # A live run moves files during the scan. What it only seems to lack does not show twice in a row.
     earlier = None
     for _ in range(_MAX_SCANS):
-        entries = _list(folder)
+        entries = reader.names(folder)
         found = _scan(folder, entries)
         is_calm = not any(c.problem for c in found) and not any(e.startswith(COMMITTED_PREFIX) for e in entries)
         if is_calm or (entries, found) == earlier:
@@ -119,7 +125,7 @@ def scan(folder: Path) -> list[Checkpoint]:
 def _scan(folder: Path, entries: list[str]) -> list[Checkpoint]:
     groups: dict[tuple[str, int], set[str]] = {}
     for entry in entries:
-        for file_name in _list(folder / entry) if entry.startswith(COMMITTED_PREFIX) else [entry]:
+        for file_name in reader.names(folder / entry) if entry.startswith(COMMITTED_PREFIX) else [entry]:
             if (match := _FILE.fullmatch(file_name)) and str(int(match[2])) == match[2]:
                 groups.setdefault((match[1], int(match[2])), set()).add(file_name)
     found = [checkpoint for key, names in groups.items() if (checkpoint := read_checkpoint(folder, *key, names))]
@@ -142,7 +148,7 @@ def read_checkpoint(folder: Path, name: str, step: int, file_names: set[str]) ->
         # A torch file put here by other means loads, though nothing vouches for it.
         torch_file = f"{bare.stem}.pt"
         return bare._replace(files={torch_file: None}) if name == DEFAULT_NAME and torch_file in file_names else None
-    except StorageError:
+    except DamagedError:
         receipt = {}
     checkpoint = from_receipt(receipt, receipt_path)
     if checkpoint is None:
@@ -182,7 +188,7 @@ def _find_problem(checkpoint: Checkpoint, read: bool) -> str | None:
     for file_name, facts in checkpoint.files.items():
         path = checkpoint.path(file_name)
         try:
-            if facts and (size := path.stat().st_size) != facts[0]:
+            if facts and (size := reader.retried(path, path.stat).st_size) != facts[0]:
                 return f"{file_name} has {size:,} bytes instead of {facts[0]:,}"
             if facts and read and measure(path) != facts:
                 return f"the contents of {file_name} were altered"
@@ -193,10 +199,3 @@ def _find_problem(checkpoint: Checkpoint, read: bool) -> str | None:
 
 def _checksum(receipt: dict[str, Any]) -> int:
     return zlib.crc32(json.dumps(receipt, sort_keys=True).encode())
-
-
-def _list(folder: Path) -> list[str]:
-    try:
-        return os.listdir(folder)
-    except (FileNotFoundError, NotADirectoryError):
-        return []

@@ -8,7 +8,6 @@ into a committed folder first, so saving a step again never exposes a mix of old
 from __future__ import annotations
 
 import contextlib
-import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -16,8 +15,9 @@ from pathlib import Path
 from rla.checkpoints import listing
 from rla.checkpoints.listing import COMMITTED_PREFIX, RECEIPT_SUFFIX, STAGING_PREFIX, STATE_SUFFIX, Checkpoint
 from rla.checkpoints.retention import Retention
-from rla.errors import ConfigError
+from rla.errors import ConfigError, UnreadableError
 from rla.notices import Trouble
+from rla.store import atomic, reader
 from rla.store.atomic import sync_directory, sync_file, unique_token
 from rla.store.manifest import json_bytes
 from rla.store.names import legal_name
@@ -78,7 +78,7 @@ class CheckpointStore:
         try:
             staging.mkdir(parents=True)
             checkpoint = _fill(staging, checkpoint, write, state)
-            os.rename(staging, committed)
+            atomic.rename(staging, committed)
         except BaseException:
             shutil.rmtree(staging, ignore_errors=True)
             raise
@@ -94,15 +94,15 @@ class CheckpointStore:
         try:
             found = [c for c in listing.scan(self.folder) if c.name == name] if retention.keep else []
             for checkpoint in retention.expired(found):
-                # The receipt goes last, so that an interrupted pruning is recognised and finished.
-                for file_name in checkpoint.file_names:
-                    (self.folder / file_name).unlink(missing_ok=True)
+                self._discard(checkpoint)
+        except UnreadableError as error:
+            self._trouble.once("unread", f"old checkpoints are kept until all of them can be read. {error}")
         except OSError as error:
             self._trouble.once("prune", f"an old checkpoint cannot be deleted ({error}). The next save tries again.")
 
     def recover(self) -> None:
         """Finishes or discards what a killed process left. Only the run's owner may call this."""
-        for staging in self.folder.glob(f"{STAGING_PREFIX}*"):
+        for staging in self._hidden(STAGING_PREFIX):
             shutil.rmtree(staging, ignore_errors=True)
         self._finish_commits()
 
@@ -112,9 +112,24 @@ class CheckpointStore:
         target.mkdir(parents=True)
         for file_name in checkpoint.file_names:
             with contextlib.suppress(FileNotFoundError):
-                os.rename(self.folder / file_name, target / file_name)
+                atomic.rename(self.folder / file_name, target / file_name)
         self._counters = None
         return target
+
+    def _discard(self, checkpoint: Checkpoint) -> None:
+        if checkpoint.problem and not any(checkpoint.files.values()):
+            # Without a receipt its score is unknown, so it may be the best.
+            place = self.set_aside(checkpoint)
+            self._trouble.once(
+                place, f"{checkpoint.stem} is damaged: {checkpoint.problem}. Its files are now in {place}"
+            )
+            return
+        # The receipt goes last, so that an interrupted pruning is recognised and finished.
+        for file_name in checkpoint.file_names:
+            (self.folder / file_name).unlink(missing_ok=True)
+
+    def _hidden(self, prefix: str) -> list[Path]:
+        return [self.folder / name for name in reader.names(self.folder) if name.startswith(prefix)]
 
     def _read_counters(self) -> tuple[int, dict[str, int]]:
         self._finish_commits()
@@ -123,13 +138,13 @@ class CheckpointStore:
         return max([self._serial_floor, *(c.serial for c in found)]), numbers
 
     def _finish_commits(self) -> None:
-        for committed in self.folder.glob(f"{COMMITTED_PREFIX}*"):
+        for committed in self._hidden(COMMITTED_PREFIX):
             self._put_in_place(committed)
 
     def _put_in_place(self, committed: Path) -> None:
-        for file_name in sorted(os.listdir(committed), key=lambda name: name.endswith(RECEIPT_SUFFIX)):
+        for file_name in sorted(reader.names(committed), key=lambda name: name.endswith(RECEIPT_SUFFIX)):
             with contextlib.suppress(FileNotFoundError):  # a pull into this root finishes commits too
-                os.replace(committed / file_name, self.folder / file_name)
+                atomic.replace(committed / file_name, self.folder / file_name)
         sync_directory(self.folder)
         with contextlib.suppress(FileNotFoundError):
             committed.rmdir()
@@ -139,11 +154,13 @@ def _fill(staging: Path, checkpoint: Checkpoint, write: Writer, state: bytes) ->
     prefix = staging / checkpoint.stem
     format_name = write(prefix)
     Path(f"{prefix}{STATE_SUFFIX}").write_bytes(state)
-    files = {path.name: listing.measure(path) for path in sorted(staging.iterdir()) if path.is_file()}
+    files = {
+        entry.name: listing.measure(staging / entry.name) for entry in reader.entries(staging) if not entry.is_folder
+    }
     checkpoint = checkpoint._replace(format=format_name, files=dict(files))
     Path(f"{prefix}{RECEIPT_SUFFIX}").write_bytes(json_bytes(listing.to_receipt(checkpoint)))
-    for path in staging.iterdir():
-        sync_file(path)
+    for name in checkpoint.file_names:
+        sync_file(staging / name)
     sync_directory(staging)
     return checkpoint
 

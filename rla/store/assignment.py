@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
+import fnmatch
 import json
 import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rla.errors import ConfigError, StorageError
+from rla import notices
+from rla.errors import ConfigError, DamagedError
+from rla.store import reader
 from rla.store.manifest import FORMAT_VERSION, read_json, write_json
 from rla.store.names import TIME_LENGTH
 from rla.store.paths import RunPaths
@@ -18,6 +20,8 @@ VARIABLE = "RLA_TRIAL"
 SOURCE_FILES, SOURCE_RECORD = "files", "source.json"
 
 _LINKS = "runs"
+
+_damage = notices.Trouble(notices.warn)
 
 
 class Assignment(NamedTuple):
@@ -80,10 +84,25 @@ class RunLink(NamedTuple):
 
 
 def read_links(trial_folder: Path) -> list[RunLink]:
-    """Oldest first. A link may outlive its run."""
+    """Oldest first. A link may outlive its run. Raises UnreadableError, or a trial would start its run again."""
     links = []
-    for file in sorted((trial_folder / _LINKS).glob("[0-9]*.json")):
-        with contextlib.suppress(FileNotFoundError, StorageError, TypeError):
-            entries = read_json(file)
-            links.append(RunLink(**{field: entries[field] for field in RunLink._fields if field in entries}))
+    for name in fnmatch.filter(reader.names(trial_folder / _LINKS), "[0-9]*.json"):
+        file = trial_folder / _LINKS / name
+        try:
+            links.append(_read_link(file))
+        except FileNotFoundError:
+            continue
+        except DamagedError as error:
+            _damage.once(file, f"a trial has lost track of one of its runs. {error}")
     return links
+
+
+def _read_link(file: Path) -> RunLink:
+    import msgspec
+
+    entries = read_json(file)
+    try:
+        link = RunLink(**{field: entries[field] for field in RunLink._fields if field in entries})
+        return msgspec.convert(list(link), RunLink)
+    except (TypeError, msgspec.ValidationError):
+        raise DamagedError(f"{file} does not describe a run. Restore the file from a copy.") from None

@@ -1,16 +1,33 @@
-"""Gives a new run a record date that no other run of its task has."""
+"""Claims that only one process can win: a new run's record date, and the folder of an attempt."""
 
 from __future__ import annotations
 
 import contextlib
-import os
+import errno
 import shutil
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
 from pathlib import Path
 
+from rla.store import atomic, reader
 from rla.store.names import format_record_date, task_folder
 from rla.store.paths import LOG, RunPaths
+
+
+def claim_folder(target: Path, fill: Callable[[Path], None]) -> bool:
+    """Renames a filled folder to `target`, which fails for all but the first to try. False for those."""
+    staging = target.with_name(f".{atomic.unique_token()}")
+    staging.mkdir(parents=True)
+    try:
+        fill(staging)
+        atomic.rename(staging, target)
+    except OSError as error:
+        shutil.rmtree(staging, ignore_errors=True)
+        # The winner may have withdrawn since, and then only the error tells.
+        if error.errno in (errno.ENOTEMPTY, errno.EEXIST) or reader.exists(target):
+            return False
+        raise
+    return True
 
 
 @contextlib.contextmanager
@@ -28,7 +45,7 @@ def claim_record_date(root: Path, task: str, name_at: Callable[[datetime], str])
         moment += timedelta(microseconds=1)
     try:
         yield paths, hidden
-        os.rename(hidden, paths.log)
+        atomic.rename(hidden, paths.log)
     except BaseException:
         shutil.rmtree(hidden, ignore_errors=True)
         raise
@@ -41,8 +58,11 @@ def _try_to_claim(day_directory: Path, time: str) -> Path | None:
         hidden.mkdir()
     except FileExistsError:
         return None
-    # An earlier holder of this time has given its hidden folder the full name by now.
-    if any(name.startswith(time) for name in os.listdir(day_directory)):
-        hidden.rmdir()
-        return None
-    return hidden
+    is_free = False
+    try:
+        # An earlier holder of this time has given its hidden folder the full name by now.
+        is_free = not any(name.startswith(time) for name in reader.names(day_directory))
+    finally:
+        if not is_free:
+            hidden.rmdir()
+    return hidden if is_free else None

@@ -1,14 +1,19 @@
-"""Finds runs in a data root from directory names alone."""
+"""Finds runs in a data root from directory names alone.
+
+A folder that cannot be listed raises UnreadableError, because the run that is looked for may be in it. Mere looking
+passes `warn`, and goes on without that folder. Other users' private folders are always passed over.
+"""
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
-from rla.errors import RunNotFoundError, did_you_mean
+from rla.errors import RunNotFoundError, UnreadableError, did_you_mean
+from rla.notices import Warn
+from rla.store import reader
 from rla.store.assignment import current_assignment
 from rla.store.names import TIME_LENGTH, TIME_PATTERN, format_record_date, parse_record_date, task_folder
 from rla.store.paths import ARCHIVE, LOG, RunPaths
@@ -19,24 +24,25 @@ _YEAR = re.compile(r"[0-9]{4}")
 _MONTH_OR_DAY = re.compile(r"[0-9]{2}")
 
 
-def list_runs(root: Path, task: str | None = None) -> list[RunPaths]:
+def list_runs(root: Path, task: str | None = None, warn: Warn | None = None) -> list[RunPaths]:
     """The runs of one task, or of all, oldest first."""
-    folders = list_tasks(root / LOG) if task is None else [task_folder(task)]
+    folders = list_tasks(root / LOG, warn) if task is None else [task_folder(task)]
     found = [
         RunPaths(root, folder, day, name)
         for folder in folders
-        for day, name in _dated_entries(root / LOG / folder, directories=True)
+        for day, name in _dated_entries(root / LOG / folder, directories=True, warn=warn)
     ]
     return sorted(found, key=lambda paths: (paths.record_date, paths.task_folder))
 
 
-def list_runs_without_log(root: Path, task: str | None = None) -> list[RunPaths]:
+def list_runs_without_log(root: Path, task: str | None = None, warn: Warn | None = None) -> list[RunPaths]:
     """Those of which only an archive or checkpoints are here."""
+    # Never with `warn`: a run whose log could not be listed is not one without a log.
     known = {(paths.task_folder, paths.record_date) for paths in list_runs(root, task)}
     found: dict[tuple[str, str], RunPaths] = {}
     for kind in (ARCHIVE, "checkpoint"):
-        for folder in list_tasks(root / kind) if task is None else [task_folder(task)]:
-            for day, name in _dated_entries(root / kind / folder, directories=kind != ARCHIVE):
+        for folder in list_tasks(root / kind, warn) if task is None else [task_folder(task)]:
+            for day, name in _dated_entries(root / kind / folder, directories=kind != ARCHIVE, warn=warn):
                 paths = RunPaths(root, folder, day, name.removesuffix(".pkl") if kind == ARCHIVE else name)
                 found.setdefault((folder, paths.record_date), paths)
     return [paths for key, paths in found.items() if key not in known]
@@ -81,10 +87,10 @@ def find_entry(kind_root: Path, task: str, record_date: str | datetime, director
     raise RunNotFoundError(f"Task {task!r} has no run {str(record_date)!r}.{form} The nearest are:{listed}")
 
 
-def list_tasks(kind_root: Path) -> list[str]:
+def list_tasks(kind_root: Path, warn: Warn | None = None) -> list[str]:
     def below(folder: Path, prefix: str, depth: int) -> Iterator[str]:
-        for name in _names(folder, directories=True):
-            if prefix and next(_days(folder, [name]), None):
+        for name in _names(folder, directories=True, warn=warn):
+            if prefix and next(_days(folder, [name], warn), None):
                 yield prefix[:-1]
             elif depth < MAX_TASK_DEPTH:
                 yield from below(folder / name, f"{prefix}{name}/", depth + 1)
@@ -98,23 +104,26 @@ def _nearest(dates: list[str], moment: datetime | None, typed: str) -> list[str]
     return sorted(dates, key=lambda date: abs((parse_record_date(date) or datetime.min) - moment))[:5]
 
 
-def _dated_entries(task_root: Path, directories: bool) -> Iterator[tuple[str, str]]:
-    for day in _days(task_root, _names(task_root, directories=True)):
-        for name in _names(task_root / day, directories):
+def _dated_entries(task_root: Path, directories: bool, warn: Warn | None = None) -> Iterator[tuple[str, str]]:
+    for day in _days(task_root, _names(task_root, directories=True, warn=warn), warn):
+        for name in _names(task_root / day, directories, warn):
             if TIME_PATTERN.match(name):
                 yield day, name
 
 
-def _days(task_root: Path, names: list[str]) -> Iterator[str]:
+def _days(task_root: Path, names: list[str], warn: Warn | None) -> Iterator[str]:
     for year in filter(_YEAR.fullmatch, names):
-        for month in filter(_MONTH_OR_DAY.fullmatch, _names(task_root / year, directories=True)):
-            for day in filter(_MONTH_OR_DAY.fullmatch, _names(task_root / year / month, directories=True)):
+        for month in filter(_MONTH_OR_DAY.fullmatch, _names(task_root / year, directories=True, warn=warn)):
+            for day in filter(_MONTH_OR_DAY.fullmatch, _names(task_root / year / month, directories=True, warn=warn)):
                 yield f"{year}/{month}/{day}"
 
 
-def _names(folder: Path, directories: bool) -> list[str]:
+def _names(folder: Path, directories: bool, warn: Warn | None = None) -> list[str]:
     try:
-        with os.scandir(folder) as entries:
-            return sorted(entry.name for entry in entries if entry.is_dir() == directories)
-    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return [entry.name for entry in reader.entries(folder) if entry.is_folder == directories]
+    except UnreadableError as error:
+        if warn:
+            warn(f"runs may be left out. {error}")
+        elif not isinstance(error, reader.PrivateError):
+            raise
         return []

@@ -14,7 +14,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from rla.store.manifest import CRASHED, RUNNING, Manifest, read_manifest
+from rla.errors import UnreadableError
+from rla.store import reader
+from rla.store.manifest import CRASHED, RUNNING, Manifest, read_sound_manifest
 
 HEARTBEAT_SECONDS = 10.0
 STALE_SECONDS = 90.0
@@ -38,11 +40,15 @@ def this_process() -> dict[str, Any]:
 
 
 def describe_process(pid: int) -> dict[str, Any]:
-    return {"machine": _machine(), "pid": pid, "started": _start_mark(pid)}
+    try:
+        started = _start_mark(pid)
+    except UnreadableError:
+        started = None
+    return {"machine": _machine(), "pid": pid, "started": started}
 
 
 def process_is_alive(owner: Manifest) -> bool | None:
-    """None when the process is not one that this machine can see."""
+    """None when this machine cannot tell."""
     process = owner.get("process")
     if not isinstance(process, dict) or process.get("machine") != _machine():
         return None
@@ -50,9 +56,15 @@ def process_is_alive(owner: Manifest) -> bool | None:
         return None
     if pid == os.getpid() and (owner.get("record_date"), owner.get("attempt")) in _disowned:
         return False
-    if (mark := _start_mark(pid)) is None and _is_hidden(pid):
+    try:
+        mark = _start_mark(pid)
+    except UnreadableError:
         return None
-    return mark is not None and mark == process.get("started")
+    if mark is None:
+        return None if _is_hidden(pid) else False
+    if process.get("started") is None:
+        return None  # it could not read its own mark
+    return bool(mark == process["started"])
 
 
 def heartbeat_age(owner: Manifest) -> float:
@@ -63,10 +75,10 @@ def heartbeat_age(owner: Manifest) -> float:
 
 
 def observed_status(log_dir: Path) -> str:
-    manifest = read_manifest(log_dir)
+    manifest = read_sound_manifest(log_dir)
     while manifest["status"] == RUNNING and not _seems_alive(manifest):
         # The process may have recorded its end, and gone, since the manifest was read.
-        earlier, manifest = manifest, read_manifest(log_dir)
+        earlier, manifest = manifest, read_sound_manifest(log_dir)
         if manifest.get("heartbeat") == earlier.get("heartbeat") and manifest["status"] == RUNNING:
             return CRASHED
     return str(manifest["status"])
@@ -92,8 +104,8 @@ def _start_mark(pid: int) -> str | None:
     if sys.platform == "linux":
         # Ticks since boot, unlike psutil's start time, do not move when the clock is set.
         try:
-            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-        except OSError:
+            fields = reader.read_bytes(Path(f"/proc/{pid}/stat")).rpartition(b")")[2].split()
+        except FileNotFoundError:
             return None
         return None if len(fields) < 20 or fields[0] in (b"Z", b"X") else fields[19].decode()
     import psutil
@@ -101,8 +113,10 @@ def _start_mark(pid: int) -> str | None:
     try:
         process = psutil.Process(pid)
         return None if process.status() == psutil.STATUS_ZOMBIE else repr(process.create_time())
-    except psutil.Error:
+    except psutil.NoSuchProcess:
         return None
+    except psutil.Error as error:
+        raise UnreadableError(f"Cannot look at process {pid} ({error}).") from error
 
 
 def _is_hidden(pid: int) -> bool:

@@ -7,7 +7,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from rla.errors import StorageError
+from rla import notices
+from rla.errors import DamagedError, StorageError
 from rla.store.atomic import write_atomically
 from rla.store.reader import read_json as read_json
 
@@ -22,6 +23,8 @@ INTERRUPTED = "interrupted"
 CRASHED = "crashed"
 
 Manifest = dict[str, Any]
+
+_damage = notices.Trouble(notices.warn)
 
 
 def now() -> str:
@@ -45,15 +48,37 @@ def write_json(path: Path, value: Any, durable: bool = False) -> None:
 
 def check_version(version: Any, path: Path, newest: int = FORMAT_VERSION) -> None:
     if not isinstance(version, int):
-        raise StorageError(f"{path} has no format version. Restore the file from a copy.")
+        raise DamagedError(f"{path} has no format version. Restore the file from a copy.")
     if version > newest:
         raise StorageError(f"{path} has format version {version}, newer than this rla reads. Upgrade rla.")
 
 
 def read_manifest(log_dir: Path) -> Manifest:
-    path = log_dir / MANIFEST_FILE
+    """For whatever acts on a run. A field of a wrong type raises DamagedError."""
+    manifest, wrong = _read(log_dir / MANIFEST_FILE)
+    if wrong:
+        raise DamagedError(_describe_damage(log_dir, wrong))
+    return manifest
+
+
+def read_sound_manifest(log_dir: Path) -> Manifest:
+    """For looking. Warns once of fields of a wrong type and leaves them out, so that the rest can be shown."""
+    manifest, wrong = _read(log_dir / MANIFEST_FILE)
+    if wrong:
+        _damage.once((log_dir, *sorted(wrong)), _describe_damage(log_dir, wrong))
+    return {name: value for name, value in manifest.items() if name not in wrong}
+
+
+def _describe_damage(log_dir: Path, wrong: dict[str, str]) -> str:
+    faults = "; ".join(sorted(wrong.values()))
+    return f"{log_dir / MANIFEST_FILE} is damaged ({faults}). Correct the file, or restore it from a copy."
+
+
+def _read(path: Path) -> tuple[Manifest, dict[str, str]]:
+    from rla.store.manifest_fields import wrong_fields
+
     manifest = read_json(path)
     check_version(manifest.get("format_version"), path)
     if not isinstance(manifest.get("params"), dict) or not isinstance(manifest.get("status"), str):
-        raise StorageError(f"{path} lacks the run's parameters or status. Restore the file from a copy.")
-    return manifest
+        raise DamagedError(f"{path} lacks the run's parameters or status. Restore the file from a copy.")
+    return manifest, wrong_fields(manifest)

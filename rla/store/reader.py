@@ -7,7 +7,7 @@ not decide such things.
     present      the result
     absent       FileNotFoundError, or None, False or an empty list where the function says so
     damaged      DamagedError
-    unreadable   UnreadableError, after retries
+    unreadable   UnreadableError, after retries; PrivateError if that is because it is another user's
 """
 
 from __future__ import annotations
@@ -32,6 +32,10 @@ _LASTING = {errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG}
 T = TypeVar("T")
 
 
+class PrivateError(UnreadableError):
+    """Another user owns it and has closed it to this one, so it holds nothing that this user could go on with."""
+
+
 class Entry(NamedTuple):
     name: str
     is_folder: bool
@@ -45,10 +49,13 @@ def retried(path: Path, call: Callable[[], T]) -> T:
             return call()
         except (RlaError, FileNotFoundError):
             raise
-        except NotADirectoryError:
+        except (NotADirectoryError, ProcessLookupError):  # the second is for /proc
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path)) from None
         except OSError as error:
-            if not waits or error.errno in _LASTING:
+            closer = _closed_by(path) if error.errno == errno.EACCES else None
+            if closer is not None and closer != os.geteuid():
+                raise PrivateError(f"Cannot read {path}: it is another user's. Ask them for access.") from error
+            if not waits or error.errno in _LASTING or closer is not None:
                 raise UnreadableError(
                     f"Cannot read {path} ({error.strerror or error}). "
                     "Check the file system and the permissions, then try again."
@@ -56,10 +63,29 @@ def retried(path: Path, call: Callable[[], T]) -> T:
         time.sleep(waits.pop(0))
 
 
-def read_bytes(path: Path, limit: int) -> bytes:
+def _closed_by(path: Path) -> int | None:
+    """The owner of the file or folder whose permission bits explain a refusal. Waiting will not change those."""
+    if os.name != "posix":
+        return None
+    for place in (path, *path.parents):
+        try:
+            found = os.stat(place)
+        except OSError:
+            continue
+        mode = found.st_mode
+        if found.st_uid == os.geteuid():
+            mode >>= 6
+        elif found.st_gid in (os.getegid(), *os.getgroups()):
+            mode >>= 3
+        needed = stat.S_IROTH if place == path else stat.S_IXOTH
+        return None if mode & needed else found.st_uid
+    return None
+
+
+def read_bytes(path: Path, limit: int | None = None) -> bytes:
     def read() -> bytes:
         with path.open("rb") as file:
-            if os.fstat(file.fileno()).st_size > limit:
+            if limit is not None and os.fstat(file.fileno()).st_size > limit:
                 raise DamagedError(f"{path} is over {limit:,} bytes, too large for its kind. Restore it from a copy.")
             return file.read()
 
@@ -95,12 +121,27 @@ def is_folder(path: Path) -> bool:
     return found is not None and stat.S_ISDIR(found.st_mode)
 
 
+def is_file(path: Path) -> bool:
+    found = status(path)
+    return found is not None and stat.S_ISREG(found.st_mode)
+
+
 def entries(folder: Path, follow_links: bool = True) -> list[Entry]:
     """Sorted by name. Empty if the folder is absent."""
 
+    def leads_to_folder(entry: os.DirEntry[str]) -> bool:
+        try:
+            return entry.is_dir(follow_symlinks=follow_links)
+        except OSError as error:
+            if error.errno in (errno.ELOOP, errno.ENOTDIR):
+                return False
+            if isinstance(error, PermissionError) and entry.is_symlink():
+                return True  # whoever looks inside is told why they cannot
+            raise
+
     def scan() -> list[Entry]:
         with os.scandir(folder) as found:
-            return sorted(Entry(entry.name, entry.is_dir(follow_symlinks=follow_links)) for entry in found)
+            return sorted(Entry(entry.name, leads_to_folder(entry)) for entry in found)
 
     try:
         return retried(folder, scan)

@@ -6,15 +6,15 @@ folder to `attempts/<n>`; the rename fails for all but the first to try.
 
 from __future__ import annotations
 
-import os
+import contextlib
 import shutil
 import time
 from pathlib import Path
 
-from rla.errors import RunIsLiveError, StorageError
+from rla.errors import DamagedError, RunIsLiveError, StorageError
 from rla.notices import Warn
-from rla.store import liveness
-from rla.store.atomic import unique_token
+from rla.store import atomic, liveness, reader
+from rla.store.claim import claim_folder
 from rla.store.manifest import MANIFEST_FILE, RUNNING, Manifest, now, read_json, read_manifest, write_json
 
 _OWNER_FILE = "owner.json"
@@ -29,31 +29,33 @@ def take_over(log_dir: Path, warn: Warn) -> tuple[int, Manifest]:
     attempt, owner = _current_owner(log_dir)
     if _is_live(log_dir, attempt, owner, warn):
         raise _live_error(log_dir, owner)
-    claim = attempt_directory(log_dir, attempt + 1)
-    staging = claim.with_name(f".{unique_token()}")
-    staging.mkdir(parents=True)
+    if not claim_folder(attempt_directory(log_dir, attempt + 1), _sign):
+        raise _live_error(log_dir, _current_owner(log_dir)[1])
     try:
-        mine = {"status": RUNNING, "host": liveness.host_name(), "process": liveness.this_process()}
-        write_json(staging / _OWNER_FILE, mine | {"heartbeat": now()}, durable=True)
-        os.rename(staging, claim)
+        return attempt + 1, read_manifest(log_dir)
     except OSError:
-        shutil.rmtree(staging, ignore_errors=True)
-        if claim.exists():
-            raise _live_error(log_dir, _current_owner(log_dir)[1]) from None
+        # Or the run would count as live for as long as this process is.
+        with contextlib.suppress(OSError):
+            give_back(log_dir, attempt + 1)
         raise
-    return attempt + 1, read_manifest(log_dir)
 
 
 def give_back(log_dir: Path, attempt: int) -> None:
     """Withdraws a claim whose attempt never began."""
     claim = attempt_directory(log_dir, attempt)
-    withdrawn = claim.rename(claim.with_name(f".{unique_token()}"))
+    withdrawn = claim.with_name(f".{atomic.unique_token()}")
+    atomic.rename(claim, withdrawn)
     shutil.rmtree(withdrawn, ignore_errors=True)
 
 
 def was_taken_over(log_dir: Path, attempt: int) -> bool:
     """True for a writer that was frozen or cut off for so long that another took it for dead."""
-    return os.path.exists(attempt_directory(log_dir, attempt + 1))
+    return reader.exists(attempt_directory(log_dir, attempt + 1))
+
+
+def _sign(claim: Path) -> None:
+    mine = {"status": RUNNING, "host": liveness.host_name(), "process": liveness.this_process()}
+    write_json(claim / _OWNER_FILE, mine | {"heartbeat": now()}, durable=True)
 
 
 def _current_owner(log_dir: Path) -> tuple[int, Manifest]:
@@ -64,11 +66,16 @@ def _current_owner(log_dir: Path) -> tuple[int, Manifest]:
     attempt = owner.get("attempt", 1)
     # A later claim belongs to a process that has not yet written the manifest.
     while was_taken_over(log_dir, attempt):
-        attempt += 1
+        claim = attempt_directory(log_dir, attempt + 1)
         try:
-            owner = read_json(attempt_directory(log_dir, attempt) / _OWNER_FILE)
-        except (FileNotFoundError, StorageError):
+            owner = read_json(claim / _OWNER_FILE)
+        except DamagedError:
             owner = {}
+        except FileNotFoundError:
+            if not reader.exists(claim) or reader.is_file(claim / _OWNER_FILE):
+                continue  # it was given back just now, and perhaps claimed again
+            owner = {}
+        attempt += 1
     return attempt, owner
 
 

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import os
-import shutil
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rla.errors import StorageError
-from rla.store import liveness
-from rla.store.atomic import unique_token
+from rla.errors import DamagedError
+from rla.store import liveness, reader
+from rla.store.claim import claim_folder
 from rla.store.manifest import FAILED, INTERRUPTED, RUNNING, now
 from rla.sweep.folder import numbered, read_record, write_record
 
@@ -45,7 +44,7 @@ def read_state(trial_folder: Path) -> State:
 def read_attempt(trial_folder: Path, number: int) -> dict[str, Any]:
     try:
         return read_record(trial_folder / str(number) / _RECORD, "status")
-    except (FileNotFoundError, StorageError):
+    except (FileNotFoundError, DamagedError):
         return {"status": INTERRUPTED}  # a power cut came before the record reached the disk
 
 
@@ -56,13 +55,13 @@ def count_failures(trial_folder: Path, source: int) -> int:
 
 
 def _is_alive(record: dict[str, Any], file: Path) -> bool:
-    alive = [liveness.process_is_alive({"process": record.get(key)}) for key in ("holder", "process")]
-    if any(alive) or alive[0] is False:
-        return any(alive)
-    try:
-        return time.time() - file.stat().st_mtime < liveness.STALE_SECONDS
-    except FileNotFoundError:
+    alive = [liveness.process_is_alive({"process": record[key]}) for key in ("holder", "process") if key in record]
+    if any(alive):
+        return True
+    if alive and None not in alive:
         return False
+    status = reader.status(file)
+    return status is not None and time.time() - status.st_mtime < liveness.STALE_SECONDS
 
 
 class Attempt:
@@ -78,17 +77,9 @@ class Attempt:
         """None if another process was first."""
         record = {"status": RUNNING, "start": now(), "host": liveness.host_name(), "holder": liveness.this_process()}
         attempt = cls(trial_folder, number, record | entries)
-        staging = trial_folder / f".{unique_token()}"
-        staging.mkdir(parents=True)
-        try:
-            write_record(staging / _RECORD, attempt.record, durable=False)
-            os.rename(staging, attempt.folder)
-        except OSError:
-            shutil.rmtree(staging, ignore_errors=True)
-            if attempt.folder.exists():
-                return None
-            raise
-        return attempt
+        if claim_folder(attempt.folder, lambda folder: write_record(folder / _RECORD, attempt.record, durable=False)):
+            return attempt
+        return None
 
     def update(self, durable: bool = False, **entries: Any) -> None:
         self.record |= entries

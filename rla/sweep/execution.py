@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rla.errors import UnreadableError
+from rla.store import atomic, reader
 from rla.store.assignment import Assignment, read_links
 from rla.store.liveness import HEARTBEAT_SECONDS
 from rla.store.manifest import FAILED, INTERRUPTED
@@ -60,14 +62,14 @@ def execute(launch: Launch, blueprint: Blueprint, trial: Trial, number: int, aro
         # Seldom, because every running trial asks the same file system.
         if time.monotonic() - looked >= HEARTBEAT_SECONDS:
             looked = time.monotonic()
-            if assignment.restart_file.exists():
+            if os.path.exists(assignment.restart_file):
                 return Order.KILL
         return around.ask()
 
     try:
-        if read_links(folder) and (folder / WORK).exists() and not newest_checkpoints(sweep.root, folder):
+        if read_links(folder) and reader.exists(folder / WORK) and not newest_checkpoints(sweep.root, folder):
             # Its runs start over, and so must whatever it wrote beside them.
-            os.rename(folder / WORK, output.with_name(f"earlier-{WORK}"))
+            atomic.rename(folder / WORK, output.with_name(f"earlier-{WORK}"))
         with workspace, output.open("ab") as log:
             process = subprocess.Popen(
                 workspace.command,
@@ -80,11 +82,13 @@ def execute(launch: Launch, blueprint: Blueprint, trial: Trial, number: int, aro
             )
             around.started(process.pid)
             order = supervise(process, ask, launch.grace)
+    except UnreadableError:
+        raise  # no fault of the trial's, so it costs none of its retries
     except OSError as error:
         return Outcome(FAILED, None, f"could not be started ({error})")
     if blueprint.has_passwords:
         mask_file(output)
-    if assignment.restart_file.exists():
+    if reader.exists(assignment.restart_file):
         assignment.restart_file.unlink()
         return Outcome(INTERRUPTED, None, "starts afresh")
     return judge(sweep.root, folder, number, process, was_stopped=bool(order))

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
 from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rla.errors import RunNotFoundError, StorageError, did_you_mean
+from rla import notices
+from rla.errors import DamagedError, RunNotFoundError, did_you_mean
+from rla.store import reader
 from rla.store.atomic import unique_token
 from rla.store.manifest import FORMAT_VERSION, check_version, read_json, write_json
 from rla.store.paths import ARCHIVE, LOG
@@ -24,15 +27,12 @@ def read_record(path: Path, *keys: str) -> dict[str, Any]:
     record = read_json(path)
     check_version(record.pop("format_version", None), path)
     if missing := [key for key in keys if key not in record]:
-        raise StorageError(f"{path} lacks {missing[0]!r}. Restore the file from a copy.")
+        raise DamagedError(f"{path} lacks {missing[0]!r}. Restore the file from a copy.")
     return record
 
 
 def numbered(folder: Path) -> list[int]:
-    try:
-        return sorted(int(name) for name in os.listdir(folder) if name.isascii() and name.isdigit())
-    except FileNotFoundError:
-        return []
+    return sorted(int(name) for name in reader.names(folder) if name.isascii() and name.isdigit())
 
 
 class Sweep(NamedTuple):
@@ -55,9 +55,13 @@ class Sweep(NamedTuple):
         for folder in (self.root / LOG, self.root / ARCHIVE, self.sources, self.folder / "launches"):
             folder.mkdir(parents=True, exist_ok=True)
 
+    def launch_files(self) -> list[Path]:
+        folder = self.folder / "launches"
+        return [folder / name for name in fnmatch.filter(reader.names(folder), "[0-9]*.json")]
+
     def launches(self) -> list[Launch]:
         """Oldest first."""
-        records = {file.stem: file for file in sorted(self.folder.glob("launches/[0-9]*.json"))}
+        records = {file.stem: file for file in self.launch_files()}
         fields = Launch._fields[2:]
         return [Launch(self, key, *map(read_record(file, *fields).get, fields)) for key, file in records.items()]  # type: ignore[arg-type]
 
@@ -101,17 +105,26 @@ class Launch(NamedTuple):
 
     @property
     def is_cancelled(self) -> bool:
-        return self.file("cancelled").exists()
+        """False in doubt, like `is_killed`: both are asked again and again while a trial runs."""
+        return os.path.exists(self.file("cancelled"))
 
     @property
     def is_killed(self) -> bool:
-        return self.file("killed").exists()
+        return os.path.exists(self.file("killed"))
 
 
 def list_sweeps(root: Path) -> list[Sweep]:
     """The one launched last comes last."""
-    launched = sorted(root.glob(f"{SWEEPS}/*/launches/[0-9]*.json"), key=lambda file: file.name, reverse=True)
-    return [Sweep(root, name) for name in dict.fromkeys(file.parent.parent.name for file in launched)][::-1]
+    latest = {}
+    for name in reader.names(root / SWEEPS):
+        try:
+            files = Sweep(root, name).launch_files()
+        except reader.PrivateError as error:
+            notices.warn(f"a sweep is left out. {error}")
+            continue
+        if files:
+            latest[name] = files[-1].name
+    return [Sweep(root, name) for name in sorted(latest, key=latest.__getitem__)]
 
 
 def find_sweep(root: Path, name: str | None) -> Sweep:

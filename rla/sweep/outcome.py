@@ -9,7 +9,7 @@ from subprocess import Popen
 from typing import NamedTuple
 
 from rla.checkpoints.listing import scan
-from rla.errors import StorageError
+from rla.errors import DamagedError
 from rla.store import liveness
 from rla.store.assignment import read_links
 from rla.store.manifest import (
@@ -41,7 +41,7 @@ def runs_of(root: Path, trial_folder: Path, attempt: int | None = None) -> dict[
     """Oldest first. With `attempt`, those that it opened."""
     found = {}
     for link in read_links(trial_folder):
-        with contextlib.suppress(FileNotFoundError, StorageError):
+        with contextlib.suppress(FileNotFoundError, DamagedError):
             if attempt in (None, link.attempt):
                 found[link.paths(root)] = read_manifest(link.paths(root).log)
     return found

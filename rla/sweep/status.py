@@ -8,6 +8,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from rla import notices
+from rla.errors import UnreadableError
 from rla.metrics.history import RECORD_FILE
 from rla.metrics.rows import STEP, decode
 from rla.store.assignment import read_links
@@ -44,12 +46,19 @@ class Watcher:
     def __init__(self, sweep: Sweep, trials: Sequence[Trial]) -> None:
         self.sweep, self._trials = sweep, trials
         self._known: dict[str, Standing] = {}
+        self._trouble = notices.Trouble(notices.warn)
 
     def look(self) -> list[Standing]:
         for trial in self._trials:
             known = self._known.get(trial.id)
-            if known is None or known.status != FINISHED:
+            if known and known.status == FINISHED:
+                continue
+            try:
                 self._known[trial.id] = self._standing(trial, read_state(self.sweep.trial_folder(trial.id)))
+            except UnreadableError as error:
+                if known is None:
+                    raise
+                self._trouble.once(trial.id, f"a trial is shown as it last stood. {error}")
         return list(self._known.values())
 
     def _standing(self, trial: Trial, state: State) -> Standing:

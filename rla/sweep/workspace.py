@@ -10,11 +10,14 @@ import contextlib
 import os
 import re
 import shutil
+import stat
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from rla import notices
+from rla.errors import UnreadableError
 from rla.snapshot.take import files_in
+from rla.store import reader
 from rla.store.assignment import SOURCE_FILES
 from rla.store.atomic import write_atomically
 from rla.sweep.passwords import learn_passwords
@@ -41,7 +44,7 @@ class Blueprint:
             self.folders |= {cwd.relative_to(self.project), *cwd.relative_to(self.project).parents}
         self.links: list[Path] = []
         self._link_left_out(frozen)
-        self.files = {p: (f.read_bytes(), f.stat().st_mode) for p, f in frozen.items() if p.parent in self.folders}
+        self.files = {p: contents_and_mode(f) for p, f in frozen.items() if p.parent in self.folders}
         text = "\n".join(data.decode("utf-8", "replace") for data, _ in self.files.values())
         self._names = _names_in(text)
         self._named_links = [place for place in self.links if place.name in text]
@@ -75,7 +78,7 @@ class Blueprint:
         return [
             Path(*[os.pardir] * level, name)
             for level, above in enumerate(self.project.parents[:LEVELS_ABOVE] if names else (), 1)
-            for name in names.intersection(_listing(above))
+            for name in names.intersection(_listing(above, passing_over=UnreadableError))
             if not self.project.is_relative_to(above / name)
         ]
 
@@ -113,13 +116,14 @@ class Workspace:
             (self.project / folder).mkdir(parents=True, exist_ok=True)
         for place, (data, mode) in blueprint.files.items():
             copy = self.project / place
-            if place.suffix in (".py", ".sh") or copy.is_symlink() or not copy.exists():
+            found = reader.status(copy, follow_links=False)
+            if place.suffix in (".py", ".sh") or found is None or stat.S_ISLNK(found.st_mode):
                 write_atomically(copy, data)
                 copy.chmod(mode)
         for place in self._links:
             target = Path(os.path.normpath(blueprint.project / place))
             with contextlib.suppress(FileExistsError):
-                (self.project / place).symlink_to(target, target.is_dir())
+                (self.project / place).symlink_to(target, os.path.isdir(target))
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -172,8 +176,13 @@ def _names_in(text: str) -> set[str]:
     return set(re.findall(r"""(?<=[/\\"'])\w[\w.-]*""", text)) if _CLIMBS.search(text) else set()
 
 
-def _listing(folder: Path) -> list[str]:
+def contents_and_mode(file: Path) -> tuple[bytes, int]:
+    return reader.read_bytes(file), reader.retried(file, file.stat).st_mode
+
+
+def _listing(folder: Path, passing_over: type[UnreadableError] = reader.PrivateError) -> list[str]:
+    """A trial without its links would miss its data, and might make its own."""
     try:
-        return os.listdir(folder)
-    except OSError:
+        return reader.names(folder)
+    except passing_over:
         return []

@@ -7,7 +7,6 @@ copied, and the first new row shows how much of its end is logged anew.
 from __future__ import annotations
 
 import functools
-import os
 import shutil
 import time
 from array import array
@@ -25,7 +24,7 @@ from rla.metrics.values import to_value
 from rla.run.core import RunCore
 from rla.run.saving.other_step import at_step
 from rla.run.saving.resume_state import read_state
-from rla.store import params
+from rla.store import params, reader
 from rla.store.paths import RunPaths
 
 
@@ -157,10 +156,13 @@ def _is_programs_own(stems: tuple[str, ...], name: str) -> bool:
 
 def _copy_new_files(source: Path, target: Path, is_wanted: Callable[[str], bool] = bool) -> None:
     """`is_wanted` is asked about the entries at the top."""
-    for folder, subfolders, names in os.walk(source):
-        if folder == str(source):
-            subfolders[:], names = filter(is_wanted, subfolders), list(filter(is_wanted, names))
-        (destination := target / os.path.relpath(folder, source)).mkdir(parents=True, exist_ok=True)
-        for name in names:
-            if not (destination / name).exists():
-                shutil.copyfile(os.path.join(folder, name), destination / name, follow_symlinks=False)
+    if not reader.is_folder(source):
+        return
+    target.mkdir(parents=True, exist_ok=True)
+    for name, is_folder in reader.entries(source, follow_links=False):
+        if not is_wanted(name):
+            continue
+        if is_folder:
+            _copy_new_files(source / name, target / name)
+        elif not reader.exists(target / name):
+            shutil.copyfile(source / name, target / name, follow_symlinks=False)

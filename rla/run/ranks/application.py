@@ -16,7 +16,7 @@ from rla.run.ranks.intent import is_same_run, would_resume_shared_run
 from rla.run.ranks.launch import Launch
 from rla.run.ranks.patience import VARIABLE, Patience, polls
 from rla.run.request import RunRequest
-from rla.store import liveness
+from rla.store import liveness, reader
 from rla.store.atomic import unique_token
 
 # Rank 0 may have caught its failure, and be starting the run again.
@@ -78,6 +78,9 @@ class Application:
                     f"rank {self._launch.rank} is waiting up to {limit:.0f} s for rank 0 to start the run. "
                     "If this process is on its own, set RLA_RANKS=separate.",
                 )
+        # Rank 0 may have answered in a file that could not be read. That must not lead to a second run.
+        if self._name + ANSWER in reader.names(self._job):
+            reader.read_bytes(self._job / (self._name + ANSWER))
         silence = (
             f"heard nothing from rank 0 in {waited:.0f} s. To share a run, rank 0 must start it too, and "
             f"{self._request.root} must be on a file system that all their machines share. For independent runs, pass "

@@ -7,13 +7,14 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from rla.errors import CheckpointError, RankError
+from rla.errors import CheckpointError, RankError, UnreadableError
 from rla.run.core import RunCore
 from rla.run.ranks import exchange, parts
 from rla.run.ranks.exchange import Message, Peer
 from rla.run.ranks.launch import Launch
 from rla.run.ranks.patience import Patience
 from rla.run.ranks.team import Save, Team
+from rla.store import reader
 from rla.store.manifest import FAILED, FINISHED, MANIFEST_FILE, read_manifest, write_json
 
 # Rank 0 never takes the parts of saves that only this rank makes.
@@ -110,11 +111,19 @@ class Follower(Team):
 
     def _leader_has_left(self) -> bool:
         """It may have cleared the folder before its last words were read, and live on."""
-        has_cleared_up = self._leader.state.get("is_closing") and "0.json" not in exchange.names_in(self._folder)
-        return bool(self._leader.is_gone or has_cleared_up)
+        if self._leader.is_gone:
+            return True
+        try:
+            return bool(self._leader.state.get("is_closing")) and "0.json" not in reader.names(self._folder)
+        except UnreadableError:
+            return False
 
     def _is_last(self) -> bool:
-        states = (exchange.fetch(path) or {} for path in self._folder.glob("*.json") if path.stem != "0")
+        try:
+            names = [name for name in reader.names(self._folder) if name.endswith(".json") and name != "0.json"]
+        except UnreadableError:
+            return False
+        states = (exchange.fetch(self._folder / name) or {} for name in names)
         return all(state.get("status") or state.get("is_apart") for state in states)
 
     def _amend_manifest(self, failure: str) -> None:

@@ -6,11 +6,11 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any
 
-from rla.errors import StorageError
+from rla.errors import DamagedError
 from rla.run.ranks.exchange import Message
 from rla.run.ranks.launch import TOGETHER, Launch, process_group
 from rla.run.request import RunRequest
-from rla.store import finder, params
+from rla.store import finder, params, reader
 from rla.store.manifest import FINISHED, read_manifest
 
 _RANK_KEYS = {"rank", "local_rank", "global_rank", "node_rank", "group_rank", "process_index", "local_process_index"}
@@ -45,7 +45,7 @@ def differences(one: Message, other: Message) -> list[str]:
 def would_resume_shared_run(request: RunRequest, intent: Message) -> bool:
     """Alone, a rank would go on as rank 0 of that run, and its next checkpoints would drop the others' state."""
     for paths in finder.list_runs(request.root, request.task) if request.resume else ():
-        with contextlib.suppress(FileNotFoundError, StorageError):
+        with contextlib.suppress(FileNotFoundError, DamagedError, reader.PrivateError):
             manifest = read_manifest(paths.log)
             stored = _comparable(manifest.get("params_at_start") or manifest["params"], (0,))
             is_open_to_auto = manifest["status"] != FINISHED and stored == intent["params"]

@@ -12,6 +12,7 @@ from rla.errors import CheckpointError
 from rla.run.ranks import exchange
 from rla.run.ranks.exchange import Message, Peer
 from rla.run.ranks.team import Save
+from rla.store import atomic, reader
 from rla.store.atomic import sync_file
 
 
@@ -23,9 +24,10 @@ def fill(folder: Path, save: Save, write: Callable[[Path], object]) -> dict[str,
     """Returns each file's size."""
     folder.mkdir(parents=True)
     write(folder / f"{save.name}-{save.step}")
-    for path in folder.iterdir():
-        sync_file(path)
-    return {path.name: path.stat().st_size for path in folder.iterdir()}
+    names = reader.names(folder)
+    for name in names:
+        sync_file(folder / name)
+    return {name: _size_now(folder / name) for name in names}
 
 
 def take(staging: Path, peer: Peer, serial: int, prefix: Path) -> bool:
@@ -40,7 +42,7 @@ def take(staging: Path, peer: Peer, serial: int, prefix: Path) -> bool:
     if not all(name in names and _size_now(folder / name) == size for name, size in promise["files"].items()):
         return False
     for name in promise["files"]:
-        os.rename(folder / name, prefix.parent / name)
+        atomic.rename(folder / name, prefix.parent / name)
     shutil.rmtree(folder, ignore_errors=True)
     return True
 
@@ -55,5 +57,8 @@ def clean_up(checkpoint_dir: Path | None, exchange_folder: Path) -> None:
 
 def _size_now(path: Path) -> int:
     # Opening makes an NFS client ask the server, which `stat` need not.
-    with path.open("rb") as file:
-        return os.fstat(file.fileno()).st_size
+    def measure() -> int:
+        with path.open("rb") as file:
+            return os.fstat(file.fileno()).st_size
+
+    return reader.retried(path, measure)

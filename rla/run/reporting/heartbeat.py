@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from rla.errors import UnreadableError
 from rla.notices import Trouble, warn
 from rla.store import liveness, takeover
 from rla.store.manifest import MANIFEST_FILE, Manifest, now, write_json
@@ -24,6 +25,13 @@ class ManifestKeeper:
 
     @property
     def is_displaced(self) -> bool:
+        """False in doubt, so that training goes on. Whatever overwrites or deletes asks `was_taken_over`."""
+        try:
+            return self.was_taken_over()
+        except UnreadableError:
+            return False
+
+    def was_taken_over(self) -> bool:
         return takeover.was_taken_over(self._log_dir, self.manifest["attempt"])
 
     def start(self) -> None:
@@ -45,7 +53,7 @@ class ManifestKeeper:
                 self._stopped.set()
             self.manifest = self.manifest | entries | {"heartbeat": now()}
             try:
-                if not self.is_displaced:
+                if not self.was_taken_over():
                     write_json(self._log_dir / MANIFEST_FILE, self.manifest, durable=True)
             except OSError as error:
                 if is_last:

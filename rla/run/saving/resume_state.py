@@ -12,6 +12,7 @@ from rla.errors import CheckpointDamagedError
 from rla.metrics import history
 from rla.metrics.rows import AFTER_CHECKPOINT, AT_FAILURE, STEP, Row
 from rla.run.position import Loop
+from rla.store import reader
 from rla.store.archive import Packed
 
 
@@ -50,9 +51,9 @@ class ResumeState(NamedTuple):
                 return (row.meta or {}).get(AFTER_CHECKPOINT) == self.loop_position - 1
             return row.cells[STEP] == self.step and AT_FAILURE not in (row.meta or {})
 
-        return (
-            history.rows_following(record, self.record_line, belongs) if self.within_step else (self.record_line, set())
-        )
+        if not self.within_step:
+            return self.record_line, set()
+        return reader.retried(record, lambda: history.rows_following(record, self.record_line, belongs))
 
 
 def read_state(checkpoint: Checkpoint, rank: int = 0) -> ResumeState:
@@ -62,7 +63,7 @@ def read_state(checkpoint: Checkpoint, rank: int = 0) -> ResumeState:
         raise CheckpointDamagedError(
             f"{checkpoint.stem} in {checkpoint.folder} cannot be resumed from: {file_name} is missing."
         )
-    stored = pickle.loads(checkpoint.path(file_name).read_bytes())
+    stored = pickle.loads(reader.read_bytes(checkpoint.path(file_name)))
     if "loops" not in stored:
         stored = _fields_that_format_1_lacks(stored["loop_position"], stored["loop_totals"]) | stored
     stored["loops"] = {index: Loop(*fields) for index, fields in stored["loops"].items()}

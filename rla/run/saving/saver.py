@@ -16,7 +16,7 @@ from rla.checkpoints.retention import Retention
 from rla.checkpoints.store import CheckpointStore, Writer
 from rla.checkpoints.tf.files import point_to_latest
 from rla.checkpoints.tf.sessions import SessionSaver
-from rla.errors import CheckpointError, RlaError
+from rla.errors import CheckpointError, RlaError, StorageError
 from rla.metrics.log_folder import LogFolder
 from rla.metrics.rows import AFTER_CHECKPOINT
 from rla.notices import Trouble
@@ -112,6 +112,8 @@ class Saver:
                 data = state._replace(record_line=journal.line_number(offset)).to_bytes()
                 own_score = self._replace_earlier_loops(name, step, score) if reuses_step else score
                 self._commit(name, step, write_if_still_owner, data, own_score, is_planned)
+            except StorageError as error:
+                raise _not_saved(name, step, error) from error
             except RlaError:
                 raise
             except Exception as error:
@@ -156,6 +158,8 @@ class Saver:
 
 
 def _not_saved(name: str, step: int, error: BaseException) -> CheckpointError:
+    if isinstance(error, StorageError):
+        return CheckpointError(f"{name}-{step} was not saved, and earlier checkpoints are intact. {error}")
     # torch reports a failed write as its own error, raised while handling the real one.
     cause = error.__context__ if isinstance(error.__context__, OSError) else error
     is_disk = isinstance(cause, OSError) or "space" in str(cause)

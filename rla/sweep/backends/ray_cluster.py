@@ -12,7 +12,7 @@ from typing import Any
 
 from rla import notices
 from rla.config import Config
-from rla.errors import ConfigError, SyncError, UsageError
+from rla.errors import ConfigError, SyncError, UnreadableError, UsageError
 from rla.extras import check_installed
 from rla.store.assignment import read_links
 from rla.store.manifest import FAILED, INTERRUPTED, RUNNING
@@ -147,7 +147,7 @@ class _RayDriver(Driver):
         try:
             if self._carrier and (not is_push or attempt.number > 1):
                 self._carrier.carry(self.launch.sweep.root, read_links(attempt.trial_folder), is_push)
-        except (SyncError, ConfigError) as error:
+        except (SyncError, ConfigError, UnreadableError) as error:
             self._trouble.once(str(error), str(error))
             return False
         return True

@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rla import notices
-from rla.errors import SyncError
+from rla.errors import SyncError, UnreadableError
 from rla.redaction import keep_secret
 from rla.snapshot.take import files_in
-from rla.store import liveness
+from rla.store import atomic, liveness, reader
 from rla.store.assignment import RunLink, read_links
 from rla.store.manifest import FAILED, INTERRUPTED
 from rla.sweep.attempts import OUTPUT_FILE
@@ -28,7 +28,7 @@ from rla.sweep.outcome import Outcome
 from rla.sweep.process import Order
 from rla.sweep.source import Source
 from rla.sweep.space import Trial
-from rla.sweep.workspace import Blueprint
+from rla.sweep.workspace import Blueprint, contents_and_mode
 
 MAX_OUTPUT_BYTES = 1 << 20
 
@@ -51,7 +51,7 @@ class Parcel(NamedTuple):
         return cls(
             launch,
             carrier,
-            {place: (file.read_bytes(), file.stat().st_mode) for place, file in files_in(folder).items()},
+            {place: contents_and_mode(file) for place, file in files_in(folder).items()},
             {place: file.read_bytes() for place in private if (file := source.project / place).is_file()},
         )
 
@@ -97,10 +97,17 @@ def run_task(
     return task.run_apart(parcel, parcel.carrier, links)
 
 
+def _can_see(file: Path) -> bool:
+    try:
+        return reader.exists(file)
+    except reader.PrivateError:  # the node's own folder of that name
+        return False
+
+
 class _Task:
     def __init__(self, launch: Launch, board: Any, trial: Trial, number: int) -> None:
         self.launch, self._board, self._trial, self._number = launch, board, trial, number
-        self.is_apart = not launch.file("json").exists()
+        self.is_apart = not _can_see(launch.file("json"))
 
     @property
     def _folder(self) -> Path:
@@ -170,7 +177,7 @@ class _Task:
             while not has_ended.wait(carrier.interval):
                 try:
                     carrier.carry(self.launch.sweep.root, read_links(self._folder), is_push=True)
-                except SyncError as error:
+                except (SyncError, UnreadableError) as error:
                     trouble.once(str(error), f"a trial's runs are not being sent. {error}")
 
         sender = threading.Thread(target=send, daemon=True)
@@ -186,5 +193,5 @@ class _Task:
         for link in read_links(self._folder)[-1:]:
             with contextlib.suppress(OSError):
                 results = link.paths(self.launch.sweep.root).directory("results")
-                os.rename(self._folder / WORK, results / f"{WORK}-{self._number}")
-        return not (self._folder / WORK).exists()
+                atomic.rename(self._folder / WORK, results / f"{WORK}-{self._number}")
+        return not reader.exists(self._folder / WORK)

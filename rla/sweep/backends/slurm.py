@@ -18,6 +18,7 @@ from rla import notices
 from rla.config import Config
 from rla.errors import ConfigError, UsageError
 from rla.extras import check_installed
+from rla.store import reader
 from rla.sweep.backends.slurm_job import CANCEL_SIGNAL, TIME_SIGNAL, run_job
 from rla.sweep.driver import Job
 from rla.sweep.folder import Launch, Sweep, read_record, write_record
@@ -123,7 +124,7 @@ def _job_name(sweep: Sweep) -> str:
 def _submitted(launch: Launch) -> dict[str, str]:
     """By trial, the job's id."""
     file = launch.file("slurm")
-    return dict(read_record(file, "jobs")["jobs"]) if file.exists() else {}
+    return dict(read_record(file, "jobs")["jobs"]) if reader.exists(file) else {}
 
 
 def _queue(sweep: Sweep) -> dict[str, str]:

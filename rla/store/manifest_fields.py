@@ -1,0 +1,84 @@
+"""The type of each field of `run.json`. Any may be absent, and unknown ones are let through."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, TypedDict
+
+import msgspec
+
+_Count = Annotated[int, msgspec.Meta(ge=1)]
+
+
+class _Origin(TypedDict):
+    record_date: str
+    step: int | None
+
+
+class _Parent(_Origin, total=False):
+    task: str
+    params_changed: dict[str, Any]
+
+
+class _Source(TypedDict, total=False):
+    snapshot: str | None
+    script: str | None
+
+
+class _Process(TypedDict, total=False):
+    machine: str
+    pid: int
+    started: str | None
+
+
+class _Attempt(TypedDict, total=False):
+    attempt: int | None
+    status: str | None
+
+
+class SmallFields(TypedDict, total=False):
+    """Those that are quick to decode, even for thousands of runs."""
+
+    format_version: int
+    rla: str
+    task: str
+    record_date: str
+    params: dict[str, Any]
+    params_at_start: dict[str, Any]
+    param_attributes: dict[str, Any]
+    parent: _Parent | None
+    sweep: dict[str, Any] | None
+    rerun_of: dict[str, Any] | None
+    status: str
+    traceback: str | None
+    start: str
+    end: str | None
+    heartbeat: str
+    attempt: _Count
+    attempt_start: str
+    host: str
+    process: _Process | None
+    ranks: _Count
+    command: list[str] | None
+    python: str | None
+    git: dict[str, Any] | None
+    source: _Source | None
+    launch: dict[str, Any] | None
+    step: int | None
+    summary: dict[str, dict[str, Any]] | None
+    log_bytes_before_resumes: int
+
+
+class Fields(SmallFields, total=False):
+    packages: dict[str, Any] | None
+    earlier_attempts: list[_Attempt]
+
+
+def wrong_fields(manifest: dict[str, Any]) -> dict[str, str]:
+    """By name, what is wrong."""
+    wrong = {}
+    for name in manifest.keys() & Fields.__annotations__.keys():
+        try:
+            msgspec.convert({name: manifest[name]}, Fields)
+        except msgspec.ValidationError as error:
+            wrong[name] = str(error).replace("`$.", "`")
+    return wrong
