@@ -17,6 +17,7 @@ from rla.store import reader
 from rla.store.assignment import current_assignment
 from rla.store.names import TIME_LENGTH, TIME_PATTERN, format_record_date, parse_record_date, task_folder
 from rla.store.paths import ARCHIVE, LOG, RunPaths
+from rla.store.unfinished import warn_of_half_moved
 
 MAX_TASK_DEPTH = 8
 
@@ -26,6 +27,7 @@ _MONTH_OR_DAY = re.compile(r"[0-9]{2}")
 
 def list_runs(root: Path, task: str | None = None, warn: Warn | None = None) -> list[RunPaths]:
     """The runs of one task, or of all, oldest first."""
+    warn_of_half_moved(root, None if task is None else task_folder(task))
     folders = list_tasks(root / LOG, warn) if task is None else [task_folder(task)]
     found = [
         RunPaths(root, folder, day, name)
@@ -67,6 +69,7 @@ def find_run(root: Path, task: str, record_date: str | datetime) -> RunPaths:
         # A trial's runs are in its sweep's root, whichever root the script names.
         if (assignment := current_assignment()) and Path(assignment.root) != root:
             return find_run(Path(assignment.root), task, record_date)
+        warn_of_half_moved(root, task_folder(task))
         raise
 
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rla.errors import StorageError
+from rla.errors import StorageError, UnreadableError
 from rla.notices import Trouble
 from rla.redaction import redact
+from rla.store import reader
 from rla.store.manifest import FORMAT_VERSION, check_version, read_json, write_json
 from rla.timing import totals
 from rla.timing.totals import Place, Total, Totals
@@ -58,7 +60,7 @@ def _own_times(tree: Totals, children: dict[Place, list[Place]], parent: Place) 
 def read_profile(log_dir: Path) -> Profile:
     """Raises FileNotFoundError if the run timed nothing."""
     path = log_dir / PROFILE_FILE
-    if path.stat().st_size > MAX_FILE_BYTES:
+    if reader.retried(path, path.stat).st_size > MAX_FILE_BYTES:
         raise StorageError(f"{path} is over {MAX_FILE_BYTES >> 20} MB, so rla did not write it. Restore it.")
     stored = read_json(path)
     check_version(stored.get("format_version"), path)
@@ -90,12 +92,20 @@ class ProfileKeeper:
         self._began = time.monotonic()
         self._baseline = totals.of_every_api()
         self._earlier = Profile(0.0, {})
+        self._knows_earlier = False
+        with contextlib.suppress(UnreadableError):
+            self._read_earlier()
+
+    def _read_earlier(self) -> None:
         try:
-            self._earlier = read_profile(log_dir)
+            self._earlier = read_profile(self._log_dir)
         except FileNotFoundError:
             pass
-        except OSError as error:
-            trouble.once(PROFILE_FILE, f"the run's timing starts afresh. {error}")
+        except UnreadableError:
+            raise
+        except StorageError as error:
+            self._trouble.once(PROFILE_FILE, f"the run's timing starts afresh. {error}")
+        self._knows_earlier = True
 
     def profile(self) -> Profile:
         trees = dict(self._earlier.trees)
@@ -108,6 +118,8 @@ class ProfileKeeper:
 
     def save(self) -> None:
         try:
+            if not self._knows_earlier:
+                self._read_earlier()
             if (profile := self.profile()).trees:
                 trees = {api: self._entries(api, tree) for api, tree in profile.trees.items()}
                 stored = {"format_version": FORMAT_VERSION, "seconds": profile.seconds, "trees": trees}
