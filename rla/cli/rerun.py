@@ -20,16 +20,20 @@ from rla.store.manifest import FINISHED
     help="Where the data files and the private YAML are, if the project has moved.",
 )
 @click.option("--ignore", multiple=True, metavar="GLOB", help="Metrics not to compare, such as timings of your own.")
-def rerun(selection: Selection, name: str, project: Path | None, ignore: tuple[str, ...]) -> None:
+@click.argument("arguments", nargs=-1, metavar="[-- ARGUMENTS]")
+def rerun(
+    selection: Selection, name: str, project: Path | None, ignore: tuple[str, ...], arguments: tuple[str, ...]
+) -> None:
     """Run a stored run again from its own source, and compare the metrics.
 
     RUN is a record date, a part of one, or 'latest'. The exit status is 0 only if the metrics match.
+    ARGUMENTS give the secrets that were masked in its command, as in: -- --hf-token TOKEN
     """
     from rla.sweep import agreement
     from rla.sweep.rerun import rerun as run_again
 
     original = selection.one(name)
-    outcome, new, files = run_again(original, project)
+    outcome, new, files = run_again(original, project, arguments)
     if files:
         say(f"What the script wrote in its working directory is in {files}")
     if outcome.status != FINISHED:

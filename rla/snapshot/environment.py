@@ -8,7 +8,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from rla.redaction import redact_value
+from rla.redaction import learn, secrets_in
+from rla.redaction.commands import redact_command
+from rla.redaction.names import Kind, kind_of
 
 
 def _working_directory() -> str | None:
@@ -36,12 +38,19 @@ def main_script() -> Path | None:
 
 
 def describe_environment() -> dict[str, Any]:
-    words = sys.orig_argv
+    learn_environment()
     return {
-        "command": [redact_value(flag, word) for flag, word in zip(["", *words], words, strict=False)],
+        "command": redact_command(sys.orig_argv),
         "python": ".".join(map(str, sys.version_info[:3])),
         "packages": package_versions(),
     }
+
+
+def learn_environment() -> None:
+    """The environment is never stored, but a script may log a key from it, or fail with one in the message."""
+    for name, value in list(os.environ.items()):
+        if kind_of(name) is not Kind.ORDINARY or "://" in value:
+            learn(secrets_in(name, value))
 
 
 def package_versions() -> dict[str, str]:

@@ -14,10 +14,10 @@ from typing import Any
 
 from rla import notices
 from rla.errors import RunNotFoundError, StorageError
-from rla.redaction import MASK, is_secret_number, redact_value
+from rla.redaction import MASK, is_remote_password_number, redact_remote_password, redact_value
 from rla.store.atomic import write_atomically
 from rla.store.manifest import FORMAT_VERSION
-from rla.store.params import safe_repr
+from rla.store.params import safe_repr, secrets_of, to_json
 from rla.store.paths import RunPaths
 
 _TESTER_CLASS = "rla.tester:Tester"
@@ -28,14 +28,15 @@ Packed = dict[Any, Any]
 
 
 def pack(values: Mapping[Any, Any], trouble: notices.Trouble | None = None) -> Packed:
+    """For state, which must come back as it was. Only the remote's password is masked."""
     return {key: _pack_value(key, value, trouble) for key, value in list(values.items())}
 
 
 def _pack_value(key: Any, value: Any, trouble: notices.Trouble | None) -> Any:
     if value is None or type(value) in (bool, int, float):
-        return MASK if is_secret_number(key, value) else value
+        return MASK if is_remote_password_number(key, value) else value
     if type(value) is str:
-        return redact_value(key, value)
+        return redact_remote_password(key, value)
     if type(value) is list and set(map(type, value)) <= {bool, int, float}:
         return value.copy()
     from rla.store import safe_dill
@@ -46,6 +47,37 @@ def _pack_value(key: Any, value: Any, trouble: notices.Trouble | None) -> Any:
         if trouble:
             trouble.once(("archive", key), f"{key!r} cannot be pickled ({error}), so the archive keeps its repr.")
         return None, safe_repr(value)[:_MAX_REPR]
+
+
+def pack_params(values: Mapping[Any, Any]) -> Packed:
+    """With every secret masked."""
+    # Also teaches the process each secret, which may recur in an earlier value.
+    to_json(values)
+    return {_masked_key(key): _pack_param(key, value) for key, value in list(values.items())}
+
+
+def _masked_key(key: Any) -> Any:
+    return redact_value("", key) if type(key) is str else key
+
+
+def _pack_param(key: Any, value: Any) -> Any:
+    (stored,) = to_json({key: value}).values()
+    if stored == MASK:
+        return MASK
+    if value is None or type(value) in (bool, int, float):
+        return value
+    if type(value) is str:
+        return redact_value(key, value)
+    secrets = secrets_of({key: value})
+    if not secrets and type(value) is list and set(map(type, value)) <= {bool, int, float}:
+        return value.copy()
+    from rla.store import safe_dill
+
+    text = safe_repr(stored if secrets else value)[:_MAX_REPR]
+    try:
+        return safe_dill.dumps_parameter(value, secrets), text
+    except Exception:
+        return None, text
 
 
 def unpack(packed: Packed) -> dict[Any, Any]:

@@ -13,7 +13,8 @@ from typing import Any
 
 from rla.config import hydra
 from rla.errors import ConfigError, did_you_mean
-from rla.redaction import MASK, is_secret_number, redact, redact_value
+from rla.redaction import MASK, Secret, redact
+from rla.redaction.values import mask_json, secrets_within
 
 MAX_DEPTH = 32
 MAX_VALUES = 1_000_000
@@ -49,28 +50,55 @@ def as_dict(params: Any) -> dict[str, Any]:
 
 
 def safe_repr(value: Any) -> str:
+    return redact(_repr(value))
+
+
+def _repr(value: Any) -> str:
     try:
-        return redact(repr(value))
+        return repr(value)
     except Exception:
         return f"<{type(value).__name__}>"
 
 
 def to_json(params: Mapping[Any, Any]) -> dict[str, Any]:
-    """Strict JSON values with passwords masked. What JSON cannot hold is kept as its repr."""
+    """Strict JSON values with secrets masked. What JSON cannot hold is kept as its repr.
+
+    From then on, this process also masks those secrets in what it logs.
+    """
+    return mask_stored(_to_json(params))
+
+
+def mask_stored(stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Stored parameters as `to_json` would store them today. Earlier versions masked only the remote's password."""
+    masked: dict[str, Any] = mask_json(dict(stored))
+    return masked
+
+
+def masked_keys(stored: Mapping[str, Any]) -> list[str]:
+    """The dotted keys whose stored value holds a mask, and so is not what the script gave."""
+    return [key for key, value in flatten(stored).items() if MASK in json.dumps([key, value])]
+
+
+def secrets_of(params: Mapping[Any, Any]) -> set[str]:
+    """What `to_json` masks in them."""
+    return set(secrets_within(_to_json(params)))
+
+
+def _to_json(params: Mapping[Any, Any]) -> dict[str, Any]:
     remaining = MAX_VALUES
     launch_dir = hydra.output_dir()
 
-    def convert(key: Any, value: Any, parents: tuple[int, ...]) -> Any:
+    def convert(value: Any, parents: tuple[int, ...]) -> Any:
         nonlocal remaining
         if (remaining := remaining - 1) < 0:
             raise ConfigError(f"The parameters hold over {MAX_VALUES:,} values. Keep data out of them.")
         if getattr(value, "ndim", None) == 0 and hasattr(value, "item"):
             value = value.item()
-        if isinstance(value, str | os.PathLike):
-            text = redact_value(key, value if isinstance(value, str) else os.fsdecode(value))
-            return re.sub(rf"{re.escape(launch_dir)}(?![^/\\])", hydra.OUTPUT_DIR, text) if launch_dir else text
-        if is_secret_number(key, value):
+        if type(value) is Secret:
             return MASK
+        if isinstance(value, str | os.PathLike):
+            text = value if isinstance(value, str) else os.fsdecode(value)
+            return re.sub(rf"{re.escape(launch_dir)}(?![^/\\])", hydra.OUTPUT_DIR, text) if launch_dir else text
         if isinstance(value, float):
             return float(value) if math.isfinite(value) else {_FLOAT_TAG: repr(float(value))}
         if value is None or (isinstance(value, int) and value.bit_length() < 4096):
@@ -79,24 +107,24 @@ def to_json(params: Mapping[Any, Any]) -> dict[str, Any]:
             return f"<{type(value).__name__} ...>"
         parents = (*parents, id(value))
         if (fields := fields_of(value)) is not None:
-            return {str(name): convert_or_repr(name, item, parents) for name, item in fields.items()}
+            return {str(name): convert_or_repr(item, parents) for name, item in fields.items()}
         if hydra.is_omegaconf(value):
             value = hydra.resolved(value)
         if isinstance(value, set | frozenset):
-            value = sorted(value, key=safe_repr)
+            value = sorted(value, key=_repr)
         if isinstance(value, Sequence) and not isinstance(value, bytes | bytearray | range):
-            return [convert_or_repr(key, item, parents) for item in value]
-        return safe_repr(value)
+            return [convert_or_repr(item, parents) for item in value]
+        return _repr(value)
 
-    def convert_or_repr(key: Any, value: Any, parents: tuple[int, ...]) -> Any:
+    def convert_or_repr(value: Any, parents: tuple[int, ...]) -> Any:
         try:
-            return convert(key, value, parents)
+            return convert(value, parents)
         except ConfigError:
             raise
         except Exception:
-            return safe_repr(value)
+            return _repr(value)
 
-    return {str(key): convert_or_repr(key, value, (id(params),)) for key, value in params.items()}
+    return {str(key): convert_or_repr(value, (id(params),)) for key, value in params.items()}
 
 
 def from_json(value: Any) -> Any:

@@ -6,11 +6,20 @@ import io
 import pickle
 import sys
 import types
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import dill
 
-from rla.redaction import MASK, is_secret_number, redact, redact_value
+from rla.redaction import (
+    MASK,
+    is_remote_password_number,
+    is_secret_number,
+    redact,
+    redact_remote_password,
+    redact_value,
+)
+from rla.redaction.names import is_secret, kind_of
 
 #: The arguments of `types.CodeType`, in their order.
 _CODE_FIELDS = """
@@ -26,6 +35,8 @@ def is_handle(value: Any) -> bool:
 
 
 class Pickler(dill.Pickler):  # type: ignore[misc]
+    """For state. It masks only the remote's password, since a resume must get back what was saved."""
+
     def __init__(self, file: Any, protocol: int | None = 4) -> None:
         # With `recurse`, a function takes along the globals it uses instead of its whole module.
         super().__init__(file, protocol, recurse=True)
@@ -34,9 +45,9 @@ class Pickler(dill.Pickler):  # type: ignore[misc]
     def save(self, obj: Any, save_persistent_id: bool = True) -> None:
         if type(obj) is str:
             # In a dict, the text saved just before a value is its key.
-            masked, self._last_text = redact_value(self._last_text, obj), obj
+            masked, self._last_text = redact_remote_password(self._last_text, obj), obj
             obj = obj if masked == obj else masked
-        elif is_secret_number(self._last_text, obj):
+        elif is_remote_password_number(self._last_text, obj):
             obj = MASK
         elif is_handle(obj):
             # dill would reopen the file on load, and empty one that was open for writing.
@@ -48,9 +59,44 @@ class Pickler(dill.Pickler):  # type: ignore[misc]
         super().save(obj, save_persistent_id)
 
 
+class _ParameterPickler(Pickler):
+    """Masks every secret, also in attributes that no repr shows."""
+
+    def __init__(self, file: Any, secrets: Collection[str]) -> None:
+        super().__init__(file)
+        # The password "password" is also the name of its attribute.
+        self._secrets = {secret for secret in secrets if not (secret.isidentifier() and kind_of(secret))}
+
+    def save(self, obj: Any, save_persistent_id: bool = True) -> None:
+        if type(obj) is str:
+            masked = MASK if obj in self._secrets else redact_value("", obj)
+            obj = obj if masked == obj else masked
+        elif type(obj) is int and 1000 <= obj < 2**64 and str(obj) in self._secrets:
+            obj = MASK
+        super().save(obj, save_persistent_id)
+
+    def _batch_setitems(self, items: Iterable[tuple[Any, Any]], *owner: Any) -> None:
+        """pickle writes every dict through this, an object's attributes included."""
+        super()._batch_setitems([(key, MASK if _is_secret(key, item) else item) for key, item in items], *owner)
+
+
+def _is_secret(key: Any, value: Any) -> bool:
+    if not isinstance(key, str) or not kind_of(key):
+        return False
+    if isinstance(value, bytes):
+        value = value.decode("latin-1")
+    return is_secret(key, value) if isinstance(value, str) else is_secret_number(key, value)
+
+
 def dumps(value: Any) -> bytes:
     buffer = io.BytesIO()
     Pickler(buffer).dump(value)
+    return buffer.getvalue()
+
+
+def dumps_parameter(value: Any, secrets: Collection[str]) -> bytes:
+    buffer = io.BytesIO()
+    _ParameterPickler(buffer, secrets).dump(value)
     return buffer.getvalue()
 
 

@@ -10,13 +10,14 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from rla import notices
 from rla.analysis.stored import StoredRun, manifest_of, paths_of
 from rla.errors import UsageError
-from rla.redaction import MASK
+from rla.redaction.commands import fill_command
 from rla.snapshot.environment import package_versions
 from rla.snapshot.take import DIFF_FILE, RESUMED_PREFIX, files_in
 from rla.store import params
@@ -38,9 +39,10 @@ class Rerun(NamedTuple):
     files: Path | None
 
 
-def rerun(original: StoredRun, project: Path | None) -> Rerun:
+def rerun(original: StoredRun, project: Path | None, arguments: Sequence[str] = ()) -> Rerun:
+    """`arguments` give the command's masked values. Any others are added to it."""
     manifest, root = manifest_of(original), paths_of(original).root
-    command, source = _recipe(original, manifest, project)
+    command, source = _recipe(original, manifest, project, arguments)
     _warn_of_differences(manifest)
     scratch = Path(os.path.realpath(tempfile.mkdtemp(prefix="rla-rerun-")))
     try:
@@ -66,7 +68,9 @@ def rerun(original: StoredRun, project: Path | None) -> Rerun:
     return Rerun(outcome, min(runs, key=distance, default=None), workspace.project if scratch.exists() else None)
 
 
-def _recipe(original: StoredRun, manifest: Manifest, project: Path | None) -> tuple[list[str], Source]:
+def _recipe(
+    original: StoredRun, manifest: Manifest, project: Path | None, arguments: Sequence[str]
+) -> tuple[list[str], Source]:
     launch, script = manifest.get("launch") or {}, (manifest.get("source") or {}).get("script")
     command = list(launch.get("command") or manifest.get("command") or ())
     if not command or not manifest.get("source") or not (script or "command" in launch or "-c" in command[1:2]):
@@ -74,8 +78,7 @@ def _recipe(original: StoredRun, manifest: Manifest, project: Path | None) -> tu
             f"{original.record_date} has no stored script and command. "
             "Runs of a notebook, a prompt or RLAssistant cannot be rerun."
         )
-    if any(MASK in word for word in command):
-        raise UsageError(f"The command held a password, which was not stored. Run the source in {original.code_dir}.")
+    command = fill_command(command, arguments)
     if is_python(command[0]):
         command[0] = sys.executable
     was_at = Path(launch.get("project") or os.getcwd())

@@ -1,0 +1,156 @@
+"""Keeps secrets out of everything rla writes.
+
+A secret is recognised by its name (`names`) or its form (`finding`). The remote's password, and each distinctive
+secret that this process has recognised in its parameters, command line or environment, is also masked by its text.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterable
+from typing import Any
+from urllib.parse import unquote
+
+from rla.redaction.finding import Syntax, find, masked
+from rla.redaction.known import DISTINCTIVE_LENGTH as DISTINCTIVE_LENGTH
+from rla.redaction.known import KnownSecrets
+from rla.redaction.names import MASK as MASK
+from rla.redaction.names import Kind, is_distinctive, is_secret, kind_of
+
+#: Each costs a search of every logged line.
+MAX_LEARNED = 200
+
+_SETTINGS_FILE = re.compile(r"(?i).*\.(ya?ml|toml|ini|cfg|conf|properties|env|sh|bash|slurm|sbatch)|(Make|Docker)file")
+_CODE_FILE = re.compile(r"(?i).*\.(py|pyi|pyx|pxd|c|cc|cpp|cu|cuh|h|hpp|js|ts|rs|go|java|jl|lua)")
+
+#: The remote's passwords are of type `Secret`. The others were learned.
+_known: set[str] = set()
+_pattern: KnownSecrets | None = None
+
+
+class Secret(str):
+    """A password that works as a string but shows and pickles as a mask."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return repr(MASK)
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return str, (MASK,)
+
+    def __copy__(self) -> Secret:
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Secret:
+        return self
+
+
+def keep_secret(text: str) -> Secret:
+    """Registers the remote's password, so that it is masked from now on."""
+    global _known, _pattern
+    _known = {Secret(text), *_known}
+    _pattern = _matcher(frozenset(_known))
+    return Secret(text)
+
+
+def learn(secrets: Iterable[str]) -> None:
+    """From now on `redact` masks those that are distinctive."""
+    global _known, _pattern
+    new = [secret for secret in dict.fromkeys(secrets) if secret not in _known and is_distinctive(secret)]
+    if new := new[: max(MAX_LEARNED - len(_known), 0)]:
+        _known = {*_known, *new}
+        _pattern = _matcher(frozenset(_known))
+
+
+def secrets_in(label: str, text: str) -> list[str]:
+    """Those that the name or their form gives away."""
+    if is_secret(label, text):
+        return [str(text)]
+    found = [text[start:end] for start, end in find(text, Syntax.VALUE)]
+    return [*found, *(unquote(secret) for secret in found if "%" in secret)]
+
+
+@functools.lru_cache(maxsize=16)
+def _matcher(secrets: frozenset[str]) -> KnownSecrets:
+    return KnownSecrets(secrets)
+
+
+class Masker:
+    """Masks by name and form, and the texts of the remote's password and of `secrets`.
+
+    It ignores what the process has learned, so its results are the same in every process.
+    """
+
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        distinctive = sorted(set(filter(is_distinctive, secrets)))[:MAX_LEARNED]
+        self._known = _matcher(frozenset([*_remote_passwords(), *distinctive]))
+
+    def text(self, text: str, syntax: Syntax = Syntax.PROSE) -> str:
+        return _masked(text, self._known, syntax)
+
+    def value(self, label: str, text: str) -> str:
+        return MASK if _is_whole_secret(label, text) else self.text(text, Syntax.VALUE)
+
+
+def _remote_passwords() -> list[str]:
+    return [secret for secret in _known if type(secret) is Secret]
+
+
+def _masked(text: str, known: KnownSecrets | None, syntax: Syntax) -> str:
+    if known:
+        text = known.mask(text)
+    spans = find(text, syntax)
+    return masked(text, spans) if spans else text
+
+
+def _is_whole_secret(label: str, text: str) -> bool:
+    return is_secret(label, text) or _is_remote_password(label, text)
+
+
+def _is_remote_password(label: str, text: str) -> bool:
+    if type(text) is Secret:
+        return True
+    return text in _known and text in _remote_passwords() and bool(re.search(r"(?i)passw(or)?d|pwd", label))
+
+
+def redact(text: str) -> str:
+    return _masked(text, _pattern, Syntax.PROSE)
+
+
+def redact_value(label: object, text: str) -> str:
+    """Like `redact`, for a value stored under a key or flag that may say it is a secret."""
+    return MASK if _is_whole_secret(str(label), text) else _masked(text, _pattern, Syntax.VALUE)
+
+
+def redact_remote_password(label: object, text: str) -> str:
+    """For state that a resume restores, where nothing else may change."""
+    if _is_remote_password(str(label), text):
+        return MASK
+    return _matcher(frozenset(_remote_passwords())).mask(text) if _known else text
+
+
+def is_secret_number(label: object, value: object) -> bool:
+    """For parameters: YAML and Hydra read `password: 1234` as a number."""
+    if type(value) not in (int, float) or not kind_of(str(label)):
+        return False
+    return not (type(value) is int and value.bit_length() >= 4096) and is_secret(str(label), str(value))
+
+
+def is_remote_password_number(label: object, value: object) -> bool:
+    """For metrics and state. A program that reads the YAML itself gets `password: 0123` as some other number."""
+    if not _known or type(value) not in (int, float) or kind_of(str(label)) is not Kind.PASSWORD:
+        return False
+    return any(re.fullmatch(r"[-+]?[0-9.][0-9a-fA-FxXoO_.:+-]*", password) for password in _remote_passwords())
+
+
+def syntax_of(file_name: str) -> Syntax:
+    if _SETTINGS_FILE.fullmatch(file_name):
+        return Syntax.SETTINGS
+    return Syntax.CODE if _CODE_FILE.fullmatch(file_name) else Syntax.PROSE
+
+
+def redact_bytes(data: bytes, file_name: str = "") -> bytes:
+    text = data.decode("utf-8", "surrogateescape")
+    return _masked(text, _pattern, syntax_of(file_name)).encode("utf-8", "surrogateescape")
