@@ -45,6 +45,8 @@ class SmallFields(TypedDict, total=False):
     params: dict[str, Any]
     params_at_start: dict[str, Any]
     param_attributes: dict[str, Any]
+    identity: dict[str, Any]
+    pruned: bool
     parent: _Parent | None
     sweep: dict[str, Any] | None
     rerun_of: dict[str, Any] | None

@@ -43,6 +43,8 @@ class Saver:
         self.last_step: int | None = None
         self.sessions = SessionSaver(None)
         self.before_save: list[Callable[[], None]] = []
+        #: Called after each commit, from any thread.
+        self.after_save: list[Callable[[], None]] = []
         self.team: Team | None = None
         self._folder = folder
         self._position = position
@@ -135,6 +137,8 @@ class Saver:
         checkpoint = self.store.commit(name, step, write, state, self.retention, score, is_planned)
         if checkpoint.format.startswith("tensorflow"):
             point_to_latest(checkpoint)
+        for hook in self.after_save:
+            hook()
 
     def _replace_earlier_loops(self, name: str, step: int, score: float | None) -> float | None:
         """Warns if that loop's checkpoint of this step was meant to stay. Returns the score to save."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import traceback
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any
@@ -32,7 +33,14 @@ class TrackedState:
         self._bindings = Bindings()
         self._variables: list[Variables] = []
         self._late_resets = LateResets(self._tracker, self._own.tracker)
-        core.after_end.append(self._let_go_of_frames)
+        # Weakly: through its frames this leads to the script's `run`, which would then never seem abandoned.
+        let_go = weakref.WeakMethod(self._let_go_of_frames)
+
+        def let_go_if_alive() -> None:
+            if method := let_go():
+                method()
+
+        core.after_end.append(let_go_if_alive)
         for tracker in (self._tracker, self._own.tracker):
             tracker.report_later = lambda problem: core.problems.on_restore(str(problem))
 
