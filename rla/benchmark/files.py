@@ -5,64 +5,57 @@ from __future__ import annotations
 import contextlib
 import itertools
 import json
-import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rla.errors import StorageError
+from rla.decoding import decode_text
+from rla.errors import DamagedError, UnreadableError
 from rla.notices import Warn
+from rla.store import reader
+from rla.store.atomic import unique_token
+from rla.store.json_limits import check_collections
+from rla.store.lock import locked
 from rla.store.manifest import write_json
 
 MAX_FILE_BYTES = 64 << 20
-_SECONDS_UNTIL_ABANDONED = 10.0
+MAX_WAIT_SECONDS = 60.0
 
 
 def read_reports(path: Path) -> list[Any]:
+    data = reader.read_bytes(path, MAX_FILE_BYTES)
     try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ValueError(f"it is over {MAX_FILE_BYTES >> 20} MB")
-        data = path.read_bytes()
-        text = data.decode(json.detect_encoding(data)).rstrip("\x1a \t\r\n")
+        check_collections(data)
+        text = decode_text(data, "strict").rstrip("\x1a \t\r\n")
         reports = json.loads(text) if text else []
-    except FileNotFoundError:
-        raise
-    except (OSError, ValueError, RecursionError) as error:
-        raise StorageError(f"Cannot read the report {path} ({error}). Mend it, or run the benchmark again.") from None
+    except (ValueError, RecursionError) as error:
+        raise DamagedError(f"Cannot read the report {path} ({error}). Mend it, or run the benchmark again.") from None
     if not isinstance(reports, list | dict):
-        raise StorageError(f"{path} does not hold a JSON array of reports. Pass a file that report() wrote.")
+        raise DamagedError(f"{path} does not hold a JSON array of reports. Pass a file that report() wrote.")
     return reports if isinstance(reports, list) else [reports]
 
 
 def add_report(path: Path, report: dict[str, Any], warn: Warn) -> None:
+    """Benchmarks that end together take turns. One that cannot have its turn writes a file of its own."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with _turn_at(path):
-        try:
-            earlier = read_reports(path)
-            json.dumps(earlier, allow_nan=False)
-        except FileNotFoundError:
-            earlier = []
-        except (StorageError, ValueError) as error:
-            names = (path.with_name(f"{path.name}.damaged-{n}") for n in itertools.count(1))
-            kept = path.rename(next(name for name in names if not name.exists()))
-            warn(f"{path.name} starts afresh, and what it held is kept as {kept.name}. {error}")
-            earlier = []
-        write_json(path, [*earlier, report], durable=True)
+    lock_file = path.with_name(f".{path.name}.lock")
+    with contextlib.suppress(TimeoutError, UnreadableError), locked(lock_file, MAX_WAIT_SECONDS) as is_held:
+        if is_held:
+            write_json(path, [*_earlier_reports(path, warn), report], durable=True)
+            return
+    own = path.with_stem(f"{path.stem}-{unique_token()}")
+    write_json(own, [report], durable=True)
+    warn(f"{path} cannot be locked or read, so this report is in {own.name}. `rla report` on their folder reads both.")
 
 
-@contextlib.contextmanager
-def _turn_at(path: Path) -> Iterator[None]:
-    """Benchmarks that end together take turns. A folder is the token, since not every file system has locks."""
-    token = path.with_name(f".{path.name}.rla-turn")
-    deadline = time.monotonic() + _SECONDS_UNTIL_ABANDONED
-    while time.monotonic() < deadline:
-        try:
-            token.mkdir()
-            break
-        except FileExistsError:
-            time.sleep(0.01)
+def _earlier_reports(path: Path, warn: Warn) -> list[Any]:
     try:
-        yield
-    finally:
-        with contextlib.suppress(OSError):
-            token.rmdir()
+        earlier = read_reports(path)
+        json.dumps(earlier, allow_nan=False)
+    except FileNotFoundError:
+        return []
+    except (DamagedError, ValueError) as error:
+        names = (path.with_name(f"{path.name}.damaged-{n}") for n in itertools.count(1))
+        kept = path.rename(next(name for name in names if not reader.exists(name)))
+        warn(f"{path.name} starts afresh, and what it held is kept as {kept.name}. {error}")
+        return []
+    return earlier

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from rla.decoding import is_utf16
+from rla.decoding import unicode_encoding
 from rla.snapshot.ignore import is_ignored, read_rules
 from rla.store.paths import DEFAULT_ROOT, absolute
 
@@ -52,7 +52,7 @@ def _create(config: Path) -> bool:
 def _ignore(folder: Path) -> bool:
     gitignore = folder / ".gitignore"
     existing = gitignore.read_bytes() if gitignore.exists() else b""
-    if is_utf16(existing):
+    if not unicode_encoding(existing).startswith("utf-8"):
         raise click.ClickException(
             f"{gitignore} is UTF-16, which git cannot read. Save it as UTF-8 and run this again."
         )

@@ -1,5 +1,6 @@
 import argparse
 import contextlib
+import errno
 import json
 import threading
 from pathlib import Path
@@ -15,6 +16,8 @@ from rla import redaction
 from rla.benchmark import Experiment, MultiStageChrono, files, make_report
 from rla.cli import main
 from rla.errors import ConfigError
+from rla.store import reader
+from rla.store.lock import locked
 from tests.support import PASSWORD, strict_json, warnings_in
 
 
@@ -116,14 +119,33 @@ def test_strange_reports_stay_valid_json(clock, capsys):
     assert "starts afresh" in err and "Lower skip_obs" in err and "cannot write the report" in err
 
 
-def test_benchmarks_that_end_together_lose_no_report(monkeypatch):
+def test_benchmarks_that_end_together_lose_no_report():
     path = Path("r_0.json")
     threads = [threading.Thread(target=files.add_report, args=(path, {"n": n}, print)) for n in range(8)]
     [thread.start() for thread in threads], [thread.join() for thread in threads]
-    monkeypatch.setattr(files, "_SECONDS_UNTIL_ABANDONED", 0.05)
-    Path(".r_0.json.rla-turn").mkdir(), files.add_report(path, {"n": 8}, print)
-    assert sorted(report["n"] for report in strict_json(path.read_bytes())) == [*range(9)]
-    assert list(Path().iterdir()) == [path]
+    assert sorted(report["n"] for report in strict_json(path.read_bytes())) == [*range(8)]
+    assert list(Path().glob("[!.]*")) == [path]
+
+
+@pytest.mark.parametrize("obstacle", ["a holder that never lets go", "no locks", "a failing disk"])
+def test_a_report_that_cannot_be_added_gets_a_file_of_its_own(obstacle, clock, monkeypatch, capsys):
+    def fail(*arguments):
+        raise OSError(errno.ENOLCK if obstacle == "no locks" else errno.EIO, "failed")
+
+    make_report(chrono_of(clock, 1), {"report": "out/r", "batch_size": 10})
+    before = Path("out/r_0.json").read_bytes()
+    with monkeypatch.context() as patch, contextlib.ExitStack() as stack:
+        patch.setattr(files, "MAX_WAIT_SECONDS", 0)
+        if obstacle == "no locks":
+            patch.setattr("fcntl.flock", fail)
+        elif obstacle == "a failing disk":
+            patch.setattr(reader, "read_bytes", lambda path, limit: reader.retried(path, fail))
+        else:
+            stack.enter_context(locked(Path("out/.r_0.json.lock"), 1))
+        make_report(chrono_of(clock, 0.5), {"report": "out/r", "batch_size": 10})
+    assert Path("out/r_0.json").read_bytes() == before
+    assert "this report is in r_0-" in capsys.readouterr().err
+    assert [result["total"] for result in strict_json(merged("out", "--json"))] == [15]
 
 
 @pytest.fixture

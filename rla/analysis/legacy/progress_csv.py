@@ -12,7 +12,8 @@ from typing import Any, TextIO
 
 from rla import notices
 from rla.analysis.legacy.cells import decimal_mark, to_value
-from rla.analysis.reading.text_files import CHUNK_BYTES, MAX_LINE_BYTES, encoding_of
+from rla.analysis.reading.text_files import CHUNK_BYTES, MAX_LINE_BYTES
+from rla.decoding import guess_encoding
 from rla.errors import StorageError
 from rla.metrics.rows import STEP
 from rla.notices import warn
@@ -32,7 +33,7 @@ def read_rows(
     """The filled cells of each row that has any, step first. With `keys`, other cells are not converted."""
     try:
         with path.open("rb") as raw:
-            encoding = encoding_of(raw.read(CHUNK_BYTES))
+            encoding = guess_encoding(raw.read(CHUNK_BYTES))
         with path.open(encoding=encoding, errors="replace", newline="") as file:
             yield from _rows(_lines(file, path), path, keys, notices.Trouble(report))
     except csv.Error as error:
