@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rla import notices
 from rla.config import hydra
@@ -16,7 +16,24 @@ from rla.errors import ConfigError, did_you_mean
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
 
-_VARIABLE = r"(\$?)\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}"
+MAX_WARNINGS = 200
+
+# The fallback is bounded, or a text of many unclosed references would take time by its square.
+_VARIABLE = r"(\$?)\$\{([A-Za-z_]\w*)(?::-([^}]{0,4096}))?\}"
+_USE_PARAMS = "Pass hyper-parameters in params=, since config= is for rla's own settings."
+
+
+class _Stray(NamedTuple):
+    """A key that its section does not know."""
+
+    entry: Entry
+    schema: Section
+    prefix: str
+
+    @property
+    def key(self) -> str:
+        # In `{password:abc}`, the missing space makes the password a part of the key.
+        return re.split(r"[:=]", str(self.entry.key), maxsplit=1)[0]
 
 
 class Config:
@@ -53,21 +70,20 @@ def load_config(source: ConfigSource = None) -> Config:
     if source is None or isinstance(source, Mapping):
         entries = entries_of(hydra.resolved(source) if hydra.is_omegaconf(source) else source or {})
     elif isinstance(source, str | os.PathLike):
-        from rla.config.yaml_file import read_entries
+        from rla.config.private_file import read_entries
 
         path = Path(hydra.full_path(source)) if source else None
         entries = read_entries(path) if path else []
     else:
-        raise ConfigError(f"The config must be a path, a dict or None, not a {type(source).__name__}.")
-    warnings: list[str] = []
-    values = _read_section(entries, SCHEMA, "", warnings)
-    for text in warnings:
-        notices.warn(text)
+        raise ConfigError(f"The config must be a path, a dict or None, not a {type(source).__name__}. {_USE_PARAMS}")
+    strays: list[_Stray] = []
+    values = _read_section(entries, SCHEMA, "", strays)
+    _warn_of(strays, is_dict=path is None)
     _join_remote_roots(values["REMOTE_SETTING"], path)
     return Config(values, path)
 
 
-def _read_section(entries: list[Entry], schema: Section, prefix: str, warnings: list[str]) -> dict[str, Any]:
+def _read_section(entries: list[Entry], schema: Section, prefix: str, strays: list[_Stray]) -> dict[str, Any]:
     spellings = {name.casefold(): name for name in schema}
     given: dict[str, Entry] = {}
     unknown: dict[Any, Any] = {}
@@ -75,7 +91,7 @@ def _read_section(entries: list[Entry], schema: Section, prefix: str, warnings: 
         name = spellings.get(re.sub(r"[- ]", "_", str(entry.key).strip()).casefold())
         if name is None:
             unknown[entry.key] = entry.plain()
-            warnings.append(_unknown_key(entry, schema, prefix))
+            strays.append(_Stray(entry, schema, prefix))
         elif name in given:
             raise ConfigError(f"{entry.where}: {prefix}{name} is also set at {given[name].where}. Keep one.")
         else:
@@ -85,7 +101,7 @@ def _read_section(entries: list[Entry], schema: Section, prefix: str, warnings: 
         if isinstance(rule, Setting):
             values[name] = _read_setting(given.get(name), rule, prefix + name)
         else:
-            values[name] = _read_section(_children(given.get(name), name, rule), rule, f"{name}.", warnings)
+            values[name] = _read_section(_children(given.get(name), name, rule), rule, f"{name}.", strays)
     return values | unknown
 
 
@@ -128,18 +144,31 @@ def _with_environment(value: Any, whole_only: bool) -> Any:
     return re.sub(_VARIABLE, substitute, value)
 
 
-def _unknown_key(entry: Entry, schema: Section, prefix: str) -> str:
-    # In `{password:abc}`, the missing space makes the password a part of the key.
-    key, *rest = re.split(r"[:=]", str(entry.key), maxsplit=1)
+def _warn_of(strays: list[_Stray], is_dict: bool) -> None:
+    """Keys of a dict that resemble no setting are most likely parameters, which wandb takes as `config=`."""
+    parameters = []
+    for stray in strays[:MAX_WARNINGS]:
+        hint = _hint(stray)
+        if is_dict and not stray.prefix and hint.startswith(" Choose from"):
+            parameters.append(stray.key)
+        else:
+            notices.warn(f"{stray.entry.where}: unknown key {stray.prefix}{stray.key} has no effect on rla.{hint}")
+    if parameters:
+        subject = "key {} has" if len(parameters) == 1 else "keys {} have"
+        listed = subject.format(notices.first_of(parameters))
+        notices.warn(f"the config dict: unknown {listed} no effect on rla. {_USE_PARAMS}")
+    if len(strays) > MAX_WARNINGS:
+        notices.warn(f"the config has {len(strays) - MAX_WARNINGS:,} more unknown keys.")
+
+
+def _hint(stray: _Stray) -> str:
     homes = {name: f"under {top}" for top, rule in SCHEMA.items() if isinstance(rule, dict) for name in rule}
     homes |= dict.fromkeys(SCHEMA, "at the top level")
-    if rest:
-        hint = " Put a colon and a space after the key."
-    elif key in homes:
-        hint = f" It belongs {homes[key]}: check the indentation."
-    else:
-        hint = did_you_mean(key, schema)
-    return f"{entry.where}: unknown key {prefix}{key} has no effect on rla.{hint}"
+    if stray.key != str(stray.entry.key):
+        return " Put a colon and a space after the key."
+    if stray.key in homes:
+        return f" It belongs {homes[stray.key]}: check the indentation."
+    return did_you_mean(stray.key, stray.schema)
 
 
 def _join_remote_roots(remote: dict[str, Any], path: Path | None) -> None:

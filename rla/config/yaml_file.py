@@ -1,142 +1,175 @@
-"""Reads a YAML file into entries that remember their line and the text that was typed.
+"""The one YAML reader: for the private config, sweep files and RLAssistant's parameter files.
 
-No error here quotes the file, because the line at fault may hold the password.
+No error here quotes the file, because the line at fault may hold a password.
 """
 
 from __future__ import annotations
 
+import contextlib
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from rla.config.entries import Entry
 from rla.decoding import decode_text
 from rla.errors import ConfigError
 
-MAX_BYTES = 256 * 1024
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
+MAX_CHARACTERS = 5_000_000
+MAX_DIGITS = 4_300
+MAX_MERGED_KEYS = 1_000_000
 
-_CREDENTIAL_LINE = re.compile(r"(?i)( *(?:username|password) *: +)([^\s'\"].*?)(\s+#\s.*|\s+#|\s*)")
-_NULL = "tag:yaml.org,2002:null"
-_UNDECODABLE = "\ufffd"
+NULL = "tag:yaml.org,2002:null"
+MERGE = "tag:yaml.org,2002:merge"
 
-
-def read_entries(path: Path) -> list[Entry]:
-    lines = [_prepare(line, f"{path}, line {n}") for n, line in enumerate(_read_lines(path), 1)]
-    text = "\n".join(lines) + "\n"
-    try:
-        check_extent(text, path)
-        documents = [node for node in yaml.compose_all(text, yaml.SafeLoader) if node.tag != _NULL]
-    except yaml.YAMLError as error:
-        raise syntax_error(error, path, text) from None
-    if not documents:
-        return []
-    if len(documents) > 1:
-        raise ConfigError(f"{_where(path, documents[1])}: a second YAML document starts. Remove the '---'.")
-    if not isinstance(documents[0], yaml.MappingNode):
-        raise ConfigError(f"{_where(path, documents[0])}: expected 'KEY: value' lines, as `rla init` writes.")
-    return _entries(documents[0], path)
+_NUMBERS = ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float")
+_FAST_PARSER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_REMEDY = "Move that data to a file of its own."
 
 
-def _read_lines(path: Path) -> list[str]:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise ConfigError(
-            f"Cannot read the config file {path} ({error.strerror}). "
-            "Correct the path, create the file with `rla init`, or pass no config to use the defaults."
-        ) from None
-    if len(data) > MAX_BYTES:
-        raise ConfigError(f"{path} is larger than {MAX_BYTES // 1024} KB. Is it the right file?")
+def read_lines(path: Path, max_bytes: int, remedy: str) -> list[str]:
+    """Also from a pipe, whose size is not known beforehand."""
+    with path.open("rb") as file:
+        data = file.read(max_bytes + 1)
+    if len(data) > max_bytes:
+        size = f"{max_bytes >> 20} MB" if max_bytes >> 20 else f"{max_bytes >> 10} KB"
+        raise ConfigError(f"{path} is larger than {size}. {remedy}")
     return re.split(r"\r\n|\r|\n", decode_text(data).rstrip("\x1a"))
 
 
-def _prepare(line: str, where: str) -> str:
-    """Mends what is invisible in an editor, and quotes a bare credential so YAML leaves it alone."""
-    content = line.lstrip(" \t\xa0")
-    if not content or content.startswith("#"):
-        return ""
-    indent = line[: -len(content)]
-    if "\t" in indent:
-        raise ConfigError(f"{where}: the line is indented with a tab. YAML needs spaces.")
-    content = re.sub(r"^(\w+ *:|-)[\t\xa0][ \t\xa0]*", r"\1 ", content.rstrip(" \t\xa0"))
-    line = " " * len(indent) + content
-    match = _CREDENTIAL_LINE.fullmatch(line)
-    if not match or re.fullmatch(r"#(\s.*)?|~|null|Null|NULL|[|>][+-]?", match[2]):
-        return line
-    if re.search(r"(^|\s)#", match[2]):
-        raise ConfigError(f"{where}: '#' could start a comment or be part of the value. Quote the value.")
-    return match[1] + "'" + match[2].replace("'", "''") + "'"
+class _Extent:
+    """Counts values and characters as aliases would multiply them, before anything is built."""
 
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._values = 0
+        self._characters = 0
+        #: For each collection that has begun: its anchor, and both counts at that point.
+        self._open: list[tuple[str | None, int, int]] = []
+        self._anchored: dict[str | None, tuple[int, int]] = {}
 
-def check_extent(text: str, path: Path) -> None:
-    """Counts values as aliases would multiply them, before anything is built."""
-    total = 0
-    open_collections: list[tuple[str | None, int]] = []
-    anchored: dict[str | None, int] = {}
-    for event in yaml.parse(text, yaml.SafeLoader):
-        total += anchored.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+    def add(self, event: Any) -> None:
+        values, characters = 1, 0
+        if isinstance(event, yaml.ScalarEvent):
+            characters = len(event.value)
+            self._anchored[event.anchor] = (values, characters)
+        elif isinstance(event, yaml.AliasEvent):
+            values, characters = self._anchored.get(event.anchor, (1, 0))
+        self._values += values
+        self._characters += characters
         if isinstance(event, yaml.CollectionStartEvent):
-            open_collections.append((event.anchor, total))
+            self._open.append((event.anchor, self._values, self._characters))
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = open_collections.pop()
-            anchored[anchor] = total - start
-        if len(open_collections) > MAX_DEPTH or total > MAX_VALUES:
-            raise ConfigError(
-                f"{_where(path, event)}: more than {MAX_DEPTH} levels or {MAX_VALUES:,} values. "
-                "Move that data to a file of its own."
-            )
+            anchor, values, characters = self._open.pop()
+            self._anchored[anchor] = (self._values - values, self._characters - characters)
+        if len(self._open) > MAX_DEPTH:
+            self._refuse(event, f"{MAX_DEPTH} levels")
+        if self._values > MAX_VALUES:
+            self._refuse(event, f"{MAX_VALUES:,} values, with each alias written out")
+        if self._characters > MAX_CHARACTERS:
+            self._refuse(event, f"{MAX_CHARACTERS:,} characters, with each alias written out")
+
+    def _refuse(self, event: Any, limit: str) -> None:
+        raise ConfigError(f"{self._path}, line {event.start_mark.line + 1}: more than {limit}. {_REMEDY}")
 
 
-def _entries(mapping: yaml.MappingNode, path: Path) -> list[Entry]:
-    own = [(key, node) for key, node in mapping.value if key.value != "<<"]
-    _construct(yaml.SafeLoader("").flatten_mapping, mapping, path)
-    # Keys that `<<` merged in give way to the mapping's own, and to earlier merges.
-    merged = {str(key.value): (key, node) for key, node in mapping.value}
-    for key, _ in own:
-        merged.pop(str(key.value), None)
-    return [_entry(key, node, path) for key, node in [*merged.values(), *own]]
+class YamlFile(yaml.SafeLoader):
+    """`root` is the node of the file's one document, or None if it has none. Every fault is a ConfigError."""
+
+    def __init__(self, text: str, path: Path) -> None:
+        self.path = path
+        self._extent = _Extent(path)
+        self._merged_keys = 0
+        _refuse_early(text, path)
+        documents = []
+        try:
+            super().__init__(text)
+            while self.check_node():
+                documents.append(self.get_node())
+        except yaml.YAMLError as error:
+            raise _syntax_error(error, path, text) from None
+        except ConfigError:
+            raise
+        except (ValueError, OverflowError):
+            raise ConfigError(f"{path}, line {self.line + 1}: a number or an escape is out of range.") from None
+        filled = [node for node in documents if node and node.tag != NULL]
+        if len(filled) > 1:
+            raise ConfigError(f"{self.where(filled[1])}: a second YAML document starts. Remove the '---'.")
+        self.root = next(iter(filled), None)
+
+    def where(self, node: yaml.Node) -> str:
+        return f"{self.path}, line {node.start_mark.line + 1}"
+
+    def as_typed(self, node: yaml.Node) -> str | None:
+        """The text of a scalar, so that `1e-3`, `no` and `010` stay as they are."""
+        if "\ufffd" in node.value:
+            raise ConfigError(f"{self.where(node)}: this value is not UTF-8 text. Save the file as UTF-8.")
+        if re.fullmatch("[\u2018\u201c].*[\u2019\u201d]", node.value) and not getattr(node, "style", None):
+            raise ConfigError(f"{self.where(node)}: this value is in curly quotes. Use straight ones.")
+        return None if node.tag == NULL else str(node.value)
+
+    def value(self, node: yaml.Node) -> Any:
+        """With YAML's usual types."""
+        with self._building(node):
+            return self.construct_document(node)  # type: ignore[no-untyped-call]
+
+    def pairs(self, mapping: yaml.MappingNode) -> list[tuple[yaml.Node, yaml.Node]]:
+        """Keys that `<<` merged in give way to the mapping's own, and to earlier merges. Its own may repeat."""
+        own = [(key, node) for key, node in mapping.value if key.value != "<<"]
+        with self._building(mapping):
+            self.flatten_mapping(mapping)
+        for key, _ in mapping.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise ConfigError(f"{self.where(key)}: a key must be a single word.")
+        merged = {key.value: (key, node) for key, node in mapping.value}
+        for key, _ in own:
+            merged.pop(key.value, None)
+        return [*merged.values(), *own]
+
+    @contextlib.contextmanager
+    def _building(self, node: yaml.Node) -> Iterator[None]:
+        try:
+            yield
+        except ConfigError:
+            raise
+        except (yaml.YAMLError, ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError):
+            # The innermost node that PyYAML had begun to build.
+            culprit = next(reversed(self.recursive_objects), node)
+            raise ConfigError(f"{self.where(culprit)}: this value is not plain YAML. Put it in quotes.") from None
+
+    # PyYAML calls the methods below.
+
+    def get_event(self) -> Any:
+        event = super().get_event()  # type: ignore[no-untyped-call]
+        self._extent.add(event)
+        return event
+
+    def construct_scalar(self, node: Any) -> Any:
+        # A number in base 60, such as 1:2:3, takes time by the square of its length.
+        if node.tag in _NUMBERS and len(node.value) > MAX_DIGITS:
+            raise ConfigError(f"{self.where(node)}: a number of more than {MAX_DIGITS:,} digits. Put it in quotes.")
+        return super().construct_scalar(node)
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        # A mapping that merges itself doubles each time, which no count of events can foresee.
+        super().flatten_mapping(node)
+        self._merged_keys += len(node.value)
+        if self._merged_keys > MAX_MERGED_KEYS:
+            raise ConfigError(f"{self.where(node)}: '<<' merges more than {MAX_MERGED_KEYS:,} keys. {_REMEDY}")
 
 
-def _entry(key: yaml.Node, node: yaml.Node, path: Path) -> Entry:
-    if not isinstance(key, yaml.ScalarNode):
-        raise ConfigError(f"{_where(path, key)}: a key must be a single word.")
-    items = node.value if isinstance(node, yaml.SequenceNode) else None
-    return Entry(
-        key=key.value,
-        where=_where(path, key),
-        value=_typed_text(node, path) if items is None else [_typed_text(item, path) for item in items],
-        children=(lambda: _entries(node, path)) if isinstance(node, yaml.MappingNode) else None,
-        plain=lambda: _construct(yaml.SafeLoader("").construct_document, node, path),
-    )
+def _refuse_early(text: str, path: Path) -> None:
+    """libyaml finds an oversized file twenty times sooner. It rejects a few that PyYAML reads, so it only counts."""
+    extent = _Extent(path)
+    with contextlib.suppress(yaml.YAMLError, UnicodeError):
+        for event in yaml.parse(text, _FAST_PARSER):
+            extent.add(event)
 
 
-def _typed_text(node: yaml.Node, path: Path) -> Any:
-    if not isinstance(node, yaml.ScalarNode):
-        return {} if isinstance(node, yaml.MappingNode) else []
-    if _UNDECODABLE in node.value:
-        raise ConfigError(f"{_where(path, node)}: this value is not UTF-8 text. Save the file as UTF-8.")
-    if re.fullmatch("[\u2018\u201c].*[\u2019\u201d]", node.value) and not node.style:
-        raise ConfigError(f"{_where(path, node)}: this value is in curly quotes. Use straight ones.")
-    return None if node.tag == _NULL else node.value
-
-
-def _construct(build: Any, node: yaml.Node, path: Path) -> Any:
-    try:
-        return build(node)
-    except (yaml.YAMLError, ValueError, RecursionError):
-        raise ConfigError(f"{_where(path, node)}: this value is not plain YAML. Put it in quotes.") from None
-
-
-def _where(path: Path, node: Any) -> str:
-    return f"{path}, line {node.start_mark.line + 1}"
-
-
-def syntax_error(error: yaml.YAMLError, path: Path, text: str) -> ConfigError:
+def _syntax_error(error: yaml.YAMLError, path: Path, text: str) -> ConfigError:
     if isinstance(error, yaml.reader.ReaderError):
         line = text.count("\n", 0, error.position) + 1
         return ConfigError(f"{path}, line {line}: a control character. Save the file as plain UTF-8 text.")

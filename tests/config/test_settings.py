@@ -1,4 +1,6 @@
+import argparse
 import copy
+import json
 import pickle
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+import rla
 from rla.config import load_config
 from rla.config.schema import SCHEMA
 from rla.errors import ConfigError
@@ -168,6 +171,17 @@ def test_bad_input_names_the_cause_and_not_the_password(text, message):
         load(text)
     assert PASSWORD not in str(caught.value)
     assert caught.value.__cause__ is None
+
+
+def test_parameters_given_as_the_config_get_one_warning_that_names_params(capsys):
+    with rla.start("t", config={"lr": 0.1, "seed": 3, "LOG_USD": "csv"}) as run:
+        pass
+    assert json.loads((run.log_dir / "run.json").read_bytes())["params"] == {}
+    misspelt, parameters = [line for line in capsys.readouterr().err.splitlines() if "unknown" in line]
+    assert "Did you mean 'LOG_USED'" in misspelt and "params=" not in misspelt
+    assert "unknown keys lr, seed have no effect on rla. Pass hyper-parameters in params=" in parameters
+    with pytest.raises(ConfigError, match=r"not a Namespace.*params="):
+        rla.start("t", config=argparse.Namespace(lr=0.1))
 
 
 def test_a_missing_file_says_how_to_get_one():
