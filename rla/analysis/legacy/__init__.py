@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 
 from rla.checkpoints import listing
 from rla.metrics.history import RECORD_FILE
+from rla.store import reader
 from rla.store.manifest import MANIFEST_FILE
 from rla.store.paths import RunPaths
 
@@ -24,14 +24,16 @@ def is_legacy(log_dir: Path) -> bool:
 
     Nor is one that has no file yet, unless it is named as RLAssistant names them.
     """
-    if any(os.path.lexists(os.path.join(log_dir, name)) for name in (MANIFEST_FILE, RECORD_FILE)):
+    if any(reader.exists(log_dir / name) for name in (MANIFEST_FILE, RECORD_FILE)):
         return False
-    return bool(_OLD_NAME.match(log_dir.name)) or not log_dir.is_dir() or any(map(Path.is_file, log_dir.glob("[!.]*")))
+    if _OLD_NAME.match(log_dir.name) or not reader.is_folder(log_dir):
+        return True
+    return any(not entry.is_folder and not entry.name.startswith(".") for entry in reader.entries(log_dir))
 
 
 def has_legacy_archive(paths: RunPaths) -> bool:
     """Without the log directory, only the class that the pickle starts with tells."""
-    if paths.log.is_dir() or not paths.archive.is_file():
+    if reader.is_folder(paths.log) or not paths.archive.is_file():
         return is_legacy(paths.log)
     with paths.archive.open("rb") as file:
         return b"rla.tester" not in file.read(200)
@@ -40,7 +42,7 @@ def has_legacy_archive(paths: RunPaths) -> bool:
 def checkpoint_scanner(paths: RunPaths) -> Callable[[Path], list[listing.Checkpoint]]:
     from rla.analysis.legacy import checkpoints
 
-    if not paths.log.is_dir():
+    if not reader.is_folder(paths.log):
         return scan_either_kind
     return checkpoints.scan if is_legacy(paths.log) else listing.scan
 

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from rla.checkpoints.listing import Checkpoint
+from rla.store import reader
 
 _FILE = re.compile(r"(.+?)([-_])(0|-?[1-9][0-9]{0,18})(\.pt|\.index|\.data-\d+-of-\d+)")
 
@@ -19,9 +20,9 @@ class _Underscored(Checkpoint):
 def scan(folder: Path) -> list[Checkpoint]:
     """By step, since nothing records the order of saving."""
     groups: dict[tuple[int, str, str, bool], list[str]] = {}
-    for path in folder.iterdir() if folder.is_dir() else ():
-        if match := _FILE.fullmatch(path.name):
-            groups.setdefault((int(match[3]), match[1], match[2], match[4] == ".pt"), []).append(path.name)
+    for file in reader.names(folder):
+        if match := _FILE.fullmatch(file):
+            groups.setdefault((int(match[3]), match[1], match[2], match[4] == ".pt"), []).append(file)
     found: dict[tuple[str, int], Checkpoint] = {}
     for (step, name, separator, is_torch), files in sorted(groups.items()):
         if is_torch or (len(files) > 1 and f"{name}{separator}{step}.index" in files):

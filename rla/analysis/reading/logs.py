@@ -7,8 +7,10 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from rla.analysis.legacy import passwords
+from rla.analysis.reading.text_files import CHUNK_BYTES, MAX_LINE_BYTES
 from rla.analysis.stored import StoredRun, is_legacy, paths_of
 
 POLL_SECONDS = 0.25
@@ -27,15 +29,39 @@ def tail(run: StoredRun, file: Path, count: int, goes_on: Callable[[], bool] = l
     secrets = known_passwords(run)
     with file.open("rb") as log:
         log.seek(_start_of_last(file, count))
-        pending = b""
-        while True:
-            is_last_round = not goes_on()
-            *lines, pending = (pending + log.read()).split(b"\n")
-            for line in [*lines, pending] if is_last_round and pending else lines:
+        for line in _lines(_blocks(log, goes_on)):
+            if len(line) > MAX_LINE_BYTES:
+                yield f"[A line of over {MAX_LINE_BYTES >> 20} MB is left out. Read it in {file}.]"
+            else:
                 yield passwords.masked_text(line.decode("utf-8", "replace").rstrip("\r"), secrets)
-            if is_last_round:
-                return
-            time.sleep(POLL_SECONDS)
+
+
+def _blocks(log: BinaryIO, goes_on: Callable[[], bool]) -> Iterator[bytes]:
+    while True:
+        is_last_round = not goes_on()
+        # Only as far as it goes now, or a log that grows fast would never end.
+        end = os.fstat(log.fileno()).st_size
+        while log.tell() < end and (block := log.read(CHUNK_BYTES)):
+            yield block
+        if is_last_round:
+            return
+        time.sleep(POLL_SECONDS)
+
+
+def _lines(blocks: Iterator[bytes]) -> Iterator[bytes | bytearray]:
+    """A line stops growing once it is over MAX_LINE_BYTES."""
+    pending = bytearray()
+    for block in blocks:
+        first, newline, rest = block.partition(b"\n")
+        if len(pending) <= MAX_LINE_BYTES:
+            pending += first
+        if newline:
+            *whole, last = rest.split(b"\n")
+            yield pending
+            yield from whole
+            pending = bytearray(last)
+    if pending:
+        yield pending
 
 
 def last_lines(run: StoredRun, file: Path, count: int, max_bytes: int) -> list[str]:
@@ -60,7 +86,9 @@ def _start_of_last(file: Path, count: int) -> int:
         while end > 0:
             start = log.seek(max(end - _BLOCK_BYTES, 0))
             block = log.read(end - start)
-            if (found := block.count(b"\n")) >= count:
+            # `in` passes over a giant line far sooner than `count`.
+            found = block.count(b"\n") if b"\n" in block else 0
+            if found >= count:
                 return start + len(block.rsplit(b"\n", count)[0]) + 1
             count, end = count - found, start
     return 0

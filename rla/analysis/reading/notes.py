@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from rla.errors import ConfigError, StorageError
+from rla.errors import ConfigError, DamagedError
 from rla.notices import warn
 from rla.redaction import redact
 from rla.store.manifest import read_json, write_json
@@ -24,9 +23,10 @@ class Notes(NamedTuple):
 
 
 def read_notes(log_dir: Path) -> Notes:
+    """Raises UnreadableError, since a filter that saw no tags could choose a run for deletion."""
     try:
         return _read(log_dir)
-    except StorageError as error:
+    except DamagedError as error:
         warn(f"tags and note are left out. {error}")
         return Notes([], "")
 
@@ -48,11 +48,11 @@ def set_note(log_dir: Path, text: str) -> None:
 
 
 def _read(log_dir: Path) -> Notes:
-    # Most runs have none, and this is the cheapest way to learn that.
-    if not os.access(f"{log_dir}{os.sep}{NOTES_FILE}", os.F_OK):
+    try:
+        held = read_json(log_dir / NOTES_FILE)
+    except FileNotFoundError:
         return Notes([], "")
-    held = read_json(log_dir / NOTES_FILE)
     tags, note = held.get("tags", []), held.get("note", "")
     if not isinstance(tags, list) or not all(isinstance(text, str) for text in [*tags, note]):
-        raise StorageError(f"{log_dir / NOTES_FILE} must hold a list of tags and a note, all text. Mend or delete it.")
+        raise DamagedError(f"{log_dir / NOTES_FILE} must hold a list of tags and a note, all text. Mend or delete it.")
     return Notes(tags, note)
