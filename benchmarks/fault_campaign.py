@@ -1,4 +1,4 @@
-"""Trains many runs at once on one root, through kills, a full disk, bad writes, clock jumps and dying sync servers.
+"""Trains many runs at once on one root, through kills, a full disk, bad reads and writes, clock jumps and dying servers.
 
 Readers watch the root and the remote throughout. Any broken promise ends the campaign with an error. The seed
 fixes the draws, but not where the scheduler lets them land. Needs Linux, a C compiler and `unshare`.
@@ -16,7 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from faults import invariants
+from faults import control, invariants
 from faults.trial import BENCHMARKS, Trial
 from faults.weather import Weather
 
@@ -61,7 +61,7 @@ def campaign(folder: Path, args: argparse.Namespace, counts: collections.Counter
     root, remote = folder / "runs", folder / "remote"
     for path in (root / "log", remote, folder / "output", folder / "project"):
         path.mkdir(parents=True)
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", folder / "shim.so", BENCHMARKS / "faults/shim.c"], check=True)
+    control.build_shim(folder)
     with contextlib.ExitStack() as stack:
         kinds = [Pyftpdlib, Sshd] if args.is_root else [Pyftpdlib]  # sshd cannot run in a user namespace
         servers = [stack.enter_context(kind(folder / kind.__name__)) for kind in kinds]
@@ -91,7 +91,13 @@ def campaign(folder: Path, args: argparse.Namespace, counts: collections.Counter
             invariants.check_finished(run)
     invariants.check_secret(servers[0].password, root, remote, folder / "output")
     counts["runs identical"] += args.runs
-    for label, field in {"failed calls": "failed", "short writes": "shortened", "stale handles": "stale"}.items():
+    fields = {
+        "failed writes": "failed",
+        "failed reads": "read_failed",
+        "short writes": "shortened",
+        "stale handles": "stale",
+    }
+    for label, field in fields.items():
         counts[label] += sum(getattr(trial.shared, field) for trial in trials)
 
 

@@ -13,7 +13,9 @@ from faults import control, invariants
 
 BENCHMARKS = Path(__file__).parent.parent
 # The only errors that may end a trainer: a checkpoint was not saved, or the run could not start.
-EXCUSED = re.compile(r"^rla\.errors\.(CheckpointError: \S+ was not saved|StorageError: Cannot start)", re.MULTILINE)
+EXCUSED = re.compile(
+    r"^rla\.errors\.(CheckpointError: \S+ was not saved|StorageError: Cannot start|UnreadableError)", re.MULTILINE
+)
 
 
 class Trial:
@@ -61,5 +63,5 @@ class Trial:
             self._newest_checkpoint = invariants.check_checkpoint(run, self._newest_checkpoint)
             self.is_finished, self.ended_disturbed = run.status == "finished", is_disturbed
 
-    def _refusals(self) -> tuple[int, int]:
-        return self.shared.outages, self.shared.stale
+    def _refusals(self) -> tuple[int, int, int]:
+        return self.shared.outages, self.shared.stale, self.shared.read_failed

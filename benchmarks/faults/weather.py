@@ -8,10 +8,19 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from faults import control
 from faults.trial import Trial
 
 #: How often each comes, per second: for one trial, or for all at once.
-OWN_FAULTS = {"SIGKILL": 0.12, "SIGTERM": 0.08, "failing_writes": 0.1, "short_writes": 0.2, "stale": 0.3, "clock": 0.2}
+OWN_FAULTS = {
+    "SIGKILL": 0.12,
+    "SIGTERM": 0.08,
+    "failing_writes": 0.1,
+    "failing_reads": 0.6,
+    "short_writes": 0.2,
+    "stale": 0.3,
+    "clock": 0.2,
+}
 SHARED_FAULTS = {"full_disk": 0.12, "server_death": 0.15}
 
 
@@ -62,6 +71,12 @@ class Weather:
     def failing_writes(self, trial: Trial) -> None:
         self._begin("spells of EIO", trial, 0.5, lambda: setattr(trial.shared, "failing", 0))
         trial.shared.failing = 1
+
+    def failing_reads(self, trial: Trial) -> None:
+        if self._begin("spells of failing reads", trial, 2, lambda: setattr(trial.shared, "read_error", 0)):
+            error = self._rng.choice(list(control.READ_ERRORS.values()))
+            times = self._rng.choice(list(control.DURATIONS.values()))
+            trial.shared.fail_read(self._rng.randint(1, 50), error, times)
 
     def short_writes(self, trial: Trial) -> None:
         self._begin("spells of short writes", trial, 3, lambda: setattr(trial.shared, "shortening", 0))
