@@ -1,4 +1,4 @@
-"""Trains many runs at once on one root, through kills, a full disk, bad reads and writes, clock jumps and dying servers.
+"""Trains many runs on one root, through kills, a full disk, bad reads and writes, clock jumps and dying servers.
 
 Readers watch the root and the remote throughout. Any broken promise ends the campaign with an error. The seed
 fixes the draws, but not where the scheduler lets them land. Needs Linux, a C compiler and `unshare`.

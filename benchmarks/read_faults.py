@@ -8,11 +8,10 @@ import argparse
 import collections
 import contextlib
 import gc
-import importlib
+import io
 import itertools
 import json
 import os
-import pkgutil
 import random
 import shutil
 import subprocess
@@ -21,9 +20,8 @@ import tempfile
 from pathlib import Path
 
 from faults import control
-from faults.scenarios import SCENARIOS, Scenario, calmly, command, in_child, train
+from faults.scenarios import SCENARIOS, Scenario, calmly, command, in_child, train, write_sync_config
 
-import rla.sync
 from rla.store import reader
 from rla.sweep import driver
 
@@ -95,12 +93,9 @@ def campaign(folder: Path, args: argparse.Namespace) -> int:
     reader.RETRY_WAITS = (0.0,) * len(reader.RETRY_WAITS)
     driver.POLL_SECONDS = 0
     # Once here, so that no forked process has anything left to import.
-    with contextlib.redirect_stdout(sys.stderr):
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         train(folder / "warm-up")
-        command("ls", "--root", folder / "warm-up")
-    for module in pkgutil.walk_packages(rla.sync.__path__, "rla.sync."):
-        if "transports" not in module.name:
-            importlib.import_module(module.name)
+        command("push", "--config", write_sync_config(folder / "warm-up-remote"), "--root", folder / "warm-up")
     gc.freeze()
     results = {name: try_scenario(name, folder, shared, args) for name in args.only or SCENARIOS}
     results["all"] = sum(results.values(), Counts())

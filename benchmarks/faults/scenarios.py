@@ -83,6 +83,12 @@ def command(*words: object) -> None:
         raise SystemExit(status)
 
 
+def write_sync_config(remote: Path) -> Path:
+    config = Path("../sync.yaml").resolve()
+    config.write_text(json.dumps({"REMOTE_SETTING": {"remote_data_root": str(remote)}}))
+    return config
+
+
 def manifest(run: RunPaths) -> dict:
     return json.loads((run.log / "run.json").read_bytes())
 
@@ -239,8 +245,7 @@ class Push(Scenario):
 
     def prepare(self) -> None:
         self.remote = self.folder / "remote"
-        settings = {"remote_data_root": str(self.remote)}
-        Path("sync.yaml").write_text(json.dumps({"REMOTE_SETTING": settings}))
+        self.config = write_sync_config(self.remote)
         self.remote.mkdir()
         self.source, self.target = (self.root, self.remote) if self.verb == "push" else (self.remote, self.root)
         calmly(lambda: train(self.source, killed_at=KILLED_AT))
@@ -248,7 +253,7 @@ class Push(Scenario):
         calmly(lambda: train(self.source))
 
     def work(self) -> None:
-        command(self.verb, "--config", "sync.yaml", "--root", self.root)
+        command(self.verb, "--config", self.config, "--root", self.root)
 
     def check(self) -> None:
         check_finished(*runs_of_seed(self.source))
@@ -283,7 +288,7 @@ class _Driver(Driver):
 
 
 class Launch(Scenario):
-    """A sweep is launched again. Its trials are finished, held by a live launcher, outlived by their run, and killed."""
+    """A sweep is launched again. Its trials are finished, held by a launcher, outlived by their run, and killed."""
 
     def prepare(self) -> None:
         self.starts = self.folder.with_name("starts")
