@@ -19,6 +19,12 @@ def test_the_promises_hold_through_mixed_faults(project):
     assert counts["runs identical"] == 4 < counts["starts"]
 
 
+def test_no_failed_read_loses_anything_or_starts_a_run_twice(project):
+    require(shutil.which("cc"), "a C compiler")
+    counts = json.loads(project.run("--faults", 20, program=BENCHMARKS / "read_faults.py").stdout)
+    assert counts["all"]["faults"] > 120 and "broken promises" not in counts["all"]
+
+
 def test_the_parsers_withstand_fuzzing(project):
     require(find_spec("atheris"), "atheris")
     output = project.run("--inputs", 200, program=BENCHMARKS / "fuzz_parsers.py").stdout

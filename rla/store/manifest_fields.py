@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Annotated, Any, TypedDict
 
 import msgspec
@@ -77,6 +78,9 @@ class Fields(SmallFields, total=False):
 
 def wrong_fields(manifest: dict[str, Any]) -> dict[str, str]:
     """By name, what is wrong."""
+    with contextlib.suppress(msgspec.ValidationError):
+        msgspec.convert(manifest, Fields)
+        return {}
     wrong = {}
     for name in manifest.keys() & Fields.__annotations__.keys():
         try:

@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from rla.errors import DamagedError, RlaError, UnreadableError
+from rla.store.json_limits import check_collections
 
 #: Seconds before each further try. Stale NFS handles and Windows' sharing violations pass within these.
 RETRY_WAITS = (0.0, 0.02, 0.1, 0.4)
@@ -95,6 +96,7 @@ def read_bytes(path: Path, limit: int | None = None) -> bytes:
 def read_json(path: Path) -> dict[str, Any]:
     data = read_bytes(path, MAX_JSON_BYTES)
     try:
+        check_collections(data)
         value = json.loads(data)
     except (ValueError, RecursionError) as error:
         raise DamagedError(f"Cannot read {path} ({error}). Restore the file from a copy.") from None

@@ -12,13 +12,12 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import filelock
-
 from rla import notices
 from rla.config import Config
 from rla.errors import ConfigError, UsageError
 from rla.extras import check_installed
 from rla.store import reader
+from rla.store.lock import locked
 from rla.sweep.backends.slurm_job import CANCEL_SIGNAL, TIME_SIGNAL, run_job
 from rla.sweep.driver import Job
 from rla.sweep.folder import Launch, Sweep, read_record, write_record
@@ -143,6 +142,6 @@ def _queue(sweep: Sweep) -> dict[str, str]:
 def _taking_turns(sweep: Sweep) -> Iterator[None]:
     """Where locks do not work, a trial may get two jobs. The second finds it taken."""
     with contextlib.ExitStack() as stack:
-        with contextlib.suppress(OSError, NotImplementedError):
-            stack.enter_context(filelock.FileLock(sweep.folder / "slurm.lock", timeout=600))
+        with contextlib.suppress(TimeoutError):
+            stack.enter_context(locked(sweep.folder / "slurm.lock", 600))
         yield
