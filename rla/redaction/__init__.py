@@ -94,6 +94,10 @@ class Masker:
         return MASK if _is_whole_secret(label, text) else self.text(text, Syntax.VALUE)
 
 
+def knows_remote_password() -> bool:
+    return bool(_known and _remote_passwords())
+
+
 def _remote_passwords() -> list[str]:
     return [secret for secret in _known if type(secret) is Secret]
 
@@ -149,6 +153,18 @@ def syntax_of(file_name: str) -> Syntax:
     if _SETTINGS_FILE.fullmatch(file_name):
         return Syntax.SETTINGS
     return Syntax.CODE if _CODE_FILE.fullmatch(file_name) else Syntax.PROSE
+
+
+def secrets_in_file(data: bytes, file_name: str) -> list[str]:
+    text = data.decode("utf-8", "surrogateescape")
+    return [text[start:end] for start, end in find(text, syntax_of(file_name))]
+
+
+def holds_remote_password(data: bytes) -> bool:
+    if not knows_remote_password():
+        return False
+    text = data.decode("utf-8", "surrogateescape")
+    return redact_remote_password("", text) != text
 
 
 def redact_bytes(data: bytes, file_name: str = "") -> bytes:

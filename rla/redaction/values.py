@@ -2,18 +2,46 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
-from rla.redaction import MASK, Masker, is_secret_number, learn, secrets_in
+from rla.redaction import MASK, Masker, is_secret_number, knows_remote_password, secrets_in
 from rla.redaction.commands import mask_command, secrets_of
+from rla.redaction.names import kind_of
+
+_NUMBERS = (int, float, bool, type(None))
 
 
 def mask_json(value: Any) -> Any:
     """Also masks a distinctive secret where it recurs under another name. The same in every process."""
-    secrets = list(secrets_within(value))
-    learn(secrets)
-    return mask_with(Masker(secrets), value)
+    if not knows_remote_password() and _is_plainly_clean(value, ""):
+        return value
+    return mask_with(Masker(secrets_within(value)), value)
+
+
+def _is_plainly_clean(value: Any, label: str) -> bool:
+    """Quick, as a listing asks this of 10,000 runs that have much the same parameters."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            inner = _ordinary_label(label, key)
+            if inner is None or not (type(item) in _NUMBERS or _is_plainly_clean(item, inner)):
+                return False
+        return True
+    if isinstance(value, list):
+        return not _is_command(value) and all(_is_plainly_clean(item, label) for item in value)
+    return not isinstance(value, str) or (len(value) <= 1000 and _is_clean_text(value))
+
+
+@functools.lru_cache(maxsize=4096)
+def _ordinary_label(group: str, key: str) -> str | None:
+    label = f"{group}.{key}"
+    return label if not kind_of(label) and _is_clean_text(key) else None
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_clean_text(text: str) -> bool:
+    return not secrets_in("", text)
 
 
 def secrets_within(value: Any, label: str = "") -> Iterator[str]:

@@ -13,7 +13,7 @@ from typing import Any
 
 from rla.config import hydra
 from rla.errors import ConfigError, did_you_mean
-from rla.redaction import MASK, Secret, redact
+from rla.redaction import MASK, Secret, learn, redact
 from rla.redaction.values import mask_json, secrets_within
 
 MAX_DEPTH = 32
@@ -65,7 +65,11 @@ def to_json(params: Mapping[Any, Any]) -> dict[str, Any]:
 
     From then on, this process also masks those secrets in what it logs.
     """
-    return mask_stored(_to_json(params))
+    clear = _to_json(params)
+    masked = mask_stored(clear)
+    if masked != clear:
+        learn(secrets_within(clear))
+    return masked
 
 
 def mask_stored(stored: Mapping[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import shlex
 import threading
 import time
@@ -10,7 +11,10 @@ from collections.abc import Sequence
 from rla import notices
 from rla.config import Config
 from rla.errors import ConfigError
-from rla.redaction import redact
+from rla.redaction import knows_remote_password, learn, redact_remote_password, secrets_in
+from rla.redaction.commands import mask_command, secrets_of
+from rla.redaction.values import mask_json
+from rla.snapshot.environment import learn_environment
 from rla.store import liveness
 from rla.store.assignment import read_links
 from rla.store.manifest import FINISHED
@@ -18,6 +22,7 @@ from rla.store.paths import absolute
 from rla.sweep.attempts import read_state
 from rla.sweep.driver import Job, is_due
 from rla.sweep.folder import Launch, Sweep, numbered
+from rla.sweep.passwords import as_stored, holds_secrets
 from rla.sweep.process import POLL_SECONDS, Order, stop_tree
 from rla.sweep.settings import Settings
 from rla.sweep.source import LiveSource, check_command
@@ -29,11 +34,11 @@ def prepare(settings: Settings, config: Config, trials: list[Trial], new_source:
     sweep, command = Sweep(absolute(settings.root), settings.name), list(settings.command)
     check_command(command)
     is_new_command = check_same_command(sweep, command)
+    masked = mask_command(command)
+    learn(secret for trial in trials if holds_secrets(masked, trial) for secret in secrets_of(trial.command))
+    learn_environment()
     live = LiveSource(command, config, sweep.root)
-    if any(redact(line := " ".join(trial.command)) != line for trial in trials):
-        raise ConfigError(
-            "The command holds the remote's password, and would be stored. Pass the private YAML instead."
-        )
+    _refuse_what_would_be_stored(settings, trials)
     sweep.create()
     number = max(numbered(sweep.sources), default=0)
     changed = live.changes_since(sweep.sources / str(number)) if number else []
@@ -47,9 +52,45 @@ def prepare(settings: Settings, config: Config, trials: list[Trial], new_source:
             f"the project has changed since the sweep froze its source ({listed}). Trials go on with the frozen one. "
             "To run the unfinished ones with the changes, add --new-source."
         )
-    launch = Launch(sweep, Launch.new_id(), command, settings.backend, number, settings.retries, settings.grace)
-    launch.write(trials)
+    launch = Launch(sweep, Launch.new_id(), masked, settings.backend, number, settings.retries, settings.grace)
+    launch.write([as_stored(masked, trial) for trial in trials])
     return launch
+
+
+def _refuse_what_would_be_stored(settings: Settings, trials: Sequence[Trial]) -> None:
+    lines = (" ".join(trial.command) for trial in trials if knows_remote_password())
+    if any(redact_remote_password("", line) != line for line in lines):
+        raise ConfigError(
+            "The command holds the remote's password, and would be stored. Pass the private YAML instead."
+        )
+    for key, value in settings.options.items():
+        if settings.backend == "slurm" and secrets_in(key, value):
+            raise ConfigError(
+                f"The option {key} holds a secret, and would be stored in the batch script. "
+                "Export the variable in this shell instead: Slurm passes it on."
+            )
+
+
+def with_recorded_ids(sweep: Sweep, command: Sequence[str], trials: list[Trial]) -> list[Trial]:
+    """Earlier versions worked a trial's id out from its secrets too. Such a trial keeps that id."""
+    masked = mask_command(command)
+    if not any(holds_secrets(masked, trial) for trial in trials):
+        return trials
+
+    def look(trial: Trial) -> str:
+        return json.dumps([mask_json(trial.params), sorted(identifying(trial.command))], sort_keys=True)
+
+    recorded, current = sweep.trials(), {trial.id for trial in trials}
+    unclaimed: dict[str, list[str]] = {}
+    for trial in recorded:
+        if trial.id not in current:
+            unclaimed.setdefault(look(trial), []).append(trial.id)
+    known = {trial.id for trial in recorded}
+    kept = []
+    for trial in trials:
+        earlier = unclaimed.get(look(trial)) if unclaimed and trial.id not in known else None
+        kept.append(trial._replace(id=earlier.pop(0)) if earlier else trial)
+    return kept
 
 
 def check_same_command(sweep: Sweep, command: Sequence[str]) -> bool:
@@ -60,8 +101,9 @@ def check_same_command(sweep: Sweep, command: Sequence[str]) -> bool:
     for trial in sweep.trials():
         state = read_state(folder := sweep.trial_folder(trial.id))
         if state.is_held or state.status == FINISHED or read_links(folder):
+            other = shlex.join(mask_command(launches[-1].command))
             raise ConfigError(
-                f"The sweep {sweep.name!r} has trials of another command: {shlex.join(launches[-1].command)}\n"
+                f"The sweep {sweep.name!r} has trials of another command: {other}\n"
                 "Use that command, or another --name."
             )
     return True

@@ -13,11 +13,13 @@ from typing import Any, NamedTuple
 from rla import notices
 from rla.config import Config
 from rla.errors import ConfigError
-from rla.redaction import redact_bytes
+from rla.redaction import MASK, learn, redact_bytes, secrets_in_file
+from rla.redaction.refilling import refilled
 from rla.snapshot.git import Repository
 from rla.snapshot.project import Origin, Project, is_shared_folder
 from rla.snapshot.selection import Selection
 from rla.snapshot.take import DIFF_FILE, PRIVATE_YAML, files_in
+from rla.store import reader
 from rla.store.assignment import SOURCE_FILES, SOURCE_RECORD
 from rla.store.atomic import unique_token
 from rla.sweep.folder import read_record, write_record
@@ -38,11 +40,32 @@ class Source(NamedTuple):
     imports: list[str]
     #: The Python files that were there and were left out. Any other that the snapshot lacks came later.
     unfrozen: list[str] | None
+    #: The files in which secrets are masked.
+    masked: Sequence[str] = ()
 
     @classmethod
     def read(cls, folder: Path) -> Source:
-        record = read_record(folder / SOURCE_RECORD, *cls._fields)
-        return cls(*(record[field] for field in cls._fields))
+        record = read_record(folder / SOURCE_RECORD, *(cls._fields - cls._field_defaults.keys()))
+        return cls(**{field: record[field] for field in cls._fields if field in record})
+
+    def with_secrets(self, place: Path, data: bytes) -> bytes:
+        """A frozen file as it is to run, with its masked secrets taken from the project's copy."""
+        if place.as_posix() not in self.masked or MASK.encode() not in data:
+            return data
+        file = Path(self.project, place)
+        try:
+            live = reader.read_bytes(file)
+        except FileNotFoundError:
+            live = b""
+        whole = refilled(data, live)
+        if whole is None:
+            notices.warn(
+                f"{place.as_posix()} held a secret, which was not stored, so it runs with {MASK} in its place. "
+                f"If it needs the secret, put that line back into {file}, and start again."
+            )
+            return data
+        learn(secrets_in_file(whole, place.name))
+        return whole
 
     @property
     def private_files(self) -> list[Path]:

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import itertools
 import json
 import math
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from rla.errors import ConfigError
+from rla.redaction import Masker
+from rla.redaction.commands import mask_command, secrets_of
 from rla.sweep.settings import Settings
 from rla.sweep.values import Cell, Value, arguments, check_count, split_values
 
@@ -21,7 +25,9 @@ _DISTRIBUTION = re.compile(r"(?is)\s*(uniform|loguniform|int|choice)\s*\((.*)\)\
 class Trial(NamedTuple):
     #: The same in every launch, wherever the cell stands in the grid.
     id: str
+    #: With secrets masked.
     params: Cell
+    #: With secrets masked in a trial that was read from the sweep's folder.
     command: list[str]
 
 
@@ -30,19 +36,37 @@ def is_python(program: str) -> bool:
 
 
 def identifying(command: Sequence[str]) -> list[str]:
-    """The words that make it this command on any machine, wherever its program is installed there."""
-    return [*([] if is_python(command[0]) else [os.path.basename(command[0])]), *command[1:]]
+    """The words that make it this command on any machine, wherever its program is installed there.
+
+    Secrets are no part of it: they are not stored, and a sweep goes on after a key was replaced.
+    """
+    return [*([] if is_python(command[0]) else [os.path.basename(command[0])]), *mask_command(command)[1:]]
 
 
 def trials_of(settings: Settings) -> list[Trial]:
-    trials = {}
+    shared, mask = identifying(settings.command), functools.cache(Masker(secrets_of(settings.command)).value)
+    trials: dict[str, Trial] = {}
+    seen = Counter[str]()
     for cell in _cells(settings):
-        identity = json.dumps([identifying(settings.command), arguments(dict(sorted(cell.items())), settings.style)])
-        key = hashlib.sha256(identity.encode()).hexdigest()[:12]
-        trials[key] = Trial(key, cell, [*settings.command, *arguments(cell, settings.style)])
-        if any("\0" in word for word in trials[key].command):
+        command = [*settings.command, *arguments(cell, settings.style)]
+        if any("\0" in word for word in command):
             raise ConfigError("A value holds a NUL character, which no command line can carry. Remove it.")
+        masked = {name: _masked(mask, name, value) for name, value in cell.items()}
+        distinct = json.dumps(arguments(dict(sorted(cell.items())), settings.style))
+        if distinct in trials:
+            continue
+        identity = json.dumps([shared, arguments(dict(sorted(masked.items())), settings.style)])
+        seen[identity] += 1
+        if seen[identity] > 1:  # cells that differ only in a secret
+            identity += f" {seen[identity]}"
+        trials[distinct] = Trial(hashlib.sha256(identity.encode()).hexdigest()[:12], masked, command)
     return list(trials.values())
+
+
+def _masked(mask: Callable[[str, str], str], name: str, value: Value) -> Value:
+    if isinstance(value, list):
+        return [mask(name, item) for item in value]
+    return value and mask(name, value)
 
 
 def _cells(settings: Settings) -> list[Cell]:

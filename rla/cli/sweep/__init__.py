@@ -83,6 +83,7 @@ def launch(file: str | None, new_source: bool, detach: bool, dry_run: bool, **gi
 def status(name: str | None, named: str | None, root: str, watch: bool, as_json: bool) -> None:
     """Show the trials of a sweep, by default of the one launched last."""
     from rla.cli.sweep.display import Display, show_report
+    from rla.redaction.values import mask_json
     from rla.sweep.folder import find_sweep, list_sweeps
     from rla.sweep.passwords import learn_passwords
     from rla.sweep.process import POLL_SECONDS
@@ -92,7 +93,7 @@ def status(name: str | None, named: str | None, root: str, watch: bool, as_json:
     with explained():
         found = find_sweep(absolute(root), name or named)
         learn_passwords(Source.read(found.sources / str(found.launches()[-1].source)).private_files)
-        watcher = Watcher(found, found.trials())
+        watcher = Watcher(found, [trial._replace(params=mask_json(trial.params)) for trial in found.trials()])
         if as_json:
             say_json({"name": found.name, "trials": [standing._asdict() for standing in watcher.look()]})
             return

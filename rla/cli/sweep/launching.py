@@ -15,6 +15,7 @@ from rla.cli.output import counted, say
 from rla.cli.sweep.display import Display, show_report
 from rla.config import load_config
 from rla.errors import ConfigError
+from rla.redaction.commands import mask_command
 from rla.store.manifest import FAILED, FINISHED
 from rla.store.paths import absolute
 from rla.sweep import launcher
@@ -22,6 +23,7 @@ from rla.sweep.attempts import count_failures
 from rla.sweep.backends import make_backend
 from rla.sweep.execution import source_folder
 from rla.sweep.folder import Launch, Sweep
+from rla.sweep.passwords import as_stored
 from rla.sweep.process import POLL_SECONDS
 from rla.sweep.settings import Settings, read_setting
 from rla.sweep.settings_file import read_settings_file
@@ -65,6 +67,8 @@ def show_plan(settings: Settings) -> None:
     trials, sweep = trials_of(settings), Sweep(absolute(settings.root), settings.name)
     load_config(settings.config)
     launcher.check_same_command(sweep, settings.command)
+    masked = mask_command(settings.command)
+    trials = [as_stored(masked, trial) for trial in launcher.with_recorded_ids(sweep, settings.command, trials)]
     pairs = list(zip(trials, Watcher(sweep, trials).look(), strict=True))
     say("\n".join(f"{trial.id}  {standing.status:<11}  {shlex.join(trial.command)}" for trial, standing in pairs))
     left = sum(standing.status != FINISHED for _, standing in pairs)
@@ -79,6 +83,7 @@ def launch_and_watch(settings: Settings, new_source: bool, detach: bool) -> int:
         )
     trials, config = trials_of(settings), load_config(settings.config)
     backend = make_backend(settings, config)
+    trials = launcher.with_recorded_ids(Sweep(absolute(settings.root), settings.name), settings.command, trials)
     launch = launcher.prepare(settings, config, trials, new_source)
     sweep, jobs = launch.sweep, launcher.due_jobs(launch, trials)
     say(f"{sweep.name}: {counted(len(trials), 'trial')}, {len(jobs):,} to run. Their output is under {sweep.folder}")
