@@ -14,13 +14,15 @@ from typing import Any
 from rla.analysis.reading.text_files import read_bounded
 from rla.checkpoints.pickles import StandIn
 from rla.errors import StorageError
-from rla.store.params import MAX_DEPTH, MAX_VALUES
+from rla.store.param_limits import Budget
+from rla.store.params import MAX_DEPTH
 
 MAX_BYTES = 256 << 20
 MAX_INSTRUCTIONS = 2_000_000
 
 # With these dill rebuilds a class, and pickle insists on getting one back.
 _CLASS_MAKERS = {"_create_type", "_load_type", "_create_namedtuple", "getattr", "_getattr"}
+_COLLECTIONS = (dict, list, tuple, set, frozenset)
 _NUMPY_CODES = {"f8": "d", "f4": "f", "f2": "e", "i8": "q", "i4": "i", "i2": "h", "i1": "b", "u1": "B", "b1": "?"}
 
 
@@ -74,17 +76,19 @@ def state_of(data: bytes, path: Path) -> dict[str, Any]:
 
 def plain(root: Any) -> Any:
     """Dicts for namespaces and mappings, numbers for numpy's, text for paths; other objects stay inert."""
-    remaining = MAX_VALUES
+    budget = Budget()
 
     def convert(value: Any, parents: tuple[int, ...]) -> Any:
-        nonlocal remaining
-        if (remaining := remaining - 1) < 0:
-            raise ValueError(f"it holds over {MAX_VALUES:,} values")
         if id(value) in parents or len(parents) > MAX_DEPTH:
             return "<...>"
         parents = (*parents, id(value))
         value = _contents(value) if isinstance(value, Inert) else value
+        if isinstance(value, str | bytes | bytearray):
+            budget.spend_characters(len(value))
+        elif isinstance(value, _COLLECTIONS):
+            budget.spend_values(len(value))
         if isinstance(value, dict):
+            budget.spend_characters(sum(len(key) for key in value if isinstance(key, str)))
             return {
                 key if isinstance(key, str | int | float) else "<key>": convert(item, parents)
                 for key, item in value.items()

@@ -14,7 +14,7 @@ from rla.analysis.reading.cache import cached
 from rla.analysis.reading.text_files import read_text
 from rla.errors import ConfigError, StorageError
 from rla.notices import warn
-from rla.store import params
+from rla.store import params, reader
 from rla.store.manifest import PARAMETER_FILE
 from rla.store.paths import LOG, RunPaths
 
@@ -24,8 +24,8 @@ YAML_FILE = "parameter.yaml"
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
-def read_params(paths: RunPaths) -> dict[str, Any]:
-    """As `run.json` would store them. A damaged source costs a warning, and the next one is tried."""
+def read_params(paths: RunPaths, strict: bool = False) -> dict[str, Any]:
+    """As `run.json` would store them. Unless `strict`, a bad source costs a warning, and the next one is tried."""
     for path, read in _sources(paths):
         try:
             if (found := read(path)) and not isinstance(found, dict):
@@ -35,6 +35,8 @@ def read_params(paths: RunPaths) -> dict[str, Any]:
         except (FileNotFoundError, NotADirectoryError):
             continue
         except (StorageError, ConfigError) as error:
+            if strict:
+                raise
             warn(f"{error} The parameters are taken from the next source, at last the run's name.")
     return _masked(_from_name(paths.name), paths)
 
@@ -42,7 +44,8 @@ def read_params(paths: RunPaths) -> dict[str, Any]:
 def _masked(found: dict[str, Any], paths: RunPaths) -> dict[str, Any]:
     """Only the pickle tells a password that is part of another value, such as a URL."""
     stored: dict[str, Any] = passwords.masked(params.to_json(found))
-    if (archive := paths.archive).exists():
+    archive = paths.archive
+    if reader.exists(archive):
 
         def compute() -> bytes:
             return json.dumps(passwords.masked(stored, passwords.passwords_in(archive))).encode()
@@ -79,7 +82,7 @@ def _from_pickle(path: Path) -> bytes:
     try:
         found = inert.plain(inert.read_state(path).get("hyper_param"))
     except ValueError as error:
-        raise StorageError(f"Cannot read the parameters in {path}: {error}.") from None
+        raise StorageError(f"Cannot read {path}. {error}") from None
     values = passwords.masked(found, passwords.passwords_in(path)) if isinstance(found, dict) else {}
     return json.dumps(params.to_json(values)).encode()
 

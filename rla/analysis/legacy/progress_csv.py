@@ -19,6 +19,7 @@ from rla.metrics.rows import STEP
 from rla.notices import warn
 
 MAX_LINES_ABOVE_HEADER = 50
+MAX_COLUMNS = 1_000_000
 MAX_STEP = 2**63
 _SAMPLE_ROWS = 500
 _DELIMITERS = ",;\t|"
@@ -51,6 +52,8 @@ def _lines(file: TextIO, path: Path) -> Iterator[str]:
     while line := file.readline(MAX_LINE_BYTES):
         if len(line) == MAX_LINE_BYTES:
             raise StorageError(f"{path} has a line of over {MAX_LINE_BYTES >> 20} MB. Is it the right file?")
+        if len(line) > MAX_COLUMNS and max(map(line.count, _DELIMITERS)) >= MAX_COLUMNS:
+            raise StorageError(f"{path} has a line of over {MAX_COLUMNS:,} columns. Is it the right file?")
         yield line.replace("\0", "").replace("\x1a", "")
 
 
@@ -116,8 +119,8 @@ def _find_header(lines: Iterator[str], path: Path) -> tuple[list[str], str, int]
         for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
             header = [_key(cell) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
             if STEP in header:
-                if len(set(keys := list(filter(None, header)))) < len(keys):
-                    repeated = next(key for key in keys if keys.count(key) > 1)
+                repeated, times = collections.Counter(filter(None, header)).most_common(1)[0]
+                if times > 1:
                     raise StorageError(f"{path}, line {number}: two columns are called {repeated!r}. Rename one.")
                 return header, delimiter, number
     if is_empty:

@@ -10,8 +10,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 from rla.analysis.legacy import passwords
+from rla.analysis.reading.excerpt import read_sound_manifest
 from rla.analysis.reading.text_files import CHUNK_BYTES, MAX_LINE_BYTES
 from rla.analysis.stored import StoredRun, is_legacy, paths_of
+from rla.redaction.manifests import secrets_in_manifest
+from rla.redaction.names import is_distinctive
 
 POLL_SECONDS = 0.25
 
@@ -20,8 +23,10 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 def known_passwords(run: StoredRun) -> set[str]:
-    """rla masks a password before writing. RLAssistant did not, but its pickle tells what to mask."""
-    return passwords.passwords_in(paths_of(run).archive) if is_legacy(run) else set()
+    """Those that RLAssistant or an earlier rla stored in the clear. Its pickle or `run.json` tells what to mask."""
+    if is_legacy(run):
+        return passwords.passwords_in(paths_of(run).archive)
+    return set(filter(is_distinctive, secrets_in_manifest(read_sound_manifest(run.log_dir))))
 
 
 def tail(run: StoredRun, file: Path, count: int, goes_on: Callable[[], bool] = lambda: False) -> Iterator[str]:

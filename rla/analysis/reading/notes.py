@@ -22,11 +22,13 @@ class Notes(NamedTuple):
     note: str
 
 
-def read_notes(log_dir: Path) -> Notes:
-    """Raises UnreadableError, since a filter that saw no tags could choose a run for deletion."""
+def read_notes(log_dir: Path, strict: bool = False) -> Notes:
+    """A damaged file costs a warning, unless `strict`. An unreadable one raises: it may well hold tags."""
     try:
         return _read(log_dir)
     except DamagedError as error:
+        if strict:
+            raise
         warn(f"tags and note are left out. {error}")
         return Notes([], "")
 
