@@ -44,8 +44,7 @@ def departures(root: Path) -> dict[Key, Departure]:
     """A run whose log directory is here again, by whatever means, has not departed. Raises UnreadableError."""
     found = dict(_in_archive(root))
     for name in reader.names(root / TRASH_FOLDER):
-        if not name.startswith("."):
-            found.update(_of_entry(root / TRASH_FOLDER / name))
+        found.update(_of_entry(root / TRASH_FOLDER / name))
     found.update(_recorded(root))
 
     times_by_day: dict[Path, set[str]] = {}
@@ -73,9 +72,9 @@ def is_recorded(root: Path, key: Key) -> bool:
 
 
 def key_of(part: str) -> Key | None:
-    """The run that has this directory or archive, given relative to its root."""
+    """The run that has this directory or archive, given relative to the root. None in the trash and in `arc`."""
     match = _PART.fullmatch(part)
-    if match is None:
+    if match is None or part.startswith((f"{TRASH_FOLDER}/", f"{ARCHIVE_FOLDER}/")):
         return None
     return match["task"], match["date"]
 
@@ -85,7 +84,7 @@ def of_moves(moves: Iterable[tuple[str, str]]) -> dict[Key, Departure]:
     found = {}
     for source, target in moves:
         key = key_of(source)
-        if key is None or source.startswith((f"{TRASH_FOLDER}/", f"{ARCHIVE_FOLDER}/")):
+        if key is None:
             continue
         if target.startswith(f"{TRASH_FOLDER}/"):
             found[key] = Departure(REMOVED, "the trash")
@@ -119,7 +118,7 @@ def _of_entry(folder: Path) -> dict[Key, Departure]:
     """Earlier versions recorded no departures, but their entries in the trash tell."""
     with contextlib.suppress(FileNotFoundError, DamagedError, KeyError, TypeError, ValueError):
         held = reader.read_json(folder / MOVES_FILE)
-        if not held["replaces"] and not held.get("copies"):
+        if not held["replaces"]:
             return of_moves((str(source), str(target)) for source, target in held["moves"])
     return {}
 
