@@ -14,14 +14,21 @@ from typing import Any
 from rla.analysis.reading.text_files import read_bounded
 from rla.checkpoints.pickles import StandIn
 from rla.errors import StorageError
-from rla.store.param_limits import Budget
-from rla.store.params import MAX_DEPTH
+from rla.store.param_limits import MAX_DEPTH, Budget, refuse_early
 
 MAX_BYTES = 256 << 20
 MAX_INSTRUCTIONS = 2_000_000
 
 # With these dill rebuilds a class, and pickle insists on getting one back.
 _CLASS_MAKERS = {"_create_type", "_load_type", "_create_namedtuple", "getattr", "_getattr"}
+# By opcode, but for STOP. A negative size says how the argument gives its own.
+_ARGUMENT_SIZES = {ord(op.code): op.arg.n if op.arg else 0 for op in pickletools.opcodes if op.name != "STOP"}
+_LENGTH_BYTES = {
+    pickletools.TAKEN_FROM_ARGUMENT1: 1,
+    pickletools.TAKEN_FROM_ARGUMENT4: 4,
+    pickletools.TAKEN_FROM_ARGUMENT4U: 4,
+    pickletools.TAKEN_FROM_ARGUMENT8U: 8,
+}
 _COLLECTIONS = (dict, list, tuple, set, frozenset)
 _NUMPY_CODES = {"f8": "d", "f4": "f", "f2": "e", "i8": "q", "i4": "i", "i2": "h", "i1": "b", "u1": "B", "b1": "?"}
 
@@ -51,10 +58,34 @@ def _make_class(*args: Any) -> type[Inert]:
 
 def instructions(data: bytes) -> Iterator[tuple[str, Any, int]]:
     """Name, argument and offset of each. Also stops what would make the unpickler claim gigabytes."""
-    for count, (opcode, argument, offset) in enumerate(pickletools.genops(data)):
-        if count > MAX_INSTRUCTIONS or (opcode.name.endswith("PUT") and (argument or 0) > MAX_INSTRUCTIONS):
-            raise ValueError(f"it holds over {MAX_INSTRUCTIONS:,} values")
+    too_many = ValueError(f"it holds over {MAX_INSTRUCTIONS:,} values")
+    if len(data) > MAX_INSTRUCTIONS and _has_too_many_instructions(data):
+        raise too_many
+    for opcode, argument, offset in pickletools.genops(data):
+        if opcode.name.endswith("PUT") and (argument or 0) > MAX_INSTRUCTIONS:
+            raise too_many
         yield opcode.name, argument, offset or 0
+
+
+def _has_too_many_instructions(data: bytes) -> bool:
+    """Steps over the arguments, where pickletools would take seconds to decode them. Damage is left for it to find."""
+    offset = 0
+    for _ in range(MAX_INSTRUCTIONS + 1):
+        if offset >= len(data) or data[offset] not in _ARGUMENT_SIZES:
+            return False
+        code = data[offset]
+        size = _ARGUMENT_SIZES[code]
+        offset += 1
+        if size >= 0:
+            offset += size
+        elif size == pickletools.UP_TO_NEWLINE:
+            offset = data.index(b"\n", offset) + 1
+            if code in pickle.GLOBAL + pickle.INST:
+                offset = data.index(b"\n", offset) + 1
+        else:
+            end = offset + _LENGTH_BYTES[size]
+            offset = end + int.from_bytes(data[offset:end], "little")
+    return True
 
 
 def read_state(path: Path) -> dict[str, Any]:
@@ -76,6 +107,7 @@ def state_of(data: bytes, path: Path) -> dict[str, Any]:
 
 def plain(root: Any) -> Any:
     """Dicts for namespaces and mappings, numbers for numpy's, text for paths; other objects stay inert."""
+    refuse_early(root)
     budget = Budget()
 
     def convert(value: Any, parents: tuple[int, ...]) -> Any:

@@ -58,13 +58,22 @@ def parse(text: str) -> Node:
     return _Parser(text).whole()
 
 
+def _tokens_of(text: str) -> list[_Token]:
+    tokens = []
+    for match in _TOKEN.finditer(text.rstrip()):
+        kind = str(match.lastgroup)
+        tokens.append(_Token(kind, match[kind], match.start(kind)))
+        # No filter gets past it, and each further open quote would be followed to the end.
+        if kind == "other":
+            break
+    return tokens
+
+
 class _Parser:
     def __init__(self, text: str) -> None:
         self._text = text
         self._depth = 0
-        found = [(str(match.lastgroup), match) for match in _TOKEN.finditer(text.rstrip())]
-        tokens = [_Token(kind, match[kind], match.start(kind)) for kind, match in found]
-        self._tokens = [_Token("end", "", len(text)), *reversed(tokens)]
+        self._tokens = [_Token("end", "", len(text)), *reversed(_tokens_of(text))]
 
     def whole(self) -> Node:
         node = self._either()
