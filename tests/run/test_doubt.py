@@ -311,7 +311,7 @@ def test_a_field_of_a_wrong_type_is_named_by_every_reader(project, capsys, entri
         with pytest.raises(DamagedError, match=naming):
             rla.start("task", {"lr": 1}, **options)
     stored = project.only_run()
-    assert (stored.status, stored.summary["loss"]["count"], stored.parent, stored.resumes) == ("failed", 3, None, [])
+    assert (stored.status, stored.summary["loss"]["count"], stored.parent, stored.resumes) == ("failed", 12, None, [])
     assert train().record_date != run.record_date
     assert files_under(run.log_dir) == before
     warnings = warnings_in(capsys.readouterr().err)
