@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from rla.analysis import legacy
 from rla.checkpoints import formats, loading
 from rla.checkpoints.listing import DEFAULT_NAME
+from rla.redaction.manifests import mask_manifest
 from rla.store import params as stored_params
 from rla.store.liveness import observed_status
 from rla.store.manifest import RUNNING, Manifest, read_sound_manifest
@@ -52,11 +53,7 @@ class StoredRun:
 
     @property
     def params(self) -> dict[str, Any]:
-        if "params" not in self._manifest:
-            from rla.analysis.legacy.parameters import read_params
-
-            self._manifest["params"] = read_params(self._paths)
-        params: dict[str, Any] = stored_params.from_json(self._manifest["params"])
+        params: dict[str, Any] = stored_params.from_json(self._masked_params)
         return params
 
     @property
@@ -67,7 +64,8 @@ class StoredRun:
     @property
     def parent(self) -> dict[str, Any] | None:
         """For a fork: the `task`, `record_date` and `step` it came from."""
-        return self._manifest.get("parent")
+        parent: dict[str, Any] | None = self._manifest.get("parent")
+        return parent and mask_manifest({"parent": parent})["parent"]
 
     @property
     def sweep(self) -> str | None:
@@ -149,6 +147,14 @@ class StoredRun:
         return checkpoint.step, payload
 
     @functools.cached_property
+    def _masked_params(self) -> dict[str, Any]:
+        if "params" in self._manifest:
+            return stored_params.mask_stored(self._manifest["params"])
+        from rla.analysis.legacy.parameters import read_params
+
+        return stored_params.mask_stored(read_params(self._paths))
+
+    @functools.cached_property
     def _progress(self) -> dict[str, Any]:
         """`step` and `summary`. Only a run that recorded its end has their final values in the manifest."""
         has_report = self._manifest.get("summary") is not None
@@ -178,7 +184,7 @@ def is_legacy(stored: StoredRun) -> bool:
 
 def manifest_of(stored: StoredRun) -> Manifest:
     """All of `run.json`, as of now. Empty for RLAssistant's runs."""
-    return {} if is_legacy(stored) else read_sound_manifest(stored.log_dir)
+    return {} if is_legacy(stored) else mask_manifest(read_sound_manifest(stored.log_dir))
 
 
 def resume_history(stored: StoredRun) -> ResumeHistory:

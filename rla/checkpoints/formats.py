@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import functools
 import importlib.util
 import pickle
@@ -81,20 +80,7 @@ def read(
 
 
 def _load(read_file: Callable[[Path, pickles.Reading], Any], path: Path, reading: pickles.Reading) -> Any:
-    """Tries again if reading `path` fails. An object that cannot open a file of its own is another matter."""
-
-    def load() -> tuple[Any, OSError | None]:
-        try:
-            return read_file(path, reading), None
-        except OSError as error:
-            if error.errno in (errno.EIO, errno.ESTALE, errno.EACCES) and error.filename in (None, str(path)):
-                raise
-            return None, error
-
-    payload, failure = reader.retried(path, load)
-    if failure:
-        raise failure
-    return payload
+    return reader.retried(path, lambda: read_file(path, reading), only_reads=False)
 
 
 def _layout(checkpoint: Checkpoint, rank: int | None) -> Layout:

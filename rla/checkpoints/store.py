@@ -168,7 +168,7 @@ def _fill(staging: Path, checkpoint: Checkpoint, write: Writer, state: bytes) ->
 def copy_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
     """Into a run that is not yet visible, so no staging is needed."""
     for file_name in checkpoint.file_names:
-        shutil.copyfile(checkpoint.path(file_name), folder / file_name)
+        atomic.copy_file(checkpoint.path(file_name), folder / file_name)
         sync_file(folder / file_name)
     sync_directory(folder)
     checkpoint._replace(folder=folder).verify()

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from rla import notices
 from rla.errors import ConfigError, DamagedError
 from rla.store import reader
+from rla.store.atomic import make_folder
 from rla.store.manifest import FORMAT_VERSION, read_json, write_json
 from rla.store.names import TIME_LENGTH
 from rla.store.paths import RunPaths
@@ -78,7 +79,7 @@ class RunLink(NamedTuple):
         return RunPaths(root, self.task_folder, self.day, self.name)
 
     def write(self, trial_folder: Path) -> None:
-        (trial_folder / _LINKS).mkdir(parents=True, exist_ok=True)
+        make_folder(trial_folder / _LINKS)
         file = trial_folder / _LINKS / f"{self.day.replace('/', '-')}-{self.name[:TIME_LENGTH]}.json"
         write_json(file, {"format_version": FORMAT_VERSION, **self._asdict()}, durable=True)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import shutil
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -73,6 +74,20 @@ def replacing(path: Path, durable: bool = False) -> Iterator[BinaryIO]:
 def write_atomically(path: Path, data: bytes, durable: bool = False) -> None:
     with replacing(path, durable) as file:
         file.write(data)
+
+
+def make_folder(path: Path) -> None:
+    """With its parents. `mkdir(exist_ok=True)` fails if its one look at the existing folder does."""
+    try:
+        os.makedirs(path)
+    except OSError:
+        if not reader.is_folder(path):
+            raise
+
+
+def copy_file(source: Path, target: Path) -> None:
+    """Into a place that no reader sees yet."""
+    reader.retried(source, lambda: shutil.copyfile(source, target), only_reads=False)
 
 
 def remove_leftovers(folder: Path) -> None:

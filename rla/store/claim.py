@@ -52,7 +52,7 @@ def claim_record_date(root: Path, task: str, name_at: Callable[[datetime], str])
 
 
 def _try_to_claim(day_directory: Path, time: str) -> Path | None:
-    day_directory.mkdir(parents=True, exist_ok=True)
+    atomic.make_folder(day_directory)
     hidden = day_directory / f".{time}"
     try:
         hidden.mkdir()

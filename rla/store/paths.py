@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from rla.config import KINDS, hydra
 from rla.errors import ConfigError
+from rla.store.atomic import make_folder
 from rla.store.names import TIME_LENGTH, task_folder
 
 DEFAULT_ROOT = "runs"
@@ -64,5 +65,5 @@ class RunPaths(NamedTuple):
 
     def create(self) -> None:
         for kind in RUN_DIRECTORY_KINDS:
-            self.directory(kind).mkdir(parents=True, exist_ok=True)
-        self.archive.parent.mkdir(parents=True, exist_ok=True)
+            make_folder(self.directory(kind))
+        make_folder(self.archive.parent)

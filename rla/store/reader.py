@@ -28,6 +28,7 @@ from rla.store.json_limits import check_collections
 RETRY_WAITS = (0.0, 0.02, 0.1, 0.4)
 MAX_JSON_BYTES = 64 * 2**20
 
+_PASSING = {errno.EIO, errno.ESTALE, errno.EACCES}
 _LASTING = {errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG}
 
 T = TypeVar("T")
@@ -42,8 +43,11 @@ class Entry(NamedTuple):
     is_folder: bool
 
 
-def retried(path: Path, call: Callable[[], T]) -> T:
-    """The result of `call`, which reads `path` from its beginning and so can be made again."""
+def retried(path: Path, call: Callable[[], T], only_reads: bool = True) -> T:
+    """The result of `call`, which reads `path` from its beginning and so can be made again.
+
+    If it does more than that, errors that are not those of a failed read of `path` are left as they are.
+    """
     waits = list(RETRY_WAITS)
     while True:
         try:
@@ -53,6 +57,8 @@ def retried(path: Path, call: Callable[[], T]) -> T:
         except (NotADirectoryError, ProcessLookupError):  # the second is for /proc
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path)) from None
         except OSError as error:
+            if not only_reads and (error.errno not in _PASSING or str(error.filename or path) != str(path)):
+                raise
             closer = _closed_by(path) if error.errno == errno.EACCES else None
             if closer is not None and closer != os.geteuid():
                 raise PrivateError(f"Cannot read {path}: it is another user's. Ask them for access.") from error

@@ -86,8 +86,9 @@ def execute(launch: Launch, blueprint: Blueprint, trial: Trial, number: int, aro
         raise  # no fault of the trial's, so it costs none of its retries
     except OSError as error:
         return Outcome(FAILED, None, f"could not be started ({error})")
-    if blueprint.has_passwords:
-        mask_file(output)
+    # The launcher of the attempt before may have been killed before it masked.
+    for attempt in {max(number - 1, 1), number}:
+        mask_file(folder / str(attempt) / OUTPUT_FILE, trial.command)
     if reader.exists(assignment.restart_file):
         assignment.restart_file.unlink()
         return Outcome(INTERRUPTED, None, "starts afresh")

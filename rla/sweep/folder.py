@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from rla import notices
 from rla.errors import DamagedError, RunNotFoundError, did_you_mean
 from rla.store import reader
-from rla.store.atomic import unique_token
+from rla.store.atomic import make_folder, unique_token
 from rla.store.manifest import FORMAT_VERSION, check_version, read_json, write_json
 from rla.store.paths import ARCHIVE, LOG
 from rla.sweep.space import Trial, identifying
@@ -53,7 +53,7 @@ class Sweep(NamedTuple):
     def create(self) -> None:
         # With the first two, snapshots know the root for a data root.
         for folder in (self.root / LOG, self.root / ARCHIVE, self.sources, self.folder / "launches"):
-            folder.mkdir(parents=True, exist_ok=True)
+            make_folder(folder)
 
     def launch_files(self) -> list[Path]:
         folder = self.folder / "launches"

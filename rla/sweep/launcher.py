@@ -103,8 +103,7 @@ def check_same_command(sweep: Sweep, command: Sequence[str]) -> bool:
         if state.is_held or state.status == FINISHED or read_links(folder):
             other = shlex.join(mask_command(launches[-1].command))
             raise ConfigError(
-                f"The sweep {sweep.name!r} has trials of another command: {other}\n"
-                "Use that command, or another --name."
+                f"The sweep {sweep.name!r} has trials of another command: {other}\nUse that command, or another --name."
             )
     return True
 

@@ -19,7 +19,7 @@ from rla.errors import UnreadableError
 from rla.snapshot.take import files_in
 from rla.store import reader
 from rla.store.assignment import SOURCE_FILES
-from rla.store.atomic import write_atomically
+from rla.store.atomic import make_folder, write_atomically
 from rla.sweep.passwords import learn_passwords
 from rla.sweep.source import Source
 
@@ -27,6 +27,9 @@ from rla.sweep.source import Source
 LEVELS_ABOVE = 2
 #: A folder with more left-out entries than this and no Python file is data, and is linked as a whole.
 MAX_LINKS_PER_FOLDER = 200
+
+#: By place: contents and mode.
+Files = dict[Path, tuple[bytes, int]]
 
 _CLIMBS = re.compile(r"""\.\.[/\\"']|\.parent|dirname|pardir""")
 
@@ -37,7 +40,7 @@ class Blueprint:
     def __init__(self, folder: Path) -> None:
         self.folder, self.source = folder, Source.read(folder)
         self.project = Path(self.source.project)
-        self.has_passwords = learn_passwords(self.source.private_files)
+        learn_passwords(self.source.private_files)
         frozen = files_in(folder / SOURCE_FILES)
         self.folders = {Path(), *(parent for place in frozen for parent in place.parents)}
         if (cwd := Path(self.source.cwd)).is_relative_to(self.project):
@@ -45,6 +48,7 @@ class Blueprint:
         self.links: list[Path] = []
         self._link_left_out(frozen)
         self.files = {p: contents_and_mode(f) for p, f in frozen.items() if p.parent in self.folders}
+        self.files = with_secrets(self.source, self.files)
         text = "\n".join(data.decode("utf-8", "replace") for data, _ in self.files.values())
         self._names = _names_in(text)
         self._named_links = [place for place in self.links if place.name in text]
@@ -54,7 +58,6 @@ class Blueprint:
         for place in files.keys() - set(self.links):
             self.files[place] = (files[place], 0o600)
             self.folders.update(place.parents)
-        self.has_passwords |= bool(files)
 
     @contextlib.contextmanager
     def warning_of_writes(self) -> Iterator[None]:
@@ -113,7 +116,7 @@ class Workspace:
         """Keeps what an earlier attempt wrote."""
         blueprint = self._blueprint
         for folder in sorted(blueprint.folders):
-            (self.project / folder).mkdir(parents=True, exist_ok=True)
+            make_folder(self.project / folder)
         for place, (data, mode) in blueprint.files.items():
             copy = self.project / place
             found = reader.status(copy, follow_links=False)
@@ -178,6 +181,16 @@ def _names_in(text: str) -> set[str]:
 
 def contents_and_mode(file: Path) -> tuple[bytes, int]:
     return reader.read_bytes(file), reader.retried(file, file.stat).st_mode
+
+
+def with_secrets(source: Source, files: Files, under: Path = Path()) -> Files:
+    """Fills in what was masked when the source was frozen. Only the user may read those files."""
+    filled = dict(files)
+    for place in map(Path, source.masked):
+        if under / place in files:
+            data, mode = files[under / place]
+            filled[under / place] = (source.with_secrets(place, data), mode & 0o700)
+    return filled
 
 
 def _listing(folder: Path, passing_over: type[UnreadableError] = reader.PrivateError) -> list[str]:

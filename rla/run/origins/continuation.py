@@ -25,6 +25,7 @@ from rla.run.core import RunCore
 from rla.run.saving.other_step import at_step
 from rla.run.saving.resume_state import read_state
 from rla.store import params, reader
+from rla.store.atomic import copy_file, make_folder
 from rla.store.paths import RunPaths
 
 
@@ -145,7 +146,7 @@ def _rows_of(parent: StoredRun) -> Iterator[Row]:
 def _copy_payload(checkpoint: Checkpoint, prefix: Path) -> str:
     for name in checkpoint.files:
         if not name.endswith(STATE_SUFFIX) and name != checkpoint.receipt:
-            shutil.copyfile(checkpoint.path(name), f"{prefix}{name.removeprefix(checkpoint.stem)}")
+            copy_file(checkpoint.path(name), Path(f"{prefix}{name.removeprefix(checkpoint.stem)}"))
     return checkpoint.format
 
 
@@ -158,7 +159,7 @@ def _copy_new_files(source: Path, target: Path, is_wanted: Callable[[str], bool]
     """`is_wanted` is asked about the entries at the top."""
     if not reader.is_folder(source):
         return
-    target.mkdir(parents=True, exist_ok=True)
+    make_folder(target)
     for name, is_folder in reader.entries(source, follow_links=False):
         if not is_wanted(name):
             continue

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,7 +14,7 @@ from rla.metrics import attachments, history
 from rla.metrics.rows import decode
 from rla.run.saving.resume_state import ResumeState, read_state, resumable
 from rla.store import params, reader
-from rla.store.atomic import sync_file
+from rla.store.atomic import copy_file, make_folder, sync_file
 from rla.store.manifest import read_manifest
 from rla.store.paths import RunPaths
 
@@ -66,5 +65,5 @@ def copy_from_parent(parent: Parent, log_dir: Path, checkpoint_dir: Path) -> Non
 def _copy_attachment(source_dir: Path, log_dir: Path, meta: dict[str, Any] | None) -> None:
     if (file := attachments.file_of(source_dir, meta)) and reader.exists(file):
         target = log_dir / file.relative_to(source_dir)
-        target.parent.mkdir(exist_ok=True)
-        shutil.copyfile(file, target)
+        make_folder(target.parent)
+        copy_file(file, target)

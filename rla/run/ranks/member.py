@@ -18,6 +18,7 @@ from rla.run.reporting import exits
 from rla.run.request import RunRequest
 from rla.run.saving.resume_state import ResumeState, read_state
 from rla.run.saving.saver import Saver
+from rla.store.atomic import make_folder
 from rla.store.manifest import MANIFEST_FILE, read_manifest
 from rla.store.paths import RunPaths
 
@@ -33,7 +34,7 @@ class MemberCore(GuestCore):
     ) -> None:
         paths, checkpoint = _await_files(request.root, team.await_run(), patience)
         own_dir = paths.log / rank_folder(team.rank)
-        own_dir.mkdir(parents=True, exist_ok=True)
+        make_folder(own_dir)
         folder = LogFolder(own_dir, {"log"} & set(request.config.views), clock)
         super().__init__(request, paths, read_manifest(paths.log), folder, team.rank)
         self.description.custom_data = custom_data

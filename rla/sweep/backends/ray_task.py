@@ -18,7 +18,7 @@ from rla.errors import SyncError, UnreadableError
 from rla.redaction import keep_secret
 from rla.snapshot.take import files_in
 from rla.store import atomic, liveness, reader
-from rla.store.assignment import RunLink, read_links
+from rla.store.assignment import SOURCE_FILES, RunLink, read_links
 from rla.store.manifest import FAILED, INTERRUPTED
 from rla.sweep.attempts import OUTPUT_FILE
 from rla.sweep.backends.carrier import Carrier
@@ -28,7 +28,7 @@ from rla.sweep.outcome import Outcome
 from rla.sweep.process import Order
 from rla.sweep.source import Source
 from rla.sweep.space import Trial
-from rla.sweep.workspace import Blueprint, contents_and_mode
+from rla.sweep.workspace import Blueprint, contents_and_mode, with_secrets
 
 MAX_OUTPUT_BYTES = 1 << 20
 
@@ -48,10 +48,11 @@ class Parcel(NamedTuple):
         folder = source_folder(launch)
         source = Source.read(folder)
         private = [Path(name) for name in source.private if carrier and not name.startswith(os.pardir)]
+        frozen = {place: contents_and_mode(file) for place, file in files_in(folder).items()}
         return cls(
             launch,
             carrier,
-            {place: contents_and_mode(file) for place, file in files_in(folder).items()},
+            with_secrets(source, frozen, under=Path(SOURCE_FILES)),
             {place: file.read_bytes() for place in private if (file := source.project / place).is_file()},
         )
 

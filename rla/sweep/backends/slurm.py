@@ -21,6 +21,7 @@ from rla.store.lock import locked
 from rla.sweep.backends.slurm_job import CANCEL_SIGNAL, TIME_SIGNAL, run_job
 from rla.sweep.driver import Job
 from rla.sweep.folder import Launch, Sweep, read_record, write_record
+from rla.sweep.passwords import in_environment
 from rla.sweep.settings import CLUSTER_JOBS, Settings
 
 #: Slurm's MaxArraySize is 1,001 unless it was changed.
@@ -98,7 +99,10 @@ class SlurmBackend:
             additional_parameters=self._options,
         )
         try:
-            handles = executor.map_array(run_job, [self._launch] * len(jobs), jobs)
+            # submitit pickles each job into the sweep's folder.
+            with in_environment(self._launch.command, [job.trial for job in jobs]) as trials:
+                stored = [job._replace(trial=trial) for job, trial in zip(jobs, trials, strict=True)]
+                handles = executor.map_array(run_job, [self._launch] * len(jobs), stored)
         except submitit.core.utils.FailedJobError as error:
             raise ConfigError(f"Slurm refused the jobs. Correct the options, and launch again.\n{error}") from None
         return {job.trial.id: handle.job_id for job, handle in zip(jobs, handles, strict=True)}

@@ -14,6 +14,7 @@ from rla.sweep.driver import Driver, Job, is_due, note_process
 from rla.sweep.execution import Surroundings, execute, own_environment, source_folder
 from rla.sweep.folder import Launch
 from rla.sweep.outcome import Outcome
+from rla.sweep.passwords import from_environment
 from rla.sweep.process import POLL_SECONDS, Order
 from rla.sweep.space import Trial
 from rla.sweep.workspace import Blueprint
@@ -23,6 +24,7 @@ TIME_SIGNAL, CANCEL_SIGNAL = "USR2", "USR1"
 
 
 def run_job(launch: Launch, job: Job) -> None:
+    job = job._replace(trial=from_environment(job.trial))
     driver = _SlurmDriver(launch)
     for name in ("TERM", TIME_SIGNAL, CANCEL_SIGNAL):
         signal.signal(getattr(signal, f"SIG{name}"), driver.on_signal)
