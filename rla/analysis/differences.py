@@ -8,11 +8,12 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from rla.analysis.legacy.passwords import masked_text
+from rla.analysis.legacy.passwords import masked_logged, masked_text
 from rla.analysis.reading.logs import known_passwords
 from rla.analysis.reading.text_files import read_text
 from rla.analysis.selecting.groups import sort_key
 from rla.analysis.stored import StoredRun, manifest_of
+from rla.snapshot.credentials import is_credentials_file
 from rla.snapshot.take import RESUMED_PREFIX
 from rla.store.params import flatten
 
@@ -31,7 +32,7 @@ def differences(
     passwords = known_passwords(first) | known_passwords(second)
     return {
         "params": _changes(flatten(first.params), flatten(second.params)),
-        "results": _changes(_results(first), _results(second)),
+        "results": _changes(_results(first, passwords), _results(second, passwords)),
         "packages": _changes(*packages) if all(packages) else None,
         "source": _source_changes(sources[0], sources[1], passwords) if all(sources) else None,
     }
@@ -59,8 +60,8 @@ def _changes(first: Mapping[str, Any], second: Mapping[str, Any]) -> Changes:
     }
 
 
-def _results(run: StoredRun) -> dict[str, Any]:
-    lasts = {f"last({key})": facts.get("last") for key, facts in run.summary.items()}
+def _results(run: StoredRun, passwords: Collection[str]) -> dict[str, Any]:
+    lasts = {f"last({key})": masked_logged(key, facts.get("last"), passwords) for key, facts in run.summary.items()}
     return {"status": run.status, "step": run.step, **lasts}
 
 
@@ -93,4 +94,6 @@ def source_lines(path: Path | None, passwords: Collection[str]) -> list[str] | N
         return []
     if path.stat().st_size > MAX_DIFF_BYTES or "\0" in (text := read_text(path, MAX_DIFF_BYTES)):
         return None
-    return masked_text(text, passwords).splitlines()
+    if is_credentials_file(Path(*path.parts[-2:])):
+        return ["(not shown: such a file holds secrets)"]
+    return masked_text(text, passwords, path.name).splitlines()

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import pandas
 
+from rla.analysis.legacy.passwords import masked_logged
 from rla.analysis.progress import with_progress
+from rla.analysis.reading.logs import known_passwords
 from rla.analysis.selecting.fields import PARAMETER_PREFIX, Fields
 from rla.analysis.selecting.groups import differing_params, spell
 from rla.analysis.stored import StoredRun, stored_summary
@@ -40,7 +43,7 @@ def rows_frame(runs: Sequence[StoredRun], metrics: Sequence[str]) -> pandas.Data
         keys = [key for key in metrics if key in stored_summary(run) or run.status == "running"]
         try:
             if (keys or not metrics) and len(frame := run.metrics(keys or None)):
-                frames.append(frame)
+                frames.append(_without_secrets(frame, run))
                 owners += [index] * len(frame)
         except OSError as error:
             warn(f"a run is left out. {error}")
@@ -54,6 +57,16 @@ def rows_frame(runs: Sequence[StoredRun], metrics: Sequence[str]) -> pandas.Data
         ]
     rows = rows.rename(columns={key: f"metrics.{key}" for key in about})
     return pandas.concat([pandas.DataFrame(about).take(owners).reset_index(drop=True), rows], axis=1)
+
+
+def _without_secrets(frame: pandas.DataFrame, run: StoredRun) -> pandas.DataFrame:
+    """RLAssistant and earlier versions logged text as it came."""
+    texts = [name for name, kind in frame.dtypes.items() if not pandas.api.types.is_numeric_dtype(kind)]
+    passwords = known_passwords(run) if texts else set()
+    for name in texts:
+        mask = functools.partial(masked_logged, name, passwords=passwords)
+        frame[name] = pandas.Series(map(mask, frame[name]), frame.index, frame[name].dtype)
+    return frame
 
 
 def write_frame(frame: pandas.DataFrame, target: Path) -> None:

@@ -6,7 +6,6 @@ secret that this process has recognised in its parameters, command line or envir
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -14,7 +13,7 @@ from urllib.parse import unquote
 
 from rla.redaction.finding import Syntax, find, masked
 from rla.redaction.known import DISTINCTIVE_LENGTH as DISTINCTIVE_LENGTH
-from rla.redaction.known import KnownSecrets
+from rla.redaction.known import KnownSecrets, known_secrets
 from rla.redaction.names import MASK as MASK
 from rla.redaction.names import Kind, is_distinctive, is_secret, kind_of
 
@@ -51,7 +50,7 @@ def keep_secret(text: str) -> Secret:
     """Registers the remote's password, so that it is masked from now on."""
     global _known, _pattern
     _known = {Secret(text), *_known}
-    _pattern = _matcher(frozenset(_known))
+    _pattern = known_secrets(frozenset(_known))
     return Secret(text)
 
 
@@ -61,7 +60,7 @@ def learn(secrets: Iterable[str]) -> None:
     new = [secret for secret in dict.fromkeys(secrets) if secret not in _known and is_distinctive(secret)]
     if new := new[: max(MAX_LEARNED - len(_known), 0)]:
         _known = {*_known, *new}
-        _pattern = _matcher(frozenset(_known))
+        _pattern = known_secrets(frozenset(_known))
 
 
 def secrets_in(label: str, text: str) -> list[str]:
@@ -72,11 +71,6 @@ def secrets_in(label: str, text: str) -> list[str]:
     return [*found, *(unquote(secret) for secret in found if "%" in secret)]
 
 
-@functools.lru_cache(maxsize=16)
-def _matcher(secrets: frozenset[str]) -> KnownSecrets:
-    return KnownSecrets(secrets)
-
-
 class Masker:
     """Masks by name and form, and the texts of the remote's password and of `secrets`.
 
@@ -85,7 +79,7 @@ class Masker:
 
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         distinctive = sorted(set(filter(is_distinctive, secrets)))[:MAX_LEARNED]
-        self._known = _matcher(frozenset([*_remote_passwords(), *distinctive]))
+        self._known = known_secrets(frozenset([*_remote_passwords(), *distinctive]))
 
     def text(self, text: str, syntax: Syntax = Syntax.PROSE) -> str:
         return _masked(text, self._known, syntax)
@@ -132,7 +126,7 @@ def redact_remote_password(label: object, text: str) -> str:
     """For state that a resume restores, where nothing else may change."""
     if _is_remote_password(str(label), text):
         return MASK
-    return _matcher(frozenset(_remote_passwords())).mask(text) if _known else text
+    return known_secrets(frozenset(_remote_passwords())).mask(text) if _known else text
 
 
 def is_secret_number(label: object, value: object) -> bool:

@@ -44,7 +44,7 @@ _FORMS = [
         ("xox", r"(xox[abps]-[0-9][\w-]{20,})"),
         ("AKIA", r"(AKIA(?<![\w+/]AKIA)[A-Z0-9]{16})(?![\w+/])"),
         ("AIza", r"(AIza(?<![\w+/]AIza)[\w-]{35})(?![\w+/-])"),
-        ("PRIVATE KEY-----", r"PRIVATE KEY-----(?:\s|\\[rn]){1,40}([A-Za-z0-9+/][\w+/=\s\\]{40,}[\w+/=])\s*-----END"),
+        ("PRIVATE KEY-----", r"PRIVATE KEY-----((?:[\w+/=\s\\:,]|-(?!----END)){40,20000})-----END"),
     )
 ]
 
@@ -90,6 +90,8 @@ def _after_names(text: str, names: Iterable[re.Match[str]], syntax: Syntax) -> I
         before = text[max(match.start() - 200, 0) : match.start("separator")]
         lead = before.rstrip(_NAME_CHARACTERS)
         name, separator = before[len(lead) :], match["separator"]
+        if syntax is Syntax.SETTINGS and separator.startswith(":"):
+            name = _group_of(text, match.start()) + name
         if not kind_of(name):
             continue
         is_assigned = "=" in separator or ":" in separator
@@ -110,6 +112,17 @@ def _after_names(text: str, names: Iterable[re.Match[str]], syntax: Syntax) -> I
             continue
         if is_secret(name, value) and not _is_code(value):
             yield span
+
+
+def _group_of(text: str, position: int) -> str:
+    """The YAML key above the one at `position`, with a dot. So `key` under `wandb` is a secret."""
+    *above, line = text[max(position - 2000, 0) : position].split("\n")
+    depth = len(line) - len(line.lstrip("+- "))
+    for other in reversed(above):
+        key = other.lstrip("+- ")
+        if key.strip() and not key.startswith("#") and len(other) - len(key) < depth:
+            return key.partition(":")[0] + "."
+    return ""
 
 
 def _bare_value(text: str, start: int, line: str, separator: str, syntax: Syntax) -> Span:

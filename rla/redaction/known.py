@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import re
 from collections.abc import Callable, Collection
@@ -55,6 +56,11 @@ class KnownSecrets:
             if spelling in text:
                 text = text.replace(spelling, MASK)
         return self._short.sub(rf"\1{MASK}", text) if self._short else text
+
+
+@functools.lru_cache(maxsize=64)
+def known_secrets(secrets: frozenset[str]) -> KnownSecrets:
+    return KnownSecrets(secrets)
 
 
 def _longest_first(texts: Collection[str]) -> list[str]:

@@ -35,7 +35,7 @@ _CREDENTIAL = (
 )
 _ENDS_AS_PASSWORD = re.compile(rf"(?:{_PASSWORD})$")
 _ENDS_AS_CREDENTIAL = re.compile(rf"(?:{_CREDENTIAL})$")
-_MENTIONS_SECRET = re.compile(rf"{_PASSWORD}|{_CREDENTIAL}|_(?:token|secrets?|auth)_$")
+_MENTIONS_SECRET = re.compile(rf"{_PASSWORD}|{_CREDENTIAL}|_(?:token|secrets?|auth|pwd)_$")
 _GROUP_OF_SECRETS = re.compile(r"_(?:secrets|credentials|creds|passwords|api_?keys|api_?tokens)_$")
 _DESCRIBES = re.compile(
     r"_(?:files?|filename|path|dir|folder|env|var|name|id|type|kind|mode|method|provider|backend|source|target|field"
@@ -52,7 +52,11 @@ _STANDS_IN = re.compile(
     r"(?i:none|null|nil|true|false|yes|no|on|off|auto)|~|\?\?\?|\**|\.\.\.|%s|%\(\w+\)s"
     r"|\$[A-Z_][A-Z_0-9]*|\$\d|\$\{.*\}|\$\(.*\)|\{[\w.\[\]'\"()]*\}|\{\{.*\}\}|<[\w |/-]*>"
 )
-_PATH = re.compile(r"(?:~|\.\.?|[A-Za-z]:)[/\\].*|/[a-z_.-]+/.*|[^:]*\.(?:json|ya?ml|toml|ini|cfg|txt|pem|key|env)")
+# A key in base64 may begin with a slash too.
+_PATH = re.compile(
+    r"(?:~|\.\.?|[A-Za-z]:)[/\\].*|/(?:[a-z0-9_.-]+/.*|(?![A-Za-z0-9+/=]{30,}$).*|Users/.*)|[a-z0-9_.-]+/[a-z0-9_./-]*"
+    r"|[^:]*\.(?:json|ya?ml|toml|ini|cfg|txt|pem|key|env)"
+)
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?")
 _LETTER = re.compile(r"[^\W\d_]")
 _DIGIT = re.compile(r"[0-9]")

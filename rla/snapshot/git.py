@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import os
-import re
 import subprocess
 import time
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from rla.notices import Warn
-from rla.redaction import redact_bytes
+from rla.snapshot.diff import publishable
 
 TIME_LIMIT_SECONDS = 10.0
-MAX_DIFF_BYTES = 10 << 20
 
 # No lock in the user's repository, no daemon, no fetch, and no giant text diffs.
 _OPTIONS = ("--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "core.bigFileThreshold=5m")
@@ -26,6 +24,7 @@ _DIFF = (
     "--no-textconv",
     "--no-color",
     "--no-renames",
+    "--submodule=short",
     "--src-prefix=a/",
     "--dst-prefix=b/",
 )
@@ -33,7 +32,6 @@ _PERSONAL_RULES = ("config", "--path", "core.excludesFile")
 _LOCAL_RULES = ("rev-parse", "--git-path", "info/exclude")
 _TRACKED_DESPITE_RULES = ("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
 _HEAD = ("rev-parse", "HEAD", "--abbrev-ref", "HEAD")
-_YAML_WITH_PASSWORD = re.compile(rb"(?is)[^\n]*\.ya?ml[^\n]*\n.*password\W?\s*:")
 
 
 class Repository:
@@ -65,7 +63,9 @@ class Repository:
         listing = self._ask(*_TRACKED_DESPITE_RULES) or b""
         return [self.top / os.fsdecode(name) for name in listing.split(b"\0") if name]
 
-    def state(self, left_out: Iterable[Path]) -> tuple[dict[str, Any], bytes]:
+    def state(
+        self, left_out: Iterable[Path], may_show: Callable[[Path], bool] = lambda file: True
+    ) -> tuple[dict[str, Any], bytes]:
         """The manifest's `git` entry, and the uncommitted changes to tracked files."""
         commit, _, branch = self._text(*_HEAD).partition("\n")
         inside = [path for path in left_out if self.top in path.parents]
@@ -76,19 +76,7 @@ class Repository:
             "branch": branch if branch not in ("", "HEAD") else None,
             "dirty": None if diff is None else bool(diff),
         }
-        return state, self._publishable(diff or b"")
-
-    def _publishable(self, diff: bytes) -> bytes:
-        # Another YAML may hold a password too, and a changed one shows a password that rla never saw.
-        files = [part for part in re.split(rb"(?m)^(?=diff --git )", diff) if not _YAML_WITH_PASSWORD.match(part)]
-        if sum(map(len, files)) > MAX_DIFF_BYTES:
-            self._warn(
-                f"the uncommitted changes exceed {MAX_DIFF_BYTES >> 20} MB, so git.diff omits the largest files."
-            )
-            files.sort(key=len)
-            total = 0
-            files = [part for part in files if (total := total + len(part)) <= MAX_DIFF_BYTES]
-        return redact_bytes(b"".join(files))
+        return state, publishable(diff or b"", self.top, may_show, self._warn)
 
     def _text(self, *arguments: str) -> str:
         return os.fsdecode(self._ask(*arguments) or b"").strip()

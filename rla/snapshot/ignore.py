@@ -26,12 +26,17 @@ class Rule(NamedTuple):
 
 
 def is_ignored(rules: Sequence[Rule], path: str, is_directory: bool) -> bool:
+    rule = deciding_rule(rules, path, is_directory)
+    return rule is not None and rule.ignores
+
+
+def deciding_rule(rules: Sequence[Rule], path: str, is_directory: bool) -> Rule | None:
     for rule in reversed(rules):
         if path.startswith(rule.base) and (is_directory or not rule.directories_only):
             relative = path[len(rule.base) :].replace(os.sep, "/")
             if rule.pattern.search(relative + _END):
-                return rule.ignores
-    return False
+                return rule
+    return None
 
 
 def read_rules(file: Path, base: Path) -> list[Rule]:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rla.config import Config
 from rla.notices import Warn, first_of
-from rla.redaction import redact_bytes, redact_value
+from rla.redaction import holds_remote_password, redact_bytes, redact_remote_password
+from rla.redaction.commands import redact_command
+from rla.snapshot.credentials import is_credentials_file, is_private_yaml
 from rla.snapshot.environment import FIRST_DIRECTORY, main_script
 from rla.snapshot.git import Repository
 from rla.snapshot.project import SourceOptions, locate_project
 from rla.snapshot.selection import Selection
+from rla.store import reader
 from rla.store.assignment import SOURCE_FILES, SOURCE_RECORD, Assignment, current_assignment
 from rla.store.atomic import write_atomically
 from rla.store.manifest import read_json
@@ -25,9 +27,6 @@ from rla.store.takeover import attempt_directory
 DIFF_FILE = "git.diff"
 RESUMED_PREFIX = "rla-resume-"
 
-PRIVATE_YAML = re.compile(rb"(?im)^\W{0,3}remote_setting\W?\s*:")
-_PASSWORD_SET = re.compile(rb"(?i)password\W?[ \t]*:[ \t]*(?!''|\"\"|#\s|\$\{|null\b)\S")
-
 
 class _Chosen(NamedTuple):
     files: dict[Path, Path]
@@ -35,6 +34,8 @@ class _Chosen(NamedTuple):
     git: dict[str, Any] | None
     diff: bytes
     launch: dict[str, Any]
+    #: The places of the files that were masked before they got here.
+    masked: Collection[str] = ()
 
 
 def take_snapshot(
@@ -46,15 +47,15 @@ def take_snapshot(
     """
     try:
         assignment = current_assignment()
-        files, script, git, diff, launch = (
-            _of_trial(assignment, config) if assignment else _of_project(paths, config, options, warn)
-        )
+        chosen = _of_trial(assignment, config) if assignment else _of_project(paths, config, options, warn)
+        files, script, git, diff, launch, _ = chosen
+        masked = set(chosen.masked)
         folder = "." if earlier is None else earlier
         if earlier is None:
-            _copy(files, paths.code, warn)
-        elif changed := _changes(files, paths.code / earlier):
+            _copy(files, paths.code, masked, warn)
+        elif changed := _changes(files, paths.code / earlier, masked):
             folder = f"{RESUMED_PREFIX}{attempt}"
-            _copy(files, paths.code / folder, warn)
+            _copy(files, paths.code / folder, masked, warn)
             listed = first_of(changed)
             warn(
                 f"the source changed since the run last started ({listed}). "
@@ -62,7 +63,10 @@ def take_snapshot(
             )
         if diff:
             write_atomically((paths.log if attempt == 1 else attempt_directory(paths.log, attempt)) / DIFF_FILE, diff)
-        return {"source": {"snapshot": folder, "script": script}, "git": git, "launch": launch}
+        source: dict[str, Any] = {"snapshot": folder, "script": script}
+        if masked:
+            source["masked"] = sorted(masked)
+        return {"source": source, "git": git, "launch": launch}
     except Exception as error:
         warn(f"the source snapshot is incomplete ({type(error).__name__}: {error}). The run goes on.")
         return {}
@@ -70,17 +74,25 @@ def take_snapshot(
 
 def files_in(folder: Path) -> dict[Path, Path]:
     """By their place in it."""
-    return {path.relative_to(folder): path for path in sorted(folder.rglob("*")) if path.is_file()}
+    return {path.relative_to(folder): path for path in sorted(reader.files_under(folder)) if reader.is_file(path)}
+
+
+def without_secrets(place: Path, data: bytes) -> bytes:
+    """A file of secrets is here only if it was asked for, and then keeps all but the remote's password."""
+    if not is_credentials_file(place):
+        return redact_bytes(data, place.name)
+    return redact_remote_password("", data.decode("utf-8", "surrogateescape")).encode("utf-8", "surrogateescape")
 
 
 def _of_project(paths: RunPaths, config: Config, options: SourceOptions, warn: Warn) -> _Chosen:
     project = locate_project(config, options, warn)
     if repository := Repository.around(project.root, warn):
         repository.ask_ahead()
-    files = Selection(project, config, paths.root, repository).collect(warn)
+    selection = Selection(project, config, paths.root, repository)
+    files = selection.collect(warn)
     script = next((target.as_posix() for target, source in files.items() if source == project.script), None)
     left_out = [Path(os.path.realpath(path)) for path in (paths.root, *config.private_files)]
-    git, diff = repository.state(left_out) if repository else (None, b"")
+    git, diff = repository.state(left_out, selection.may_show_changes) if repository else (None, b"")
     return _Chosen(files, script, git, diff, {"project": str(project.root), "cwd": FIRST_DIRECTORY})
 
 
@@ -93,31 +105,43 @@ def _of_trial(assignment: Assignment, config: Config) -> _Chosen:
         place: file for place, file in files_in(source / SOURCE_FILES).items() if str(workspace / place) not in private
     }
     script = next((place.as_posix() for place in files if workspace / place == running), None)
-    diff = redact_bytes((source / DIFF_FILE).read_bytes()) if (source / DIFF_FILE).exists() else b""
-    words = assignment.command
-    command = [redact_value(flag, word) for flag, word in zip(["", *words], words, strict=False)]
-    return _Chosen(
-        files, script, record["git"], diff, {"project": record["project"], "cwd": record["cwd"], "command": command}
-    )
+    diff = redact_bytes(stored_diff(source))
+    launch = {"project": record["project"], "cwd": record["cwd"], "command": redact_command(assignment.command)}
+    return _Chosen(files, script, record["git"], diff, launch, record.get("masked", ()))
 
 
-def _contents(files: dict[Path, Path], warn: Warn) -> Iterator[tuple[Path, bytes]]:
+def stored_diff(folder: Path) -> bytes:
+    try:
+        return reader.read_bytes(folder / DIFF_FILE)
+    except FileNotFoundError:
+        return b""
+
+
+def _contents(files: dict[Path, Path], masked: set[str], warn: Warn) -> Iterator[tuple[Path, bytes]]:
+    """Adds to `masked` the places of the files in which it masks something."""
+    with_secrets = []
     for target, source in files.items():
         try:
-            data = source.read_bytes()
+            data = reader.read_bytes(source)
         except OSError as error:
-            warn(f"the source snapshot leaves out {target}: {error.strerror}.")
+            warn(f"the source snapshot leaves out {target}: {getattr(error.__cause__ or error, 'strerror', error)}.")
             continue
-        # The settings for another machine, or a backup of the file in use.
-        if re.search(r"(?i)\.ya?ml", source.name) and PRIVATE_YAML.search(data) and _PASSWORD_SET.search(data):
+        if is_private_yaml(source.name, data):
             continue
-        if (masked := redact_bytes(data)) != data:
-            warn(f"{target} contains the remote password. It is masked in the source snapshot.")
-        yield target, masked
+        stored = without_secrets(target, data)
+        if stored != data:
+            masked.add(target.as_posix())
+            if holds_remote_password(data):
+                warn(f"{target} contains the remote password. It is masked in the source snapshot.")
+            else:
+                with_secrets.append(target.as_posix())
+        yield target, stored
+    if with_secrets:
+        warn(f"the source snapshot masks secrets in {first_of(with_secrets)}. A rerun takes them from the project.")
 
 
-def _copy(files: dict[Path, Path], destination: Path, warn: Warn) -> None:
-    for target, data in _contents(files, warn):
+def _copy(files: dict[Path, Path], destination: Path, masked: set[str], warn: Warn) -> None:
+    for target, data in _contents(files, masked, warn):
         copy = destination / target
         try:
             copy.parent.mkdir(parents=True, exist_ok=True)
@@ -128,11 +152,14 @@ def _copy(files: dict[Path, Path], destination: Path, warn: Warn) -> None:
             warn(f"the source snapshot leaves out {target}: {error.strerror}.")
 
 
-def _changes(files: dict[Path, Path], earlier: Path) -> list[str]:
+def _changes(files: dict[Path, Path], earlier: Path, masked: set[str]) -> list[str]:
+    """A snapshot by an earlier version holds secrets that today's does not. That is no change."""
     before = {path for path in files_in(earlier) if not path.parts[0].startswith(RESUMED_PREFIX)}
     changed = []
-    for target, data in _contents(files, warn=lambda text: None):
-        if target not in before or (earlier / target).read_bytes() != data:
+    for target, data in _contents(files, masked, warn=lambda text: None):
+        stored = reader.read_bytes(earlier / target) if target in before else None
+        if stored is None or (stored != data and without_secrets(target, stored) != data):
             changed.append(target)
         before.discard(target)
-    return sorted(path.as_posix() for path in [*changed, *before])
+    changed += [path for path in before if not is_credentials_file(path)]
+    return sorted(path.as_posix() for path in changed)

@@ -15,6 +15,7 @@ from typing import Any
 from rla import notices
 from rla.errors import RunNotFoundError, StorageError
 from rla.redaction import MASK, is_remote_password_number, redact_remote_password, redact_value
+from rla.store import reader
 from rla.store.atomic import write_atomically
 from rla.store.manifest import FORMAT_VERSION
 from rla.store.params import safe_repr, secrets_of, to_json
@@ -137,7 +138,7 @@ def write_archive(path: Path, state: dict[str, Any], durable: bool = False) -> N
 def read_archive(path: Path) -> Any:
     """Runs the pickle."""
     try:
-        return pickle.loads(path.read_bytes())
+        return pickle.loads(reader.read_bytes(path))
     except FileNotFoundError:
         raise RunNotFoundError(f"The run has no archive at {path}. rla.runs() reads it without one.") from None
     except StorageError:

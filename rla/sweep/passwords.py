@@ -11,9 +11,11 @@ from pathlib import Path
 
 from rla.config import load_config
 from rla.errors import ConfigError
-from rla.redaction import MASK, learn, redact_bytes
+from rla.redaction import MASK, learn, redact_bytes, secrets_in_file
 from rla.redaction.commands import mask_command, secrets_of
+from rla.snapshot.credentials import is_credentials_file
 from rla.snapshot.environment import learn_environment
+from rla.store import reader
 from rla.store.atomic import replacing
 from rla.sweep.space import Trial
 
@@ -23,14 +25,15 @@ VARIABLE = "RLA_SWEEP_SECRETS"
 _BLOCK_BYTES = 1 << 20
 
 
-def learn_passwords(files: Iterable[Path]) -> bool:
-    """From now on this process masks them. False if there are none."""
-    has_any = False
+def learn_passwords(files: Iterable[Path]) -> None:
+    """From now on this process masks what these private YAMLs and files of secrets hold."""
     for file in files:
+        if is_credentials_file(Path(*file.parts[-2:])):
+            with contextlib.suppress(OSError):
+                learn(secrets_in_file(reader.read_bytes(file, _BLOCK_BYTES), file.name))
         # What is wrong with the file is for the script to report.
         with contextlib.suppress(ConfigError), contextlib.redirect_stderr(io.StringIO()):
-            has_any |= bool(load_config(file).values["REMOTE_SETTING"]["password"])
-    return has_any
+            load_config(file)
 
 
 def holds_secrets(masked_command: Sequence[str], trial: Trial) -> bool:

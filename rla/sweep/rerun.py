@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import platform
 import re
@@ -15,14 +16,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rla import notices
-from rla.analysis.stored import StoredRun, manifest_of, paths_of
+from rla.analysis.stored import StoredRun, is_legacy, paths_of
 from rla.errors import UsageError
 from rla.redaction.commands import fill_command
 from rla.snapshot.environment import package_versions
-from rla.snapshot.take import DIFF_FILE, RESUMED_PREFIX, files_in
-from rla.store import params
+from rla.snapshot.take import RESUMED_PREFIX, files_in, stored_diff
+from rla.store import params, reader
 from rla.store.assignment import SOURCE_FILES, Assignment
-from rla.store.manifest import Manifest
+from rla.store.manifest import Manifest, read_manifest
 from rla.sweep.execution import WORK, own_environment
 from rla.sweep.imports import import_paths
 from rla.sweep.outcome import Outcome, judge, runs_of
@@ -41,7 +42,9 @@ class Rerun(NamedTuple):
 
 def rerun(original: StoredRun, project: Path | None, arguments: Sequence[str] = ()) -> Rerun:
     """`arguments` give the command's masked values. Any others are added to it."""
-    manifest, root = manifest_of(original), paths_of(original).root
+    # Unmasked, since an earlier version stored the command whole.
+    manifest = {} if is_legacy(original) else read_manifest(original.log_dir)
+    root = paths_of(original).root
     command, source = _recipe(original, manifest, project, arguments)
     _warn_of_differences(manifest)
     scratch = Path(os.path.realpath(tempfile.mkdtemp(prefix="rla-rerun-")))
@@ -56,16 +59,23 @@ def rerun(original: StoredRun, project: Path | None, arguments: Sequence[str] = 
         outcome = judge(root, scratch, 1, process, was_stopped=False)
         runs = [StoredRun(paths) for paths in runs_of(root, scratch)]
     finally:
-        for folder in scratch.iterdir():
-            if folder.name != WORK:
-                shutil.rmtree(folder, ignore_errors=True)
-        if not (scratch / WORK).exists():
-            shutil.rmtree(scratch, ignore_errors=True)
+        _tidy(scratch)
 
     def distance(run: StoredRun) -> tuple[bool, int]:
-        return run.task != original.task, len(params.differences(manifest_of(run)["params"], manifest["params"]))
+        return run.task != original.task, len(params.differences(run.params, original.params))
 
     return Rerun(outcome, min(runs, key=distance, default=None), workspace.project if scratch.exists() else None)
+
+
+def _tidy(scratch: Path) -> None:
+    """Keeps what the script wrote. Only an empty folder can be removed by `rmdir`, so no failed look loses that."""
+    with contextlib.suppress(OSError):
+        for name in set(reader.names(scratch)) - {WORK}:
+            if reader.is_folder(scratch / name):
+                shutil.rmtree(scratch / name, ignore_errors=True)
+            else:
+                (scratch / name).unlink()
+        scratch.rmdir()
 
 
 def _recipe(
@@ -92,7 +102,8 @@ def _recipe(
         named = [index for index, word in enumerate(command) if index and Path(word).name == Path(script).name]
         if named:
             command[named[0]] = str(is_at / script)
-    return command, Source(str(is_at), str(cwd), manifest.get("git"), [], import_paths(is_at), None)
+    masked = manifest["source"].get("masked", [])
+    return command, Source(str(is_at), str(cwd), manifest.get("git"), [], import_paths(is_at), None, masked)
 
 
 def _unpack(original: StoredRun, manifest: Manifest, source: Source, folder: Path) -> Blueprint:
@@ -104,9 +115,8 @@ def _unpack(original: StoredRun, manifest: Manifest, source: Source, folder: Pat
         raise UsageError(f"The run's source is not in {original.code_dir}. Fetch it with: rla pull --kinds code")
     if snapshot != ".":
         notices.warn("the source changed while the run was resumed. The rerun uses the last one throughout.")
-    diff = original.log_dir / DIFF_FILE
-    contents = {place: file.read_bytes() for place, file in stored.items()}
-    write_source(folder, source, contents, diff.read_bytes() if diff.exists() and snapshot == "." else b"")
+    contents = {place: reader.read_bytes(file) for place, file in stored.items()}
+    write_source(folder, source, contents, stored_diff(original.log_dir) if snapshot == "." else b"")
     for place, file in stored.items():
         shutil.copymode(file, folder / SOURCE_FILES / place)
     blueprint = Blueprint(folder)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,15 +12,15 @@ from typing import Any, NamedTuple
 from rla import notices
 from rla.config import Config
 from rla.errors import ConfigError
-from rla.redaction import MASK, learn, redact_bytes, secrets_in_file
+from rla.redaction import MASK, holds_remote_password, learn, secrets_in_file
 from rla.redaction.refilling import refilled
+from rla.snapshot.credentials import has_remote_setting
 from rla.snapshot.git import Repository
 from rla.snapshot.project import Origin, Project, is_shared_folder
 from rla.snapshot.selection import Selection
-from rla.snapshot.take import DIFF_FILE, PRIVATE_YAML, files_in
-from rla.store import reader
+from rla.snapshot.take import DIFF_FILE, files_in, without_secrets
+from rla.store import atomic, reader
 from rla.store.assignment import SOURCE_FILES, SOURCE_RECORD
-from rla.store.atomic import unique_token
 from rla.sweep.folder import read_record, write_record
 from rla.sweep.imports import import_paths
 from rla.sweep.passwords import learn_passwords
@@ -34,7 +33,7 @@ class Source(NamedTuple):
     #: Where the command was typed.
     cwd: str
     git: dict[str, Any] | None
-    #: The private YAML files, which are never frozen.
+    #: The private YAML files and other files of secrets, which are never frozen.
     private: list[str]
     #: The folders from which the project's packages are imported.
     imports: list[str]
@@ -89,36 +88,49 @@ class LiveSource:
         else:
             origins += [Origin(path, Path(path.name)) for path in sorted(self._root.glob("*.py"))]
         project = Project(self._root, origins, None, None)
-        self._chosen = Selection(project, config, data_root, self._repository).collect(notices.warn)
+        self._selection = Selection(project, config, data_root, self._repository)
+        self._chosen = self._selection.collect(notices.warn)
         contents = {}
         for place, file in self._chosen.items():
-            with contextlib.suppress(OSError):
-                contents[place] = file.read_bytes()
-        secret = [p for p, data in contents.items() if re.search(r"(?i)\.ya?ml", p.name) and PRIVATE_YAML.search(data)]
+            try:
+                contents[place] = reader.read_bytes(file)
+            except OSError as error:
+                notices.warn(f"{place.as_posix()} is not frozen. {error}")
+        secret = [p for p, data in contents.items() if has_remote_setting(p.name, data)]
         self._private = [*([config.path] if config.path else []), *(self._root / place for place in secret)]
         learn_passwords(self._private)
         # Masked, a file that holds the password would not work. It is used from the project, like data.
-        self.files = {p: data for p, data in contents.items() if p not in secret and redact_bytes(data) == data}
+        frozen = {p: data for p, data in contents.items() if p not in secret and not holds_remote_password(data)}
+        self.files = {place: without_secrets(place, data) for place, data in frozen.items()}
+        self._masked = sorted(place.as_posix() for place in frozen if self.files[place] != frozen[place])
         self._with_password = sorted(contents.keys() - self.files.keys() - set(secret))
 
     def changes_since(self, folder: Path) -> list[str]:
-        frozen = {place: file.read_bytes() for place, file in files_in(folder / SOURCE_FILES).items()}
+        frozen = {
+            place: without_secrets(place, reader.read_bytes(file))
+            for place, file in files_in(folder / SOURCE_FILES).items()
+            if place not in self._selection.withheld
+        }
         return sorted(p.as_posix() for p in frozen.keys() | self.files.keys() if frozen.get(p) != self.files.get(p))
 
     def freeze(self, folder: Path) -> None:
         """Does nothing if another launcher is first."""
         git, diff = None, b""
         if self._repository:
-            git, diff = self._repository.state(Path(os.path.realpath(p)) for p in (self._data_root, *self._private))
+            left_out = [Path(os.path.realpath(path)) for path in (self._data_root, *self._private)]
+            git, diff = self._repository.state(left_out, self._selection.may_show_changes)
         folders = {parent for place in self.files for parent in place.parents}
         modules = {file.relative_to(self._root) for parent in folders for file in (self._root / parent).glob("*.py")}
         source = Source(
             project=str(self._root),
             cwd=str(self._cwd),
             git=git,
-            private=[os.path.relpath(path, self._root) for path in self._private],
+            private=[
+                os.path.relpath(self._root / path, self._root) for path in (*self._private, *self._selection.withheld)
+            ],
             imports=import_paths(self._root),
             unfrozen=sorted(place.as_posix() for place in modules - self.files.keys()),
+            masked=self._masked,
         )
         with _staged(folder) as staging:
             write_source(staging, source, self.files, diff)
@@ -144,13 +156,13 @@ class LiveSource:
 
 @contextlib.contextmanager
 def _staged(folder: Path) -> Iterator[Path]:
-    staging = folder.with_name(f".{unique_token()}")
+    staging = folder.with_name(f".{atomic.unique_token()}")
     try:
         yield staging
-        os.rename(staging, folder)
+        atomic.rename(staging, folder)
     except OSError:
         shutil.rmtree(staging, ignore_errors=True)
-        if not folder.exists():
+        if not reader.exists(folder):
             raise
 
 

@@ -22,7 +22,8 @@ def curves(site: Site, view: View) -> Answer:
     options = view.curve_options(FIGURE_POINTS if len(shown) <= MAX_GROUPS else CROWDED_POINTS)
     found = {key: site.curve(tuple(group.runs), metric, options) for key, group in shown.items()}
     lines = [_line(key, curve) for key, curve in found.items() if curve]
-    return {"lines": lines} | _non_finite([run for group in shown.values() for run in group.runs], metric)
+    runs = [run for group in shown.values() for run in group.runs]
+    return {"lines": lines} | _non_finite(runs, metric) | _not_numbers(runs, metric)
 
 
 def command(site: Site, view: View) -> Answer:
@@ -36,6 +37,12 @@ def _non_finite(runs: list[StoredRun], metric: str) -> Answer:
         return {}
     count, first = sum(found["non_finite"] for found in facts), min(found["non_finite_from"] for found in facts)
     return {"non_finite": {"count": count, "runs": len(facts), "step": first}}
+
+
+def _not_numbers(runs: list[StoredRun], metric: str) -> Answer:
+    """A line passes over text too."""
+    count = sum(stored_summary(run).get(metric, {}).get("not_numbers", 0) for run in runs)
+    return {"not_numbers": count} if count else {}
 
 
 def _line(key: str, curve: Curve) -> Answer:

@@ -85,7 +85,7 @@ def table(site: Site, view: View) -> Answer:
                 "tags": run.tags,
                 "note": run.note,
                 "cells": [
-                    cell(values[index]) if _is_param(fields, name) else logged_cell(run, values[index])
+                    cell(values[index]) if _is_param(fields, name) else logged_cell(run, values[index], name)
                     for name, values in zip(names, columns, strict=True)
                 ],
             }

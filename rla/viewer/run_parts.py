@@ -57,7 +57,7 @@ def about(site: Site, view: View) -> Answer:
         "traceback": manifest.get("traceback"),
         "params": [[key, cell(value)] for key, value in flatten(run.params).items()],
         "summary": [
-            [key, *(logged_cell(run, stats.get(name)) for name in SUMMARY_STATS)]
+            [key, *(logged_cell(run, stats.get(name), key) for name in SUMMARY_STATS)]
             for key, stats in sorted(run.summary.items())
         ],
         **_checkpoints(site, run),

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import Any
 
 import orjson
 
-from rla.analysis.legacy.passwords import masked_text
+from rla.analysis.legacy.passwords import masked_logged, masked_text
 from rla.analysis.reading.logs import known_passwords
 from rla.analysis.selecting.groups import spell
 from rla.analysis.stored import StoredRun, is_legacy
@@ -33,9 +34,16 @@ def cell(value: Any) -> float | str | None:
     return text if len(text) <= MAX_CELL_LENGTH else text[:MAX_CELL_LENGTH] + "\u2026"
 
 
-def logged_cell(run: StoredRun, value: Any) -> float | str | None:
-    """RLAssistant logged text as it came, passwords included."""
-    return cell(masked_text(value, known_passwords(run)) if isinstance(value, str) and is_legacy(run) else value)
+def logged_cell(run: StoredRun, value: Any, key: str = "") -> float | str | None:
+    """RLAssistant and earlier versions logged text as it came, secrets included."""
+    if isinstance(value, str):
+        value = masked_logged(key, value, _secrets_of(run))
+    return cell(masked_text(value) if isinstance(value, str) and is_legacy(run) else value)
+
+
+@functools.lru_cache(maxsize=256)
+def _secrets_of(run: StoredRun) -> set[str]:
+    return known_passwords(run)
 
 
 def _encodable(value: Any) -> Any:

@@ -7,25 +7,29 @@ import pickle
 import re
 import shutil
 import struct
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
 from rla.analysis.legacy import inert
 from rla.analysis.reading.text_files import read_bounded
 from rla.errors import StorageError
-from rla.redaction import DISTINCTIVE_LENGTH, MASK
+from rla.redaction import DISTINCTIVE_LENGTH, MASK, finding, redact_value, syntax_of
+from rla.redaction.known import known_secrets
+from rla.redaction.names import is_distinctive, is_secret
 from rla.store.atomic import replacing
 
-_KEY = re.compile(r"(?i)(passw(or)?d|(?<![a-z])pwd)$")
-_ASSIGNMENT = re.compile(r"""(?i)((?:passw(?:or)?d|pwd)['"]?[ \t]*[:=][ \t]*)('[^'\n]+'|"[^"\n]+"|[^\s'"][^\n]*)""")
+_KEY = re.compile(r"(?i)passw(or)?d$")
+_PWD = re.compile(r"(?i)(?<![a-z])pwd$")
+_ASSIGNMENT = re.compile(r"""(?i)(passw(?:or)?d[ \t]*[:=][ \t]*)(?![\w.]+[(\[])[^\s'"][^\r\n]*""")
 _MEMO_WRITES = {"MEMOIZE", "PUT", "BINPUT", "LONG_BINPUT"}
 _VALUES = re.compile(r".*(UNICODE8?|STRING|INT[12]?|LONG[14]?)")
 
 
 def passwords_in(archive: Path) -> set[str]:
+    """With API keys and the like."""
     with contextlib.suppress(FileNotFoundError, StorageError):
-        return _find(read_bounded(archive, inert.MAX_BYTES), archive)[0]
+        return _find(read_bounded(archive, inert.MAX_BYTES), archive, _is_any_secret)[0]
     return set()
 
 
@@ -35,20 +39,28 @@ def masked(value: Any, passwords: Collection[str] = (), key: object = "") -> Any
         return {name: masked(item, passwords, name) for name, item in value.items()}
     if isinstance(value, list):
         return [masked(item, passwords, key) for item in value]
-    if type(value) in (str, int) and value != "" and _KEY.search(str(key)):
+    if type(value) in (str, int) and value != "" and _is_password(str(key), str(value)):
         return MASK
     return _without(value, passwords) if isinstance(value, str) else value
 
 
-def masked_text(text: str, passwords: Collection[str] = ()) -> str:
-    """For logs and source, where RLAssistant's private config may have been printed or copied."""
-    return _ASSIGNMENT.sub(rf"\1{MASK}", _without(text, passwords))
+def masked_text(text: str, passwords: Collection[str] = (), file_name: str = "") -> str:
+    """For logs and source that were stored in the clear, and where a private config may have been printed or copied."""
+    syntax = syntax_of(file_name)
+    text = _without(text, passwords)
+    text = finding.masked(text, finding.find(text, syntax))
+    return _ASSIGNMENT.sub(rf"\1{MASK}", text) if syntax is finding.Syntax.PROSE else text
+
+
+def masked_logged(key: str, value: Any, passwords: Collection[str]) -> Any:
+    """A metric's value as it would be logged today."""
+    return redact_value(key, _without(value, passwords)) if isinstance(value, str) else value
 
 
 def scrubbed(archive: Path) -> bytes | None:
     """The pickle with its passwords masked and every other instruction as it was. None if it has none."""
     data = read_bounded(archive, inert.MAX_BYTES)
-    passwords, offsets = _find(data, archive)
+    passwords, offsets = _find(data, archive, _is_password)
     if not passwords:
         return None
     steps = list(inert.instructions(data))
@@ -73,7 +85,16 @@ def scrub(archive: Path) -> None:
             file.write(data)
 
 
-def _find(data: bytes, archive: Path) -> tuple[set[str], set[int]]:
+def _is_password(key: str, value: str) -> bool:
+    """`pwd` may also be the working directory."""
+    return bool(_KEY.search(key) or (_PWD.search(key) and not re.search(r"[/\\]|^\.$", value)))
+
+
+def _is_any_secret(key: str, value: str) -> bool:
+    return _is_password(key, value) or (is_secret(key, value) and is_distinctive(value))
+
+
+def _find(data: bytes, archive: Path, is_wanted: Callable[[str, str], bool]) -> tuple[set[str], set[int]]:
     """The values that follow a password's key, and the offsets of the instructions that give them."""
     passwords, offsets = set(), set()
     memo: dict[int, tuple[Any, int]] = {}
@@ -90,8 +111,8 @@ def _find(data: bytes, archive: Path) -> tuple[set[str], set[int]]:
                 if (
                     isinstance(key, str)
                     and key.isidentifier()
-                    and _KEY.search(key)
                     and latest[0] not in (None, "", MASK)
+                    and is_wanted(key, str(latest[0]))
                 ):
                     passwords.add(str(latest[0]))
                     offsets.add(latest[1])
@@ -103,7 +124,4 @@ def _find(data: bytes, archive: Path) -> tuple[set[str], set[int]]:
 
 
 def _without(text: str, passwords: Collection[str]) -> str:
-    for password in passwords:
-        if len(password) >= DISTINCTIVE_LENGTH:
-            text = text.replace(password, MASK)
-    return text
+    return known_secrets(frozenset(each for each in passwords if len(each) >= DISTINCTIVE_LENGTH)).mask(text)

@@ -53,13 +53,14 @@ export class ChartCard {
       const index = legend.findIndex(({ key }) => key === line.key);
       return index < 0 ? [] : [{ ...line, index, label: legend[index].label }];
     });
-    const drawn = JSON.stringify([lines, axes, theme(), this.answer.error, this.answer.non_finite]);
+    const { error, non_finite, not_numbers } = this.answer;
+    const drawn = JSON.stringify([lines, axes, theme(), error, non_finite, not_numbers]);
     if (drawn === this.drawn) return;
     await this.plot.draw(lines, axes);
     this.drawn = drawn;
     const nothing = el("p.muted", {}, "Nothing to draw here. Try another x axis, reset the zoom, or show hidden lines.");
     fill(this.message, this.answer.error ? errorState(this.answer.error) : !lines.length && nothing);
-    this.caveat.textContent = this.caveat.title = caveats(lines, axes, this.answer.non_finite).join("; ");
+    this.caveat.textContent = this.caveat.title = caveats(lines, axes, this.answer).join("; ");
     this.node.classList.remove("loading");
   }
 
@@ -81,10 +82,11 @@ export class ChartCard {
 }
 
 /** What the chart cannot show. */
-function caveats(lines, { logy }, gaps) {
+function caveats(lines, { logy }, { non_finite: gaps, not_numbers: texts }) {
   const isCut = logy && lines.some((line) => line.center.some((value) => value <= 0));
   return [
     gaps && `${gaps.count} NaN or ∞ in ${counted(gaps.runs, "run")}, from step ${gaps.step}`,
+    texts && `${counted(texts, "text value")} not drawn`,
     isCut && "a log axis hides values ≤ 0",
   ].filter(Boolean);
 }

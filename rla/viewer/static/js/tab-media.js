@@ -32,7 +32,9 @@ function mediaCard(run, key, grid) {
 
   function draw() {
     const file = files[slider.value];
-    step.textContent = file.step === null ? "" : `step ${rounded(file.step)}`;
+    const ofStep = files.filter((other) => other.step === file.step);
+    const place = ofStep.length > 1 ? ` (${ofStep.indexOf(file) + 1} of ${ofStep.length})` : "";
+    step.textContent = file.step === null ? "" : `step ${rounded(file.step)}${place}`;
     if (shown !== (shown = file.name)) fill(stage, player(mediaUrl(run, file), file));
   }
 

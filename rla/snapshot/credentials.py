@@ -1,0 +1,43 @@
+"""Recognises the files that exist to hold secrets."""
+
+from __future__ import annotations
+
+import re
+from pathlib import PurePath
+
+from rla.redaction.names import Kind, kind_of
+
+_WELL_KNOWN = re.compile(
+    r"(?i)[._]netrc|\.(envrc|pypirc|npmrc|pgpass|my\.cnf|git-credentials|s3cfg|boto|htpasswd|comet\.config|neptune)"
+    r"|(clearml|rclone)\.conf|kaggle\.json|kubeconfig|service[-_]?account.*\.json|client_secrets?[-_].*\.json"
+    r"|id_(rsa|dsa|ecdsa|ed25519)|.*\.(env|pem|key|p12|pfx|ppk|jks|keystore|kdbx|secrets?|token)"
+)
+_FOLDER = re.compile(r"(?i)\.(aws|azure|gcloud|kaggle|gnupg|kube|ssh)|\.?(secrets?|credentials)")
+_SETTINGS = re.compile(
+    r"(?i)\.?(?P<stem>[^.]+?)([._-](local|dev|prod|production|staging|private|old|[0-9]+))*"
+    r"(\.(json|ya?ml|toml|ini|cfg|conf|properties|xml|txt|csv|sh))?(\.bak|\.old|~)?"
+)
+_ALSO_SECRET = re.compile(r"(?i)token|auth|.*[_-]secrets?")
+_REMOTE_SETTING = re.compile(rb"(?im)^\W{0,3}remote_setting\W?\s*:")
+_PASSWORD_SET = re.compile(rb"(?i)password\W?[ \t]*:[ \t]*(?!''|\"\"|#\s|\$\{|null\b)\S")
+
+
+def has_remote_setting(name: str, data: bytes) -> bool:
+    return bool(re.search(r"(?i)\.ya?ml", name) and _REMOTE_SETTING.search(data))
+
+
+def is_private_yaml(name: str, data: bytes) -> bool:
+    """rla's settings for another machine, or a backup of the file in use, with a password."""
+    return has_remote_setting(name, data) and bool(_PASSWORD_SET.search(data))
+
+
+def is_credentials_file(place: PurePath) -> bool:
+    """`place` is relative to the project. A Python file never is one: it is source, whose secrets are masked."""
+    if _WELL_KNOWN.fullmatch(place.name):
+        return True
+    match = _SETTINGS.fullmatch(place.name)
+    if not match:
+        return False
+    if any(map(_FOLDER.fullmatch, place.parts[:-1])):
+        return True
+    return kind_of(match["stem"]) >= Kind.SECRET or bool(_ALSO_SECRET.fullmatch(match["stem"]))
