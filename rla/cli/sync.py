@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from rla import notices
 from rla.analysis.stored import paths_of
 from rla.cli.init import CONFIG_FILE
 from rla.cli.selection import Selection, explained, selecting
@@ -17,8 +18,8 @@ from rla.config.schema import read_kinds
 from rla.errors import ConnectionLostError, RunNotFoundError, SignInError, SyncError
 from rla.store.atomic import unique_token
 from rla.sync.remote import Remote, remote_of
-from rla.sync.selection import PART_SUFFIX
 from rla.sync.transports import connect
+from rla.sync.transports.base import PART_SUFFIX
 
 _config_option = click.option("--config", default=CONFIG_FILE, show_default=True, help="The private YAML.")
 
@@ -46,7 +47,10 @@ def push(selection: Selection, **options: Any) -> None:
 @click.command()
 @_transfer_options
 def pull(selection: Selection, **options: Any) -> None:
-    """Fetch runs from the remote. Only what is new moves, and nothing is deleted."""
+    """Fetch runs from the remote. Only what is new moves, and nothing is deleted.
+
+    A run that was removed, moved or archived here is left out, unless --date gives its whole record date.
+    """
     if selection.where:
         raise click.UsageError("--where needs the runs' files. Pull with --kinds log first, and choose by --date.")
     _transfer(selection, is_push=False, **options)
@@ -96,6 +100,7 @@ def _transfer(
     selection: Selection, is_push: bool, config: str, kinds: tuple[str, ...], ignore: tuple[str, ...], dry_run: bool
 ) -> None:
     from rla.cli.sync_progress import TransferDisplay
+    from rla.sync.departed import Departed
     from rla.sync.link import Link
     from rla.sync.mirror import mirror_run
     from rla.sync.tree import find_runs
@@ -103,16 +108,28 @@ def _transfer(
     target, folder = _chosen_remote(config, kinds, ignore), selection.root
     with contextlib.ExitStack() as connections:
         link = connections.enter_context(Link(folder, target, is_push))
+        unlisted: list[str] = []
         if selection.where:
             runs = list(map(paths_of, selection.require()))
-        elif not (runs := find_runs(link, selection.task, selection.date or "*")):
+        elif not (runs := find_runs(link, selection.task, selection.date or "*", unlisted.append)):
+            if unlisted:
+                raise SyncError(unlisted[0])
             narrowed = " that match --task and --date" if selection.is_narrowed else ""
             raise RunNotFoundError(f"{folder if is_push else target} has no runs{narrowed} in its log folder.")
+        for text in unlisted:
+            notices.warn(f"runs may be left out. {text}")
+        departed = Departed(link, runs, selection.date)
         with TransferDisplay(len(runs), is_push, dry_run) as display:
             for run in runs:
                 display.begin(f"{run.task_folder} {run.record_date}")
                 try:
-                    display.end(mirror_run(link, run, display, dry_run))
+                    if reason := departed.reason_to_leave_out(run):
+                        display.leave_out(reason)
+                        continue
+                    was_mirrored = mirror_run(link, run, display, dry_run)
+                    for text in departed.after_transfer(link, run, dry_run):
+                        display.note(text)
+                    display.end(was_mirrored)
                 except (ConnectionLostError, SignInError):
                     raise
                 except SyncError as error:
@@ -121,5 +138,5 @@ def _transfer(
                     connections.close()
                     link = connections.enter_context(Link(folder, target, is_push))
     click.echo(display.summary(target))
-    if display.failures:
+    if display.failures or unlisted:
         raise SystemExit(1)

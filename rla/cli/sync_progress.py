@@ -18,9 +18,10 @@ class TransferDisplay(Observer):
         super().__init__(notices.warn)
         self.failures = 0
         self._runs, self._is_push, self._dry_run = runs, is_push, dry_run
-        self._number = self._changed = self._total_bytes = 0
+        self._number = self._changed = self._left_out = self._total_bytes = 0
         self._name, self._news = "", ""
         self._missed: list[str] = []
+        self._notes: list[str] = []
         self._console = Console(soft_wrap=True, markup=False, highlight=False, emoji=False)
         columns = (
             TextColumn("{task.description}", markup=False),
@@ -43,6 +44,7 @@ class TransferDisplay(Observer):
     def begin(self, name: str) -> None:
         self._number += 1
         self._missed.clear()
+        self._notes.clear()
         self._name, self._news = printable(name), "up to date"
         self._bar.reset(self._task, description=f"run {self._number} of {self._runs}", total=0)
 
@@ -61,6 +63,13 @@ class TransferDisplay(Observer):
     def missed(self, text: str) -> None:
         self._missed.append(text)
 
+    def note(self, text: str) -> None:
+        self._notes.append(text)
+
+    def leave_out(self, reason: str) -> None:
+        self._left_out += 1
+        self._console.print(f"{self._name}: left out, because {printable(reason)}")
+
     def advanced(self, size: int) -> None:
         self._bar.advance(self._task, size)
 
@@ -74,6 +83,8 @@ class TransferDisplay(Observer):
             self._changed += 1
             self._total_bytes += int(self._bar.tasks[0].total or 0)
         self._console.print(f"{self._name}: {self._news}")
+        for text in self._notes:
+            self._console.print(f"  note: {printable(text)}")
 
     def fail(self, reason: str) -> None:
         self.failures += 1
@@ -88,5 +99,6 @@ class TransferDisplay(Observer):
             else "Fetched"
         )
         failed = f" {counted(self.failures, 'run')} failed." if self.failures else ""
+        left_out = f" {counted(self._left_out, 'run')} left out." if self._left_out else ""
         runs, where = counted(self._runs, "run"), f"{'to' if self._is_push else 'from'} {remote}"
-        return f"{verb} {decimal(self._total_bytes)} for {self._changed} of {runs} {where}.{failed}"
+        return f"{verb} {decimal(self._total_bytes)} for {self._changed} of {runs} {where}.{left_out}{failed}"

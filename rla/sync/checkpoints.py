@@ -18,13 +18,19 @@ from rla.checkpoints.listing import (
     stem_of,
 )
 from rla.checkpoints.retention import Retention
+from rla.errors import StorageError, UnreadableError
 from rla.notices import Warn
 from rla.store.paths import LOG
 from rla.sync.files import FileMirror
+from rla.sync.lineage import Lineage
 from rla.sync.link import Ends, Link, Side
 from rla.sync.selection import Selection
 from rla.sync.seniority import read_object
+from rla.sync.transports.base import CannotReadError
 from rla.sync.tree import Tree
+
+#: In a checkpoint folder: those whose name and step a later attempt took, without having gone on from them.
+REPLACED_DIR = "replaced"
 
 _STAGING = f"{STAGING_PREFIX}sync-"
 
@@ -43,31 +49,48 @@ class Stored(NamedTuple):
 
 
 class CheckpointMirror:
-    def __init__(self, link: Link, selection: Selection, source: Tree, target: Tree, missed: Warn) -> None:
+    def __init__(
+        self, link: Link, selection: Selection, source: Tree, target: Tree, missed: Warn, is_target_ahead: bool = False
+    ) -> None:
         self._link, self._folder, self._missed = link, selection.checkpoints, missed
         self._source_tree, self._target_tree = source, target
+        self._lineage = Lineage(link.ends.source, selection.log)
+        #: What could not be read, in words.
+        self.doubts: list[str] = []
+        #: Those whose receipt cannot be read on one side or the other.
+        self._in_doubt: set[str] = set()
+        #: Those of the source that are damaged, or that the run has since pruned at the target.
+        self.of_no_use: set[str] = set()
         self._at_source, self._at_target = self._read("source", source), self._read("target", target)
         self._source_stems = {
             stem_of(name) for name in self._paths(source) if name.endswith((RECEIPT_SUFFIX, STATE_SUFFIX))
         }
         self._newest_serial = max((stored.checkpoint.serial for stored in self._at_source.values()), default=0)
         # Without the rows, the target could not resume from the newer checkpoints alone.
-        self._prunes = LOG in selection.kinds
+        self._prunes = link.ends.is_push and LOG in selection.kinds
         wanted = []
         for stem, stored in self._at_source.items():
             data_files = [name for name in stored.checkpoint.files if not name.endswith(STATE_SUFFIX)]
             if not all(selection.includes(f"{self._folder}/{name}") for name in data_files):
                 continue
-            if not stored.checkpoint.problem:
-                wanted += [] if stem in self._at_target and self._at_target[stem][:2] == stored[:2] else [stored]
-            elif stored.paths.keys() >= stored.checkpoint.files.keys():  # otherwise it is being pruned
-                self._report_damage(stored)
+            if stored.checkpoint.problem:
+                self.of_no_use.add(stem)
+                if stored.paths.keys() >= stored.checkpoint.files.keys():  # otherwise it is being pruned
+                    self._report_damage(stored)
+            elif self._is_lacking(stored):
+                wanted.append(stored)
         # A root that pulled keeps what the run has since pruned. Those are not brought back.
-        if any(stem in self._at_target for stem in self._at_source):
-            stale = {checkpoint.stem for checkpoint in _expired(self._at_source | self._at_target)}
+        if is_target_ahead or any(stem in self._at_target for stem in self._at_source):
+            both = self._at_source | self._at_target | {stored.checkpoint.stem: stored for stored in wanted}
+            stale = {checkpoint.stem for checkpoint in _expired(both)}
+            self.of_no_use |= stale
             wanted = [stored for stored in wanted if stored.checkpoint.stem not in stale]
         #: Newest first: it is the one that a deadline should not cut off.
         self.to_send = sorted(wanted, key=lambda stored: -stored.checkpoint.serial)
+
+    @property
+    def target_stems(self) -> set[str]:
+        return self._at_target.keys() | self._in_doubt
 
     def owns(self, path: str) -> bool:
         folder, name = posixpath.split(path)
@@ -104,18 +127,22 @@ class CheckpointMirror:
         if not sizes_agree or (not ends.is_push and not self._is_intact(stored, staged)):
             return False
         ends.target.write(f"{staging}/{checkpoint.receipt}", 0, [stored.receipt])
-        committed = f"{self._folder}/{COMMITTED_PREFIX}{checkpoint.stem}"
-        ends.target.rename(staging, committed)
-        self._put_in_place(committed, checkpoint.file_names)
+        earlier = self._at_target.get(checkpoint.stem, stored)
+        if earlier.receipt != stored.receipt and not self._lineage.is_superseded(earlier.checkpoint, [checkpoint]):
+            self._set_aside(earlier)
+        self._commit(staging, checkpoint)
         self._at_target[checkpoint.stem] = stored
         return True
 
-    def expired(self, once_sent: bool = False) -> list[Checkpoint]:
-        """The target's checkpoints that the source lacks because its retention rule pruned them.
+    def expired(self, never_held: set[str], once_sent: bool = False) -> tuple[list[Checkpoint], list[Checkpoint]]:
+        """The target's checkpoints that the source lacks and its retention rule would prune: those to go, and to stay.
 
         The rule is applied to what the target has, so none goes before its successor has arrived, and
-        none goes merely because someone deleted it from the source.
+        none goes merely because someone deleted it from the source. Nor does one go that the source never held,
+        or whose history it did not continue.
         """
+        if not self._prunes or self.doubts:
+            return [], []
         there = self._at_target | ({stored.checkpoint.stem: stored for stored in self.to_send} if once_sent else {})
         # Only a rule that the source knows may delete anything.
         known = {
@@ -123,13 +150,21 @@ class CheckpointMirror:
             for stem, stored in there.items()
             if stem in self._at_source or stored.checkpoint.serial < self._newest_serial
         }
-        return [
-            checkpoint for checkpoint in _expired(known) if self._prunes and checkpoint.stem not in self._source_stems
-        ]
+        successors = [stored.checkpoint for stem, stored in known.items() if stem in self._at_source]
+        successors = [checkpoint for checkpoint in successors if not checkpoint.problem]
+        to_go, to_stay = [], []
+        for checkpoint in _expired(known):
+            if checkpoint.stem in self._source_stems:
+                continue
+            if checkpoint.stem not in never_held and self._lineage.is_superseded(checkpoint, successors):
+                to_go.append(checkpoint)
+            else:
+                to_stay.append(checkpoint)
+        return to_go, to_stay
 
     def delete(self, checkpoint: Checkpoint) -> None:
         # The receipt first would leave files that look like a checkpoint from another tool.
-        for name in self._at_target[checkpoint.stem].paths:
+        for name in self._at_target.pop(checkpoint.stem).paths:
             self._link.ends.target.remove(f"{self._folder}/{name}")
 
     def clear_staging(self) -> None:
@@ -150,6 +185,30 @@ class CheckpointMirror:
                 target.remove(f"{folder}/{name}")
             target.remove_directory(folder)
 
+    def _is_lacking(self, stored: Stored) -> bool:
+        if stored.checkpoint.stem in self._in_doubt:
+            return False
+        theirs = self._at_target.get(stored.checkpoint.stem)
+        if theirs is None or theirs.checkpoint.problem:
+            return True
+        return theirs.receipt != stored.receipt and theirs.checkpoint.serial <= stored.checkpoint.serial
+
+    def _set_aside(self, stored: Stored) -> None:
+        target = self._link.ends.target
+        folder = f"{self._folder}/{REPLACED_DIR}/{stored.checkpoint.stem}-{zlib.crc32(stored.receipt):08x}"
+        target.make_directories(folder)
+        for name in stored.paths:
+            target.replace(f"{self._folder}/{name}", f"{folder}/{name}")
+
+    def _commit(self, staging: str, checkpoint: Checkpoint) -> None:
+        committed = f"{self._folder}/{COMMITTED_PREFIX}{checkpoint.stem}"
+        try:
+            self._link.ends.target.rename(staging, committed)
+        except StorageError:
+            # A mount of an object store renames only files. Until its receipt follows, the checkpoint is incomplete.
+            committed = staging
+        self._put_in_place(committed, checkpoint.file_names)
+
     def _staging(self, stored: Stored) -> str:
         return f"{self._folder}/{_STAGING}{zlib.crc32(stored.receipt):08x}"
 
@@ -160,8 +219,13 @@ class CheckpointMirror:
         target.remove_directory(committed)
 
     def _is_intact(self, stored: Stored, local_paths: dict[str, str]) -> bool:
-        checkpoint, ends = stored.checkpoint, self._link.ends
-        if all(measure(ends.local.root / local_paths[name]) == facts for name, facts in checkpoint.files.items()):
+        root = self._link.ends.local.root
+        try:
+            found = {name: measure(root / local_paths[name]) for name in stored.checkpoint.files}
+        except UnreadableError as error:
+            self.doubts.append(str(error))
+            return False
+        if found == stored.checkpoint.files:
             return True
         self._report_damage(stored)
         return False
@@ -169,7 +233,11 @@ class CheckpointMirror:
     def _report_damage(self, stored: Stored) -> None:
         # A receipt that has changed means that the step was being saved again.
         if read_object(self._link.ends.source, stored.paths[stored.checkpoint.receipt])[0] == stored.receipt:
-            self._missed(f"{self._folder}/{stored.checkpoint.stem} does not match its checksums, so it was not copied.")
+            self._damaged(stored.checkpoint.stem)
+
+    def _damaged(self, stem: str) -> None:
+        self.of_no_use.add(stem)
+        self._missed(f"{self._folder}/{stem} does not match its checksums, so it was not copied.")
 
     def _names_in(self, folder: str) -> list[str]:
         return [posixpath.basename(path) for path in self._target_tree if posixpath.dirname(path) == folder]
@@ -184,9 +252,19 @@ class CheckpointMirror:
         paths = self._paths(tree)
 
         def read(ends: Ends, name: str) -> Stored | None:
-            data, receipt = read_object(ends.on(side), paths[name])
+            stem = name.removesuffix(RECEIPT_SUFFIX)
+            try:
+                data, receipt = read_object(ends.on(side), paths[name])
+            except CannotReadError as error:
+                self._in_doubt.add(stem)
+                self.doubts.append(str(error))
+                return None
+            if data is None:
+                return None
             checkpoint = from_receipt(receipt, Path(name))
-            if data is None or checkpoint is None:
+            if checkpoint is None:
+                if side == "source":
+                    self._damaged(stem)
                 return None
             is_whole = all(
                 file in paths and facts and tree[paths[file]].size == facts[0]
@@ -195,7 +273,7 @@ class CheckpointMirror:
             present = {file: paths[file] for file in checkpoint.file_names if file in paths}
             return Stored(checkpoint._replace(problem=None if is_whole else "incomplete"), data, present)
 
-        found = self._link.map(read, [name for name in paths if name.endswith(RECEIPT_SUFFIX)])
+        found = self._link.map(read, [name for name in paths if name.endswith(RECEIPT_SUFFIX) and stem_of(name)])
         return {stored.checkpoint.stem: stored for stored in found if stored}
 
 
@@ -204,8 +282,10 @@ def _expired(checkpoints: dict[str, Stored]) -> list[Checkpoint]:
     by_name: dict[str, list[Checkpoint]] = {}
     for stored in sorted(checkpoints.values(), key=lambda stored: stored.checkpoint.serial):
         by_name.setdefault(stored.checkpoint.name, []).append(stored.checkpoint)
-    return [
-        checkpoint
-        for named in by_name.values()
-        for checkpoint in Retention(named[-1].keep, named[-1].best, named[-1].keep_every).expired(named)
-    ]
+    expired = []
+    for named in by_name.values():
+        rule = Retention(named[-1].keep, named[-1].best, named[-1].keep_every)
+        # A file may only be missing from the listing, so an incomplete one stays if a whole one would.
+        even_if_whole = {old.step for old in rule.expired([old._replace(problem=None) for old in named])}
+        expired += [old for old in rule.expired(named) if old.step in even_if_whole]
+    return expired

@@ -40,7 +40,8 @@ class Comparison:
     def plan(self, ends: Ends, path: str, source: Entry, target: Entry | None, is_same_attempt: bool) -> Change | None:
         is_log, is_derived = self._selection.is_log(path), self._selection.is_derived(path)
         if target is None or target.type != "file":
-            return Change(path, source, None, 0 if is_log and target is None else None)
+            is_link = target is not None and target.type == "other"
+            return Change(path, source, None, 0 if is_log and target is None else None, is_conflict=is_link)
         local, remote = (source, target) if ends.is_push else (target, source)
         known = self._ledger.get(path)
         local_holds = known is not None and local.size == known.size and self._starts_as_known(ends, path, local, known)

@@ -14,8 +14,8 @@ from rla.sync.comparison import SAMPLE_BYTES, Change, Comparison, starts_alike
 from rla.sync.ledger import Ledger
 from rla.sync.link import Ends
 from rla.sync.observer import Observer
-from rla.sync.selection import PART_SUFFIX, Selection
-from rla.sync.transports.base import CannotAppendError, Entry
+from rla.sync.selection import Selection
+from rla.sync.transports.base import PART_SUFFIX, CannotAppendError, Entry
 from rla.sync.tree import Tree
 
 _TRIES = 3

@@ -15,8 +15,8 @@ from rla.snapshot.ignore import is_ignored, parse_rules, read_rules
 from rla.store.atomic import replacing, unique_token
 from rla.store.paths import PathLike, absolute
 from rla.sync.remote import Remote, parse_address
-from rla.sync.selection import PART_SUFFIX
 from rla.sync.transports import connect
+from rla.sync.transports.base import PART_SUFFIX
 from rla.sync.transports.local import LocalTransport
 
 Self = TypeVar("Self", bound="_Handler")

@@ -16,6 +16,7 @@ from rla.checkpoints.listing import RECEIPT_SUFFIX, stem_of
 from rla.errors import DamagedError, SyncError, UnreadableError
 from rla.notices import Warn
 from rla.store import reader
+from rla.store.lock import locked
 from rla.store.manifest import FORMAT_VERSION, write_json
 from rla.store.names import TIME_LENGTH
 from rla.store.paths import RunPaths
@@ -77,19 +78,17 @@ class Ledger:
     @contextlib.contextmanager
     def opened(self, is_read_only: bool, warn: Warn) -> Iterator[None]:
         """Also makes this machine's passes over one run take turns, where the file system can lock."""
-        import filelock  # slow to import, and a start only reads the ledger
-
         with contextlib.ExitStack() as stack:
             try:
                 if not is_read_only:
                     self._path.parent.mkdir(parents=True, exist_ok=True)
                     self._is_kept = True
-                    stack.enter_context(filelock.FileLock(self._path.with_suffix(".lock"), MAX_WAIT_SECONDS))
-            except filelock.Timeout:
+                    stack.enter_context(locked(self._path.with_suffix(".lock"), MAX_WAIT_SECONDS))
+            except TimeoutError:
                 raise SyncError(
                     f"Another process has been syncing this run for over {MAX_WAIT_SECONDS} s. Wait for it."
                 ) from None
-            except (OSError, NotImplementedError):
+            except OSError:
                 pass  # a read-only or full root can still be pushed
             try:
                 self._files, self.checkpoints = _read(self._path)

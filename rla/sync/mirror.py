@@ -12,6 +12,7 @@ from collections.abc import Iterator
 
 import xxhash
 
+from rla.checkpoints.listing import Checkpoint
 from rla.config import Config
 from rla.errors import SyncError
 from rla.metrics.history import RECORD_FILE
@@ -21,13 +22,15 @@ from rla.store.paths import RunPaths
 from rla.sync.checkpoints import CheckpointMirror
 from rla.sync.comparison import Change, Comparison
 from rla.sync.files import FileMirror
+from rla.sync.inventory import Inventory
 from rla.sync.ledger import Ledger
-from rla.sync.link import Ends, Link, Side, explained
+from rla.sync.link import Ends, Link, explained
 from rla.sync.observer import Observer
 from rla.sync.remote import remote_of
-from rla.sync.selection import PART_SUFFIX, Selection
+from rla.sync.selection import Selection
 from rla.sync.seniority import is_target_ahead, read_object, standing_of
-from rla.sync.transports.base import Entry
+from rla.sync.stems import stems_under
+from rla.sync.transports.base import PART_SUFFIX, CannotReadError, Entry
 from rla.sync.tree import Tree, walk
 
 
@@ -38,7 +41,7 @@ def push_run(config: Config, run: RunPaths, warn: Warn) -> None:
 
 
 def mirror_run(link: Link, run: RunPaths, observer: Observer, dry_run: bool = False) -> bool:
-    """False if the target's copy has got further, and so was left alone."""
+    """False if the target's copy has got further, and so was left alone. A pull still gives it the checkpoints."""
     ledger = Ledger(run, link.remote)
     with explained(link.remote), ledger.opened(dry_run, observer.warn):
         return _Pass(link, Selection(run, link.remote), ledger, observer).run(dry_run)
@@ -50,6 +53,8 @@ class _Pass:
         self._comparison = Comparison(selection, ledger, observer.warn)
         self._files = FileMirror(selection, ledger, self._comparison, observer)
         self._manifest_path = f"{selection.log}/{MANIFEST_FILE}"
+        #: About the source's folders that could not be listed.
+        self._doubts: list[str] = []
 
     def run(self, dry_run: bool) -> bool:
         link, ends, observer = self._link, self._link.ends, self._observer
@@ -59,10 +64,16 @@ class _Pass:
         mine, theirs = standing_of(contents), standing_of(their_contents)
         agreed = self._ledger.get(self._manifest_path)
         target_moved = not agreed or agreed.digest != xxhash.xxh3_128_hexdigest(their_manifest or b"")
+        inventory = Inventory(self._ledger, link.remote, is_new_here=not ends.is_push and their_manifest is None)
         if is_target_ahead(ends, self._selection.log, mine, theirs, target_moved):
-            return False
+            return not ends.is_push and self._fetch_checkpoints_only(inventory, dry_run)
+        if manifest is not None and theirs.attempt and not mine.attempt:
+            observer.missed(f"{self._manifest_path} is damaged, so the target keeps its own.")
+            manifest = None
 
-        source, target = self._list("source"), self._list("target")
+        source, target = self._list(self._selection.folders(), with_archive=True)
+        if self._doubts and self._selection.log not in source:
+            raise CannotReadError(self._doubts[0])  # nothing may arrive ahead of the rows
         checkpoints = CheckpointMirror(link, self._selection, source, target, observer.missed)
         paths = [path for path in self._movable_files(source) if not checkpoints.owns(path)]
 
@@ -76,20 +87,21 @@ class _Pass:
         changes = [change for change in planned if change]
         if manifest == their_manifest or not self._selection.includes(self._manifest_path):
             manifest = None
-        observer.planned(
-            [(change.path, change.size) for change in changes]
-            + [
-                (f"{self._selection.checkpoints}/{stored.checkpoint.stem}", stored.size)
-                for stored in checkpoints.to_send
-            ]
-            + ([(self._manifest_path, len(manifest))] if manifest else []),
-            [f"{self._selection.checkpoints}/{c.stem}" for c in checkpoints.expired(once_sent=True)]
-            if ends.is_push
-            else [],
-        )
+        to_prune, to_keep = self._expired(checkpoints, inventory, once_sent=True)
+        copies = [(change.path, change.size) for change in changes] + self._copies_of(checkpoints)
+        if manifest:
+            copies.append((self._manifest_path, len(manifest)))
+        observer.planned(copies, [f"{self._selection.checkpoints}/{checkpoint.stem}" for checkpoint in to_prune])
+        if to_keep:
+            stems = ", ".join(checkpoint.stem for checkpoint in to_keep)
+            observer.note(f"not pruned on the remote, as this root never held them or did not go on from them: {stems}")
         if dry_run:
+            self._raise_doubts(checkpoints)
             return True
 
+        if not ends.is_push:
+            # Before the rows arrive: a pull that breaks off leaves them without their checkpoints.
+            self._note_left_out(inventory, source, target)
         self._make_directories(source, target)
         logs = [change for change in changes if change.path.startswith(f"{self._selection.log}/")]
         # Until its manifest follows, only the record tells a run of rla's from one of RLAssistant's.
@@ -107,26 +119,96 @@ class _Pass:
             self._apply(
                 [change for change in others if change.path.endswith((".index", "/checkpoint")) == is_late], target
             )
-        for checkpoint in checkpoints.expired() if ends.is_push else ():
+        for checkpoint in self._expired(checkpoints, inventory)[0]:
             checkpoints.delete(checkpoint)
+        self._note_outcome(inventory, checkpoints, source)
+        self._raise_doubts(checkpoints)
         checkpoints.clear_staging()
         self._remove_parts(target, used={self._files.part_of(change) for change in changes if change.offset is None})
         if manifest and not mine.is_running:
             self._write_manifest(manifest, target)
         return True
 
-    def _list(self, side: Side) -> Tree:
-        selection, ends = self._selection, self._link.ends
-        tree = walk(self._link, side, selection.folders(), lambda path: selection.includes(path, is_directory=True))
-        for folder in selection.folders() if side == "source" else ():
-            # FTP reports a folder that may not be read as missing.
-            with contextlib.suppress(FileNotFoundError):
-                if folder not in tree and posixpath.basename(folder) in ends.source.list(posixpath.dirname(folder)):
-                    self._observer.missed(f"{folder} cannot be read. Check its permissions.")
-        if selection.includes(selection.archive):
-            with contextlib.suppress(FileNotFoundError):
-                tree[selection.archive] = ends.on(side).stat(selection.archive)
-        return tree
+    def _fetch_checkpoints_only(self, inventory: Inventory, dry_run: bool) -> bool:
+        """A root whose rows are ahead has all that the remote's checkpoints build on. False if it needs none."""
+        folder = self._selection.checkpoints
+        if folder not in self._selection.folders():
+            return False
+        source, target = self._list([folder], with_archive=False)
+        missed = self._observer.missed
+        checkpoints = CheckpointMirror(self._link, self._selection, source, target, missed, is_target_ahead=True)
+        self._observer.planned(self._copies_of(checkpoints), [])
+        if not dry_run:
+            if checkpoints.to_send:
+                checkpoints.finish_commits()
+            for stored in checkpoints.to_send:
+                checkpoints.send(stored, self._files)
+            self._note_outcome(inventory, checkpoints, source)
+        self._raise_doubts(checkpoints)
+        return bool(checkpoints.to_send)
+
+    def _raise_doubts(self, checkpoints: CheckpointMirror) -> None:
+        """Once the rest is copied: one such file must not hold up a run's rows, nor may the pass count as done."""
+        if doubts := self._doubts + checkpoints.doubts:
+            raise CannotReadError(f"{doubts[0]} Until then, the rest is copied and nothing is pruned.")
+
+    def _copies_of(self, checkpoints: CheckpointMirror) -> list[tuple[str, int]]:
+        folder = self._selection.checkpoints
+        return [(f"{folder}/{stored.checkpoint.stem}", stored.size) for stored in checkpoints.to_send]
+
+    def _expired(
+        self, checkpoints: CheckpointMirror, inventory: Inventory, once_sent: bool = False
+    ) -> tuple[list[Checkpoint], list[Checkpoint]]:
+        if self._doubts or self._ledger.is_unreadable:
+            return [], []
+        return checkpoints.expired(inventory.left_out, once_sent)
+
+    def _note_left_out(self, inventory: Inventory, source: Tree, target: Tree) -> None:
+        folder = self._selection.checkpoints
+        if folder not in self._selection.folders():
+            try:
+                source, target = (walk(self._link, side, [folder], lambda _: False) for side in ("source", "target"))
+            except CannotReadError:
+                return  # they were not asked for, and the manifest says whether there are any
+        if folder in source:
+            at_remote, here = stems_under(folder, source), stems_under(folder, target)
+            inventory.find_left_out(at_remote, here)
+            inventory.note(at_remote, here)
+
+    def _note_outcome(self, inventory: Inventory, checkpoints: CheckpointMirror, source: Tree) -> None:
+        folder = self._selection.checkpoints
+        if folder not in self._selection.folders() or self._doubts:
+            return
+        at_source, at_target = stems_under(folder, source), checkpoints.target_stems
+        if self._link.ends.is_push:
+            if at_target:
+                inventory.note(at_target, at_source)
+        elif folder in source:
+            inventory.note(at_source - (checkpoints.of_no_use - at_target), at_target)
+        else:
+            self._ledger.note_checkpoints(None)
+
+    def _list(self, folders: list[str], with_archive: bool) -> tuple[Tree, Tree]:
+        link, selection = self._link, self._selection
+
+        def enters(path: str) -> bool:
+            return selection.includes(path, is_directory=True)
+
+        def find_unlisted(ends: Ends, path: str) -> Entry | None:
+            return ends.target.find_unlisted(path, source[path].type == "directory")
+
+        source = walk(link, "source", folders, enters, self._doubts.append)
+        target = walk(link, "target", folders, enters)
+        # What is taken for absent will be written over.
+        new = [path for path in source if path not in target and posixpath.dirname(path) in target]
+        new = [path for path in new if path.isprintable() and self._is_wanted(path, source[path])]
+        found = {path: entry for path, entry in zip(new, link.map(find_unlisted, new), strict=True) if entry}
+        target |= found | walk(link, "target", [path for path in found if found[path].type == "directory"], enters)
+        if with_archive and selection.includes(selection.archive):
+            for tree, transport in ((source, link.ends.source), (target, link.ends.target)):
+                with contextlib.suppress(FileNotFoundError):
+                    tree[selection.archive] = transport.stat(selection.archive)
+        return source, target
 
     def _movable_files(self, source: Tree) -> Iterator[str]:
         for path, entry in source.items():
@@ -157,7 +239,7 @@ class _Pass:
                 with contextlib.suppress(FileNotFoundError):
                     ends.source.stat(change.path)
                     raise SyncError(
-                        f"{change.path} cannot be read, or its folder is gone from the target. Check its permissions."
+                        f"The folder of {change.path} is gone from the target. Check that it is mounted, and try again."
                     ) from None
 
         self._link.map(apply, changes)

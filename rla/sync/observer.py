@@ -18,5 +18,8 @@ class Observer:
         """Something that should have been copied was not. The pass goes on."""
         self.warn(text)
 
+    def note(self, text: str) -> None:
+        """Something was left alone on purpose. Worth a line at a prompt, but not in a training's log."""
+
     def advanced(self, size: int) -> None:
         """So many more bytes have been copied."""

@@ -13,8 +13,7 @@ from rla.store.atomic import TEMPORARY_SUFFIX
 from rla.store.manifest import PARAMETER_FILE
 from rla.store.paths import ARCHIVE, LOG, RunPaths
 from rla.sync.remote import Remote
-
-PART_SUFFIX = ".rla-part"
+from rla.sync.transports.base import PART_SUFFIX
 
 _DERIVED = re.compile(
     r"(parameter|progress|timing)\.json|(metrics|resumes|system)\.jsonl|(log|warn|backup)\.txt|progress\.csv|trial\.yaml|.*tfevents.*\.rla"

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from rla.errors import SyncError
 from rla.metrics.history import RECORD_FILE
 from rla.metrics.views.csv_view import CSV_FILE
+from rla.store.json_limits import check_collections
 from rla.store.manifest import RUNNING
 from rla.sync.comparison import starts_alike
 from rla.sync.link import Ends
@@ -38,6 +39,7 @@ def read_object(transport: Transport, path: str) -> tuple[bytes | None, dict[str
         return None, {}
     data = bytes(buffer)
     with contextlib.suppress(ValueError, RecursionError):
+        check_collections(data)
         if isinstance(value := json.loads(data), dict):
             return data, value
     return data, {}
@@ -47,7 +49,7 @@ def standing_of(manifest: dict[str, Any]) -> Standing:
     try:
         heartbeat = datetime.fromisoformat(manifest["heartbeat"]).timestamp()
         return Standing(int(manifest["attempt"]), heartbeat, manifest["status"] == RUNNING)
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, TypeError, ValueError, OverflowError):
         return Standing()
 
 
@@ -57,9 +59,14 @@ def is_target_ahead(ends: Ends, log: str, source: Standing, target: Standing, ta
     `target_moved` says that the target's manifest is not the one last synced. Only then do heartbeats
     count, so that a clock set back cannot stop a run's own updates.
     """
-    # Runs of other tools have no record, and their CSV only grows.
-    record = f"{log}/{RECORD_FILE if source.attempt or target.attempt else CSV_FILE}"
+    record = f"{log}/{RECORD_FILE}"
     mine, theirs = _size(ends.source, record), _size(ends.target, record)
+    if not (mine or theirs or source.attempt or target.attempt):
+        # Runs of other tools have no record, and their CSV only grows.
+        record = f"{log}/{CSV_FILE}"
+        mine, theirs = _size(ends.source, record), _size(ends.target, record)
+    if not theirs and target.attempt > source.attempt > 0:
+        return True  # a later attempt whose record is gone, or was left out
     if starts_alike(ends, record, record, min(mine, theirs)):
         if mine != theirs:
             return theirs > mine

@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 from collections.abc import Iterable
 
-from rla.checkpoints.listing import RECEIPT_SUFFIX, stem_of
+from rla.checkpoints.listing import COMMITTED_PREFIX, RECEIPT_SUFFIX, stem_of
 
 
 def stems_in(names: Iterable[str]) -> set[str]:
     """Of the checkpoints that have a receipt among these file names."""
     stems = [stem_of(name) for name in names if name.endswith(RECEIPT_SUFFIX)]
     return {stem for stem in stems if stem}
+
+
+def stems_under(folder: str, paths: Iterable[str]) -> set[str]:
+    """Those in `folder`, with any whose files are still being moved into place."""
+    committed = f"{folder}/{COMMITTED_PREFIX}"
+    own = [path for path in paths if posixpath.dirname(path) == folder or path.startswith(committed)]
+    return stems_in(map(posixpath.basename, own))
 
 
 def name_and_step(stem: str) -> tuple[str, int]:

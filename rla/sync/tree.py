@@ -7,14 +7,14 @@ import re
 from collections.abc import Callable, Iterable
 
 from rla.errors import SyncError
+from rla.notices import Warn
 from rla.store.finder import MAX_TASK_DEPTH, list_runs
 from rla.store.names import TIME_PATTERN, matches_date, task_folder
 from rla.store.paths import LOG, RunPaths
 from rla.sync.link import Ends, Link, Side
-from rla.sync.transports.base import Entry
+from rla.sync.transports.base import CannotReadError, Entry, check_count
 
 MAX_DEPTH = 64
-MAX_ENTRIES = 1_000_000
 
 #: By path from the root. Folders that exist are in it too.
 Tree = dict[str, Entry]
@@ -22,14 +22,29 @@ Tree = dict[str, Entry]
 _RUN = re.compile(rf"{LOG}/(.+)/([0-9]{{4}}/[0-9]{{2}}/[0-9]{{2}})/({TIME_PATTERN.pattern}[^/]*)")
 
 
-def walk(link: Link, side: Side, tops: Iterable[str], enters: Callable[[str], bool]) -> Tree:
-    """Level by level, so that the folders of a level are listed side by side."""
+def walk(
+    link: Link, side: Side, tops: Iterable[str], enters: Callable[[str], bool], missed: Warn | None = None
+) -> Tree:
+    """Level by level, so that the folders of a level are listed side by side.
+
+    A folder that cannot be listed is an error, unless `missed` is there to be told.
+    """
+    count = 0
 
     def list_folder(ends: Ends, folder: str) -> dict[str, Entry] | None:
+        nonlocal count
         try:
-            return ends.on(side).list(folder)
-        except (FileNotFoundError, NotADirectoryError):
+            listing = ends.on(side).list(folder)
+        except FileNotFoundError:
             return None
+        except CannotReadError as error:
+            if missed is None:
+                raise
+            missed(str(error))
+            return None
+        count += len(listing)
+        check_count(count, folder)
+        return listing
 
     tree: Tree = {}
     level, is_local = list(tops), link.ends.on(side) is link.ends.local
@@ -44,15 +59,10 @@ def walk(link: Link, side: Side, tops: Iterable[str], enters: Callable[[str], bo
         level = [path for path, entry in found.items() if entry.type == "directory" and enters(path)]
         if not level:
             return tree
-        if len(tree) > MAX_ENTRIES:
-            break
-    raise SyncError(
-        f"{level[0]} lies in a tree of more than {MAX_DEPTH} levels or {MAX_ENTRIES:,} files. "
-        "Leave it out with REMOTE_SETTING.ignore."
-    )
+    raise SyncError(f"{level[0]} lies more than {MAX_DEPTH} levels deep. Leave it out with REMOTE_SETTING.ignore.")
 
 
-def find_runs(link: Link, task: str | None, date: str) -> list[RunPaths]:
+def find_runs(link: Link, task: str | None, date: str, missed: Warn | None = None) -> list[RunPaths]:
     """The source's runs, oldest first, with the paths they have or will have in the local root."""
 
     def may_hold_runs(folder: str) -> bool:
@@ -62,7 +72,7 @@ def find_runs(link: Link, task: str | None, date: str) -> list[RunPaths]:
     if link.ends.is_push:
         return [run for run in list_runs(link.root, task) if matches_date(date, run.day, run.name)]
     wanted = task and task_folder(task)
-    tree = walk(link, "source", [f"{LOG}/{wanted}" if wanted else LOG], may_hold_runs)
+    tree = walk(link, "source", [f"{LOG}/{wanted}" if wanted else LOG], may_hold_runs, missed)
     runs = [
         RunPaths(link.root, *match.groups())
         for path, entry in tree.items()

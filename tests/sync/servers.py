@@ -38,6 +38,13 @@ class Server:
         self.password = os.urandom(12).hex()
         folder.mkdir(parents=True, exist_ok=True)
 
+    def obey_permissions(self):
+        """Starts it again without root's right to read everything."""
+        if os.geteuid() == 0:
+            self.__exit__()
+            self.command = ["setpriv", "--bounding-set=-dac_override,-dac_read_search", *self.command]
+            self.__enter__()
+
     def __enter__(self):
         with (self.folder / "server.log").open("ab") as log:
             self.process = subprocess.Popen(self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)

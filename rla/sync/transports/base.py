@@ -1,6 +1,7 @@
 """What a transport offers. Paths are relative to its root, with `/` between the parts.
 
-A missing file is FileNotFoundError, a dead link is ConnectionLostError, and any other refusal is OSError.
+A missing file is FileNotFoundError, and a dead link is ConnectionLostError. A listing, stat or read that fails
+otherwise is tried again, and is then a CannotReadError. Any other refusal is OSError.
 """
 
 from __future__ import annotations
@@ -9,11 +10,19 @@ import contextlib
 import os
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Generator, Iterable
+from pathlib import Path
+from typing import NamedTuple, TypeVar
 
-from rla.errors import SyncError
+from rla.errors import SyncError, UnreadableError
+from rla.store import reader
+from rla.store.atomic import unique_token
 
+#: Of one run, and so of one folder.
+MAX_ENTRIES = 1_000_000
+PART_SUFFIX = ".rla-part"
+
+Result = TypeVar("Result")
 Chunks = Generator[bytes, None, None]
 
 
@@ -29,6 +38,10 @@ class CannotAppendError(OSError):
     """The server writes whole files only."""
 
 
+class CannotReadError(SyncError):
+    """It may well be there, and whole."""
+
+
 class Transport(ABC):
     """One thread uses it at a time."""
 
@@ -37,17 +50,64 @@ class Transport(ABC):
     #: False where a read that stops early has still cost whatever the server had sent ahead.
     reads_ranges = True
 
-    @abstractmethod
     def list(self, folder: str) -> dict[str, Entry]:
         """Every name has passed `check_name`."""
+        return self._retried(folder, lambda: self._list(folder))
 
-    @abstractmethod
     def stat(self, path: str) -> Entry:
         """Of a file."""
+        return self._retried(path, lambda: self._stat(path))
 
-    @abstractmethod
     def read(self, path: str, offset: int = 0, size: int | None = None) -> Chunks:
         """At most `size` bytes, or up to about where the file ended when it was opened."""
+
+        def begin() -> tuple[bytes, Chunks]:
+            chunks = self._read(path, offset, size)
+            return next(filter(None, chunks), b""), chunks
+
+        first, rest = self._retried(path, begin)
+        with contextlib.closing(rest):
+            if first:
+                yield first
+            try:
+                yield from rest
+            except SyncError:
+                raise
+            except OSError as error:
+                # Opened again, it might be another version.
+                raise CannotReadError(f"Reading {self._full(path)} broke off ({error}). Try again.") from None
+
+    def find_unlisted(self, path: str, is_directory: bool) -> Entry | None:
+        """For a name that its folder's listing lacked. Servers leave out what they fail to look at."""
+        return None
+
+    @abstractmethod
+    def _list(self, folder: str) -> dict[str, Entry]: ...
+
+    @abstractmethod
+    def _stat(self, path: str) -> Entry: ...
+
+    @abstractmethod
+    def _read(self, path: str, offset: int, size: int | None) -> Chunks: ...
+
+    @abstractmethod
+    def _full(self, path: str) -> str: ...
+
+    def _confirm_absent(self, path: str) -> None:  # noqa: B027
+        """Raises OSError if "no such file" was not meant."""
+
+    def _retried(self, path: str, call: Callable[[], Result]) -> Result:
+        def confirmed() -> Result:
+            try:
+                return call()
+            except FileNotFoundError:
+                self._confirm_absent(path)
+                raise
+
+        try:
+            return reader.retried(Path(self._full(path)), confirmed)
+        except UnreadableError as error:
+            raise CannotReadError(str(error)) from None
 
     @abstractmethod
     def write(self, path: str, offset: int, chunks: Iterable[bytes]) -> None:
@@ -116,11 +176,23 @@ class Transport(ABC):
         except OSError as error:
             # Plain SFTP, and FTP on Windows, do not rename over a file.
             try:
-                self.stat(source), self.stat(target)
+                are_files = self.stat(source).type == self.stat(target).type == "file"
             except FileNotFoundError:
                 raise error from None
-            self.remove(target)
+            if not are_files:
+                raise
+            self._swap(source, target)
+
+    def _swap(self, source: str, target: str) -> None:
+        """The refusal may have had another cause, so the old file goes only when the new one is in place."""
+        old = posixpath.join(posixpath.dirname(target), f".{unique_token()}{PART_SUFFIX}")
+        self.rename(target, old)
+        try:
             self.rename(source, target)
+        except OSError:
+            self.rename(old, target)
+            raise
+        self.remove(old)
 
 
 class ServerTransport(Transport):
@@ -128,6 +200,18 @@ class ServerTransport(Transport):
 
     def __init__(self, root: str) -> None:
         self._root = "." if root == "~" else root.removeprefix("~/") or "."
+
+    def find_unlisted(self, path: str, is_directory: bool) -> Entry | None:
+        def look() -> Entry | None:
+            try:
+                if not is_directory:
+                    return self._stat(path)
+                self.check_directory(path)
+                return Entry("directory")
+            except FileNotFoundError:
+                return None
+
+        return self._retried(path, look)
 
     def parent_of(self, folder: str) -> str | None:
         full = self._full(folder)
@@ -144,3 +228,10 @@ def check_name(name: str, folder: str) -> str:
             f"The remote lists the name {name!r} in {folder!r}, which could lead outside the data root. It is refused."
         )
     return name
+
+
+def check_count(count: int, folder: str) -> None:
+    if count > MAX_ENTRIES:
+        raise SyncError(
+            f"With {folder} there are more than {MAX_ENTRIES:,} files. Leave it out with REMOTE_SETTING.ignore."
+        )

@@ -14,7 +14,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from rla.errors import ConnectionLostError, SyncError
 from rla.sync.remote import Remote
 from rla.sync.transports import ftp_listing
-from rla.sync.transports.base import CannotAppendError, Chunks, Entry, ServerTransport, Transport, check_name
+from rla.sync.transports.base import (
+    CannotAppendError,
+    Chunks,
+    Entry,
+    ServerTransport,
+    Transport,
+    check_count,
+    check_name,
+)
 from rla.sync.transports.ftp_sign_in import open_control
 
 MAX_LISTING_BYTES = 256 << 20
@@ -41,24 +49,20 @@ class FtpTransport(ServerTransport):
             # Absolute, because listing changes the working directory.
             self._root = posixpath.join(self._ftp.pwd() or "/", self._root)
 
-    def list(self, folder: str) -> dict[str, Entry]:
-        # Not as an argument: some servers read that as a pattern, and list a missing folder as empty.
-        self.check_directory(folder)
+    def _list(self, folder: str) -> dict[str, Entry]:
+        entries = self._entries(folder)
         if self._has_mlsd:
-            parsed = map(ftp_listing.parse_mlsd, self._lines("MLSD", folder))
-            return {check_name(name, folder): entry for name, entry in filter(None, parsed)}
-        parsed = map(ftp_listing.parse_list, self._lines("LIST -a", folder))
-        entries = {check_name(name, folder): entry for name, entry in filter(None, parsed)}
+            return entries
         files = [name for name, entry in entries.items() if entry.type == "file"]
         stamps = self._stamps([posixpath.join(folder, name) for name in files])
         return entries | {name: entries[name]._replace(stamp=stamp) for name, stamp in zip(files, stamps, strict=True)}
 
-    def stat(self, path: str) -> Entry:
+    def _stat(self, path: str) -> Entry:
         with self._guard(path, may_be_missing=True):
             size = ftp_listing.parse_size(self._ftp.sendcmd(f"SIZE {self._full(path)}")[4:])
         return Entry("file", size, *self._stamps([path]))
 
-    def read(self, path: str, offset: int = 0, size: int | None = None) -> Chunks:
+    def _read(self, path: str, offset: int, size: int | None) -> Chunks:
         with self._guard(path, may_be_missing=True):
             self._ftp.sendcmd(f"SIZE {self._full(path)}")  # the cheaper way to learn that it is missing
             yield from self._receive(f"RETR {self._full(path)}", offset, size)
@@ -120,6 +124,33 @@ class FtpTransport(ServerTransport):
                 self._ftp.sock.shutdown(socket.SHUT_RDWR)
         self._ftp.close()
 
+    def _entries(self, folder: str) -> dict[str, Entry]:
+        # Not as an argument: some servers read that as a pattern, and list a missing folder as empty.
+        self.check_directory(folder)
+        if self._has_mlsd:
+            parsed = map(ftp_listing.parse_mlsd, self._lines("MLSD", folder))
+        else:
+            parsed = map(ftp_listing.parse_list, self._lines("LIST -a", folder))
+        return {check_name(name, folder): entry for name, entry in filter(None, parsed)}
+
+    def _confirm_absent(self, path: str) -> None:
+        """550 means "no such file", "not allowed" and "it failed" alike. Only the folder's listing tells which."""
+        parent = self.parent_of(path)
+        if parent is None:
+            return
+        try:
+            entries = self._entries(parent)
+        except FileNotFoundError:
+            self._confirm_absent(parent)
+            return
+        except OSError as error:
+            # A user need not be allowed to list what lies above the data root.
+            if parent.partition("/")[0] == ".." and not isinstance(error, ConnectionLostError):
+                return
+            raise
+        if posixpath.basename(self._full(path)) in entries:
+            raise OSError(errno.EACCES, "the server lists it, but answers 550")
+
     def _command(self, command: str, path: str, may_be_missing: bool = False) -> None:
         with self._guard(path, may_be_missing):
             self._ftp.voidcmd(f"{command} {self._full(path)}")
@@ -161,13 +192,17 @@ class FtpTransport(ServerTransport):
         connection.close()
         # After an early close, the server reports a failure that is none.
         with contextlib.suppress(*(() if is_whole else (ftplib.error_temp, ftplib.error_perm))):
-            self._ftp.voidresp()
+            # vsftpd ends an empty listing with 226 even so.
+            if "failed to open directory" in self._ftp.voidresp():
+                raise ftplib.error_perm("550 Failed to open directory")
 
     def _lines(self, command: str, folder: str) -> Iterator[str]:
-        data = bytearray()
-        with self._guard(folder):
-            for chunk in self._receive(command, 0, MAX_LISTING_BYTES):
+        data, count = bytearray(), 0
+        with self._guard(folder), contextlib.closing(self._receive(command, 0, MAX_LISTING_BYTES)) as chunks:
+            for chunk in chunks:
                 data += chunk
+                count += chunk.count(b"\n")
+                check_count(count, folder)
         if len(data) >= MAX_LISTING_BYTES:
             raise SyncError(
                 f"The listing of {folder} exceeds {MAX_LISTING_BYTES >> 20} MB. Move some of it on the server."
@@ -186,12 +221,14 @@ class FtpTransport(ServerTransport):
                 for path in batch:
                     self._ftp.putcmd(f"MDTM {self._full(path)}")
                 replies = [self._ftp.getmultiline() for _ in batch]
+                # Taken for a server without times, it would make a changed file look as it did before.
+                if failure := next((reply for reply in replies if reply.startswith("4")), None):
+                    raise ftplib.error_temp(failure)
             stamps += [ftp_listing.parse_time(reply[4:]) if reply.startswith("213") else 0 for reply in replies]
         return stamps
 
     @contextlib.contextmanager
     def _guard(self, path: str, may_be_missing: bool = False) -> Iterator[None]:
-        """FTP has one reply, 550, for both "no such file" and "not allowed"."""
         if "\r" in path or "\n" in path:
             raise OSError(errno.EINVAL, "FTP cannot carry a name with a line break", path)
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import posixpath
 import stat
@@ -9,7 +10,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from rla.errors import SyncError
-from rla.sync.transports.base import Chunks, Entry, Transport
+from rla.store import atomic, reader
+from rla.sync.transports.base import MAX_ENTRIES, Chunks, Entry, Transport, check_count
 
 _CHUNK_BYTES = 1 << 20
 
@@ -22,27 +24,30 @@ class LocalTransport(Transport):
 
     @classmethod
     def mounted(cls, root: Path) -> LocalTransport:
-        if not root.parent.is_dir():
+        if not reader.is_folder(root.parent):
             raise SyncError(f"The remote folder {root} cannot be made: {root.parent} does not exist. Is it mounted?")
         transport = cls(root)
         transport.parallelism = 4
         return transport
 
-    def list(self, folder: str) -> dict[str, Entry]:
+    def _list(self, folder: str) -> dict[str, Entry]:
+        path = self._full(folder)
+        with os.scandir(path) as listing:
+            names = [item.name for item in itertools.islice(listing, MAX_ENTRIES + 1)]
+        check_count(len(names), folder)
         entries = {}
-        with os.scandir(self.root / folder) as listing:
-            for item in listing:
-                try:
-                    # Not `item.stat`, which on Windows leaves out the file's id.
-                    entries[item.name] = _entry(os.lstat(item))
-                except FileNotFoundError:
-                    continue
+        for name in names:
+            try:
+                # Not the listing's own `stat`, which on Windows leaves out the file's id.
+                entries[name] = _entry(os.lstat(os.path.join(path, name)))
+            except FileNotFoundError:
+                continue
         return entries
 
-    def stat(self, path: str) -> Entry:
+    def _stat(self, path: str) -> Entry:
         return _entry(os.lstat(self.root / path))
 
-    def read(self, path: str, offset: int = 0, size: int | None = None) -> Chunks:
+    def _read(self, path: str, offset: int, size: int | None) -> Chunks:
         with open(self.root / path, "rb", buffering=0) as file:
             left = os.fstat(file.fileno()).st_size - offset if size is None else size
             file.seek(offset)
@@ -59,14 +64,14 @@ class LocalTransport(Transport):
         self._writable(folder, follows_links=True).mkdir(parents=True, exist_ok=True)
 
     def check_directory(self, folder: str) -> None:
-        if not (self.root / folder).is_dir():
+        if not reader.is_folder(self.root / folder):
             raise FileNotFoundError(folder)
 
     def parent_of(self, folder: str) -> str | None:
         return posixpath.dirname(folder) or None
 
     def rename(self, source: str, target: str) -> None:
-        os.replace(self._writable(source), self._writable(target))
+        atomic.replace(self._writable(source), self._writable(target))
 
     def replace(self, source: str, target: str) -> None:
         self.rename(source, target)
@@ -76,6 +81,9 @@ class LocalTransport(Transport):
 
     def remove_directory(self, folder: str) -> None:
         self._writable(folder).rmdir()
+
+    def _full(self, path: str) -> str:
+        return str(self.root / path)
 
     def _writable(self, path: str, follows_links: bool = False) -> Path:
         full = self.root / path

@@ -11,7 +11,7 @@ from typing import Any
 from rla.errors import SyncError
 from rla.sync.remote import Remote
 from rla.sync.transports import sftp_pipeline
-from rla.sync.transports.base import Chunks, Entry, ServerTransport, Transport, check_name
+from rla.sync.transports.base import Chunks, Entry, ServerTransport, Transport, check_count, check_name
 from rla.sync.transports.sftp_pipeline import SAFE_BLOCK_BYTES
 from rla.sync.transports.ssh import SshConnection
 
@@ -38,19 +38,22 @@ class SftpTransport(ServerTransport):
             connection.close()
             raise
 
-    def list(self, folder: str) -> dict[str, Entry]:
+    def _list(self, folder: str) -> dict[str, Entry]:
+        entries = {}
         try:
-            with self._guard():
-                found = self._client.listdir_attr(self._full(folder))
+            with self._guard(), contextlib.closing(sftp_pipeline.listing(self._client, self._full(folder))) as found:
+                for count, (name, attributes) in enumerate(found, 1):
+                    check_count(count, folder)
+                    entries[check_name(name, folder)] = _entry(attributes)
         except UnicodeDecodeError:
             raise SyncError(f"A name in {folder} on the remote is not UTF-8. Rename it there.") from None
-        return {check_name(item.filename, folder): _entry(item) for item in found}
+        return entries
 
-    def stat(self, path: str) -> Entry:
+    def _stat(self, path: str) -> Entry:
         with self._guard():
             return _entry(self._client.lstat(self._full(path)))
 
-    def read(self, path: str, offset: int = 0, size: int | None = None) -> Chunks:
+    def _read(self, path: str, offset: int, size: int | None) -> Chunks:
         with self._guard(), self._client.open(self._full(path), "rb") as file:
             end = file.stat().st_size if size is None else offset + size
             yield from sftp_pipeline.read_range(self._client, file, offset, end, self._block(end - offset))

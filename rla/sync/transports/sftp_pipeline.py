@@ -1,17 +1,29 @@
 """Reads and writes an open SFTP file with many requests in flight.
 
 paramiko's own pipelining drops the replies to writes, so a full disk would go unnoticed, and its prefetch
-may hold a whole file in memory. These use the two private methods that both are built on.
+may hold a whole file in memory, as its listing does a folder of any size.
+These use the private methods that all three are built on.
 """
 
 from __future__ import annotations
 
 import contextlib
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from typing import Any
 
-from paramiko.sftp import CMD_DATA, CMD_EXTENDED, CMD_READ, CMD_STATUS, CMD_WRITE, int64
+from paramiko import SFTPAttributes
+from paramiko.sftp import (
+    CMD_CLOSE,
+    CMD_DATA,
+    CMD_EXTENDED,
+    CMD_OPENDIR,
+    CMD_READ,
+    CMD_READDIR,
+    CMD_STATUS,
+    CMD_WRITE,
+    int64,
+)
 
 from rla.sync.transports.base import Chunks
 
@@ -28,6 +40,25 @@ def largest_block(client: Any) -> int:
         return SAFE_BLOCK_BYTES
     _, read, write = (reply.get_int64() for _ in range(3))
     return int(max(min(read, write, 1 << 18), 1024)) if read and write else SAFE_BLOCK_BYTES
+
+
+def listing(client: Any, folder: str) -> Generator[tuple[str, Any], None, None]:
+    """Each name with its attributes."""
+    handle = client._request(CMD_OPENDIR, folder)[1].get_binary()
+    try:
+        while True:
+            try:
+                _, reply = client._request(CMD_READDIR, handle)
+            except EOFError:
+                return
+            for _ in range(reply.get_int()):
+                name = reply.get_text()
+                reply.get_string()  # the line that `ls -l` would print
+                attributes = SFTPAttributes._from_msg(reply)
+                if name not in (".", ".."):
+                    yield name, attributes
+    finally:
+        client._request(CMD_CLOSE, handle)
 
 
 class _Requests:
