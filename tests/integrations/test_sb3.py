@@ -54,7 +54,8 @@ def test_stopped_by_sigterm_and_sigkill_it_ends_like_an_uninterrupted_training(p
 
     run = assert_as_uninterrupted(project, "parameters", "replay_buffer")
     assert steps_in_every_view(run, "eval/mean_reward") == [64, 128, 192, 256, 320]
-    assert run.metrics()["time-step"].is_unique
+    # Off policy, two dumps of one step can both have the exploration rate or a loss.
+    assert run.metrics()["time-step"].is_unique or name[:3] != "PPO"
     assert (run.params["algorithm"], run.params["n_envs"], run.params["batch_size"]) == (name[:3], 2, 16)
     saved, whole = (one.load_checkpoint()[1]["trained"] for one in (run, *rla.runs("whole")))
     assert bool(saved["replay_buffer"]) == (name[:3] != "PPO")

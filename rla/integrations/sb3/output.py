@@ -38,14 +38,22 @@ class Collected:
             self.cells |= (cells := to_cells(key, value))
             self.exclude |= dict.fromkeys(cells, views) if views else {}
 
+    def clashes_with(self, other: Collected) -> bool:
+        """Whether one row could not hold both. EvalCallback and the algorithm both report a step that they share."""
+        return self.step != other.step or bool(self.cells.keys() & other.cells.keys() - {sb3_protocol.STEP_KEY})
+
+    def take_in(self, other: Collected) -> None:
+        self.cells |= other.cells
+        self.exclude |= other.exclude
+
 
 class RlaOutput(KVWriter, SeqWriter):  # type: ignore[misc]
     """Sends each dump to the current run: `model.set_logger(Logger(None, [RlaOutput()]))`."""
 
     def __init__(self) -> None:
         self._recorder: Recorder | None = None
-        self._step = 0
-        self._written: dict[str, Any] = {}
+        #: What the latest dumps would hold as one row.
+        self._written = Collected(0)
         #: The Logger's own dicts, which it fills again after each dump.
         self._pending: tuple[Mapping[str, Any], Excluded] = ({}, {})
 
@@ -54,14 +62,13 @@ class RlaOutput(KVWriter, SeqWriter):  # type: ignore[misc]
         if recorder is not self._recorder and core:
             # Before the run's own hooks, one of which shows the last values.
             core.before_end.insert(0, lambda: self._write_pending(recorder))
-        if recorder is not self._recorder or step != self._step:
-            self._recorder, self._step, self._written = recorder, step, {}
         self._pending = key_values, key_excluded
         row = Collected(step)
         row.add(core, key_values, key_excluded)
-        # EvalCallback and the algorithm both report the total of a step that they share.
-        cells = {key: cell for key, cell in row.cells.items() if self._written.get(key, ...) != cell}
-        self._written |= cells
+        if recorder is not self._recorder or self._written.clashes_with(row):
+            self._recorder, self._written = recorder, Collected(step)
+        cells = {key: cell for key, cell in row.cells.items() if self._written.cells.get(key, ...) != cell}
+        self._written.take_in(row)
         if core:
             attach(core).write(cells, step, True, row.exclude)
         else:
@@ -78,11 +85,14 @@ class RlaOutput(KVWriter, SeqWriter):  # type: ignore[misc]
     def _write_pending(self, recorder: Recorder) -> None:
         """SB3 never dumps the values of its last update."""
         if recorder is self._recorder is current.recorder and current.run and not current.run.stop_signal:
-            self.write(*self._pending, self._step)
+            self.write(*self._pending, self._written.step)
+            self._pending = ({}, {})
 
 
 class StepRows(KVWriter, SeqWriter):  # type: ignore[misc]
-    """The callback's output. It gathers all dumps of a step into one row, written when the step is over.
+    """The callback's output. It gathers the dumps of a step into one row, written when the step is over.
+
+    A dump that has a key of that row again, as when several episodes end at once, starts another row.
 
     An on-policy algorithm dumps before it updates, so SB3 reports each update one dump late. Here `after_update`
     adds those values to the step that they were computed at.
@@ -93,25 +103,27 @@ class StepRows(KVWriter, SeqWriter):  # type: ignore[misc]
         #: SB3 counts its iterations from 0 after a resume, and so may also dump at the wrong ones.
         self.iterations_before, self.log_interval = 0, 1
         self._attachment, self._shows = attachment, shows
+        #: Pending in the logger, but already logged or passed over.
         self._of_update: dict[str, Any] = {}
+        #: The latest write's values. The one at the end of training leaves them pending.
+        self._latest: dict[str, Any] = {}
 
     def write(self, key_values: Mapping[str, Any], key_excluded: Excluded, step: int = 0) -> None:
         values = {key: value for key, value in key_values.items() if self._of_update.get(key, ...) is not value}
+        self._of_update, self._latest = {}, values
         if _ITERATIONS in values:
             values[_ITERATIONS] += self.iterations_before
             if values[_ITERATIONS] % self.log_interval:
                 values = {key: value for key, value in values.items() if not key.startswith(("time/", "rollout/"))}
                 if not values:
                     return
-        if self.row is None or self.row.step != step:
-            self.flush()
-            self.row = Collected(step)
-        self.row.add(self._attachment.core, values, key_excluded)
+        self._add(values, key_excluded, step)
 
     def after_update(self, logger: Any, step: int) -> None:
         self._of_update = {key: value for key, value in logger.name_to_value.items() if key.startswith("train/")}
         if self.row is not None and self.row.step == step:
-            self.row.add(self._attachment.core, self._of_update, logger.name_to_excluded)
+            values = {key: value for key, value in self._of_update.items() if self._latest.get(key, ...) is not value}
+            self._add(values, logger.name_to_excluded, step)
 
     def flush(self) -> None:
         row, self.row = self.row, None
@@ -124,3 +136,12 @@ class StepRows(KVWriter, SeqWriter):  # type: ignore[misc]
 
     def close(self) -> None:
         self.flush()
+
+    def _add(self, values: Mapping[str, Any], excluded: Excluded, step: int) -> None:
+        new = Collected(step)
+        new.add(self._attachment.core, values, excluded)
+        if self.row is None or self.row.clashes_with(new):
+            self.flush()
+            self.row = new
+        else:
+            self.row.take_in(new)
