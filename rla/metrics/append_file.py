@@ -10,6 +10,7 @@ from collections import deque
 from pathlib import Path
 
 from rla.notices import Trouble
+from rla.store import reader
 
 MAX_BACKLOG_BYTES = 256 << 20
 
@@ -101,10 +102,13 @@ class AppendFile:
         size = file.seek(0, os.SEEK_END)
         if self._torn and self._torn[1] == size:
             return  # the torn line is this writer's own, and will be completed
-        if size:
+
+        def last_byte() -> bytes:
             file.seek(size - 1)
-            if file.read(1) != b"\n":
-                file.write(b"\n")
+            return file.read(1)
+
+        if size and reader.retried(self.path, last_byte) != b"\n":
+            file.write(b"\n")
 
     def _write_oldest(self) -> None:
         file, data = self.open(), self._backlog[0]

@@ -11,7 +11,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from rla.store.atomic import write_atomically
+from rla.store import reader
+from rla.store.atomic import make_folder, write_atomically
 
 ATTACHMENT_DIR = "attachments"
 _INLINE_BYTES = 2048
@@ -24,7 +25,7 @@ def store(folder: Path, event: bytes) -> dict[str, str]:
 
         path = folder / ATTACHMENT_DIR / f"{hashlib.sha256(event).hexdigest()[:32]}.pb"
         try:
-            path.parent.mkdir(exist_ok=True)
+            make_folder(path.parent)
             write_atomically(path, event)
             return {"event_file": path.name}
         except OSError:
@@ -41,7 +42,7 @@ def load(folder: Path, meta: dict[str, Any] | None) -> bytes:
     """Empty if the line has no event, or has lost it."""
     try:
         if path := file_of(folder, meta):
-            return path.read_bytes()
+            return reader.read_bytes(path)
         return binascii.a2b_base64(meta.get("event", "")) if meta else b""
     except (FileNotFoundError, ValueError, TypeError):
         return b""

@@ -6,10 +6,13 @@ change of line endings.
 
 from __future__ import annotations
 
+import io
+import itertools
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from rla.metrics.chunks import read_chunks
 from rla.metrics.rows import RESUME_AFTER, Row, decode
 
 RECORD_FILE = "metrics.jsonl"
@@ -18,14 +21,9 @@ _MARKER = f'"{RESUME_AFTER}"'.encode()
 
 
 def lines(record: Path, start: int = 0, end: int = sys.maxsize) -> Iterator[bytes]:
-    """The non-blank lines between two byte offsets."""
-    with record.open("rb", buffering=1 << 16) as file:
-        file.seek(start)
-        for line in file:
-            if (start := start + len(line)) > end:
-                return
-            if not line.isspace():
-                yield line
+    """The non-blank lines between two byte offsets. One that is too long comes as a short line that is no row."""
+    for chunk in read_chunks(record, start, end):
+        yield from itertools.filterfalse(bytes.isspace, io.BytesIO(chunk))
 
 
 def rows_between(record: Path, start: int, end: int) -> Iterator[Row]:

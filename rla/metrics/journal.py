@@ -6,16 +6,17 @@ written. After any gap (a failed write, a row from a forked child, an interrupt)
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from rla.metrics import history
 from rla.metrics.append_file import AppendFile
-from rla.metrics.rows import RESUME_AFTER, STEP, TIMESTAMP, Row, encode
+from rla.metrics.chunks import end_of_whole_lines
+from rla.metrics.rows import MAX_WRITTEN_BYTES, RESUME_AFTER, STEP, TIMESTAMP, Row, encode, split
 from rla.metrics.views.base import View
 from rla.notices import Trouble
+from rla.store import reader
 from rla.store.atomic import sync_file
 
 # After a failure, retries may take up this share of the time.
@@ -33,9 +34,19 @@ class Journal:
         self._counted = (0, 0)
         self._retry_at = 0.0
         self._is_updating = False
-        self._record.open()
+        try:
+            self._record.open()
+        except OSError:
+            # Only a record that is there can have a stale handle. Else the folder cannot be written.
+            if not reader.exists(self.path):
+                raise
+            reader.retried(self.path, self._record.open)
 
     def write(self, row: Row) -> None:
+        if len(row.line) > MAX_WRITTEN_BYTES:
+            for part in split(row, lambda text: self._trouble.once(text, text)):
+                self.write(part)
+            return
         end = self._record.append(row.line)
         if self._is_updating:
             return  # logged from a signal handler; the views notice the gap later
@@ -66,7 +77,7 @@ class Journal:
         began = time.monotonic()
         try:
             self._is_updating = True
-            end = self._end()
+            end = end_of_whole_lines(self.path)
             for view in self._views:
                 try:
                     view.offset = None
@@ -76,7 +87,10 @@ class Journal:
                     self._fail(view, error)
                     self._retry_at = began + (time.monotonic() - began) / _RETRY_SHARE
         except OSError as error:
-            self._trouble.cannot_write(self.path.name, error)
+            for view in self._views:
+                view.offset = None
+            self._trouble.once("unread", f"the views wait until the record can be read. Training goes on. {error}")
+            self._retry_at = began + (time.monotonic() - began) / _RETRY_SHARE
         finally:
             self._is_updating = False
 
@@ -91,7 +105,7 @@ class Journal:
         """The byte offset after the last row. Raises OSError if rows are still waiting in memory."""
         if not self._record.drain():
             raise OSError(f"{self.path.name} cannot be written")
-        return self._end()
+        return end_of_whole_lines(self.path)
 
     def line_number(self, position: int) -> int:
         start, number = self._counted if self._counted[0] <= position else (0, 0)
@@ -124,17 +138,6 @@ class Journal:
         self._record.after_fork()
         self._is_updating = False
         self.let_go_of_views()
-
-    def _end(self) -> int:
-        """Where the last whole line ends. Another process may be in the middle of the next."""
-        with self.path.open("rb") as file:
-            end = file.seek(0, os.SEEK_END)
-            while end:
-                start = file.seek(max(end - 4096, 0))
-                if (newline := file.read(end - start).rfind(b"\n")) >= 0:
-                    return start + newline + 1
-                end = start
-        return 0
 
     def _fail(self, view: View, error: Exception) -> None:
         view.close()

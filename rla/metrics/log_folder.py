@@ -16,6 +16,7 @@ from rla.metrics.views.base import View
 from rla.metrics.views.csv_view import CSV_FILE, CsvView
 from rla.metrics.views.json_view import JSON_FILE, JsonView
 from rla.metrics.views.summary_view import SummaryView
+from rla.store import atomic, reader
 
 # HParams can change only by rewriting the event file. Past this record size, that waits for a resume.
 _MAX_BYTES_TO_REWRITE = 4 << 20
@@ -84,11 +85,14 @@ class LogFolder:
                 self._board.invalidate()
                 self.journal.catch_up()
 
-    def close(self) -> dict[str, Any]:
-        """Returns the final summary. A row that comes later still reaches the record."""
+    def close(self) -> dict[str, Any] | None:
+        """Returns the final summary, or None if the record could not be read: readers then work it out themselves.
+
+        A row that comes later still reaches the record.
+        """
         with self.recorder.lock:
             self.journal.close()
-            summary = self._summary.as_json()
+            summary = None if self._summary.offset is None else self._summary.as_json()
         self.text.close()
         return summary
 
@@ -100,10 +104,11 @@ class LogFolder:
 
     def _set_foreign_views_aside(self, path: Path) -> None:
         """Without a record these are another tool's only copy, and a rebuild would erase them."""
-        if (path / RECORD_FILE).exists():
+        if reader.exists(path / RECORD_FILE):
             return
         for file in (path / CSV_FILE, path / JSON_FILE):
-            if file.exists():
+            if reader.exists(file):
                 names = (file.with_stem(f"{file.stem}.earlier-{n}") for n in itertools.count(1))
-                kept = file.rename(next(name for name in names if not name.exists()))
+                kept = next(name for name in names if not reader.exists(name))
+                atomic.rename(file, kept)
                 self.text.warn(f"{file} has no {RECORD_FILE} beside it. It is kept as {kept.name}.")

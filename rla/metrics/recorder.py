@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 import time
@@ -153,7 +154,11 @@ class Recorder:
         return row
 
     def write_meta(self, meta: dict[str, Any], step: Any, timestamp: float | None) -> None:
-        cells = {STEP: self._step(step), TIMESTAMP: float(timestamp or time.time())}
+        moment = to_value(timestamp)
+        # Readers would skip a line whose time is no finite number.
+        if not (moment and isinstance(moment, int | float) and math.isfinite(moment)):
+            moment = time.time()
+        cells = {STEP: self._step(step), TIMESTAMP: float(moment)}
         with self.lock:
             if self.journal:
                 self._append(cells, meta)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import orjson
 
-from rla.metrics.values import Histogram, Value
+from rla.metrics.values import MAX_STAND_IN, Histogram, Value
 
 STEP = "time-step"
 TIMESTAMP = "timestamp"
@@ -19,6 +20,10 @@ RESUME_AFTER = "resume_after_line"
 AFTER_CHECKPOINT = "after_checkpoint"
 #: Marks values that were still pending when the run failed. A resume logs them in their own time.
 AT_FAILURE = "at_failure"
+#: Readers skip a longer line.
+MAX_LINE_BYTES = 64 << 20
+#: Well below that, so that a line stays readable after the torn half of another, and is cheap to parse.
+MAX_WRITTEN_BYTES = 16 << 20
 
 _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _NUMBER_TYPES = frozenset({int, float})
@@ -62,6 +67,32 @@ def encode(cells: dict[str, Any], meta: dict[str, Any] | None = None) -> Row:
     return Row(cells, meta, orjson.dumps(stored, option=orjson.OPT_APPEND_NEWLINE), False)
 
 
+def split(row: Row, warn: Callable[[str], None]) -> Iterator[Row]:
+    """Rows of the same step that share out the cells, each short enough to be written."""
+    if len(row.line) <= MAX_WRITTEN_BYTES:
+        yield row
+        return
+    items = list(row.cells.items())
+    head, cells, meta = dict(items[:2]), items[2:], row.meta or {}
+    if len(cells) > 1:
+        middle = len(cells) // 2
+        for half in (dict(cells[:middle]), dict(cells[middle:])):
+            exclude = {key: views for key, views in meta.get("exclude", {}).items() if key in half}
+            yield from split(encode(head | half, meta and meta | {"exclude": exclude}), warn)
+        return
+    limit = f"over {MAX_WRITTEN_BYTES >> 20} MB"
+    marks = {name: entry for name, entry in meta.items() if name not in ("event", "exclude")}
+    if not cells:
+        warn(f"an item of {limit} for TensorBoard is lost, as its file cannot be written. Check the free space.")
+        yield encode(head, marks)
+        return
+    key, value = cells[0]
+    warn(f"the key or the value of {key[:80]!r} is {limit}, so it is cut short. Save data of that size as a file.")
+    if isinstance(value, str | Histogram):
+        value = str(value)[:MAX_STAND_IN]
+    yield encode(head | {key[:MAX_STAND_IN]: value}, marks)
+
+
 def decode(line: bytes) -> Row | None:
     """None for a line that is not a row, such as the half that a kill left. What it returns, every view can write."""
     try:
@@ -81,7 +112,7 @@ def decode(line: bytes) -> Row | None:
     meta = cells.pop(META, None)
     if not isinstance(meta, dict) or not _names_views(meta.get("exclude", {})):
         meta = None
-    return Row({key: _from_stored(value) for key, value in cells.items()}, meta, line, False)
+    return Row({key: from_stored(value) for key, value in cells.items()}, meta, line, False)
 
 
 def spell_non_finite(number: float) -> float | str:
@@ -98,7 +129,7 @@ def _to_stored(value: Value) -> Any:
     return {"text": value} if type(value) is str and value in _NON_FINITE else value
 
 
-def _from_stored(value: Any) -> Any:
+def from_stored(value: Any) -> Any:
     if type(value) is str:
         return _NON_FINITE.get(value, value)
     if type(value) not in (dict, list):

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy
 
 from rla.analysis.reading.columns import Floats, has_resume_marker, read_between, read_columns
-from rla.analysis.reading.text_files import CHUNK_BYTES, whole_lines
 from rla.metrics import history
+from rla.metrics.chunks import end_of_whole_lines, read_chunks
 from rla.metrics.rows import STEP
 from rla.metrics.views.summary_view import SummaryView
 
@@ -42,18 +42,20 @@ def advance(record: Path, place: Place) -> tuple[int, Place]:
 
     The start is 0 if what was read no longer counts: a resume may have superseded rows, or the file is another.
     """
+    inode, seam = _seam_at(record, place.end)
+    start = place.end if (inode, seam) == (place.inode, place.seam) else 0
+    end = end_of_whole_lines(record, start)
+    reached = Place(end, inode, _seam_at(record, end)[1])
+    if start and any(map(has_resume_marker, read_chunks(record, start, end))):
+        start = 0
+    return start, reached
+
+
+def _seam_at(record: Path, offset: int) -> tuple[int, bytes]:
+    """The file's inode, and the bytes before `offset`."""
     with record.open("rb", buffering=0) as file:
-        status = os.fstat(file.fileno())
-
-        def before(offset: int, most: int) -> bytes:
-            return file.read(offset - file.seek(max(offset - most, 0)))
-
-        is_same = status.st_ino == place.inode and before(place.end, _SEAM_BYTES) == place.seam
-        start, end = place.end if is_same else 0, status.st_size
-        while end > start and not (block := before(end, min(end - start, CHUNK_BYTES))).endswith(b"\n"):
-            end -= len(block) - block.rfind(b"\n") - 1 if block else end - start
-        reached = Place(end, status.st_ino, before(end, _SEAM_BYTES))
-    return 0 if start and any(map(has_resume_marker, whole_lines(record, start, end))) else start, reached
+        start = file.seek(max(offset - _SEAM_BYTES, 0))
+        return os.fstat(file.fileno()).st_ino, file.read(offset - start)
 
 
 class GrowingColumns:

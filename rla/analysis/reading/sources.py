@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
 from rla.analysis.legacy import progress_csv
+from rla.errors import UnreadableError
 from rla.metrics.history import RECORD_FILE, current_rows
 from rla.metrics.views.csv_view import CSV_FILE
+from rla.store import reader
 
 
 def metrics_file(log_dir: Path) -> Path:
-    return log_dir / (RECORD_FILE if os.access(os.path.join(log_dir, RECORD_FILE), os.F_OK) else CSV_FILE)
+    """In doubt the record, whose reading then fails: the CSV beside it may lack rows, and has no histograms."""
+    record = log_dir / RECORD_FILE
+    with contextlib.suppress(UnreadableError):
+        if reader.status(record) is None:
+            return log_dir / CSV_FILE
+    return record
 
 
 def read_rows(file: Path, keys: Collection[str] | None = None) -> Iterator[dict[str, Any]]:

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from rla.metrics import history
 from rla.metrics.rows import Row
-from rla.store.atomic import replacing
+from rla.store import reader
+from rla.store.atomic import make_folder, replacing
 
 
 class View(ABC):
@@ -71,7 +72,7 @@ class FileView(View):
     def rebuild(self, record: Path, end: int) -> None:
         self.invalidate()
         self.close()
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(self.path.parent)
         with replacing(self.path) as file:
             file.write(self.header(record, end))
             file.writelines(map(self.render, history.current_rows(record, end)))
@@ -94,11 +95,8 @@ class FileView(View):
 
     def _reopen(self, size: int) -> bool:
         """Cuts off the half row that a failed write left. False if someone else changed the file."""
-        try:
-            status = self.path.stat()
-        except FileNotFoundError:
-            return False
-        if status.st_ino != self._identity or status.st_size < size:
+        status = reader.status(self.path)
+        if status is None or status.st_ino != self._identity or status.st_size < size:
             return False
         if self._file is None:
             self._file = io.FileIO(self.path, "a")
