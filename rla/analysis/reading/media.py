@@ -25,7 +25,7 @@ MEDIA_TYPES = {
 #: No browser shows these within a page that runs nothing.
 DOWNLOAD_TYPES = ("image/tiff", "application/postscript", "application/pdf")
 
-_STEPPED = re.compile(r"(-?[0-9]{1,19})-(.+)", re.DOTALL)
+_STEPPED = re.compile(r"(-?[0-9]{1,19})(?:~([0-9]{1,19}))?-(.+)", re.DOTALL)
 
 
 class MediaFile(NamedTuple):
@@ -33,6 +33,8 @@ class MediaFile(NamedTuple):
     step: int | None
     #: Relative to the results folder, with forward slashes.
     name: str
+    #: Counts the files of one key and step, from 1.
+    number: int = 1
 
 
 def media_type(name: str | Path) -> str | None:
@@ -46,7 +48,13 @@ def list_media(results_dir: Path) -> dict[str, list[MediaFile]]:
         parts = Path(folder).relative_to(results_dir).parts
         for name in names:
             if media_type(name) and not name.startswith("."):
-                stem = os.path.splitext(name)[0]
-                step, last = (int(match[1]), match[2]) if (match := _STEPPED.fullmatch(stem)) else (None, stem)
-                found.setdefault("/".join([*parts, last]), []).append(MediaFile(step, "/".join([*parts, name])))
-    return {key: sorted(found[key], key=lambda file: (file.step or 0, file.name)) for key in sorted(found)}
+                key, file = _described(parts, name)
+                found.setdefault(key, []).append(file)
+    return {key: sorted(found[key], key=lambda file: (file.step or 0, file.number, file.name)) for key in sorted(found)}
+
+
+def _described(folders: tuple[str, ...], name: str) -> tuple[str, MediaFile]:
+    stem, place = os.path.splitext(name)[0], "/".join([*folders, name])
+    if match := _STEPPED.fullmatch(stem):
+        return "/".join([*folders, match[3]]), MediaFile(int(match[1]), place, int(match[2] or 1))
+    return "/".join([*folders, stem]), MediaFile(None, place)

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import bisect
 import contextlib
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from rla.metrics import history
 from rla.metrics.rows import decode
-from rla.store.atomic import remove_leftovers
+from rla.notices import warn
+from rla.store import reader
+from rla.store.atomic import TEMPORARY_SUFFIX, copy_file, make_folder, remove_leftovers
 from rla.store.names import legal_name
 
 #: In a line's meta entry: the file's place in the results directory.
@@ -28,12 +31,48 @@ def split_extension(key: str, default: str) -> tuple[str, str]:
     return (stem, extension.lower()) if dot and extension.lower() in EXTENSIONS else (key, default)
 
 
-def place_of(tag: str, step: int | None, extension: str) -> str:
-    """Relative to the results directory, and inside it whatever the key holds."""
+def place_of(tag: str, step: int | None, extension: str, number: int = 1) -> str:
+    """Relative to the results directory, and inside it whatever the key holds.
+
+    `number` counts the files of one key and step. It goes beside the step, where no key can imitate it.
+    """
     *folders, name = [_visible(part) for part in re.split(r"[/\\]", tag) if part not in ("", ".")] or ["media"]
     if len(folders) > MAX_KEY_DEPTH:
         raise ValueError(f"a key has at most {MAX_KEY_DEPTH} folders")
-    return "/".join([*folders, f"{'' if step is None else f'{step}-'}{name}.{extension}"])
+    if step is not None:
+        name = f"{step}-{name}" if number == 1 else f"{step}~{number}-{name}"
+    return "/".join([*folders, f"{name}.{extension}"])
+
+
+def claim_place(results: Path, tag: str, step: int, extension: str) -> tuple[str, Path]:
+    """A place that has no file, and an empty hidden file that reserves it until it is renamed to that place.
+
+    Only one thread or process can create the hidden file, so no two get the same place.
+    """
+
+    def is_taken(number: int) -> bool:
+        return reader.exists(results / place_of(tag, step, extension, number))
+
+    number = _first_free(is_taken)
+    while True:
+        place = place_of(tag, step, extension, number)
+        path = results / place
+        claim = path.with_name(f".{path.name}{TEMPORARY_SUFFIX}")
+        make_folder(path.parent)
+        with contextlib.suppress(FileExistsError):
+            claim.touch(exist_ok=False)
+            if not is_taken(number):
+                return place, claim
+            claim.unlink()
+        number += 1
+
+
+def _first_free(is_taken: Callable[[int], bool]) -> int:
+    """By bisection: a program that never moves its step has all its files at one."""
+    high = 1
+    while is_taken(high):
+        high *= 2
+    return bisect.bisect_left(range(high), True, lo=high // 2 + 1, key=lambda number: not is_taken(number))
 
 
 def _visible(part: str) -> str:
@@ -45,8 +84,14 @@ def follow_history(record: Path, results: Path, scratch: Path) -> None:
 
     Files that the program wrote by itself are in no line, and stay.
     """
-    aside = scratch / SUPERSEDED_DIR
-    if not (aside.exists() or any(results.glob("*"))):
+    try:
+        _follow_history(record, results, scratch / SUPERSEDED_DIR)
+    except OSError as error:
+        warn(f"{results} may still show media of superseded steps, until the next resume. {error}")
+
+
+def _follow_history(record: Path, results: Path, aside: Path) -> None:
+    if not (reader.exists(aside) or reader.names(results)):
         return
     remove_leftovers(results)
     if not (ever := _places(history.lines(record))):
@@ -55,16 +100,16 @@ def follow_history(record: Path, results: Path, scratch: Path) -> None:
     for place in ever:
         if place not in current:
             _move(results / place, aside / place)
-        elif not (results / place).exists():
+        elif not reader.exists(results / place):
             _move(aside / place, results / place)
 
 
 def copy_history(record: Path, source: Path, results: Path) -> None:
     """For a fork: the files that its record names, out of the parent's results."""
     for place in _places(history.current_lines(record)):
-        if (source / place).is_file():
-            (results / place).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source / place, results / place)
+        if reader.is_file(source / place):
+            make_folder((results / place).parent)
+            copy_file(source / place, results / place)
 
 
 def _places(lines: Iterable[bytes]) -> set[str]:
@@ -79,7 +124,6 @@ def _places(lines: Iterable[bytes]) -> set[str]:
 
 
 def _move(source: Path, target: Path) -> None:
-    with contextlib.suppress(OSError):
-        if source.is_file():
-            target.parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(source, target)
+    if reader.is_file(source):
+        make_folder(target.parent)
+        shutil.move(source, target)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,7 +13,7 @@ from rla.metrics.media import files
 from rla.metrics.recorder import Recorder
 from rla.metrics.values import clean_text
 from rla.redaction import redact
-from rla.store.atomic import write_atomically
+from rla.store import atomic, reader
 
 if TYPE_CHECKING:
     from rla.metrics.media.pictures import Encoded
@@ -26,7 +27,8 @@ class MediaWriter(NamedTuple):
     recorder: Recorder
     #: None outside a run: the files then go to `results/` beside the record.
     results_dir: Path | None
-    replaces: bool = True
+    #: What becomes of a file of the same key and step: None keeps both, True the new one, False the old one.
+    replaces: bool | None = None
     names_by_step: bool = True
 
     def image(self, key: Any, image: Any, step: Any = None, layout: str | None = None) -> Path | None:
@@ -69,30 +71,41 @@ class MediaWriter(NamedTuple):
         except Exception as error:
             trouble.once(("media", tag), f"{tag[:200]!r} is not saved: {str(error).rstrip('.') or repr(error)}.")
             return None
-        path = (self.results_dir or journal.path.parent / "results") / place
+        results = self.results_dir or journal.path.parent / "results"
         try:
-            if not self.replaces and _is_in_history(path, recorder, step):
-                return path
-            # The line comes first: after a kill between the two, no file is left that a resume knows nothing of.
-            recorder.write_meta(attachments.store(journal.path.parent, event) | {files.MEDIA: place}, step, None)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(path, encoded.data)
+            _let_resume_go_first(recorder, step)
+            if self.replaces is False and reader.exists(results / place):
+                return results / place
+            if self.replaces is None:
+                place, temporary = files.claim_place(results, tag, step, encoded.extension)
+            else:
+                temporary = (results / place).with_name(f".{atomic.unique_token()}{atomic.TEMPORARY_SUFFIX}")
+                atomic.make_folder(temporary.parent)
+            try:
+                # The line comes first: after a kill between the two, no file is left that a resume knows nothing of.
+                recorder.write_meta(attachments.store(journal.path.parent, event) | {files.MEDIA: place}, step, None)
+                temporary.write_bytes(encoded.data)
+                atomic.replace(temporary, results / place)
+            except BaseException:
+                with contextlib.suppress(OSError):
+                    temporary.unlink()
+                raise
         except OSError as error:
             trouble.once(
                 ("media", error.errno),
-                f"cannot write {place[:200]} ({error.strerror}). Training goes on, without the media files that fail.",
+                f"cannot write {place[:200]} ({error.strerror or error}). "
+                "Training goes on, without the media files that fail.",
             )
             return None
-        return path
+        return results / place
 
 
-def _is_in_history(path: Path, recorder: Recorder, step: int) -> bool:
+def _let_resume_go_first(recorder: Recorder, step: int) -> None:
     """After a resume, logging a step anew supersedes its lines and takes their files away. That comes first."""
     with recorder.lock:
         hook, recorder.before_next_row = recorder.before_next_row, None
         if hook:
             hook(step)
-    return path.exists()
 
 
 def _event(tag: str, preview: bytes) -> bytes:
