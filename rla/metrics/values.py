@@ -6,10 +6,12 @@ Nothing of the original is kept: later changes to it, and its autograd graph, do
 from __future__ import annotations
 
 import numbers
+import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from rla.redaction import MASK, is_secret_number, redact_value
+from rla import notices
+from rla.redaction import MASK, is_remote_password_number, redact_value
 from rla.store.params import safe_repr
 
 MAX_DEPTH = 16
@@ -17,6 +19,11 @@ MAX_KEYS_PER_VALUE = 100_000
 MAX_TEXT = 100_000
 MAX_STAND_IN = 500
 HISTOGRAM_BINS = 30
+
+# Narrower than `float`, which also takes 2026_01 and the digits of other scripts.
+_NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d{1,3})?|nan|inf|infinity)", re.ASCII | re.IGNORECASE)
+_BLANK = re.compile(r"\s*|\[\]|\(\)|(?:array|tensor|deque)\(\[\].*\)")
+_trouble = notices.Trouble(notices.warn)
 
 
 class Histogram(NamedTuple):
@@ -78,7 +85,7 @@ def to_value(value: Any, key: str = "") -> Value:
     if convert := _NUMPY_CONVERTERS.get(type(value)):
         return convert(value)
     if type(value) is int and -(2**63) <= value < 2**63:
-        return MASK if is_secret_number(key, value) else value
+        return MASK if is_remote_password_number(key, value) else value
     try:
         return _convert(value, key)
     except Exception:
@@ -88,13 +95,15 @@ def to_value(value: Any, key: str = "") -> Value:
 def _convert(value: Any, key: str) -> Value:
     if value is None or isinstance(value, bool | Histogram):
         return value
-    if is_secret_number(key, value):
+    if is_remote_password_number(key, value):
         return MASK
     if type(value).__module__ == "numpy" and isinstance(value, numbers.Real):
         _remember_numpy_scalar(value)
     if isinstance(value, float):
         return float(value)
     if isinstance(value, str):
+        if len(value) > MAX_TEXT:
+            _trouble.once("text", f"text under {key[:80]!r} is cut to {MAX_TEXT:,} characters. Save it as a file.")
         return clean_text(redact_value(key, value)[:MAX_TEXT])
     if isinstance(value, numbers.Integral):
         return int(value) if -(2**63) <= int(value) < 2**63 else float(value)
@@ -151,6 +160,23 @@ def histogram_of(array: Any) -> Histogram | None:
     edges = edges if len(edges) > 1 else numpy.array([low, high])
     counts = numpy.histogram(finite, edges)[0]
     return Histogram(int(finite.size), low, high, mean, std, edges.tolist(), counts.tolist())
+
+
+def as_number(value: object) -> float | None:
+    """What a stored value counts as in a curve: a number itself, a histogram its mean, text the number it spells."""
+    if isinstance(value, int | float):
+        return value
+    if isinstance(value, Histogram):
+        return value.mean
+    if not isinstance(value, str) or not _NUMBER.fullmatch(text := value.strip()):
+        return None
+    is_integer = text.lstrip("+-").isdigit() and len(text) < 19
+    return int(text) if is_integer else float(text)
+
+
+def is_blank(value: object) -> bool:
+    """Whether a stored value says that there was nothing to log: None, no text, or an empty list or array."""
+    return value is None or (isinstance(value, str) and bool(_BLANK.fullmatch(value)))
 
 
 def clean_text(text: str) -> str:

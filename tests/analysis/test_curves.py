@@ -104,7 +104,7 @@ def test_any_metric_can_be_x():
 def test_odd_values_and_orders():
     odd = [math.nan, math.inf, None, "1.5", [1.0, 2.0]]
     logged([(5, 1.0), (6, True), (-1, 7), (5, 3.0), *enumerate(odd, 10), (20, {'a "b"\\': 1.0, "ü$": 2.0})])
-    assert curve("x", "center") == [[-1, 7], [5, 2], [6, 1]]
+    assert curve("x", "center") == [[-1, 7], [5, 2], [6, 1], [13, 1.5], [14, 1.5]]
     assert curve("center", metric='a "b"\\') == [[1]] and curve("center", metric="ü$") == [[2]]
 
 

@@ -26,15 +26,19 @@ def read_all(runs: Sequence[StoredRun], metric: str, x: str = STEP, as_logged: b
         raise ConfigError(
             f"A metric is named by text such as 'reward', not {x if isinstance(metric, str) else metric!r}."
         )
-    found, empty = {}, []
+    found, empty, undrawn = {}, [], {}
     for run in with_progress(runs, "Reading curves"):
         try:
-            if (series := read_one(run, metric, x, as_logged)).size:
-                found[run] = series
-            else:
-                empty.append(run)
+            series, left_out = _read(run, metric, x, as_logged)
         except OSError as error:
             warn(f"a run is left out. {error}")
+            continue
+        if not series.size:
+            empty.append(run)
+            continue
+        found[run] = series
+        if left_out:
+            undrawn[run] = left_out
     what = repr(metric) if x == STEP else f"{metric!r} against {x!r}"
     if not found:
         for name in sorted({metric, x} - {STEP, TIMESTAMP, WALL_TIME}):
@@ -42,6 +46,12 @@ def read_all(runs: Sequence[StoredRun], metric: str, x: str = STEP, as_logged: b
         raise ConfigError(f"No run has finite numbers for {what}. Choose a metric that is logged as a number.")
     if empty:
         warn(f"left out for having no numbers for {what}: {some_of(empty, len(runs))}.")
+    if undrawn:
+        reason = "" if x == STEP else f", or for having no {x!r} around their step"
+        warn(
+            f"{sum(undrawn.values()):,} of the values of {metric!r} left out for being NaN, infinite or text{reason}: "
+            f"in {some_of(list(undrawn), len(runs))}."
+        )
     return found
 
 
@@ -52,12 +62,21 @@ def some_of(runs: Sequence[StoredRun], total: int) -> str:
 
 def read_one(run: StoredRun, metric: str, x: str, as_logged: bool = False) -> Floats:
     """Shape (2, points), with x rising. `as_logged` instead keeps each value, in the order of the rows."""
-    file = metrics_file(run.log_dir)
+    return _read(run, metric, x, as_logged)[0]
+
+
+def _read(run: StoredRun, metric: str, x: str, as_logged: bool) -> tuple[Floats, int]:
+    """The series, and how many of the metric's values are not in it."""
+    file, keys = metrics_file(run.log_dir), keys_for(metric, x)
 
     def compute() -> bytes:
-        return from_columns(read_columns(file, keys_for(metric, x)), metric, x, as_logged).tobytes()
+        columns = read_columns(file, keys)
+        points = from_columns(columns, metric, x, as_logged=True)
+        left_out = numpy.count_nonzero(~numpy.isnan(columns[keys.index(metric)])) - points.shape[1]
+        return numpy.append(points if as_logged else _one_per_x(*points), left_out).tobytes()
 
-    return numpy.frombuffer(cached(paths_of(run).root, file, repr((metric, x, as_logged)), compute)).reshape(2, -1)
+    numbers = numpy.frombuffer(cached(paths_of(run).root, file, repr((metric, x, as_logged)), compute))
+    return numbers[:-1].reshape(2, -1), int(numbers[-1])
 
 
 def keys_for(metric: str, x: str) -> tuple[str, ...]:

@@ -14,12 +14,15 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
+from rla.metrics.chunks import has_long_line
 from rla.version import VERSION
 
 CACHE_FOLDER = ".rla-cache"
 
 # File times can be this coarse, so a file that changed so recently could change again unnoticed.
 SETTLE_SECONDS = 2.0
+# The number rises whenever the same file would give another answer.
+_MAKER = f"{VERSION}/2"
 
 
 def cached(root: Path, source: Path, question: str, compute: Callable[[], bytes]) -> bytes:
@@ -30,14 +33,15 @@ def cached(root: Path, source: Path, question: str, compute: Callable[[], bytes]
     name = hashlib.blake2b(ascii((str(source).removeprefix(str(root)), question)).encode(), digest_size=16)
     entry = os.path.join(root, CACHE_FOLDER, name.hexdigest())
     # The change time also catches a tool that rewrites a file and puts its modification time back.
-    stamp = f"{VERSION} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}\n".encode()
+    stamp = f"{_MAKER} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}\n".encode()
     with contextlib.suppress(OSError), open(entry, "rb", buffering=0) as file:
         held = file.read()
         if held.startswith(stamp) and held[-4:] == _checksum(stamp, answer := held[len(stamp) : -4]):
             return answer
     is_settled = time.time() - max(status.st_mtime, status.st_ctime) > SETTLE_SECONDS
     answer = compute()
-    if is_settled:
+    # A skipped line is warned of every time.
+    if is_settled and not has_long_line(source):
         with contextlib.suppress(OSError):
             _write(entry, stamp + answer + _checksum(stamp, answer), status.st_mode & 0o666 | 0o600)
     return answer

@@ -24,6 +24,8 @@ from rla.analysis.legacy import progress_csv
 from rla.analysis.reading import sources
 from rla.analysis.reading.text_files import whole_lines
 from rla.metrics import history, rows
+from rla.metrics.chunks import BLOCK_BYTES, read_chunks
+from rla.metrics.values import as_number, is_blank
 
 Floats = NDArray[numpy.float64]
 
@@ -40,8 +42,9 @@ class _NotPlain(Exception):
 
 
 def read_columns(file: Path, keys: tuple[str, ...], end: int = sys.maxsize) -> Floats:
-    """Shape (keys, rows). Not finite where a row has no finite number under the key. The step is the first key.
+    """Shape (keys, rows). The step is the first key.
 
+    NaN where a row has nothing under the key. Infinite where it has what cannot be drawn: text, NaN or an infinity.
     A record is read up to the byte `end`.
     """
     is_record = file.name == history.RECORD_FILE
@@ -51,7 +54,7 @@ def read_columns(file: Path, keys: tuple[str, ...], end: int = sys.maxsize) -> F
         parts = []
     except _NotPlain:
         if is_record:
-            parts = [_from_lines(b"".join(batch), keys) for batch in _batches(history.current_lines(file, end))]
+            parts = [_from_lines(chunk, keys) for chunk in _joined(history.current_lines(file, end))]
         else:
             parts = [_from_cells(batch, keys) for batch in _batches(sources.read_rows(file, keys))]
     return numpy.concatenate(parts, axis=1) if parts else numpy.empty((len(keys), 0))
@@ -59,7 +62,7 @@ def read_columns(file: Path, keys: tuple[str, ...], end: int = sys.maxsize) -> F
 
 def read_between(record: Path, keys: tuple[str, ...], start: int, end: int) -> list[Floats]:
     """The same in pieces, for a stretch of a record that holds no resume marker."""
-    return [_from_lines(chunk, keys) for chunk in whole_lines(record, start, end)]
+    return [_from_lines(chunk, keys) for chunk in read_chunks(record, start, end)]
 
 
 def has_resume_marker(chunk: bytes) -> bool:
@@ -68,7 +71,7 @@ def has_resume_marker(chunk: bytes) -> bool:
 
 
 def _from_record(file: Path, keys: tuple[str, ...], end: int) -> Iterator[Floats]:
-    for chunk in whole_lines(file, 0, end):
+    for chunk in read_chunks(file, 0, end):
         if has_resume_marker(chunk):
             raise _NotPlain
         yield _from_lines(chunk, keys)
@@ -132,21 +135,44 @@ def _parse(data: NDArray[numpy.uint8], starts: NDArray[Any], ends: NDArray[Any])
     if b"a" in text or b"i" in text:
         text = text.replace(b"-inf ", b"null ").replace(b"nan ", b"null").replace(b"inf ", b"null")
     try:
-        return numpy.fromiter(_NUMBERS.decode(b"[%b]" % text), float, len(starts))
+        values = numpy.fromiter(_NUMBERS.decode(b"[%b]" % text), float, len(starts))
     except msgspec.MsgspecError:
         raise _NotPlain from None
+    values[numpy.isnan(values) & (lengths > 0)] = math.inf
+    return values
 
 
 def _from_cells(batch: list[dict[str, Any]], keys: tuple[str, ...]) -> Floats:
-    return numpy.array([_floats([cells.get(key) for cells in batch]) for key in keys])
+    return numpy.array([[_point(cells.get(key)) for cells in batch] for key in keys], float)
 
 
 def _floats(values: list[Any]) -> Floats:
+    """From values as JSON has them, in which NaN can only stand for a key that is absent."""
     try:
         # Faster than numpy, and fails on text, which numpy would parse.
         return numpy.frombuffer(struct.pack(f"{len(values)}d", *values))
     except (struct.error, OverflowError):
-        return numpy.array([v if isinstance(v, int | float) and abs(v) < 1e308 else math.nan for v in values], float)
+        return numpy.array([v if type(v) is float else _point(rows.from_stored(v)) for v in values], float)
+
+
+def _point(value: Any) -> float:
+    if is_blank(value):
+        return math.nan
+    number = as_number(value)
+    if number is None or not abs(number) <= sys.float_info.max:
+        return math.inf
+    return number
+
+
+def _joined(lines: Iterable[bytes]) -> Iterator[bytes]:
+    """By size, not by count: lines may be long."""
+    chunk = bytearray()
+    for line in lines:
+        chunk += line
+        if len(chunk) >= BLOCK_BYTES:
+            yield bytes(chunk)
+            chunk.clear()
+    yield bytes(chunk)
 
 
 def _batches(items: Iterable[Any]) -> Iterator[list[Any]]:

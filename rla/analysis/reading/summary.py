@@ -9,8 +9,10 @@ from typing import Any
 from rla.analysis.reading.cache import cached
 from rla.analysis.reading.sources import metrics_file, read_rows
 from rla.metrics.rows import STEP, TIMESTAMP, Row
-from rla.metrics.views.summary_view import SummaryView
+from rla.metrics.views.json_view import plain_json
+from rla.metrics.views.summary_view import SummaryView, as_last
 from rla.notices import warn
+from rla.store import reader
 from rla.store.paths import RunPaths
 
 # A live run with a longer record is described by its last heartbeat, at most ten seconds old.
@@ -18,8 +20,8 @@ MAX_LIVE_BYTES = 4 << 20
 
 
 def is_quick_to_read(log_dir: Path) -> bool:
-    file = metrics_file(log_dir)
-    return not file.exists() or file.stat().st_size <= MAX_LIVE_BYTES
+    status = reader.status(metrics_file(log_dir))
+    return status is None or status.st_size <= MAX_LIVE_BYTES
 
 
 def read_summary(paths: RunPaths) -> dict[str, Any]:
@@ -33,6 +35,18 @@ def read_summary(paths: RunPaths) -> dict[str, Any]:
         warn(f"the metrics of a run are left out. {error}")
         return {}
     return found
+
+
+def brought_up_to_date(paths: RunPaths, report: dict[str, Any]) -> dict[str, Any]:
+    """A finished run's `step` and `summary`. Earlier versions left histograms and numbers in text out of the latter."""
+    lasts = (facts.get("last") for facts in report["summary"].values())
+    if not any(type(last) is str and _is_outdated(last) for last in lasts):
+        return report
+    return report | {"summary": read_summary(paths).get("summary") or report["summary"]}
+
+
+def _is_outdated(last: str) -> bool:
+    return last.startswith("histogram(n=") or plain_json(as_last(last)) != last
 
 
 def summarise(file: Path) -> dict[str, Any]:

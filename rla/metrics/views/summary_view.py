@@ -1,17 +1,25 @@
-"""The last, least and greatest value of each metric, for `run.json`."""
+"""The last, least and greatest value of each metric, for `run.json`.
+
+A histogram counts as its mean, and text that spells a number as that number.
+"""
 
 from __future__ import annotations
 
 import math
+import re
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from rla.metrics import history
 from rla.metrics.rows import Row
+from rla.metrics.values import Value, as_number, is_blank
 from rla.metrics.views.base import View
 from rla.metrics.views.json_view import plain_json
 
 _BATCH_ROWS = 128
+# Such as 007 or a commit's hash. No format writes a number so, and shown as one it would be another name.
+_IDENTIFIER = re.compile(r"0\d+|\d+[eE]\d+|\d{19,}")
 
 
 class SummaryView(View):
@@ -28,6 +36,8 @@ class SummaryView(View):
         # A batch is its rows' values end to end: a tuple per row would keep the garbage collector busy.
         self._batches: dict[tuple[str, ...], list[Any]] = {}
         self._batched = 0
+        #: By key, how many values were text that is no number.
+        self._texts: Counter[str] = Counter()
         self._highest_step = -math.inf
 
     def add(self, row: Row, end: int) -> None:
@@ -52,7 +62,11 @@ class SummaryView(View):
 
     def as_json(self) -> dict[str, dict[str, Any]]:
         self._reduce()
-        return {key: {name: plain_json(value) for name, value in stats.items()} for key, stats in self._metrics.items()}
+        found = {key: {name: plain_json(each) for name, each in stats.items()} for key, stats in self._metrics.items()}
+        for key, count in self._texts.items():
+            if "min" in found[key]:
+                found[key]["not_numbers"] = count
+        return found
 
     def furthest(self, step: int) -> int:
         """`step`, or the highest one logged: a program may set its clock back, or never move it."""
@@ -70,11 +84,35 @@ class SummaryView(View):
                 stats = self._metrics.setdefault(key, {"count": 0})
                 stats.update(count=stats["count"] + len(column), last=column[-1], step=batch[-width])
                 if not _are_finite_numbers(column):
-                    _count_non_finite(stats, column, batch[::width])
-                    column = [value for value in column if isinstance(value, int | float) and value == value]
+                    column = self._numbers_in(key, column, batch[::width])
                 if column:
                     low, high = min(column), max(column)
                     stats.update(min=min(low, stats.get("min", low)), max=max(high, stats.get("max", high)))
+
+    def _numbers_in(self, key: str, column: list[Value], steps: list[int]) -> list[float]:
+        """Those but NaN. Counts what a curve passes over."""
+        stats, numbers = self._metrics[key], []
+        for step, value in zip(steps, column, strict=True):
+            number = as_number(value)
+            if number is None:
+                if not is_blank(value):
+                    self._texts[key] += 1
+                continue
+            if not math.isfinite(number):
+                stats["non_finite"] = stats.get("non_finite", 0) + 1
+                stats["non_finite_from"] = min(step, stats.get("non_finite_from", step))
+            if not math.isnan(number):
+                numbers.append(number)
+        stats["last"] = as_last(column[-1])
+        return numbers
+
+
+def as_last(value: Value) -> Value:
+    """A metric's last value as the summary has it, so that runs sort and compare by it."""
+    number = as_number(value)
+    if number is None or (isinstance(value, str) and _IDENTIFIER.fullmatch(value)):
+        return value
+    return number
 
 
 def _are_finite_numbers(column: list[Any]) -> bool:
@@ -82,10 +120,3 @@ def _are_finite_numbers(column: list[Any]) -> bool:
         return math.isfinite(sum(column))
     except (TypeError, OverflowError):
         return False
-
-
-def _count_non_finite(stats: dict[str, Any], column: list[Any], steps: list[int]) -> None:
-    for step, value in zip(steps, column, strict=True):
-        if type(value) is float and not math.isfinite(value):
-            stats["non_finite"] = stats.get("non_finite", 0) + 1
-            stats["non_finite_from"] = min(step, stats.get("non_finite_from", step))
