@@ -1,32 +1,160 @@
-"""`tester.writer`: data for TensorBoard alone, with the call names of torch's SummaryWriter."""
+"""`tester.writer`: data for TensorBoard alone, with the methods of torch's and tensorboardX's SummaryWriter."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from rla.metrics import attachments
+from rla.metrics import attachments, history
+from rla.metrics.clock import as_step
 from rla.metrics.recorder import Recorder
-from rla.metrics.values import as_array, clean_text, histogram_of, to_value
+from rla.metrics.rows import STEP, TIMESTAMP
+from rla.metrics.values import as_array, as_number, clean_text, to_value
+from rla.redaction import redact
+
+#: Marks the lines of `add_scalars`, which `export_scalars_to_json` collects.
+_GROUP = "scalar_group"
 
 
 class BoardWriter:
-    """`global_step` is the current step by default. A value that cannot be shown costs one warning."""
+    """`global_step` is the current step by default. A value that cannot be shown costs one warning.
+
+    Only `add_graph` of a torch module imports torch.
+    """
 
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
+        self._default_step: Any = None
+        self._default_walltime: float | None = None
 
-    def add_scalar(self, tag: str, scalar_value: Any, global_step: Any = None, walltime: float | None = None) -> None:
-        self._add_value(tag, lambda: to_value(scalar_value), global_step, walltime)
+    def __enter__(self) -> BoardWriter:
+        return self
+
+    def __exit__(self, exc_type: object, exc_val: object, exc_tb: object) -> None:
+        self.close()
+
+    def get_logdir(self) -> str | None:
+        """The folder of the event file."""
+        journal = self._recorder.journal
+        return os.path.join(journal.path.parent, "tb", "events") if journal else None
+
+    log_dir = logdir = property(get_logdir)
+
+    @contextlib.contextmanager
+    def use_metadata(self, *, global_step: Any = None, walltime: float | None = None) -> Iterator[BoardWriter]:
+        """Defaults for this writer's calls within the block."""
+        outer = self._default_step, self._default_walltime
+        self._default_step, self._default_walltime = global_step, walltime
+        try:
+            yield self
+        finally:
+            self._default_step, self._default_walltime = outer
+
+    def add_scalar(
+        self,
+        tag: str,
+        scalar_value: Any,
+        global_step: Any = None,
+        walltime: float | None = None,
+        new_style: bool = False,
+        double_precision: bool = False,
+        *,
+        display_name: str = "",
+        summary_description: str = "",
+    ) -> None:
+        with self._adding(tag, global_step, walltime) as event:
+            from rla.metrics import events
+
+            value = to_value(scalar_value)
+            if (number := as_number(value)) is None:
+                events.add_value(event, _tag(tag), value)
+            elif new_style is True:
+                from rla.metrics.board import tensors
+
+                array = as_array([number]).astype("float64" if double_precision else "float32")
+                tensors.add_tensor(event, _tag(tag), array.reshape(()), "scalars")
+            else:
+                events.add_value(event, _tag(tag), number)
+            if display_name or summary_description:
+                metadata = event.summary.value[0].metadata
+                metadata.display_name, metadata.summary_description = _tag(display_name), _tag(summary_description)
+
+    def add_scalars(
+        self, main_tag: str, tag_scalar_dict: Mapping[Any, Any], global_step: Any = None, walltime: float | None = None
+    ) -> None:
+        """Each under the tag `<main_tag>/<key>`."""
+        with self._adding(main_tag, global_step, walltime, {_GROUP: True}) as event:
+            from rla.metrics import events
+
+            for tag, number in self._numbers(tag_scalar_dict, f"{main_tag}/").items():
+                events.add_value(event, tag, number)
+
+    def add_hparams(
+        self,
+        hparam_dict: Any,
+        metric_dict: Mapping[Any, Any] | None,
+        hparam_domain_discrete: Any = None,
+        run_name: str | None = None,
+        global_step: Any = None,
+        *,
+        name: str | None = None,
+    ) -> None:
+        """Another row of the HParams table. TensorBoard works the domains out from all runs."""
+        if isinstance(hparam_domain_discrete, str) or not isinstance(run_name, str | None):
+            name, global_step, run_name = hparam_domain_discrete, _first(run_name, global_step), None  # as tensorboardX
+        with self._adding("the hyper-parameters", global_step) as event:
+            from rla.metrics.board import bundles
+
+            scores = self._numbers(metric_dict or {})
+            bundles.add_session(event, run_name or name, hparam_dict or {}, scores, self._step(global_step))
+
+    def add_tensor(self, tag: str, tensor: Any, global_step: Any = None, walltime: float | None = None) -> None:
+        with self._adding(tag, global_step, walltime) as event:
+            from rla.metrics.board import tensors
+
+            tensors.add_tensor(event, _tag(tag), as_array(tensor), "tensor")
 
     def add_text(self, tag: str, text_string: Any, global_step: Any = None, walltime: float | None = None) -> None:
-        self._add_value(tag, lambda: to_value(str(text_string), tag), global_step, walltime)
+        with self._adding(tag, global_step, walltime) as event:
+            from rla.metrics import events
+
+            events.add_value(event, _tag(tag), to_value(str(text_string), str(tag)))
 
     def add_histogram(
-        self, tag: str, values: Any, global_step: Any = None, bins: Any = None, walltime: float | None = None
+        self,
+        tag: str,
+        values: Any,
+        global_step: Any = None,
+        bins: Any = "tensorflow",
+        walltime: float | None = None,
+        max_bins: int | None = None,
     ) -> None:
-        """`bins` is accepted and has no effect: TensorBoard draws its own."""
-        self._add_value(tag, lambda: histogram_of(as_array(values).ravel()), global_step, walltime)
+        with self._adding(tag, global_step, walltime) as event:
+            from rla.metrics.board import tensors
+
+            tensors.add_histogram(event, _tag(tag), values, bins, max_bins)
+
+    def add_histogram_raw(
+        self,
+        tag: str,
+        min: Any,
+        max: Any,
+        num: Any,
+        sum: Any,
+        sum_squares: Any,
+        bucket_limits: Any,
+        bucket_counts: Any,
+        global_step: Any = None,
+        walltime: float | None = None,
+    ) -> None:
+        with self._adding(tag, global_step, walltime) as event:
+            from rla.metrics.board import tensors
+
+            statistics = {"min": min, "max": max, "num": num, "sum": sum, "sum_squares": sum_squares}
+            tensors.add_raw_histogram(event, _tag(tag), statistics, bucket_limits, bucket_counts)
 
     def add_image(
         self,
@@ -34,32 +162,219 @@ class BoardWriter:
         img_tensor: Any,
         global_step: Any = None,
         walltime: float | None = None,
-        dataformats: str | None = None,
+        dataformats: str | None = "CHW",
     ) -> None:
-        """`dataformats` is "HW", "HWC" or "CHW"; by default it follows from the shape."""
-        from rla.metrics import events
+        """If the shape cannot be "CHW", the layout follows from it."""
+        with self._adding(tag, global_step, walltime) as event:
+            from rla.metrics.board import images
 
-        self._add(
-            tag,
-            lambda event: events.add_image(event, clean_text(str(tag)), img_tensor, dataformats),
-            global_step,
-            walltime,
-        )
+            images.add_picture(event, _tag(tag), images.picture_of(img_tensor, dataformats))
+
+    def add_images(
+        self,
+        tag: str,
+        img_tensor: Any,
+        global_step: Any = None,
+        walltime: float | None = None,
+        dataformats: str = "NCHW",
+    ) -> None:
+        """Side by side, eight to a row."""
+        if isinstance(img_tensor, list) and dataformats in ("CHW", "HWC"):
+            dataformats = "N" + dataformats  # tensorboardX names the layout of the list's items
+        self.add_image(tag, img_tensor, global_step, walltime, dataformats)
+
+    def add_image_with_boxes(
+        self,
+        tag: str,
+        img_tensor: Any,
+        box_tensor: Any,
+        global_step: Any = None,
+        walltime: float | None = None,
+        rescale: Any = 1,
+        dataformats: Any = "CHW",
+        labels: Any = None,
+    ) -> None:
+        if isinstance(rescale, str):  # in tensorboardX's order
+            rescale, dataformats, labels = 1, rescale, labels if dataformats == "CHW" else dataformats
+        with self._adding(tag, global_step, walltime) as event:
+            from rla.metrics.board import images
+
+            picture = images.picture_of(img_tensor, dataformats)
+            images.add_picture(event, _tag(tag), images.with_boxes(picture, box_tensor, labels, rescale))
+
+    def add_figure(
+        self, tag: str, figure: Any, global_step: Any = None, close: bool = True, walltime: float | None = None
+    ) -> None:
+        """A matplotlib figure, or a list of them."""
+        with self._adding(tag, global_step, walltime) as event:
+            from rla.metrics.board import images
+
+            images.add_picture(event, _tag(tag), images.picture_of_figures(figure, close))
+
+    def add_video(
+        self,
+        tag: str,
+        vid_tensor: Any,
+        global_step: Any = None,
+        fps: float = 4,
+        walltime: float | None = None,
+        dataformats: str = "NTCHW",
+    ) -> None:
+        with self._adding(tag, global_step, walltime) as event:
+            from rla.metrics.board import images
+
+            images.add_videos(event, _tag(tag), vid_tensor, fps, dataformats)
+
+    def add_audio(
+        self,
+        tag: str,
+        snd_tensor: Any,
+        global_step: Any = None,
+        sample_rate: int = 44100,
+        walltime: float | None = None,
+    ) -> None:
+        with self._adding(tag, global_step, walltime) as event:
+            from rla.metrics.board import tensors
+
+            tensors.add_audio(event, _tag(tag), snd_tensor, sample_rate)
 
     def add_summary(self, summary: Any, global_step: Any = None, walltime: float | None = None) -> None:
         """A TensorFlow Summary, serialised or not."""
-        from rla.metrics import events
+        with self._adding("a summary", global_step, walltime) as event:
+            from rla.metrics import events
 
-        self._add("a summary", lambda event: event.MergeFrom(events.summary_event(summary)), global_step, walltime)
+            event.MergeFrom(events.summary_event(summary))
 
-    def add_graph(self, graph: Any) -> None:
-        """A TensorFlow graph or GraphDef, or a session."""
+    def add_graph(
+        self,
+        model: Any = None,
+        input_to_model: Any = None,
+        verbose: bool = False,
+        use_strict_trace: bool = True,
+        *,
+        graph: Any = None,
+    ) -> None:
+        """A torch module with an input to trace it on, or a TensorFlow graph, GraphDef or session."""
+        with self._adding("the graph") as event:
+            from rla.metrics.board import graphs
 
-        def fill(event: Any) -> None:
-            source = getattr(graph, "graph", graph)
-            event.graph_def = (source.as_graph_def() if hasattr(source, "as_graph_def") else source).SerializeToString()
+            if hasattr(model, "named_modules"):
+                event.graph_def = graphs.of_torch(model, input_to_model, verbose, use_strict_trace)
+            else:
+                event.graph_def = graphs.of_tensorflow(_first(model, graph))
 
-        self._add("the graph", fill, None, None)
+    def add_onnx_graph(self, prototxt: Any = None, *, onnx_model_file: Any = None) -> None:
+        """A model's file. Needs the package `onnx`."""
+        with self._adding("the ONNX graph") as event:
+            from rla.metrics.board import graphs
+
+            event.graph_def = graphs.of_onnx(_first(prototxt, onnx_model_file))
+
+    def add_openvino_graph(self, xmlname: Any) -> None:
+        with self._adding("the OpenVINO graph") as event:
+            from rla.metrics.board import graphs
+
+            event.graph_def = graphs.of_openvino(xmlname)
+
+    def add_embedding(
+        self,
+        mat: Any,
+        metadata: Any = None,
+        label_img: Any = None,
+        global_step: Any = None,
+        tag: str = "default",
+        metadata_header: Any = None,
+    ) -> None:
+        with self._adding(f"the embedding {tag}", global_step) as event:
+            from rla.metrics.board import bundles
+
+            name = f"{_tag(tag)}:{self._step(global_step):05}"
+            bundles.add_embedding(event, name, mat, metadata, metadata_header, label_img)
+
+    def add_pr_curve(
+        self,
+        tag: str,
+        labels: Any,
+        predictions: Any,
+        global_step: Any = None,
+        num_thresholds: int = 127,
+        weights: Any = None,
+        walltime: float | None = None,
+    ) -> None:
+        with self._adding(tag, global_step, walltime) as event:
+            from rla.metrics.board import tensors
+
+            series = tensors.precision_and_recall(labels, predictions, num_thresholds, weights)
+            tensors.add_pr_curve(event, _tag(tag), series)
+
+    def add_pr_curve_raw(
+        self,
+        tag: str,
+        true_positive_counts: Any,
+        false_positive_counts: Any,
+        true_negative_counts: Any,
+        false_negative_counts: Any,
+        precision: Any,
+        recall: Any,
+        global_step: Any = None,
+        num_thresholds: int = 127,
+        weights: Any = None,
+        walltime: float | None = None,
+    ) -> None:
+        """The counts show the number of thresholds, and are already weighted."""
+        with self._adding(tag, global_step, walltime) as event:
+            from rla.metrics.board import tensors
+
+            counts = [true_positive_counts, false_positive_counts, true_negative_counts, false_negative_counts]
+            tensors.add_pr_curve(event, _tag(tag), [*counts, precision, recall])
+
+    def add_custom_scalars(self, layout: Mapping[str, Mapping[str, Sequence[Any]]]) -> None:
+        with self._adding("the layout of custom scalars") as event:
+            from rla.metrics.board import tensors
+
+            tensors.add_layout(event, layout)
+
+    def add_custom_scalars_multilinechart(
+        self, tags: Sequence[str], category: str = "default", title: str = "untitled"
+    ) -> None:
+        self.add_custom_scalars({str(category): {str(title): ["Multiline", tags]}})
+
+    def add_custom_scalars_marginchart(
+        self, tags: Sequence[str], category: str = "default", title: str = "untitled"
+    ) -> None:
+        self.add_custom_scalars({str(category): {str(title): ["Margin", tags]}})
+
+    def add_mesh(
+        self,
+        tag: str,
+        vertices: Any,
+        colors: Any = None,
+        faces: Any = None,
+        config_dict: Any = None,
+        global_step: Any = None,
+        walltime: float | None = None,
+    ) -> None:
+        with self._adding(tag, global_step, walltime) as event:
+            from rla.metrics.board import tensors
+
+            tensors.add_mesh(event, _tag(tag), vertices, colors, faces, config_dict)
+
+    def export_scalars_to_json(self, path: Any) -> None:
+        """All that `add_scalars` gave the run, as `{"<logdir>/<tag>": [[walltime, step, value], ...]}`."""
+        if not (journal := self._recorder.journal):
+            return
+        with self._warning(f"cannot export scalars to {path}"):
+            from rla.metrics import events
+
+            found: dict[str, list[list[float]]] = {}
+            for row in history.current_rows(journal.path):
+                if row.meta and _GROUP in row.meta:
+                    event = events.Event.FromString(attachments.load(journal.path.parent, row.meta))
+                    for tag, value in events.scalars_of(event).items():
+                        point = [row.cells[TIMESTAMP], row.cells[STEP], value]
+                        found.setdefault(f"{self.get_logdir()}/{tag}", []).append(point)
+            with open(path, "w", encoding="utf-8") as file:
+                json.dump(found, file)
 
     def flush(self) -> None:
         """Each call above writes at once, so this matters only after a write failed."""
@@ -71,23 +386,55 @@ class BoardWriter:
         """The files stay open until the run ends."""
         self.flush()
 
-    def _add_value(self, tag: str, value: Callable[[], Any], step: Any, walltime: float | None) -> None:
-        from rla.metrics import events
+    @contextlib.contextmanager
+    def _adding(
+        self, label: Any, step: Any = None, walltime: float | None = None, marks: dict[str, Any] | None = None
+    ) -> Iterator[Any]:
+        """An event to fill, which is recorded if the block ends well."""
+        heading, data = f"TensorBoard cannot show {label!s:.200}", b""
+        event: Any = None
+        # Apart, since a context manager has to yield even if TensorBoard cannot be imported.
+        with self._warning(heading):
+            from rla.metrics import events
 
-        self._add(tag, lambda event: events.add_value(event, clean_text(str(tag)), value()), step, walltime)
+            event = events.Event()
+        with self._warning(heading):
+            yield event
+            data = event.SerializeToString()
+        if data and (journal := self._recorder.journal):
+            meta = attachments.store(journal.path.parent, data) | (marks or {})
+            self._recorder.write_meta(meta, self._step(step), _first(walltime, self._default_walltime))
 
-    def _add(self, label: str, fill: Callable[[Any], object], step: Any, walltime: float | None) -> None:
-        from rla.metrics import events
-
-        if not (journal := self._recorder.journal):
-            return
-        event = events.Event()
+    @contextlib.contextmanager
+    def _warning(self, heading: str) -> Iterator[None]:
         try:
-            fill(event)
+            yield
         except Exception as error:
-            self._recorder.text.trouble.once(("writer", str(label)), f"TensorBoard cannot show {label}: {error}.")
-            return
-        self._recorder.write_meta(attachments.store(journal.path.parent, event.SerializeToString()), step, walltime)
+            cause = str(error).rstrip(".") or repr(error)
+            self._recorder.text.trouble.once(("writer", heading), f"{heading}: {cause}.")
+
+    def _step(self, step: Any) -> int:
+        now = self._recorder.clock.time
+        return as_step(_first(step, self._default_step, now), now)
+
+    def _numbers(self, values: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:
+        """By tag. One that is no number does not cost the others."""
+        numbers = {}
+        for key, value in values.items():
+            tag = _tag(f"{prefix}{key}")
+            with self._warning(f"TensorBoard cannot show {tag:.200}"):
+                if (number := as_number(to_value(value))) is None:
+                    raise ValueError(f"a {type(value).__name__} is not a number")
+                numbers[tag] = number
+        return numbers
+
+
+def _tag(tag: Any) -> str:
+    return clean_text(redact(str(tag)))
+
+
+def _first(*values: Any) -> Any:
+    return next((value for value in values if value is not None), None)
 
 
 def record_summary_scalars(recorder: Recorder, summary: Any, name: str) -> None:

@@ -45,10 +45,7 @@ def add_value(event: Any, tag: str, value: Value) -> None:
     if isinstance(value, Histogram):
         event.summary.value.add(tag=tag).histo.MergeFrom(_histogram_proto(value))
     elif isinstance(value, str):
-        text = event.summary.value.add(tag=tag)
-        text.metadata.plugin_data.plugin_name = "text"
-        text.tensor.dtype = _STRING_TYPE
-        text.tensor.string_val.append(value.encode())
+        add_bytes(event, tag, "text", value.encode())
     elif value is not None:
         event.summary.value.add(tag=tag, simple_value=float(value))
 
@@ -68,10 +65,11 @@ def _histogram_proto(histogram: Histogram) -> Any:
     )
 
 
-def add_image(event: Any, tag: str, image: Any, layout: str | None) -> None:
-    from rla.metrics.media.pictures import add_preview, encode_image
-
-    add_preview(event, tag, encode_image(image, "png", layout).preview)
+def add_bytes(event: Any, tag: str, plugin: str, data: bytes) -> None:
+    entry = event.summary.value.add(tag=tag)
+    entry.metadata.plugin_data.plugin_name = plugin
+    entry.tensor.dtype = _STRING_TYPE
+    entry.tensor.string_val.append(data)
 
 
 def summary_event(summary: Any) -> Any:

@@ -12,7 +12,7 @@ from PIL import Image
 
 from rla.metrics.values import as_array
 
-_CHANNELS = (1, 3, 4)
+CHANNELS = (1, 3, 4)
 _SHOWN_BY_TENSORBOARD = ("png", "jpg", "jpeg", "gif")
 
 
@@ -52,11 +52,11 @@ def _channels_last(pixels: Any, layout: str | None) -> Any:
     shape = pixels.shape
     if layout is None:
         pixels = pixels[0] if pixels.ndim == 4 and len(pixels) == 1 else pixels
-        channels_first = pixels.ndim == 3 and len(pixels) in _CHANNELS and pixels.shape[2] not in _CHANNELS
+        channels_first = pixels.ndim == 3 and len(pixels) in CHANNELS and pixels.shape[2] not in CHANNELS
         layout = "HW" if pixels.ndim == 2 else "CHW" if channels_first else "HWC"
     if sorted(layout := layout.upper()) in (["H", "W"], ["C", "H", "W"]) and pixels.ndim == len(layout):
         pixels = numpy.atleast_3d(pixels.transpose([layout.index(axis) for axis in "HWC" if axis in layout]))
-        if pixels.size and pixels.shape[2] in _CHANNELS:
+        if pixels.size and pixels.shape[2] in CHANNELS:
             return pixels
     raise ValueError(
         f"an array of shape {shape} is not one image in the layout HW, HWC or CHW, with 1, 3 or 4 channels"

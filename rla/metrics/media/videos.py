@@ -39,8 +39,8 @@ def encode_video(frames: Iterable[Any], extension: str, fps: float, layout: str 
     if extension != "gif" and (av := _import_av(trouble)):
         data = _compress(av, pictures, extension, fps)
     else:
-        extension, data = "gif", _gif(pictures, 1 / fps)
-    return Encoded(extension, data, _gif(iter(preview.frames), preview.stride / fps))
+        extension, data = "gif", encode_gif(pictures, 1 / fps)
+    return Encoded(extension, data, encode_gif(iter(preview.frames), preview.stride / fps))
 
 
 def _import_av(trouble: Trouble) -> Any:
@@ -85,7 +85,7 @@ def _compress(av: Any, pictures: Iterator[Image.Image], extension: str, fps: flo
     return file.getvalue()
 
 
-def _gif(pictures: Iterator[Image.Image], seconds_per_frame: float) -> bytes:
+def encode_gif(pictures: Iterator[Image.Image], seconds_per_frame: float) -> bytes:
     """Frames that would pass too quickly are left out, so that the whole takes as long as it should."""
     stride = int(numpy.ceil(_LEAST_GIF_DELAY / seconds_per_frame))
     first, *rest = (

@@ -14,6 +14,9 @@ from google.protobuf.message import DecodeError
 from rla.metrics import attachments, events
 from rla.metrics.rows import STEP, TIMESTAMP, Row
 from rla.metrics.views.base import FileView
+from rla.metrics.views.side_files import SideFiles
+from rla.metrics.views.tag_kinds import TagKinds
+from rla.store import reader
 from rla.store.atomic import write_atomically
 
 _OWN_FILE = re.compile(r"events\.out\.tfevents\.(\d{10,})\.rla")
@@ -28,12 +31,16 @@ class TensorBoardView(FileView):
         # Filling in an existing message is several times faster than building one.
         self._templates: dict[tuple[str, ...], tuple[Any, list[Any]]] = {}
         self._cached_values = 0
+        self._kinds = TagKinds()
+        self._side_files = SideFiles(self.path.parent)
 
     def render(self, row: Row) -> bytes:
         if not row.is_simple or not row.has_metrics:
             return self._render_any(row)
         keys = tuple(row.cells)
-        event, slots = self._templates.get(keys) or self._new_template(keys)
+        if not (template := self._templates.get(keys) or self._new_template(keys)):
+            return self._render_any(row)
+        event, slots = template
         values = iter(row.cells.values())
         event.step = next(values)
         event.wall_time = next(values)
@@ -48,19 +55,26 @@ class TensorBoardView(FileView):
     def rebuild(self, record: Path, end: int) -> None:
         """A watching TensorBoard never rereads a file, and moves on only to one whose name sorts later."""
         own, directory = self.path, self.path.parent
-        older = {path: int(match[1]) for path in directory.glob("*") if (match := _OWN_FILE.fullmatch(path.name))}
+        matches = filter(None, map(_OWN_FILE.fullmatch, reader.names(directory)))
+        older = {directory / match[0]: int(match[1]) for match in matches}
         stamp = max(int(time.time()), max(older.values(), default=0) + 1)
         self.path = directory / f"events.out.tfevents.{stamp:010}.rla"
+        self._kinds, self._side_files = TagKinds(), SideFiles(directory)
+        self._templates.clear()
         super().rebuild(record, end)
+        with contextlib.suppress(OSError):
+            self._side_files.empty_superseded()
         for path in older:
             with contextlib.suppress(OSError):
                 if path == own:
                     path.unlink()
-                elif path.stat().st_size:
+                elif (status := reader.status(path)) and status.st_size:
                     # An earlier attempt's file may have been synced. Emptying travels; deleting does not.
                     write_atomically(path, b"")
 
-    def _new_template(self, keys: tuple[str, ...]) -> tuple[Any, list[Any]]:
+    def _new_template(self, keys: tuple[str, ...]) -> tuple[Any, list[Any]] | None:
+        if not self._kinds.claim_for_scalars(keys[2:]):
+            return None
         if self._cached_values > _MAX_CACHED_VALUES:
             self._templates.clear()
             self._cached_values = 0
@@ -73,8 +87,10 @@ class TensorBoardView(FileView):
         event = events.Event()
         with contextlib.suppress(DecodeError):
             event.MergeFromString(attachments.load(self._folder, row.meta))
+        self._side_files.take_from(event)
         for key, value in list(row.cells_for("tensorboard").items())[2:]:
-            events.add_value(event, key, value)
+            self._kinds.add_cell(event, key, value)
+        self._kinds.sort_out(event)
         if event.WhichOneof("what") is None:
             return b""
         event.step, event.wall_time = row.cells[STEP], row.cells[TIMESTAMP]
