@@ -65,7 +65,7 @@ def try_scenario(name: str, folder: Path, shared: control.Control, args: argpars
         for turn in range(len(errors))
         for index, (number, duration) in enumerate(places)
     ]
-    for number, error, duration in faults[: args.faults]:
+    for number, error, duration in faults[: args.faults or len(places)]:
         ending = disturb(scenario, template, shared, (number, control.READ_ERRORS[error], control.DURATIONS[duration]))
         call = control.CALLS.get(shared.read_kind)
         label = f"{name}: call {number} ({call}) fails with {error}, {duration}"
@@ -106,7 +106,7 @@ def campaign(folder: Path, args: argparse.Namespace) -> int:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=SCENARIOS)
-    parser.add_argument("--faults", type=int, default=1500, help="the most for each scenario")
+    parser.add_argument("--faults", type=int, help="for each scenario; by default one for each call and duration")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--verbose", action="store_true", help="show each error that ended a piece of work")
     args = parser.parse_args()
