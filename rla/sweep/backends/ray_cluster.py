@@ -14,7 +14,8 @@ from rla import notices
 from rla.config import Config
 from rla.errors import ConfigError, SyncError, UnreadableError, UsageError
 from rla.extras import check_installed
-from rla.store.assignment import read_links
+from rla.store.assignment import RunLink, read_links
+from rla.store.departures import departures
 from rla.store.manifest import FAILED, INTERRUPTED, RUNNING
 from rla.sweep.attempts import OUTPUT_FILE, QUEUED, Attempt
 from rla.sweep.backends.carrier import Carrier
@@ -104,9 +105,9 @@ class _RayDriver(Driver):
     def run(self, trial: Trial, attempt: Attempt) -> Outcome:
         import ray
 
-        folder, key = attempt.trial_folder, f"{trial.id}/{attempt.number}"
+        key = f"{trial.id}/{attempt.number}"
         self._carry(attempt, is_push=True)  # an earlier launch may have run the trial here
-        task = self._task.remote(self._parcel, self._board, trial, attempt.number, read_links(folder))
+        task = self._task.remote(self._parcel, self._board, trial, attempt.number, self._links(attempt))
         report, fetched = None, time.monotonic()
         while True:
             is_done = bool(ray.wait([task], timeout=POLL_SECONDS)[0])
@@ -143,10 +144,17 @@ class _RayDriver(Driver):
             (attempt.folder / OUTPUT_FILE).write_bytes(output)
         return Outcome._make(outcome)
 
+    def _links(self, attempt: Attempt) -> list[RunLink]:
+        """Without runs that were removed, moved or archived: the remote's copies must not bring them back."""
+        root = self.launch.sweep.root
+        links = read_links(attempt.trial_folder)
+        gone = departures(root) if links else {}
+        return [link for link in links if (link.task_folder, link.paths(root).record_date) not in gone]
+
     def _carry(self, attempt: Attempt, is_push: bool) -> bool:
         try:
             if self._carrier and (not is_push or attempt.number > 1):
-                self._carrier.carry(self.launch.sweep.root, read_links(attempt.trial_folder), is_push)
+                self._carrier.carry(self.launch.sweep.root, self._links(attempt), is_push)
         except (SyncError, ConfigError, UnreadableError) as error:
             self._trouble.once(str(error), str(error))
             return False
