@@ -13,8 +13,8 @@ import click
 
 from rla.analysis import catalog
 from rla.analysis.catalog import Runs
-from rla.analysis.housekeeping.choosing import runs_and_remains
-from rla.analysis.stored import StoredRun, paths_of
+from rla.analysis.housekeeping.choosing import listed, open_checked, runs_and_remains, undamaged
+from rla.analysis.stored import StoredRun, paths_of, without_manifest
 from rla.errors import RlaError, RunNotFoundError, did_you_mean
 from rla.notices import printable_lines
 from rla.store.names import matches_date
@@ -36,6 +36,8 @@ class Selection(NamedTuple):
     where: str | None
     #: Also runs that cannot be listed, for commands that only move or measure files.
     takes_remains: bool = False
+    #: For commands that change runs: what cannot be read is an error, and never passed over.
+    is_checked: bool = False
 
     @property
     def is_narrowed(self) -> bool:
@@ -44,14 +46,34 @@ class Selection(NamedTuple):
     def with_remains(self) -> Selection:
         return self._replace(takes_remains=True)
 
+    def checked(self) -> Selection:
+        return self._replace(is_checked=True)
+
     def find(self, names: Sequence[str] = ()) -> Runs:
         """The named runs among those that the options choose, or without names all of these. May be empty."""
+        if self.is_checked:
+            return self._find_checked(names)
         if self.takes_remains and (runs := runs_and_remains(self.root, self.task)):
             found = Runs(run for run in runs if matches_date(self.date or "*", paths_of(run).day, paths_of(run).name))
             found = found if self.where is None else found.where(self.where)
         else:
             found = catalog.runs(self.root, self.task, self.date or "*", self.where)
         return Runs(dict.fromkeys(_named(found, name) for name in names)) if names else found
+
+    def _find_checked(self, names: Sequence[str]) -> Runs:
+        everything = listed(self.root, self.task, self.takes_remains)
+        if not everything:
+            catalog.runs(self.root, self.task)  # says what is wrong with the root or the task
+        chosen = [paths for paths in everything if matches_date(self.date or "*", paths.day, paths.name)]
+        if names and self.where is None:
+            # So that only the named runs have to be readable.
+            unopened = Runs(map(without_manifest, chosen))
+            named = dict.fromkeys(paths_of(_named(unopened, name)) for name in names)
+            return Runs(open_checked(list(named), self.takes_remains))
+        found = Runs(open_checked(chosen, self.takes_remains))
+        if self.where is not None:
+            found = found.where(self.where)
+        return Runs(undamaged(dict.fromkeys(_named(found, name) for name in names) if names else found))
 
     def require(self, names: Sequence[str] = ()) -> Runs:
         if not (found := self.find(names)):
@@ -120,7 +142,7 @@ def _named(runs: Runs, name: str) -> StoredRun:
         raise RunNotFoundError(
             f"No selected run is called {name!r}. Give a record date, a part of one, or '{LATEST}'.{hint}"
         )
-    listed = "".join(f"\n  {run.task}/{run.record_date}" for run in matches[:10])
+    fitting = "".join(f"\n  {run.task}/{run.record_date}" for run in matches[:10])
     raise RunNotFoundError(
-        f"{name!r} fits {len(matches)} runs. Give more of one's name, or choose many with --date:{listed}"
+        f"{name!r} fits {len(matches)} runs. Give more of one's name, or choose many with --date:{fitting}"
     )

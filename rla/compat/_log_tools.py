@@ -5,18 +5,19 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from rla import notices
 from rla.analysis.housekeeping import relocation
 from rla.analysis.housekeeping.choosing import is_surely_short
 from rla.analysis.housekeeping.parts import PartFinder, live_runs
-from rla.analysis.housekeeping.trash import ARCHIVE_FOLDER
 from rla.analysis.reading import logs
 from rla.analysis.stored import StoredRun, paths_of
-from rla.compat._selection import matching, nothing_found
+from rla.compat._selection import matching_checked, nothing_found
 from rla.errors import ConfigError
 from rla.metrics.text_log import BACKUP_FILE
-from rla.store import params
+from rla.store import params, reader
+from rla.store.departures import ARCHIVE_FOLDER
 from rla.store.manifest import PARAMETER_FILE, write_json
 from rla.store.names import task_folder
 from rla.store.paths import PathLike, RunPaths, absolute
@@ -47,13 +48,24 @@ class _Tool:
 
     def _runs(self, regex: str | None = None, with_remains: bool = False) -> list[StoredRun]:
         pattern = self.regex if regex is None else regex
-        if not (runs := matching(self._root, task_folder(self.task_table_name), pattern, with_remains)):
+        if not (runs := matching_checked(self._root, task_folder(self.task_table_name), pattern, with_remains)):
             _say(str(nothing_found(self._root, self.task_table_name, [pattern])))
         return runs
 
     def _not_yet_at(self, home: Callable[[RunPaths], RunPaths]) -> list[StoredRun]:
         finder, runs = PartFinder(), self._runs()
         return _without(runs, [run for run in runs if finder.parts(home(paths_of(run)))], "has a copy there already")
+
+    def _finish_stopped(self, command: str, copy: bool, skip_ask: bool) -> int:
+        """Finishes earlier calls that were killed. Returns how many directories and files they had to move or copy."""
+        parts = 0
+        for entry in relocation.stopped(self._root, command, copy):
+            _say(f"`{entry.request}` was stopped half-way. Its runs are: {notices.first_of(entry.runs)}.")
+            if skip_ask or _agrees("Finish it?"):
+                relocation.finish(entry)
+                _say("Finished it.")
+                parts += len(entry.steps)
+        return parts
 
     def _carry_out(
         self, runs: list[StoredRun], plan_for: Callable[[list[StoredRun]], relocation.Plan], where: str, skip_ask: bool
@@ -66,11 +78,11 @@ class _Tool:
             return 0
         plan, what = plan_for(runs), f"{counted(len(runs))} to {where}"
         preview(runs)
-        if not (skip_ask or _agrees(f"{'Copy' if plan.keeps_originals else 'Move'} {what}?")):
+        if not (skip_ask or _agrees(f"{'Copy' if plan.entry.copies else 'Move'} {what}?")):
             _say("Nothing was changed. Answer y, or pass skip_ask=True.")
             return 0
-        plan.carry_out()
-        _say(f"Copied {what}." if plan.keeps_originals else f"Moved {what}. {_ABOUT_THE_TRASH}")
+        plan.carry_out(f"{type(self).__name__}(..., {self.task_table_name!r}, {self.regex!r})")
+        _say(f"Copied {what}." if plan.entry.copies else f"Moved {what}. {_ABOUT_THE_TRASH}")
         return len(plan.entry.steps)
 
 
@@ -84,13 +96,15 @@ class DeleteLogTool(_Tool):
     def delete_related_log(self, skip_ask: bool = False) -> int:
         if self.filter.type == Filter.SMALL_TIMESTEP:
             return self.delete_small_timestep_log(skip_ask)
-        return self._delete(self._runs(with_remains=True), skip_ask)
+        finished = self._finish_stopped(relocation.REMOVAL, False, skip_ask)
+        return finished + self._delete(self._runs(with_remains=True), skip_ask)
 
     def delete_small_timestep_log(self, skip_ask: bool = False) -> int:
-        """Runs whose last step is at most the filter's bound. One whose metrics cannot be read stays."""
+        """Runs whose last step is at most the filter's bound. One whose metrics make no sense stays."""
         if (bound := self.filter.timstep_bound) is None:
             raise ConfigError("The filter has no bound. Call filter.config(Filter.SMALL_TIMESTEP, timstep_bound=100).")
-        return self._delete([run for run in self._runs() if is_surely_short(run, float(bound))], skip_ask)
+        finished = self._finish_stopped(relocation.REMOVAL, False, skip_ask)
+        return finished + self._delete([run for run in self._runs() if is_surely_short(run, float(bound))], skip_ask)
 
     def _delete(self, runs: list[StoredRun], skip_ask: bool) -> int:
         return self._carry_out(runs, lambda chosen: relocation.plan_removal(self._root, chosen), "the trash", skip_ask)
@@ -99,8 +113,9 @@ class DeleteLogTool(_Tool):
 class ArchiveLogTool(_Tool):
     def archive_log(self, skip_ask: bool = False) -> int:
         archive = self._root / ARCHIVE_FOLDER
+        finished = self._finish_stopped(relocation.ARCHIVING, True, skip_ask)
         runs = self._not_yet_at(lambda paths: paths._replace(root=archive))
-        return self._carry_out(
+        return finished + self._carry_out(
             runs, lambda chosen: relocation.plan_archiving(self._root, chosen, copy=True), str(archive), skip_ask
         )
 
@@ -112,8 +127,9 @@ class MigrateLogTool(_Tool):
 
     def migrate_log(self, skip_ask: bool = False) -> int:
         task = self.target_task_table_name
+        finished = self._finish_stopped(relocation.move_to(task), True, skip_ask)
         runs = self._not_yet_at(lambda paths: paths._replace(task_folder=task_folder(task)))
-        return self._carry_out(
+        return finished + self._carry_out(
             runs, lambda chosen: relocation.plan_move(self._root, chosen, task, copy=True), f"task {task!r}", skip_ask
         )
 
@@ -135,8 +151,14 @@ class PrettyPlotterTool(_Tool):
     def gen_json(self, regex: str | None = None, skip_ask: bool = False) -> None:
         """Writes `parameter.json` into each log directory that lacks it. Nothing is replaced, so it never asks."""
         for run in self._runs(regex):
-            if not (file := run.log_dir / PARAMETER_FILE).exists() or not file.stat().st_size:
-                write_json(file, params.to_json(run.params))
+            found = reader.status(run.log_dir / PARAMETER_FILE)
+            if found is None or not found.st_size:
+                write_json(run.log_dir / PARAMETER_FILE, params.to_json(_parameters(run)))
+
+
+def _parameters(run: StoredRun) -> dict[str, Any]:
+    """If one of their sources is damaged, those of the next, with a warning."""
+    return run.params or StoredRun(paths_of(run)).params
 
 
 def _without(runs: list[StoredRun], unwanted: list[StoredRun], reason: str) -> list[StoredRun]:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from rla.analysis.housekeeping.choosing import runs_and_remains
+from rla.analysis.housekeeping.choosing import listed, open_checked, runs_and_remains
 from rla.analysis.stored import StoredRun, paths_of
 from rla.errors import ConfigError, RlaError, RunNotFoundError, did_you_mean
 from rla.notices import warn
@@ -18,8 +18,7 @@ from rla.store.paths import LOG, PathLike, RunPaths, absolute
 
 def matching(root: PathLike, task: str | None, pattern: str, with_remains: bool = False) -> list[StoredRun]:
     """`pattern` is over `YYYY/MM/DD/<name>`, or without `task` over `<task>/YYYY/MM/DD/<name>`."""
-    if not isinstance(pattern, str) or not (parts := [p for p in re.split(r"[/\\]", pattern) if p not in ("", ".")]):
-        raise ConfigError(f"Runs are chosen by a glob such as '2026/03/01/21-*', not {pattern!r}. '*' takes all.")
+    parts = _parts_of(pattern)
     if with_remains:
         return [run for run in runs_and_remains(absolute(root), task) if _matches(parts, paths_of(run), task)]
     found = []
@@ -30,6 +29,19 @@ def matching(root: PathLike, task: str | None, pattern: str, with_remains: bool 
             except (RlaError, OSError) as error:
                 warn(f"a run is left out. {error}")
     return found
+
+
+def matching_checked(root: Path, task: str, pattern: str, with_remains: bool = False) -> list[StoredRun]:
+    """For the tools that change runs: what cannot be read is an error."""
+    parts = _parts_of(pattern)
+    chosen = [paths for paths in listed(root, task, with_remains) if _matches(parts, paths, task)]
+    return open_checked(chosen, with_remains)
+
+
+def _parts_of(pattern: str) -> list[str]:
+    if not isinstance(pattern, str) or not (parts := [p for p in re.split(r"[/\\]", pattern) if p not in ("", ".")]):
+        raise ConfigError(f"Runs are chosen by a glob such as '2026/03/01/21-*', not {pattern!r}. '*' takes all.")
+    return parts
 
 
 def _matches(parts: list[str], paths: RunPaths, task: str | None) -> bool:

@@ -114,13 +114,13 @@ def test_entries_are_restored_in_a_safe_order_and_overwrite_nothing(before):
     cli("mv", "latest", "--to", "task", "--copy", "-y")
     assert "would be overwritten" in cli("restore", status=1).stderr
     cli("rm", "--task", "other", "-y"), cli("trash", "--empty", answer="n\n", status=1), cli("trash", "--empty", "-y")
-    assert files_under("runs") == before
+    assert stored_files() == before and list(files_under("runs/.rla-trash")) == [".lock"]
 
 
 def test_a_failure_half_way_changes_nothing(before):
     Path("runs/checkpoint/other").write_text("in the way")
     cli("mv", "--task", "task", "--to", "other", "-y", status=1)
-    assert files_under("runs") == before | {"checkpoint/other": b"in the way"}
+    assert files_under("runs") == before | {"checkpoint/other": b"in the way", ".rla-trash/.lock": b""}
 
 
 def test_a_kill_half_way_can_be_restored(before, project):
@@ -130,7 +130,7 @@ def test_a_kill_half_way_can_be_restored(before, project):
         os.rename = lambda *paths: os._exit(9) if next(calls) == 5 else rename(*paths)
         main(["rm", "--task", "task", "-y"])
     """).run(status=9)
-    assert 0 < len(stored_files()) < len(before)
+    assert stored_files() != before
     cli("restore")
     assert stored_files() == before
 

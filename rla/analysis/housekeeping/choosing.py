@@ -1,30 +1,156 @@
-"""Which runs housekeeping may take: also those that can no longer be read, but none that only look short."""
+"""Which runs housekeeping may take: also those that are damaged, but none that only seems to match.
+
+A listing goes on past a file that it cannot read, and then shows no tags, or step 0. A filter would match that.
+"""
 
 from __future__ import annotations
 
+import functools
+import json
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any, TypeVar
 
 from rla.analysis.legacy import progress_csv
-from rla.analysis.reading.sources import metrics_file
+from rla.analysis.progress import with_progress
+from rla.analysis.reading import cache, summary
+from rla.analysis.reading.notes import Notes, read_notes
 from rla.analysis.stored import StoredRun, without_manifest
-from rla.errors import RlaError
+from rla.errors import ConfigError, DamagedError, RlaError, StorageError, UnreadableError
+from rla.metrics import history, rows
 from rla.metrics.views.csv_view import CSV_FILE
+from rla.notices import warn
+from rla.store import params, reader
 from rla.store.finder import list_runs, list_runs_without_log
+from rla.store.manifest import MANIFEST_FILE, RUNNING
+from rla.store.paths import RunPaths
+
+T = TypeVar("T")
+
+
+class CheckedRun(StoredRun):
+    """Raises UnreadableError where a StoredRun warns, and notes in `damage` what it could not make sense of."""
+
+    damage: str | None = None
+
+    @functools.cached_property
+    def params(self) -> dict[str, Any]:
+        from rla.analysis.legacy.parameters import read_params
+
+        if "params" in self._manifest:
+            return super().params
+        found: dict[str, Any] = params.from_json(self._read(lambda: read_params(self._paths, strict=True), {}))
+        return found
+
+    @property
+    def tags(self) -> list[str]:
+        return self._notes.tags
+
+    @property
+    def note(self) -> str:
+        return self._notes.note
+
+    @functools.cached_property
+    def _notes(self) -> Notes:
+        return self._read(lambda: read_notes(self._log_dir, strict=True), Notes([], ""))
+
+    @functools.cached_property
+    def _progress(self) -> dict[str, Any]:
+        if self._manifest.get("summary") is not None and self._manifest["status"] != RUNNING:
+            return self._manifest
+        return self._read(self._read_progress, {})
+
+    def _read_progress(self) -> dict[str, Any]:
+        if not reader.is_folder(self._log_dir):
+            raise DamagedError(f"{self._log_dir} is gone. To take the run all the same, name it.")
+        file = _metrics_file(self._log_dir)
+        summarise = functools.partial(reader.retried, file, lambda: _summarise(file))
+        found: dict[str, Any] = json.loads(cache.cached(self._paths.root, file, "checked summary", summarise))
+        return found
+
+    def _read(self, read: Callable[[], T], if_damaged: T) -> T:
+        try:
+            return reader.retried(self._log_dir, read)
+        except UnreadableError:
+            raise
+        except (StorageError, ConfigError) as error:
+            self.damage = str(error)
+            return if_damaged
+
+
+def listed(root: Path, task: str | None, with_remains: bool) -> list[RunPaths]:
+    """Oldest first. Remains are runs whose log directory is gone."""
+    found = list_runs(root, task)
+    if with_remains:
+        found += list_runs_without_log(root, task)
+    return sorted(found, key=lambda paths: paths.record_date)
+
+
+def open_checked(chosen: Sequence[RunPaths], with_remains: bool) -> list[StoredRun]:
+    """A run whose manifest is missing or damaged has the status `unknown`, or without remains is left out."""
+    found: list[StoredRun] = []
+    for paths in with_progress(chosen, "Listing runs"):
+        try:
+            found.append(reader.retried(paths.log / MANIFEST_FILE, functools.partial(CheckedRun, paths)))
+        except UnreadableError:
+            raise
+        except (FileNotFoundError, RlaError, RecursionError) as error:
+            if with_remains:
+                found.append(_as_remains(paths))
+            else:
+                warn(f"a run is left out. {error} `rla rm {paths.record_date}` moves it to the trash.")
+    return found
+
+
+def undamaged(runs: Iterable[StoredRun]) -> list[StoredRun]:
+    """Of the runs that a filter chose, those for which it could read all that it asked."""
+    found = []
+    for run in runs:
+        if isinstance(run, CheckedRun) and run.damage:
+            warn(f"{run.record_date} is left out, because the filter cannot be checked. {run.damage}")
+        else:
+            found.append(run)
+    return found
 
 
 def runs_and_remains(root: Path, task: str | None) -> list[StoredRun]:
-    """Oldest first. One whose manifest is damaged, or whose log directory is gone, has the status `unknown`."""
-    found = list(map(without_manifest, list_runs_without_log(root, task)))
-    for paths in list_runs(root, task):
+    """For looking only. One whose manifest cannot be read, or whose log directory is gone, has the status `unknown`."""
+    found = []
+    for paths in listed(root, task, with_remains=True):
         try:
             found.append(StoredRun(paths))
         except (RlaError, OSError, RecursionError):
             found.append(without_manifest(paths))
-    return sorted(found, key=lambda run: run.record_date)
+    return found
 
 
 def is_surely_short(run: StoredRun, most_steps: float) -> bool:
-    if not run.log_dir.is_dir() or run.step is None or run.step > most_steps:
-        return False
-    file = metrics_file(run.log_dir)
-    return file.name != CSV_FILE or not file.exists() or progress_csv.is_read_whole(file)
+    """`run` comes from `open_checked`."""
+    step = run.step
+    return bool(undamaged([run])) and step is not None and step <= most_steps
+
+
+def _summarise(file: Path) -> bytes:
+    """Rows that make no sense may be of any step, and hold any value."""
+    found = summary.summarise(file)
+    if reader.exists(file) and not _is_read_whole(file):
+        raise DamagedError(f"Some rows of {file} cannot be read. To take the run all the same, name it.")
+    return json.dumps(found).encode()
+
+
+def _is_read_whole(file: Path) -> bool:
+    if file.name == CSV_FILE:
+        return progress_csv.is_read_whole(file)
+    # A kill may tear the last line.
+    return all(rows.decode(line) or not line.endswith(b"\n") for line in history.lines(file))
+
+
+def _metrics_file(log_dir: Path) -> Path:
+    record = log_dir / history.RECORD_FILE
+    return record if reader.exists(record) else log_dir / CSV_FILE
+
+
+def _as_remains(paths: RunPaths) -> CheckedRun:
+    run = CheckedRun.__new__(CheckedRun)
+    vars(run).update(vars(without_manifest(paths)))
+    return run

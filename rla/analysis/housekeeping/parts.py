@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from rla.analysis.housekeeping.choosing import open_checked
+from rla.analysis.housekeeping.transfer import Step
 from rla.analysis.stored import StoredRun, is_legacy
 from rla.config import KINDS
 from rla.errors import RunIsLiveError
+from rla.store import reader
+from rla.store.departures import ARCHIVE_FOLDER, TRASH_FOLDER
 from rla.store.manifest import RUNNING
 from rla.store.names import TIME_LENGTH
-from rla.store.paths import RunPaths
+from rla.store.paths import LOG, RUN_DIRECTORY_KINDS, RunPaths
 
 
 class PartFinder:
@@ -38,11 +42,40 @@ class PartFinder:
 
     def _entries(self, day: Path) -> dict[str, list[str]]:
         if day not in self._days:
-            by_time = self._days.setdefault(day, {})
-            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-                for name in sorted(os.listdir(day)):
-                    by_time.setdefault(name[:TIME_LENGTH], []).append(name)
+            by_time: dict[str, list[str]] = {}
+            for name in reader.names(day):
+                by_time.setdefault(name[:TIME_LENGTH], []).append(name)
+            self._days[day] = by_time
         return self._days[day]
+
+
+def other_parts(root: Path, steps: Sequence[Step]) -> list[Step]:
+    """Steps for the parts that these steps would leave behind, of the runs whose log directory is still in place."""
+    known = {source for source, _ in steps}
+    found = []
+    for source, target in steps:
+        old, new = _run_of_log(root, source), _run_of_log(root, target)
+        if old and new and reader.exists(source):
+            parts = [(old.directory(kind), new.directory(kind)) for kind in RUN_DIRECTORY_KINDS]
+            parts.append((old.archive, new.archive))
+            found += [step for step in parts if step[0] not in known and reader.exists(step[0])]
+    return found
+
+
+def runs_at(root: Path, folders: Iterable[Path]) -> list[StoredRun]:
+    """The runs whose log directories are among these folders."""
+    found = filter(None, (_run_of_log(root, folder) for folder in dict.fromkeys(folders)))
+    return open_checked([paths for paths in found if reader.exists(paths.log)], with_remains=True)
+
+
+def _run_of_log(root: Path, folder: Path) -> RunPaths | None:
+    """The folder may be in the root itself, in its archive, or in an entry of its trash."""
+    parts = folder.relative_to(root).parts
+    depth = {ARCHIVE_FOLDER: 1, TRASH_FOLDER: 2}.get(parts[0], 0)
+    if len(parts) < depth + 6 or parts[depth] != LOG:
+        return None
+    *task, year, month, day, name = parts[depth + 1 :]
+    return RunPaths(root.joinpath(*parts[:depth]), "/".join(task), f"{year}/{month}/{day}", name)
 
 
 def size_on_disk(path: Path) -> int:
@@ -60,9 +93,7 @@ def size_on_disk(path: Path) -> int:
 def live_runs(runs: Sequence[StoredRun]) -> list[StoredRun]:
     """RLAssistant has no heartbeat, but keeps its log files open, which shows on the same machine."""
     written = _folders_being_written() if any(map(is_legacy, runs)) else set()
-    return [
-        run for run in runs if run.status == RUNNING or (is_legacy(run) and os.path.realpath(run.log_dir) in written)
-    ]
+    return [run for run in runs if run.status == RUNNING or (is_legacy(run) and _real_path(run.log_dir) in written)]
 
 
 def refuse_live(runs: Sequence[StoredRun]) -> None:
@@ -72,6 +103,13 @@ def refuse_live(runs: Sequence[StoredRun]) -> None:
             f"Nothing was changed, because these runs are still running:{listed}\n"
             "Stop them, or leave them out, for example with --where \"status != 'running'\"."
         )
+
+
+def _real_path(folder: Path) -> str | None:
+    try:
+        return reader.retried(folder, lambda: os.path.realpath(folder, strict=True))
+    except FileNotFoundError:
+        return None
 
 
 def _folders_being_written() -> set[str]:

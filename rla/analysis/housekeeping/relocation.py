@@ -6,38 +6,40 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from rla.analysis.housekeeping import transfer, trash
+from rla.analysis.housekeeping import entries, moving, transfer
+from rla.analysis.housekeeping.entries import Entry
 from rla.analysis.housekeeping.parts import PartFinder, refuse_live
 from rla.analysis.stored import StoredRun, paths_of
-from rla.errors import ConfigError, StorageError
+from rla.errors import ConfigError, RlaError, StorageError
+from rla.store.departures import ARCHIVE_FOLDER
 from rla.store.finder import MAX_TASK_DEPTH
 from rla.store.names import task_folder
 from rla.store.paths import RunPaths
 
+REMOVAL = "rm"
+ARCHIVING = "archive"
+
 
 class Plan(NamedTuple):
     runs: Sequence[StoredRun]
-    entry: trash.Entry
-    keeps_originals: bool
+    entry: Entry
 
-    def carry_out(self) -> None:
-        # Again, since a run may have been resumed while the user was reading the preview.
-        refuse_live(self.runs)
-        transfer.check_free(self.entry.steps)
-        if self.keeps_originals:
-            transfer.copy_all(self.entry.steps)
-        else:
-            trash.carry_out(self.entry)
+    def carry_out(self, request: str = "") -> None:
+        """`request` is the command as it can be typed again."""
+        with entries.taking_turns(self.entry.root):
+            # Another command may have had its turn while the user was reading the preview.
+            transfer.check_free(self.entry.steps)
+            moving.carry_out(self.entry._replace(request=request or f"rla {self.entry.command}"))
 
 
 def plan_removal(root: Path, runs: Sequence[StoredRun]) -> Plan:
-    folder = trash.new_folder(root)
-    return _plan(runs, "rm", folder, lambda paths: paths._replace(root=folder), False)
+    folder = entries.new_folder(root)
+    return _plan(runs, REMOVAL, folder, lambda paths: paths._replace(root=folder), False)
 
 
 def plan_archiving(root: Path, runs: Sequence[StoredRun], copy: bool = False) -> Plan:
-    archive = root / trash.ARCHIVE_FOLDER
-    return _plan(runs, "archive", trash.new_folder(root), lambda paths: paths._replace(root=archive), copy)
+    archive = root / ARCHIVE_FOLDER
+    return _plan(runs, ARCHIVING, entries.new_folder(root), lambda paths: paths._replace(root=archive), copy)
 
 
 def plan_move(root: Path, runs: Sequence[StoredRun], task: str, copy: bool = False) -> Plan:
@@ -48,7 +50,41 @@ def plan_move(root: Path, runs: Sequence[StoredRun], task: str, copy: bool = Fal
         raise ConfigError(
             f"{already[0].record_date} is in task {task!r} already. Name the task to move from with --task."
         )
-    return _plan(runs, f"mv to {task}", trash.new_folder(root), lambda paths: paths._replace(task_folder=folder), copy)
+    return _plan(runs, move_to(task), entries.new_folder(root), lambda paths: paths._replace(task_folder=folder), copy)
+
+
+def move_to(task: str) -> str:
+    """What the trash calls such a command."""
+    return f"mv to {task}"
+
+
+def stopped(root: Path, command: str, copy: bool) -> list[Entry]:
+    """The unfinished entries of that command, however their runs were chosen."""
+    found = entries.unfinished_entries(root)
+    return [entry for entry in found if (entry.command, entry.copies) == (command, copy) and not entry.is_restore]
+
+
+def finish(entry: Entry) -> None:
+    with entries.taking_turns(entry.root):
+        current = entries.read_entry(entry.folder)
+        if current and not current.is_unfinished:
+            return  # its command was still at work
+        if current is None and entry.copies:
+            return
+        if current is None or current.is_restore:
+            raise StorageError(f"`{entry.request}` has been undone meanwhile. Run it again if it is still wanted.")
+        try:
+            moving.carry_out(current)
+        except RlaError as error:
+            raise type(error)(
+                f"`{entry.request}` is not finished. {error} To undo it instead: `rla restore {entry.folder.name}`."
+            ) from error
+
+
+def not_among(runs: Sequence[StoredRun], finished: Sequence[Entry]) -> list[StoredRun]:
+    """Without the runs that these entries took, in their old place or their new one."""
+    taken = {path for entry in finished for step in entry.steps for path in step}
+    return [run for run in runs if run.log_dir not in taken]
 
 
 def _plan(
@@ -63,5 +99,7 @@ def _plan(
                 f"Nothing was changed, because {taken[0][1]} has the same record date. Remove that first."
             )
         steps += [(part, home.day_directory(kind) / part.name) for kind, part in finder.parts(paths)]
+    entry = Entry(folder, command, [f"{run.task} {run.record_date}" for run in runs], steps, copies=copy)
+    moving.refuse_half_moved(entry)
     transfer.check_free(steps)
-    return Plan(runs, trash.Entry(folder, command, [f"{run.task} {run.record_date}" for run in runs], steps), copy)
+    return Plan(runs, entry)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 
 import click
@@ -21,10 +22,30 @@ def asking(command: Command) -> Command:
     return click.option("--yes", "-y", is_flag=True, help="Do not ask.")(command)
 
 
-def chosen_runs(selection: Selection, names: Sequence[str]) -> Runs:
+def insist_on_choice(selection: Selection, names: Sequence[str]) -> None:
     if not names and not selection.is_narrowed:
         raise click.UsageError("Say which runs: name them, or use --task, --date or --where. --date '*' takes all.")
-    return selection.require(names)
+
+
+def chosen_runs(selection: Selection, names: Sequence[str]) -> Runs:
+    insist_on_choice(selection, names)
+    return selection.checked().require(names)
+
+
+def as_typed() -> str:
+    """The current command in one spelling, so that it is known again whatever the order of its options."""
+    context = click.get_current_context()
+    words = ["rla", str(context.command.name), *context.params["names"]]
+    for option in context.command.params:
+        value = context.params[str(option.name)]
+        if option.name in ("names", "root", "yes", "dry_run") or value is None or value is False:
+            continue
+        if value is True:
+            words.append(option.opts[0])
+        else:
+            for item in value if isinstance(value, tuple) else [value]:
+                words += [option.opts[0], str(item)]
+    return shlex.join(words)
 
 
 def preview(runs: Sequence[StoredRun]) -> None:
