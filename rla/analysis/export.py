@@ -12,6 +12,7 @@ import pandas
 from rla.analysis.legacy.passwords import masked_logged
 from rla.analysis.progress import with_progress
 from rla.analysis.reading.logs import known_passwords
+from rla.analysis.run_table import runs_table
 from rla.analysis.selecting.fields import PARAMETER_PREFIX, Fields
 from rla.analysis.selecting.groups import differing_params, spell
 from rla.analysis.stored import StoredRun, stored_summary
@@ -57,6 +58,18 @@ def rows_frame(runs: Sequence[StoredRun], metrics: Sequence[str]) -> pandas.Data
         ]
     rows = rows.rename(columns={key: f"metrics.{key}" for key in about})
     return pandas.concat([pandas.DataFrame(about).take(owners).reset_index(drop=True), rows], axis=1)
+
+
+def table_frame(runs: Sequence[StoredRun]) -> pandas.DataFrame:
+    """A row for each run."""
+    table = runs_table(runs)
+    for row, run in enumerate(runs):
+        texts = {key: facts["last"] for key, facts in stored_summary(run).items() if type(facts.get("last")) is str}
+        passwords = known_passwords(run) if texts else set()
+        for key, text in texts.items():
+            if (masked := masked_logged(key, text, passwords)) != text:
+                table.loc[row, f"last({key})" if f"last({key})" in table else key] = masked
+    return table
 
 
 def _without_secrets(frame: pandas.DataFrame, run: StoredRun) -> pandas.DataFrame:

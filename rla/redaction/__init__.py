@@ -117,6 +117,11 @@ def redact(text: str) -> str:
     return _masked(text, _pattern, Syntax.PROSE)
 
 
+def redact_known(text: str) -> str:
+    """Quick enough for the keys of every row: it masks only the secrets whose text is known."""
+    return _pattern.mask(text) if _pattern else text
+
+
 def redact_value(label: object, text: str) -> str:
     """Like `redact`, for a value stored under a key or flag that may say it is a secret."""
     return MASK if _is_whole_secret(str(label), text) else _masked(text, _pattern, Syntax.VALUE)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -62,22 +61,23 @@ def fill_command(stored: Sequence[str], typed: Sequence[str]) -> list[str]:
 
     A value is found by its flag or key. A positional one is found by what the mask left of it, or else by its order.
     """
-    command, missing = list(stored), []
+    command, missing = list(stored), {}
     unused = dict(enumerate(_parse(typed)))
     masked = [(place, word) for place, word in enumerate(_parse(stored)) if MASK in word.prefix + word.value]
     for place, word in sorted(masked, key=lambda entry: (not entry[1].label, entry[1].value == MASK)):
         index = next((index for index, given in unused.items() if _supplies(given, word)), None)
         if index is None:
-            missing.append(_wanted(word))
+            missing[place] = _wanted(word)
             continue
         given = unused.pop(index)
         if given.label and not given.prefix:
             unused.pop(index - 1, None)
         command[place] = typed[index] if MASK in word.prefix else word.prefix + given.value
     if missing:
+        wanted = " ".join(missing[place] for place in sorted(missing))
         raise ConfigError(
             "The command held secrets, which were not stored. "
-            f"Give them again at the end, after two dashes: -- {' '.join(missing)}"
+            f"Give them again at the end, after two dashes: -- {wanted}"
         )
     return command + [typed[index] for index in unused]
 
@@ -96,5 +96,5 @@ def _plain(label: str) -> str:
 
 
 def _wanted(word: _Word) -> str:
-    shown = shlex.quote((word.prefix + word.value).replace(MASK, "SECRET"))
+    shown = (word.prefix + word.value).replace(MASK, "<secret>")
     return f"{word.label} {shown}" if word.label and not word.prefix else shown

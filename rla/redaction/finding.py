@@ -17,7 +17,7 @@ class Syntax(enum.Enum):
 
     #: Never: it is a variable.
     CODE = enum.auto()
-    #: If it has a letter and a digit. Logs hold both prose and lines of code.
+    #: If it is long enough and has a digit. Logs hold both prose and lines of code.
     PROSE = enum.auto()
     #: Also where no space follows the name's `=` or `:`, as in a connection string, and after a flag.
     VALUE = enum.auto()
@@ -135,7 +135,7 @@ def _bare_value(text: str, start: int, line: str, separator: str, syntax: Syntax
     if not bare or bare[2]:
         return start, start
     is_argument = syntax is not Syntax.PROSE and (separator in ("=", ":") or separator.isspace())
-    if is_argument or (len(bare[1]) >= 6 and has_letter_and_digit(bare[1])):
+    if is_argument or (len(bare[1]) >= 6 and (bare[1].isdigit() or has_letter_and_digit(bare[1]))):
         return bare.span(1)
     return start, start
 

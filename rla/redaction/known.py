@@ -14,13 +14,16 @@ from rla.redaction.names import MASK
 # masked only where it follows a word such as "password" on its line.
 DISTINCTIVE_LENGTH = 6
 
-_ESCAPES: tuple[Callable[[str], str], ...] = (
+_QUOTINGS: tuple[Callable[[str], str], ...] = (
     str,
     lambda text: repr(text)[1:-1],
-    lambda text: repr(text + "'\"")[1:-4],
+    lambda text: repr(text + "'\"")[1:-4],  # among both kinds of quote, repr escapes the single ones
+    lambda text: json.dumps(text)[1:-1],
+)
+_ESCAPES: tuple[Callable[[str], str], ...] = (
+    *_QUOTINGS,
     lambda text: ascii(text)[1:-1],
     lambda text: repr(_encoded(text))[2:-1],
-    lambda text: json.dumps(text)[1:-1],
     lambda text: json.dumps(text)[1:-1].replace("/", "\\/"),
     lambda text: json.dumps(text, ensure_ascii=False)[1:-1],
     lambda text: quote(_encoded(text)),
@@ -39,7 +42,7 @@ def _encoded(text: str) -> bytes:
 def spellings(secret: str) -> set[str]:
     """Escaped once, and once more as inside a repr or JSON."""
     once = {escape(str(secret)) for escape in _ESCAPES}
-    return once | {repr(text)[1:-1] for text in once} | {json.dumps(text)[1:-1] for text in once}
+    return {escape(text) for text in once for escape in _QUOTINGS}
 
 
 class KnownSecrets:

@@ -35,7 +35,11 @@ _CREDENTIAL = (
 )
 _ENDS_AS_PASSWORD = re.compile(rf"(?:{_PASSWORD})$")
 _ENDS_AS_CREDENTIAL = re.compile(rf"(?:{_CREDENTIAL})$")
-_MENTIONS_SECRET = re.compile(rf"{_PASSWORD}|{_CREDENTIAL}|_(?:token|secrets?|auth|pwd)_$")
+_VARIANT = "prod|production|dev|staging|test|old|new|read|write|main|backup|primary|secondary|value|hash|for|v"
+_MENTIONS_SECRET = re.compile(
+    rf"(?:{_PASSWORD}|{_CREDENTIAL}|_token_)(?:(?:{_VARIANT}|{_SERVICES}|{_ACCOUNTS})_){{1,3}}$"
+    r"|_(?:token|secrets?|auth|pwd)_$"
+)
 _GROUP_OF_SECRETS = re.compile(r"_(?:secrets|credentials|creds|passwords|api_?keys|api_?tokens)_$")
 _DESCRIBES = re.compile(
     r"_(?:files?|filename|path|dir|folder|env|var|name|id|type|kind|mode|method|provider|backend|source|target|field"
@@ -44,7 +48,7 @@ _DESCRIBES = re.compile(
 _SWITCH_OR_COUNT = re.compile(r"_(?:use|no|ask|has|is|with|show|hide|mask|prompt|requires?|n|num|max|min)_")
 _OF_A_VOCABULARY = re.compile(
     r"_(?:pad|padding|[be]os|eo[dtp]|sos|unk|unknown|oov|sep|cls|class|mask|stop|start|end|begin|blank|special|image"
-    r"|video|audio|placeholder|initializer|instance|delimiter|prefix|suffix|middle|first|last|next|per)_token_$"
+    r"|video|audio|placeholder|initializer|instance|delimiter|prefix|suffix|middle|first|last|next|per|to)_token_$"
 )
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 

@@ -49,6 +49,7 @@ def secrets_within(value: Any, label: str = "") -> Iterator[str]:
         yield from secrets_in(label, value)
     elif isinstance(value, dict):
         for key, item in value.items():
+            yield from secrets_in("", key)
             yield from secrets_within(item, f"{label}.{key}")
     elif isinstance(value, list):
         if _is_command(value):
@@ -69,10 +70,10 @@ def mask_with(masker: Masker, value: Any, label: str = "") -> Any:
         return MASK if is_secret_number(label, value) else value
     masked = {}
     for key, item in value.items():
-        name = masker.text(key)
+        name = masker.value("", key)
         if name != key and (name in masked or name in value):
             name = f"{name} ({len(masked) + 1})"
-        masked[name] = mask_with(masker, item, f"{label}.{key}")
+        masked[name] = mask_with(masker, item, f"{label}.{name}")
     return masked
 
 

@@ -25,7 +25,7 @@ from rla.store.paths import LOG, absolute
 @click.option("--table", is_flag=True, help="A row per run instead of per logged row.")
 def export(selection: Selection, names: list[str], output: Path, metrics: list[str], table: bool) -> None:
     """Write the runs' metrics into one CSV or Parquet file."""
-    from rla.analysis.export import check_target, rows_frame, write_frame
+    from rla.analysis.export import check_target, rows_frame, table_frame, write_frame
 
     check_target(output)
     if table and metrics:
@@ -33,7 +33,7 @@ def export(selection: Selection, names: list[str], output: Path, metrics: list[s
     if output.exists() and selection.root / LOG in absolute(output).parents:
         raise click.UsageError(f"{output} belongs to a run and would be overwritten. Choose another file.")
     runs = selection.require(names)
-    frame = runs.table() if table else rows_frame(runs, metrics)
+    frame = table_frame(runs) if table else rows_frame(runs, metrics)
     write_frame(frame, output)
     say(f"Wrote {counted(len(frame), 'row')} of {counted(len(runs))} to {output}")
 

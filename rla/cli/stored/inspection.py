@@ -83,13 +83,25 @@ def _say_problems(problems: list[str], indent: str) -> None:
         say(textwrap.indent(f"- {text}", indent), fg="yellow")
 
 
+def _summary(run: StoredRun) -> dict[str, dict[str, Any]]:
+    """RLAssistant and earlier versions logged text as it came, secrets included."""
+    from rla.analysis.legacy.passwords import masked_logged
+    from rla.analysis.reading.logs import known_passwords
+
+    passwords = known_passwords(run)
+    return {
+        key: {name: masked_logged(key, value, passwords) for name, value in facts.items()}
+        for key, facts in run.summary.items()
+    }
+
+
 def _describe(run: StoredRun) -> dict[str, Any]:
     manifest, paths = manifest_of(run), paths_of(run)
     names = sorted({checkpoint.name for checkpoint in legacy.checkpoint_scanner(paths)(paths.checkpoint)})
     return {
         **{name: fact(run) for name, fact in FACTS.items()},
         "params": run.params,
-        "summary": run.summary,
+        "summary": _summary(run),
         "checkpoints": {name: run.checkpoints(name) for name in names},
         **resume_history(run)._asdict(),
         "log_dir": run.log_dir,
@@ -105,6 +117,7 @@ def _describe(run: StoredRun) -> dict[str, Any]:
 @click.option("--metrics", "as_rows", is_flag=True, help="The last logged rows instead of log.txt.")
 def tail(selection: Selection, name: str, lines: int, follow: bool, as_rows: bool) -> None:
     """Print the end of a run's log, by default the latest run's."""
+    from rla.analysis.legacy.passwords import masked_logged
     from rla.analysis.reading import logs, sources
 
     run = selection.one(name)
@@ -119,7 +132,9 @@ def tail(selection: Selection, name: str, lines: int, follow: bool, as_rows: boo
         )
     if rows := deque(sources.read_rows(sources.metrics_file(run.log_dir)), lines):
         keys = list(dict.fromkeys(key for row in rows for key in row if key != TIMESTAMP))
-        say_table(keys, [[cell(row.get(key)) for key in keys] for row in rows], range(len(keys)))
+        passwords = logs.known_passwords(run)
+        cells = [[cell(masked_logged(key, row.get(key), passwords)) for key in keys] for row in rows]
+        say_table(keys, cells, range(len(keys)))
     elif lines:
         say(f"{run.record_date} has logged nothing.", err=True)
 
