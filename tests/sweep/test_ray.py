@@ -28,6 +28,8 @@ def test_trials_of_a_killed_node_go_on_elsewhere_with_or_without_shared_files(pr
     project.script(f"""{WITH_START}
 if sys.argv[0] == "apart.py":
     print(open("private.yaml").read())
+    api_key = "madeUp1key"
+    assert api_key.endswith("key")
     assert not os.listdir({str(project.folder)!r})
     Path("model.txt").write_text("weights")
 """)
@@ -66,6 +68,6 @@ if sys.argv[0] == "apart.py":
     assert all(list(run.results_dir.rglob("model.txt")) for run in rla.runs(project.root))
     stored = files_under(project.root) | files_under(tmp_path / "remote")
     assert any(b"remote_data_root" in data for name, data in stored.items() if name.endswith("output.log"))
-    assert not [name for name, data in stored.items() if PASSWORD.encode() in data]
+    assert not [name for name, data in stored.items() if PASSWORD.encode() in data or b"madeUp1key" in data]
     sweeps.assert_as_undisturbed(*GRID)
     assert sweeps.histories(shared) == sweeps.histories()

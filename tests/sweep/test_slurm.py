@@ -3,13 +3,15 @@ import sys
 import pytest
 
 import rla
+from tests.redaction.searching import leaks
 from tests.support import wait_until
 from tests.sweep.clusters import Slurm
 from tests.sweep.trials import WITH_START, attempts, finish
 
+TOKEN = "madeUp1token"
 GRID = ["--grid", "lr=0.1,0.2,0.3"]
 ON_SLURM = [*GRID, "--backend", "slurm", "--cpus-per-trial", 1, "--option", "time=30", "--grace", 90]
-ON_SLURM += ["--name", "s", "--", "sh", "job.sh"]
+ON_SLURM += ["--name", "s", "--", "env", f"HF_TOKEN={TOKEN}", "sh", "job.sh"]
 
 
 @pytest.fixture
@@ -21,7 +23,7 @@ def slurm(sweeps, monkeypatch):
 
 
 def test_jobs_that_are_requeued_warned_and_cancelled_end_like_local_ones(project, sweeps, slurm):
-    project.script(WITH_START)
+    project.script(f'assert os.environ.get("HF_TOKEN", "made").startswith("made"){WITH_START}')
     project.write("job.sh", f'[ "$2" = 0.2 ] && step=srun\nexec $step "{sys.executable}" train.py "$@"\n')
     assert "partition" in sweeps.run(*GRID, "--backend", "slurm", "--option", "partition=none", status=1)
     sweeps.hold.touch()
@@ -50,4 +52,5 @@ def test_jobs_that_are_requeued_warned_and_cancelled_end_like_local_ones(project
     sweeps.hold.unlink()
     assert "3 finished" in sweeps.rla("sweep", *ON_SLURM)
     assert sorted(record["status"] for record in attempts(project.root)) == ["finished"] * 3 + ["interrupted"] * 4
+    assert leaks([TOKEN], project.root) == []
     sweeps.assert_as_undisturbed(*GRID)

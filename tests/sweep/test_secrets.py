@@ -1,0 +1,81 @@
+import hashlib
+import json
+import sys
+
+import rla
+from rla.redaction import MASK
+from tests.analysis.building import cli
+from tests.redaction.searching import leaks
+
+SCRIPT = """
+import argparse
+API_KEY = "madeUp0source"
+parser = argparse.ArgumentParser()
+for flag in ("--hf-token", "--db", "--lr"):
+    parser.add_argument(flag)
+args = parser.parse_args()
+print("signing in with", args.hf_token, API_KEY, open("kaggle.json").read())
+with open(os.environ["SEEN"], "a") as seen:
+    print(args.hf_token, args.db, API_KEY, file=seen)
+with rla.start("task", args, config={"LOG_USED": ["csv"], "SYSTEM_METRICS": False}) as run:
+    run.log({"y": len(API_KEY)})
+    assert args.hf_token != "madeUp1expired"
+"""
+
+
+def prepare(project, monkeypatch):
+    monkeypatch.setenv("SEEN", str(seen := project.write("../seen", "")))
+    project.write("kaggle.json", '{"api_key": "madeUp9kaggle"}')
+    project.script(SCRIPT)
+    return lambda: seen.read_text().splitlines()
+
+
+def test_a_sweep_passes_secrets_on_stores_none_and_goes_on_with_new_ones(project, sweeps, monkeypatch):
+    seen = prepare(project, monkeypatch)
+    grid = ["--grid", "db=pg://u:madeUp3a@h,pg://u:madeUp3b@h"]
+    shown = sweeps.run(*grid, command=["train.py", "--hf-token", "madeUp1expired"], status=1)
+    project.script(SCRIPT.replace("0source", "0replaced"))
+    shown += sweeps.run(*grid, "--dry-run", command=["train.py", "--hf-token", "madeUp2new"])
+    shown += sweeps.run(*grid, command=["train.py", "--hf-token", "madeUp2new"])
+    assert seen() == [
+        f"{token} pg://u:madeUp3{which}@h madeUp0{source}"
+        for token, source in (("madeUp1expired", "source"), ("madeUp2new", "replaced"))
+        for which in "ab"
+    ]
+    assert [(trial["status"], trial["attempts"]) for trial in sweeps.status()] == [("finished", 2)] * 2
+    assert leaks(["madeUp"], project.root) == [] and "madeUp" not in shown
+    assert leaks([f"signing in with {MASK} {MASK}"], project.root)
+
+
+def test_a_sweep_recorded_with_its_secrets_keeps_its_trials(project, sweeps, monkeypatch):
+    seen, command = prepare(project, monkeypatch), ["train.py", "--hf-token", "madeUp2new"]
+    sweeps.run("--grid", "lr=1", command=command)
+    (folder,) = project.root.glob("sweeps/s/trials/*")
+    old_id = hashlib.sha256(json.dumps([command, ["--lr", "1"]]).encode()).hexdigest()[:12]
+    for file in project.root.glob("sweeps/s/launches/*"):
+        file.write_text(file.read_text().replace(MASK, "madeUp2new").replace(folder.name, old_id))
+    folder.rename(folder.with_name(old_id))
+    for _ in range(2):
+        assert "0 to run" in sweeps.run("--grid", "lr=1", command=command)
+    assert len(seen()) == 1 and [trial["trial"] for trial in sweeps.status()] == [old_id]
+
+
+def test_a_rerun_asks_for_the_commands_secrets_and_finds_those_of_the_source(project, monkeypatch, capfd):
+    seen = prepare(project, monkeypatch)
+    project.run("--hf-token", "madeUp2new", "--db=pg://u:madeUp3a@h")
+    original = project.only_run().record_date
+    assert "-- --hf-token <secret> --db=pg://u:<secret>@h" in cli("rerun", original, status=1).stderr
+    project.script(SCRIPT.replace("len(API_KEY)", "0"))
+    arguments = ["--", "--db", "pg://u:madeUp3a@h", "--hf-token=madeUp2new"]
+    assert "match exactly" in cli("rerun", original, *arguments).stdout
+    assert seen() == ["madeUp2new pg://u:madeUp3a@h madeUp0source"] * 2
+    project.write("train.py", "")
+    assert "put that line back" in cli("rerun", original, *arguments, status=1).stderr
+    assert len(rla.runs(project.root)) == 3 and leaks(["madeUp"], project.root) == []
+
+
+def test_a_secret_in_a_slurm_option_is_refused(project, sweeps, monkeypatch):
+    prepare(project, monkeypatch)
+    options = ["--backend", "slurm", "--option", "export=ALL,WANDB_API_KEY=madeUp4"]
+    assert "Export the variable" in cli("sweep", "--seeds", 1, *options, sys.executable, "train.py", status=1).stderr
+    assert not project.root.exists()
