@@ -4,6 +4,7 @@ import builtins
 import contextlib
 import errno
 import io
+import itertools
 import os
 import shutil
 import signal
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
+from RLA.easy_log.log_tools import DeleteLogTool, Filter
 
 import rla
 from rla.cli import main
@@ -20,6 +22,8 @@ from tests.analysis.building import OldRun
 from tests.support import edit_manifest, files_under
 
 ROOT = Path("runs")
+#: RLA_TEST_FAULTS=all tries every kill and fault, which takes minutes. Otherwise some tests try a sample.
+IS_THOROUGH = os.environ.get("RLA_TEST_FAULTS") == "all"
 _CHANGES = {"os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.symlink", "os.truncate"}
 _LOOKS = [(os, name) for name in ("stat", "lstat", "listdir", "scandir", "readlink", "access", "open")]
 
@@ -44,6 +48,11 @@ def build_root():
             edit_manifest(run, status="failed")
         dates.append(run.record_date)
     return dates
+
+
+def delete_short_runs():
+    (short := Filter()).config(Filter.SMALL_TIMESTEP, 1)
+    DeleteLogTool("runs", "task", "*", short).delete_related_log(skip_ask=True)
 
 
 def invoke(command):
@@ -83,15 +92,14 @@ def reset_root(name="saved"):
     shutil.copytree(name, ROOT, symlinks=True)
 
 
-def killed(command, before_change):
-    """Runs it in a child, which gets SIGKILL before that change to a file. False if it made fewer."""
+def killed(command, is_time):
+    """Runs it in a child, which gets SIGKILL before a change to a file if `is_time()`. False if it never was."""
     child = os.fork()
     if child == 0:
-        counts = iter(range(sys.maxsize))
 
         def watch(event, arguments):
             is_change = event in _CHANGES or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))
-            if is_change and next(counts) == before_change:
+            if is_change and is_time():
                 os.kill(os.getpid(), signal.SIGKILL)
 
         try:
@@ -102,11 +110,11 @@ def killed(command, before_change):
     return os.WIFSIGNALED(os.waitpid(child, 0)[1])
 
 
-def kill_points(command):
-    """Yields with the root as each kill leaves it."""
-    for point in range(sys.maxsize):
+def kill_points(command, every=1):
+    """Yields with the root as a kill before each change leaves it, or before only some."""
+    for point in itertools.count(0, 1 if IS_THOROUGH else every):
         reset_root()
-        if not killed(command, point):
+        if not killed(command, iter([False] * point + [True]).__next__):
             assert point > 3
             return
         yield point

@@ -7,13 +7,14 @@ import shutil
 import sys
 
 import pytest
-from RLA.easy_log.log_tools import DeleteLogTool, Filter
 
 import rla
 from tests.analysis.building import OldRun, cli
 from tests.cli.mishaps import (
+    IS_THOROUGH,
     ROOT,
     build_root,
+    delete_short_runs,
     failing_looks,
     invoke,
     link_checkpoints_to_another_disk,
@@ -23,8 +24,7 @@ from tests.cli.mishaps import (
     stored_files,
 )
 
-#: Per command. RLA_TEST_FAULTS=all tries every one, which takes minutes.
-SAMPLE = 25
+FAULTS_PER_COMMAND = 20
 CODES = (errno.EIO, errno.ESTALE, errno.EACCES)
 
 
@@ -33,11 +33,6 @@ def dates(monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
     link_checkpoints_to_another_disk(monkeypatch)
     return build_root()
-
-
-def delete_short_runs():
-    (short := Filter()).config(Filter.SMALL_TIMESTEP, 1)
-    DeleteLogTool("runs", "task", "*", short).delete_related_log(skip_ask=True)
 
 
 def edit_a_view():
@@ -50,8 +45,8 @@ def fill_the_trash():
 
 def faults(looks):
     every = [(first, times) for first in range(looks) for times in (1, 2, sys.maxsize)]
-    if os.environ.get("RLA_TEST_FAULTS") != "all":
-        every = random.Random(0).sample(every, SAMPLE)
+    if not IS_THOROUGH:
+        every = random.Random(0).sample(every, FAULTS_PER_COMMAND)
     return [(first, times, CODES[(first + times) % len(CODES)]) for first, times in every]
 
 
@@ -113,6 +108,10 @@ def test_a_filter_matches_no_run_by_what_is_damaged_or_gone(dates):
     shutil.rmtree(without_log.log_dir)
     OldRun("time-step,y\n0,a\n900,[1, 2]\n", date="2022/03/02/00-00-00-000000")
     before = stored_files()
-    for choice in (["--where", "'keep' not in tags and lr == 900"], ["--where", "not step > 8"], ["--fewer-steps", "9"]):
+    for choice in (
+        ["--where", "'keep' not in tags and lr == 900"],
+        ["--where", "not step > 8"],
+        ["--fewer-steps", "9"],
+    ):
         assert "is left out" in invoke(["rm", *choice, "-y"])[1]
         assert stored_files() == before

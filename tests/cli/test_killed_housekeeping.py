@@ -7,7 +7,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from RLA.easy_log.log_tools import DeleteLogTool, Filter, MigrateLogTool
+from RLA.easy_log.log_tools import MigrateLogTool
 
 import rla
 from rla.analysis.housekeeping import entries
@@ -18,9 +18,12 @@ from tests.analysis.building import cli
 from tests.cli.mishaps import (
     ROOT,
     build_root,
+    delete_short_runs,
     invoke,
     kill_points,
+    killed,
     link_checkpoints_to_another_disk,
+    reset_root,
     save_root,
     state,
     stored_files,
@@ -38,11 +41,6 @@ def dates(monkeypatch):
     return found
 
 
-def delete_short_runs():
-    (short := Filter()).config(Filter.SMALL_TIMESTEP, 1)
-    DeleteLogTool("runs", "task", "*", short).delete_related_log(skip_ask=True)
-
-
 def migrate():
     MigrateLogTool("runs", "task", "2022/*", "paper").migrate_log(skip_ask=True)
 
@@ -53,11 +51,11 @@ def assert_each_run_is_whole_or_hidden():
             assert Path(str(log.with_name("weights")).replace("/log/", "/checkpoint/")).exists()
 
 
-def assert_typing_again_finishes(command):
+def assert_typing_again_finishes(command, every=1):
     save_root()
     assert invoke(command)[0] == 0
     expected = state()
-    for point in kill_points(command):
+    for point in kill_points(command, every):
         assert_each_run_is_whole_or_hidden()
         status, output = invoke(command)
         assert status == 0, (point, output)
@@ -66,37 +64,36 @@ def assert_typing_again_finishes(command):
 
 def stop_half_way(command):
     """Until a run's log directory and its checkpoints have parted."""
-    for _ in kill_points(command):
-        if list(ROOT.glob("checkpoint/**/*.scrap")):
-            return
+    reset_root()
+    assert killed(command, lambda: any(ROOT.glob("checkpoint/**/*.scrap")))
 
 
 @pytest.mark.parametrize(
-    "command",
+    ("command", "every"),
     [
-        ["rm", "latest", "-y"],
-        ["mv", "--where", "lr < 3 and max(y) == 1 and status == 'failed'", "--to", "atari/pong", "-y"],
-        ["archive", "--date", "2022", "-y"],
-        ["archive", "latest", "--copy", "-y"],
-        delete_short_runs,
-        migrate,
+        (["rm", "latest", "-y"], 1),
+        (["mv", "--where", "lr < 3 and max(y) == 1 and status == 'failed'", "--to", "atari/pong", "-y"], 3),
+        (["archive", "--date", "2022", "-y"], 3),
+        (["archive", "latest", "--copy", "-y"], 3),
+        (delete_short_runs, 7),
+        (migrate, 7),
     ],
     ids=["rm", "mv", "archive", "copy", "DeleteLogTool", "MigrateLogTool"],
 )
-def test_a_killed_command_finishes_when_typed_again(dates, command):
-    assert_typing_again_finishes(command)
+def test_a_killed_command_finishes_when_typed_again(dates, command, every):
+    assert_typing_again_finishes(command, every)
 
 
 @pytest.mark.parametrize("command", [["rm"], ["mv", "--to", "other"]], ids=["rm", "mv"])
 def test_a_killed_restore_finishes_and_undoes_no_second_entry(dates, command):
     cli("rm", "--date", "2022", "-y"), cli(*command, "latest", "-y")
-    assert_typing_again_finishes(["restore"])
+    assert_typing_again_finishes(["restore"], every=3)
 
 
 def test_a_killed_emptying_finishes_and_keeps_what_an_earlier_version_removed_away(dates):
     cli("rm", "latest", "-y"), cli("mv", "latest", "--to", "other", "-y")
     shutil.rmtree(ROOT / departures.DEPARTURES_FOLDER)
-    assert_typing_again_finishes(["trash", "--empty", "-y"])
+    assert_typing_again_finishes(["trash", "--empty", "-y"], every=2)
     assert list(files_under(ROOT / ".rla-trash")) == [".lock"]
     assert departures.departures(ROOT) == {
         ("task", dates[2]): ("removed", "the trash"),
@@ -106,7 +103,7 @@ def test_a_killed_emptying_finishes_and_keeps_what_an_earlier_version_removed_aw
 
 def test_a_killed_command_can_be_undone_instead(dates):
     before = stored_files()
-    for point in kill_points(["rm", "latest", "-y"]):
+    for point in kill_points(["rm", "latest", "-y"], every=3):
         status, output = invoke(["restore"])
         assert status == 0 or "is empty" in output
         assert stored_files() == before and not half_moved(ROOT) and not departures.departures(ROOT), point
@@ -118,7 +115,7 @@ def test_an_edited_view_outlasts_a_killed_repair_and_a_killed_restore(dates):
     command = ["repair", "--where", "status == 'failed'", "--view", "csv", "-y"]
     edited = stored_files()
     assert_typing_again_finishes(command)
-    for point in kill_points(command):
+    for point in kill_points(command, every=2):
         invoke(["restore"])
         assert stored_files().items() >= edited.items(), point
     assert_typing_again_finishes(["restore"])
@@ -127,7 +124,7 @@ def test_an_edited_view_outlasts_a_killed_repair_and_a_killed_restore(dates):
 
 def test_every_view_is_right_after_a_killed_repair(dates):
     cli("repair", "latest", "--view", "tensorboard", "-y"), save_root()
-    for _ in kill_points(["repair", "latest", "-y"]):
+    for _ in kill_points(["repair", "latest", "-y"], every=5):
         cli("repair", "latest", "-y")
         assert steps_in_every_view(rla.runs("runs")[-1], "y") == [2]
         assert not list(ROOT.rglob("*.rla-tmp"))
@@ -135,8 +132,8 @@ def test_every_view_is_right_after_a_killed_repair(dates):
 
 def test_edits_before_and_after_a_killed_repair_are_both_kept(dates):
     view = rla.runs("runs")[-1].log_dir / "progress.csv"
-    view.write_text("first"), save_root()
-    next(point for point in kill_points(["repair", "latest", "-y"]) if view.read_text() != "first")
+    view.write_text("first")
+    assert killed(["repair", "latest", "-y"], lambda: view.read_text() != "first")
     view.write_text("second")
     cli("repair", "latest", "-y")
     for text in ("second", "first"):
@@ -182,7 +179,7 @@ def test_another_choice_of_runs_finishes_the_killed_command_first(dates):
 
 def test_a_part_that_a_run_gained_after_the_kill_moves_with_it(dates):
     log = rla.runs("runs")[-1].log_dir
-    next(point for point in kill_points(["rm", "latest", "-y"]) if half_moved(ROOT))
+    assert killed(["rm", "latest", "-y"], lambda: half_moved(ROOT))
     (results := Path(str(log).replace("/log/", "/results/"))).mkdir(parents=True)
     (results / "plot").write_text("new")
     cli("rm", "latest", "-y")
@@ -198,6 +195,20 @@ def test_nothing_is_overwritten_that_appeared_after_the_kill(dates):
     before = stored_files()
     assert "would be overwritten" in cli("mv", "latest", "--to", "other", "-y", status=1).stderr
     assert stored_files() == before
+
+
+def test_a_run_that_is_resumed_at_the_last_moment_stays(dates, monkeypatch):
+    started = []
+
+    def record(*arguments, real=departures.record):
+        started.append(rla.start("task", resume=dates[2]))
+        real(*arguments)
+
+    monkeypatch.setattr(departures, "record", record)
+    assert "just been resumed" in cli("rm", "latest", "-y", status=1).stderr
+    with started[0] as run:
+        run.log({"y": 2.0}, step=7)
+    assert rla.runs("runs")[-1].step == 7 and "is empty" in cli("trash").stdout
 
 
 def test_commands_take_turns(dates):

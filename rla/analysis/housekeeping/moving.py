@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from rla.analysis.housekeeping import entries
 from rla.analysis.housekeeping.entries import Entry
-from rla.analysis.housekeeping.parts import other_parts, refuse_live, runs_at
+from rla.analysis.housekeeping.parts import other_parts, refuse_live, run_of_log, runs_at
 from rla.analysis.housekeeping.transfer import Transfer
-from rla.errors import StorageError
+from rla.errors import RunIsLiveError, StorageError, UnreadableError
 from rla.notices import warn
 from rla.store import atomic, departures, reader
 from rla.store.departures import DEPARTURES_FOLDER, MOVES_FILE, key_of
+from rla.store.liveness import observed_status
+from rla.store.manifest import RUNNING
 from rla.store.unfinished import half_moved
 
 
@@ -21,7 +25,8 @@ def carry_out(entry: Entry) -> None:
         if entry.copies:
             _transfer(entry).copy()
         else:
-            _move(entry, records_departures=True)
+            _record_departures(entry)
+            _move(entry)
     except BaseException:
         if not entry.is_unfinished:
             _roll_back(entry)
@@ -35,15 +40,15 @@ def carry_out(entry: Entry) -> None:
 def move_back(entry: Entry) -> None:
     """All or none, in the same way."""
     back = _checked(_reversed(entry))
-    entry = _reversed(back)
-    # Runs that reached their new task may have been pushed there.
-    had_arrived = reader.exists(entry.folder / MOVES_FILE)
     try:
-        entries.write_plan(entry)
-        _move(back, records_departures=had_arrived)
+        entries.write_plan(_reversed(back))
+        # Runs that reached their new task may have been pushed there.
+        if reader.exists(entry.folder / MOVES_FILE):
+            _record_departures(back)
+        _move(back)
     except BaseException:
         if not entry.is_unfinished:
-            _roll_back(back, keeps_entry=True)
+            _roll_back(back)
         raise
     entries.drop(entry)
 
@@ -71,25 +76,45 @@ def _checked(entry: Entry) -> Entry:
     return entry
 
 
-def _move(entry: Entry, records_departures: bool) -> None:
-    if entry.is_unfinished:
-        atomic.remove_leftovers(entry.root / DEPARTURES_FOLDER)
-    if records_departures:
-        for key, departure in departures.of_moves(entry.moves).items():
-            departures.record(entry.root, key, departure)
-    _transfer(entry).move()
+def _record_departures(entry: Entry) -> None:
+    for key, departure in departures.of_moves(entry.moves).items():
+        departures.record(entry.root, key, departure)
+
+
+def _move(entry: Entry) -> None:
+    for part, hidden in _transfer(entry).hide():
+        # From here on no start can find the run. One that found it since the last look shows now.
+        if run_of_log(entry.root, part) and _is_running(hidden):
+            raise RunIsLiveError(f"The run in {part} has just been resumed. Stop it, or leave it out.")
+    _complete(entry)
+
+
+def _is_running(folder: Path) -> bool:
+    try:
+        return observed_status(folder) == RUNNING
+    except UnreadableError:
+        raise
+    except (FileNotFoundError, StorageError):
+        return False
+
+
+def _complete(entry: Entry) -> None:
+    _transfer(entry).carry_over()
     for key in _keys(entry, side=1):
         departures.forget(entry.root, *key)
+    if entry.is_unfinished:
+        atomic.remove_leftovers(entry.root / DEPARTURES_FOLDER)
     _transfer(entry).prune(entry.root)
 
 
-def _roll_back(entry: Entry, keeps_entry: bool = False) -> None:
+def _roll_back(entry: Entry) -> None:
     try:
         if entry.copies:
             cancel_copy(entry)
             return
-        _move(_reversed(entry), records_departures=False)
-        if keeps_entry:
+        _transfer(_reversed(entry)).hide()
+        _complete(_reversed(entry))
+        if entry.is_restore:
             entry.plan_file.unlink(missing_ok=True)
         else:
             entries.drop(entry)

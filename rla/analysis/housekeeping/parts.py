@@ -54,7 +54,7 @@ def other_parts(root: Path, steps: Sequence[Step]) -> list[Step]:
     known = {source for source, _ in steps}
     found = []
     for source, target in steps:
-        old, new = _run_of_log(root, source), _run_of_log(root, target)
+        old, new = run_of_log(root, source), run_of_log(root, target)
         if old and new and reader.exists(source):
             parts = [(old.directory(kind), new.directory(kind)) for kind in RUN_DIRECTORY_KINDS]
             parts.append((old.archive, new.archive))
@@ -64,11 +64,11 @@ def other_parts(root: Path, steps: Sequence[Step]) -> list[Step]:
 
 def runs_at(root: Path, folders: Iterable[Path]) -> list[StoredRun]:
     """The runs whose log directories are among these folders."""
-    found = filter(None, (_run_of_log(root, folder) for folder in dict.fromkeys(folders)))
+    found = filter(None, (run_of_log(root, folder) for folder in dict.fromkeys(folders)))
     return open_checked([paths for paths in found if reader.exists(paths.log)], with_remains=True)
 
 
-def _run_of_log(root: Path, folder: Path) -> RunPaths | None:
+def run_of_log(root: Path, folder: Path) -> RunPaths | None:
     """The folder may be in the root itself, in its archive, or in an entry of its trash."""
     parts = folder.relative_to(root).parts
     depth = {ARCHIVE_FOLDER: 1, TRASH_FOLDER: 2}.get(parts[0], 0)

@@ -35,9 +35,6 @@ class Transfer:
     def __init__(self, steps: Sequence[Step], entry: str) -> None:
         self._steps, self._entry = steps, entry
 
-    def backwards(self) -> Transfer:
-        return Transfer([(target, source) for source, target in self._steps], self._entry)
-
     def check(self) -> None:
         """Raises unless each part can be found, and has room where it goes."""
         waiting = []
@@ -51,10 +48,16 @@ class Transfer:
                 )
         check_free(waiting)
 
-    def move(self) -> None:
+    def hide(self) -> list[Step]:
+        """The first half of a move. Returns the real and the hidden name of each part that was not hidden before."""
+        renamed = []
         for source, target in self._steps:
             if not self._is_hidden(source, target) and not reader.exists(target):
                 atomic.rename(source, self._hidden(source))
+                renamed.append((source, self._hidden(source)))
+        return renamed
+
+    def carry_over(self) -> None:
         for source, target in with_progress(self._steps, "Moving"):
             _carry(self._hidden(source), self._hidden(target))
         self._reveal()
