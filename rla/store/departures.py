@@ -116,7 +116,7 @@ def _recorded(root: Path) -> Iterator[tuple[Key, Departure]]:
 
 def _of_entry(folder: Path) -> dict[Key, Departure]:
     """Earlier versions recorded no departures, but their entries in the trash tell."""
-    with contextlib.suppress(FileNotFoundError, DamagedError, KeyError, TypeError, ValueError):
+    with contextlib.suppress(FileNotFoundError, DamagedError, reader.PrivateError, KeyError, TypeError, ValueError):
         held = reader.read_json(folder / MOVES_FILE)
         if not held["replaces"]:
             return of_moves((str(source), str(target)) for source, target in held["moves"])
@@ -128,7 +128,11 @@ def _in_archive(root: Path) -> Iterator[tuple[Key, Departure]]:
     waiting = [archive / LOG]
     while waiting:
         folder = waiting.pop()
-        for entry in reader.entries(folder, follow_links=False):
+        try:
+            found = reader.entries(folder, follow_links=False)
+        except reader.PrivateError:
+            continue
+        for entry in found:
             if key := key_of((folder / entry.name).relative_to(archive).as_posix()):
                 yield key, Departure(ARCHIVED, ARCHIVE_FOLDER)
             elif entry.is_folder and not entry.name.startswith("."):

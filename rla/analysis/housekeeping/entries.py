@@ -120,9 +120,9 @@ def entries(root: Path) -> list[Entry]:
     for name in _names(root):
         try:
             found.append(read_entry(root / TRASH_FOLDER / name))
-        except UnreadableError:
-            raise
         except StorageError as error:
+            if isinstance(error, UnreadableError) and not isinstance(error, reader.PrivateError):
+                raise
             warn(f"an entry of the trash is left out. {error}")
     return list(filter(None, found))
 
