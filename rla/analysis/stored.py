@@ -157,11 +157,11 @@ class StoredRun:
     @functools.cached_property
     def _progress(self) -> dict[str, Any]:
         """`step` and `summary`. Only a run that recorded its end has their final values in the manifest."""
-        has_report = self._manifest.get("summary") is not None
-        if has_report and self._manifest["status"] != RUNNING:
-            return self._manifest
         from rla.analysis.reading import summary
 
+        has_report = self._manifest.get("summary") is not None
+        if has_report and self._manifest["status"] != RUNNING:
+            return summary.brought_up_to_date(self._paths, self._manifest)
         if has_report and not summary.is_quick_to_read(self._log_dir) and self.status == RUNNING:
             return self._manifest
         return summary.read_summary(self._paths)
