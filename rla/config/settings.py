@@ -18,8 +18,7 @@ ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
 
 MAX_WARNINGS = 200
 
-# The fallback is bounded, or a text of many unclosed references would take time by its square.
-_VARIABLE = r"(\$?)\$\{([A-Za-z_]\w*)(?::-([^}]{0,4096}))?\}"
+_VARIABLE = r"(\$?)\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}"
 _USE_PARAMS = "Pass hyper-parameters in params=, since config= is for rla's own settings."
 
 
@@ -141,7 +140,9 @@ def _with_environment(value: Any, whole_only: bool) -> Any:
             )
         return os.environ.get(variable) or fallback or ""
 
-    return re.sub(_VARIABLE, substitute, value)
+    # Beyond the last brace, each unclosed reference would be followed to the end.
+    end = value.rfind("}") + 1
+    return re.sub(_VARIABLE, substitute, value[:end]) + value[end:]
 
 
 def _warn_of(strays: list[_Stray], is_dict: bool) -> None:

@@ -40,6 +40,11 @@ def read_lines(path: Path, max_bytes: int, remedy: str) -> list[str]:
     return re.split(r"\r\n|\r|\n", decode_text(data).rstrip("\x1a"))
 
 
+def _is_number(scalar: Any) -> bool:
+    is_bare = scalar.implicit[0]
+    return scalar.tag in _NUMBERS or bool(is_bare and re.fullmatch(r"[-+0-9_:.]+", scalar.value))
+
+
 class _Extent:
     """Counts values and characters as aliases would multiply them, before anything is built."""
 
@@ -55,6 +60,9 @@ class _Extent:
         values, characters = 1, 0
         if isinstance(event, yaml.ScalarEvent):
             characters = len(event.value)
+            # A number in base 60, such as 1:2:3, takes time by the square of its length.
+            if characters > MAX_DIGITS and _is_number(event):
+                self._refuse(event, f"{MAX_DIGITS:,} digits in a number")
             self._anchored[event.anchor] = (values, characters)
         elif isinstance(event, yaml.AliasEvent):
             values, characters = self._anchored.get(event.anchor, (1, 0))
@@ -147,14 +155,8 @@ class YamlFile(yaml.SafeLoader):
         self._extent.add(event)
         return event
 
-    def construct_scalar(self, node: Any) -> Any:
-        # A number in base 60, such as 1:2:3, takes time by the square of its length.
-        if node.tag in _NUMBERS and len(node.value) > MAX_DIGITS:
-            raise ConfigError(f"{self.where(node)}: a number of more than {MAX_DIGITS:,} digits. Put it in quotes.")
-        return super().construct_scalar(node)
-
     def flatten_mapping(self, node: yaml.MappingNode) -> None:
-        # A mapping that merges itself doubles each time, which no count of events can foresee.
+        # No count of events foresees the size of a mapping that is merged into itself or its own members.
         super().flatten_mapping(node)
         self._merged_keys += len(node.value)
         if self._merged_keys > MAX_MERGED_KEYS:
@@ -162,7 +164,7 @@ class YamlFile(yaml.SafeLoader):
 
 
 def _refuse_early(text: str, path: Path) -> None:
-    """libyaml finds an oversized file twenty times sooner. It rejects a few that PyYAML reads, so it only counts."""
+    """libyaml finds an oversized file far sooner. It rejects a few that PyYAML reads, so it only counts."""
     extent = _Extent(path)
     with contextlib.suppress(yaml.YAMLError, UnicodeError):
         for event in yaml.parse(text, _FAST_PARSER):

@@ -22,6 +22,7 @@ MAX_LINES_ABOVE_HEADER = 50
 MAX_COLUMNS = 1_000_000
 MAX_STEP = 2**63
 _SAMPLE_ROWS = 500
+_SAMPLE_CHARACTERS = 4 << 20
 _DELIMITERS = ",;\t|"
 # Fed to the reader after the last line: it ends up within a cell if a quote is open. The file's own are dropped.
 _END = "\x1a"
@@ -64,10 +65,10 @@ def _rows(
         return
     header, delimiter, header_line = found
     numbered = _whole_rows(lines, delimiter, len(header), header_line)
-    sample = list(itertools.islice(numbered, _SAMPLE_ROWS))
+    sample = _first_rows(numbered)
     mark = decimal_mark((cell for _, row in sample for cell in row if cell), delimiter)
     step_at = header.index(STEP)
-    named = [(index, key) for index, key in enumerate(header) if key and key != STEP]
+    names = ["" if key == STEP else key for key in header]
     is_number: dict[str, bool] = {}
     for number, row in itertools.chain(sample, numbered):
         if row and row[-1].endswith(_END):
@@ -76,14 +77,12 @@ def _rows(
         if "".join(row[len(header) :]).strip():
             trouble.once("wide", f"{path}, line {number}: more cells than the header has. Such rows are left out.")
             continue
-        row += [""] * (len(header) - len(row))
         try:
-            step = to_value(row[step_at], mark)
+            step = to_value(row[step_at], mark) if step_at < len(row) else None
             cells = {
                 key: value
-                for index, key in named
-                if row[index]
-                and (value := to_value(row[index], mark) if keys is None or key in keys else 0) is not None
+                for key, cell in zip(names, row, strict=False)
+                if cell and key and (value := to_value(cell, mark) if keys is None or key in keys else 0) is not None
             }
         except ValueError as error:
             raise StorageError(f"{path}, line {number}: {error}. {_REMEDY}") from None
@@ -96,6 +95,17 @@ def _rows(
             if is_number.setdefault(key, type(value) is not str) == (type(value) is str):
                 trouble.once(key, f"{path}, line {number}: {key!r} mixes numbers and text. {_REMEDY}")
         yield {STEP: int(step) if step == int(step) else step, **cells}
+
+
+def _first_rows(numbered: Iterator[tuple[int, list[str]]]) -> list[tuple[int, list[str]]]:
+    """Enough to tell the decimal mark."""
+    sample, characters = [], 0
+    for number, row in itertools.islice(numbered, _SAMPLE_ROWS):
+        sample.append((number, row))
+        characters += len(row) + sum(map(len, row))
+        if characters > _SAMPLE_CHARACTERS:
+            break
+    return sample
 
 
 def _whole_rows(lines: Iterator[str], delimiter: str, width: int, offset: int) -> Iterator[tuple[int, list[str]]]:
