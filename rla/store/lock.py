@@ -11,13 +11,14 @@ from pathlib import Path
 def locked(lock_file: Path, seconds: float) -> Iterator[bool]:
     """Gives False, and holds nothing, where the file system cannot lock or the lock file cannot be made.
 
-    Raises TimeoutError if another process still holds the lock after `seconds`.
+    Raises TimeoutError if another process still holds the lock after `seconds`, which may be `math.inf`.
     """
     import filelock
 
     with contextlib.ExitStack() as stack:
         try:
-            stack.enter_context(filelock.FileLock(lock_file, timeout=seconds))
+            # Writable by all, so that the users of a shared folder wait for each other.
+            stack.enter_context(filelock.FileLock(lock_file, timeout=seconds, mode=0o666))
             is_held = True
         except filelock.Timeout:
             raise

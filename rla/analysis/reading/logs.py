@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import BinaryIO
 
 from rla.analysis.legacy import passwords
-from rla.analysis.reading.excerpt import read_sound_manifest
 from rla.analysis.reading.text_files import CHUNK_BYTES, MAX_LINE_BYTES
 from rla.analysis.stored import StoredRun, is_legacy, paths_of
 from rla.redaction.manifests import secrets_in_manifest
 from rla.redaction.names import is_distinctive
+from rla.store.manifest import read_sound_manifest
 
 POLL_SECONDS = 0.25
 
