@@ -32,6 +32,7 @@ def start(
     fork: RunReference | None = None,
     fork_at: str | int = "latest",
     ranks: str | None = None,
+    may_change: str | Iterable[str] = (),
 ) -> Run:
     """Starts a run under `root` ("runs" by default) and makes it the one that `logger` writes to.
 
@@ -39,7 +40,7 @@ def start(
         params: A dict, namespace or dataclass.
         config: The private YAML's path, or a dict of the same shape.
         name_by: The parameters that appear in the directory name.
-        resume: A record date, or "auto": the newest unfinished run with equal parameters, else a new one.
+        resume: A record date, or "auto": this script's newest unfinished run with equal parameters, else a new one.
         keep: How many of the latest checkpoints stay. None or 0 keeps all.
         best: Whether the checkpoint with the "max" (by default) or the "min" score stays too.
         keep_every: Every so many-th checkpoint stays for good.
@@ -47,6 +48,7 @@ def start(
         fork_at: The parent's checkpoint: "latest", "best" or a step.
         ranks: Under torchrun or srun, whether the ranks share the run: "together", "separate", or by default
             "auto", which shares it among those that give the same task and parameters.
+        may_change: Parameters that "auto" does not compare. A finished run goes on if one of them has changed.
     """
     rules = given_rules("keep", keep, best, keep_every)
     request = RunRequest(
@@ -59,6 +61,7 @@ def start(
         resume=resume,
         fork=fork,
         fork_at=fork_at,
+        may_change=tuple(as_keys(may_change)),
     )
     return Run(open_core(request, rules, ranks))
 

@@ -15,8 +15,10 @@ from rla.errors import ConfigError, StorageError, UsageError
 from rla.metrics.clock import TimeStepHolder
 from rla.metrics.pace import Pace
 from rla.metrics.recorder import RowCallback
+from rla.run.core import RunCore
 from rla.run.entry import enter_run
-from rla.run.request import RunReference, RunRequest
+from rla.run.reporting import scope
+from rla.run.request import RunReference, RunRequest, as_keys
 from rla.singleton.measurements import Measurements
 from rla.singleton.savers import Savers
 from rla.snapshot.project import SourceOptions
@@ -40,6 +42,7 @@ class Tester(Savers, Measurements):
         self._config = load_config()
         self._source = SourceOptions()
         self._callback: RowCallback | None = None
+        self._is_configured_anew = False
 
     def __repr__(self) -> str:
         return f"<Tester {self.task_name or 'not configured'}{f' {self._paths.record_date}' if self._paths else ''}>"
@@ -75,6 +78,9 @@ class Tester(Savers, Measurements):
         self._config = load_config(_one_of(private_config_path=private_config_path, rla_config=rla_config))
         self.task_name, self._root, self._callback = task, root or absolute(DEFAULT_ROOT), log_callback_fn
         self.is_master_node = is_master_node
+        self._jobs.note_call(scope.calling_line())
+        self._is_configured_anew = True
+        self._leave_params()
         run_files = [run_file] if isinstance(run_file, str | os.PathLike) else list(run_file or ())
         self._source = SourceOptions(None if code_root is None else absolute(code_root), run_files, ignore_file_path)
 
@@ -95,18 +101,18 @@ class Tester(Savers, Measurements):
         fork: RunReference | None = None,
         fork_at: str | int = "latest",
         ranks: str | None = None,
+        may_change: str | Iterable[str] = (),
     ) -> None:
         """Starts the run. A second call finishes it and starts another. The arguments are those of `rla.start`."""
         if self.task_name is None or self._root is None:
             raise UsageError("log_files_gen() needs a task. Call tester.configure(task_name, ...) first.")
         clock = self.time_step_holder
         if self._core is not None:
-            if self._core.is_open:
-                self._core.before_end.remove(self._share_state)
-                self._core.description.undo_unused_params()
-                self._core.end()
+            self._end_last_run(self._core)
             clock.time, clock.is_driven, self.custom_data = 0, False, {}
         values = params.as_dict(self.hyper_param)
+        self._jobs.note_start(values)
+        self._left_at, self._is_configured_anew = None, False
         request = RunRequest(
             self.task_name,
             values,
@@ -118,6 +124,8 @@ class Tester(Savers, Measurements):
             fork,
             fork_at,
             self.is_master_node,
+            tuple(as_keys(may_change)),
+            is_singleton=True,
         )
         core = enter_run(request, clock, self._callback, self.custom_data, ranks)
         self._core, self._paths, self._root, self._assigned = core, core.paths, core.paths.root, {}
@@ -131,9 +139,20 @@ class Tester(Savers, Measurements):
         current.follow(core)
         self._pace = Pace(starts_from_zero=core.resumed_from is None)
 
+    def _end_last_run(self, core: RunCore) -> None:
+        if core.is_open:
+            core.before_end.remove(self._share_state)
+            self._leave_params()
+            scope.make_way()
+            core.end()
+        # A later phase of one job may still need what the earlier one found out.
+        is_next_job = self._is_configured_anew and self._jobs.has_next_begun
+        self._take_back_params(core.description.params.as_json if is_next_job else ())
+
     def finish(self) -> None:
         """Ends the run now. Exit does this too."""
-        self._open_run("finish()", may_have_ended=True).end()
+        core = self._open_run("finish()", may_have_ended=True)
+        core.end(core.scope.error_in_flight())
 
     @property
     def resumed_from(self) -> int | None:

@@ -63,6 +63,7 @@ class Attachment:
         self._reported |= new.keys()
         stored = {key: value for key, value in core.description.params.as_json.items() if key in new}
         changed = params.differences(stored, params.to_json({key: new[key] for key in stored}))
+        changed = [key for key in changed if not core.request.is_free_to_change(key)]
         if changed and core.resumption and not core.is_at_fork_point:
             core.folder.text.warn(
                 f"the run continues with other values for: {', '.join(changed)}. "

@@ -11,6 +11,7 @@ from rla.checkpoints.retention import count_or_none
 from rla.errors import ConfigError, UsageError, did_you_mean
 from rla.integrations.attachment import Attachment, attach
 from rla.run.handle import Run
+from rla.run.reporting import scope
 from rla.snapshot.environment import main_script
 from rla.starting import start
 from rla.store import params as stored_params
@@ -95,6 +96,7 @@ class Session:
             self.attachment = attach(current.run)
             self.attachment.record_params(values)
             return self.attachment
+        scope.make_way()
         _end_idle_runs()
         script = main_script()
         options: dict[str, Any] = {"resume": "auto" if can_resume else None, "ranks": ranks} | self._options

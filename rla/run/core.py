@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import os
-import signal
-import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from rla.analysis.reading.notes import change_tags
 from rla.checkpoints.listing import Checkpoint
 from rla.checkpoints.retention import Retention
 from rla.checkpoints.store import CheckpointStore
@@ -19,13 +19,17 @@ from rla.metrics.media.writer import MediaWriter
 from rla.metrics.recorder import RowCallback
 from rla.metrics.rows import AT_FAILURE
 from rla.metrics.text_log import LOG_FILE
-from rla.redaction import redact
-from rla.run.origins.opening import Opened, open_run
+from rla.run.origins.attempt import Opened
+from rla.run.origins.missing_checkpoints import HAS_CHECKPOINT
+from rla.run.origins.opening import open_run
 from rla.run.origins.trial_watch import watch_trial
 from rla.run.position import Position
 from rla.run.reporting import exits
 from rla.run.reporting.description import Description
+from rla.run.reporting.ending import Ending
+from rla.run.reporting.ending import format_error as format_error
 from rla.run.reporting.heartbeat import ManifestKeeper
+from rla.run.reporting.scope import Scope
 from rla.run.request import RunRequest
 from rla.run.saving.problem_log import ProblemLog
 from rla.run.saving.resume_state import ResumeState, read_state
@@ -33,7 +37,7 @@ from rla.run.saving.resumption import Resumption, resume_from_newest
 from rla.run.saving.saver import Saver
 from rla.run.stepping.progress import LatestValues
 from rla.snapshot.take import take_snapshot
-from rla.store import archive, params
+from rla.store import archive, params, reader
 from rla.store.atomic import remove_leftovers
 from rla.store.manifest import FAILED, FINISHED, INTERRUPTED, now
 from rla.store.resumes import OLDER_LOG_SIZE
@@ -42,7 +46,7 @@ if TYPE_CHECKING:
     from rla.run.probing.probe import Probe
     from rla.run.ranks.team import Team
 
-_STOP_STATUSES = {128 + getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)}
+PRUNED_TAG = "pruned"
 
 
 class RunCore:
@@ -68,6 +72,8 @@ class RunCore:
                 ) from error
             raise
         exits.watch(self)
+        self.scope.enter()
+        self.on_row.append(self.scope.note_row)
         watch_trial(self, is_fork=bool(opened.manifest.get("parent")))
 
     def _set_up(self, request: RunRequest, clock: TimeStepHolder) -> None:
@@ -93,6 +99,8 @@ class RunCore:
         self.on_beat: list[Callable[[], None]] = []
         self.before_end: list[Callable[[], None]] = []
         self.after_end: list[Callable[[], None]] = []
+        self.on_row: list[Callable[[], None]] = []
+        self.scope = Scope(self)
         self._pid = os.getpid()
 
     @property
@@ -184,41 +192,49 @@ class RunCore:
             self.folder.text.trouble.once(("sync", str(error)), f"the run was not sent. {error}")
 
     def mark_cut_short(self) -> None:
-        self._keeper.update(is_last=True, status=INTERRUPTED, end=now())
+        self._keeper.update(is_last=True, status=(self.scope.verdict or Ending(INTERRUPTED)).status, end=now())
 
     def log_traceback(self, error: BaseException, heading: str = "") -> None:
         self.folder.text.traceback(heading + format_error(error))
 
+    def with_signal(self, ending: Ending) -> Ending:
+        return ending._replace(status=INTERRUPTED) if self.stop_signal else ending
+
     def end(self, error: BaseException | None = None) -> None:
-        """Raises CheckpointError if the last background save failed."""
+        """`error` ended the block or the process. Raises CheckpointError if the last background save failed."""
         if not self.is_open:
             return
+        ending = self.scope.verdict or self.with_signal(self.scope.own_ending() or Ending.after(error))
+        self.scope.leave()
         with exits.ending():
             try:
                 self.saver.wait()
             except CheckpointError as failure:
-                self._close(FAILED, failure)
+                self._close(Ending.after(failure))
                 if error is None or isinstance(error, SystemExit):
                     raise
                 self.log_traceback(error)
                 self.folder.text.warn(str(failure))
             else:
-                self._close(self._status_after(error), error)
+                self._close(ending)
 
     def _start(self, opened: Opened, callback: RowCallback | None, custom_data: dict[Any, Any]) -> None:
         paths, request, manifest = self.paths, self.request, opened.manifest
         paths.create()
         shown_params = params.from_json(manifest["params"])
-        self.folder = LogFolder(paths.log, request.config.views, self.position.clock, shown_params, callback)
+        on_row = functools.partial(self._after_row, callback)
+        self.folder = LogFolder(paths.log, request.config.views, self.position.clock, shown_params, on_row)
         text = self.folder.text
-        log_size = (paths.log / LOG_FILE).stat().st_size if manifest["attempt"] > 1 else 0
+        log_file = paths.log / LOG_FILE
+        log_size = reader.retried(log_file, log_file.stat).st_size if manifest["attempt"] > 1 else 0
         self._keeper.manifest.setdefault(OLDER_LOG_SIZE, log_size)
         self._open_outputs(manifest["attempt"])
         self._keeper.trouble = text.trouble
         self.description = Description(paths, request, opened.params, self._keeper, self.folder)
         self.description.custom_data = custom_data
         store = CheckpointStore(paths.checkpoint, text.trouble, manifest["attempt"])
-        self.saver = Saver(store, self.folder, self.position, self.problems, lambda: self._keeper.is_displaced)
+        self.saver = Saver(store, self.folder, self.position, self.problems, self._keeper.was_taken_over)
+        self.saver.after_save.append(self._note_checkpoint)
         if opened.has_history:
             remove_leftovers(paths.log)
         # Before the slow parts: from another machine, only the heartbeat shows that the run is taken.
@@ -231,13 +247,26 @@ class RunCore:
         earlier = (manifest.get("source") or {}).get("snapshot")
         provenance = take_snapshot(paths, request.config, request.source, manifest["attempt"], earlier, text.warn)
         self.description.write_archive()
+        provenance[HAS_CHECKPOINT] = self.resumption is not None
         self._keeper.update(**provenance, summary=self.folder.flush(), step=self.folder.furthest_step())
         self._keeper.beat = self._beat
         text.note(f"{self._opening_words(opened)}. Logs: {paths.log}")
+        if opened.remark:
+            text.note(opened.remark)
         if request.sends:
             from rla.sync.sender import start_sender
 
             self.after_end.append(start_sender(request.config, paths, text.warn))
+
+    def _note_checkpoint(self) -> None:
+        if not self._keeper.manifest.get(HAS_CHECKPOINT):
+            self._keeper.update(**{HAS_CHECKPOINT: True})
+
+    def _after_row(self, callback: RowCallback | None, cells: dict[str, Any]) -> None:
+        for hook in self.on_row if self.is_open else ():
+            hook()
+        if callback:
+            callback(cells)
 
     def _open_outputs(self, attempt: int, subfolder: str = "") -> None:
         self.problems = ProblemLog(self.folder, attempt)
@@ -281,39 +310,31 @@ class RunCore:
                 "It records nothing more: stop it.",
             )
         elif not self.has_ended:
+            self.scope.settle()
             self.description.retry()
             self.problems.flush()
             self._keeper.update(summary=self.folder.flush(), step=self.folder.furthest_step())
             for hook in list(self.on_beat):
                 hook()
 
-    def _status_after(self, error: BaseException | None) -> str:
-        code = error.code if isinstance(error, SystemExit) else None
-        if (
-            self.stop_signal
-            or isinstance(error, KeyboardInterrupt)
-            or (isinstance(code, int) and code in _STOP_STATUSES)
-        ):
-            return INTERRUPTED
-        return FINISHED if error is None or (isinstance(error, SystemExit) and code in (None, 0)) else FAILED
-
-    def _close(self, status: str, error: BaseException | None) -> None:
+    def _close(self, ending: Ending) -> None:
         if self.has_ended:
             return
-        is_quiet = error is None or (isinstance(error, SystemExit) and status != FAILED)
-        shown = None if error is None or is_quiet else format_error(error)
+        status, shown = ending.status, ending.traceback
         summary, step = self._keeper.manifest.get("summary"), self.position.clock.time
         try:
             if self._keeper.is_displaced:
                 self._beat()
-            if error is not None and not is_quiet:
-                self.log_traceback(error)
+            if shown:
+                self.folder.text.traceback(shown)
+            if ending.is_pruned and not self.rank:
+                self._mark_pruned()
             if self.team:
                 status, shown = self.team.conclude(status, shown)
             self.ending_as = status
             for hook in list(self.before_end):
                 hook()
-            if status != INTERRUPTED:
+            if status != INTERRUPTED or ending.is_pruned:
                 self.folder.recorder.mark = {AT_FAILURE: True} if status == FAILED else None
                 self.folder.recorder.dump_leftovers()
             self.description.write_archive()
@@ -332,10 +353,13 @@ class RunCore:
             for hook in self.after_end:
                 hook()
 
+    def _mark_pruned(self) -> None:
+        self._keeper.update(pruned=True)
+        try:
+            change_tags(self.paths.log, add=[PRUNED_TAG])
+        except OSError as error:
+            self.folder.text.trouble.cannot_write("the run's tags", error)
+
     def _give_up(self, error: BaseException) -> None:
         self.has_ended = True
-        self._keeper.update(is_last=True, status=self._status_after(error), end=now(), traceback=format_error(error))
-
-
-def format_error(error: BaseException) -> str:
-    return redact("".join(traceback.format_exception(error)))
+        self._keeper.update(is_last=True, status=Ending.after(error).status, end=now(), traceback=format_error(error))

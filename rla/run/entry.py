@@ -9,6 +9,7 @@ from rla.metrics.recorder import RowCallback
 from rla.run.core import RunCore
 from rla.run.probing.orders import current_orders
 from rla.run.ranks.launch import read_mode, this_launch
+from rla.run.reporting import scope
 from rla.run.request import RunRequest
 
 
@@ -19,6 +20,7 @@ def enter_run(
     custom_data: dict[Any, Any] | None = None,
     ranks: str | None = None,
 ) -> RunCore:
+    scope.make_way()
     orders = current_orders()
     if orders is None:
         return _open(request, clock, callback, custom_data, ranks)

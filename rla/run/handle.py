@@ -12,6 +12,7 @@ from typing import Any
 from rla.checkpoints.retention import as_score, count_or_none
 from rla.errors import ConfigError, UsageError
 from rla.run.core import RunCore
+from rla.run.live_params import LiveParams
 from rla.run.saving.tracked import TrackedState
 from rla.run.stepping import loop
 from rla.run.stepping.mistakes import LoopMistakes
@@ -24,6 +25,7 @@ class Run:
         self._core, core.handle = core, self
         self._tracked = TrackedState(core)
         self._mistakes = LoopMistakes(core, self._tracked)
+        self._params = LiveParams(core)
 
     def __repr__(self) -> str:
         return f"<Run {self.task} {self.record_date}>"
@@ -38,6 +40,7 @@ class Run:
         return self
 
     def __enter__(self) -> Run:
+        self._core.scope.leave()
         return self
 
     def __exit__(
@@ -148,6 +151,7 @@ class Run:
         core.check_can_save("run.checkpoint")
         number = as_score(score)
         self._mistakes.check_checkpoint()
+        self._params.store()
         if (resumption := core.resumption) and resumption.is_ahead_of(core.position, core.is_at_fork_point):
             # Saved under the set-up's step, it would send the next resume back there.
             core.folder.text.note(f"a checkpoint of the set-up is skipped: the run has {resumption.checkpoint.stem}.")
@@ -157,9 +161,13 @@ class Run:
         self._tracked.save(number, wait)
 
     def finish(self) -> None:
-        """Waits for the last checkpoint and marks the run finished. Exit does this too."""
-        self._mistakes.check_end(None)
-        self._core.end()
+        """Waits for the last checkpoint and ends the run. Exit does this too.
+
+        Called in a `finally` that an exception passes through, it records that exception.
+        """
+        error = self._core.scope.error_in_flight()
+        self._mistakes.check_end(error)
+        self._core.end(error)
 
     @property
     def step(self) -> int:
@@ -189,8 +197,11 @@ class Run:
 
     @property
     def params(self) -> dict[str, Any]:
-        """As given. A fork, or a run resumed by its date, also has those it inherited."""
-        return dict(self._core.params)
+        """As given. A fork, or a run resumed by its date, also has those it inherited.
+
+        What is assigned to it is stored with the run.
+        """
+        return self._params.lend()
 
     @property
     def record_date(self) -> str:

@@ -27,10 +27,16 @@ class RunRequest(NamedTuple):
     fork: RunReference | None
     fork_at: str | int
     is_master_node: bool = False
+    #: Dotted keys, each with all that is nested in it.
+    may_change: tuple[str, ...] = ()
+    is_singleton: bool = False
 
     @property
     def sends(self) -> bool:
         return bool(self.config.values["SEND_LOG_FILE"]) and not self.is_master_node
+
+    def is_free_to_change(self, key: str) -> bool:
+        return any(key == free or key.startswith(f"{free}.") for free in self.may_change)
 
 
 def as_keys(keys: str | Iterable[str] | None) -> list[str]:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Mapping, MutableMapping
+from collections.abc import Collection, Iterable, Mapping, MutableMapping
 from typing import Any
 
 from rla.errors import ConfigError
+from rla.run.reporting.scope import calling_line
 from rla.run.request import as_keys
 from rla.run.saving import custom_data
+from rla.singleton.jobs import Jobs
 from rla.singleton.places import Places
 from rla.store import params
 
@@ -20,6 +22,10 @@ class Values(Places):
         self._hyper_param: dict[str, Any] = {}
         self._shared_params: dict[str, Any] = {}
         self._record_params: list[str] = []
+        self._jobs = Jobs()
+        self._is_programs_dict = False
+        #: The open run's activity when the tester was configured for the next.
+        self._left_at: tuple[int, int] | None = None
 
     @property
     def hyper_param(self) -> dict[str, Any]:
@@ -31,15 +37,25 @@ class Values(Places):
         fields = params.as_dict(values)
         shared: Any = values if isinstance(values, Mapping) else getattr(values, "__dict__", None)
         self._hyper_param = shared if isinstance(shared, MutableMapping) and len(shared) == len(fields) else fields  # type: ignore[assignment]
+        self._is_programs_dict = True
+        self._jobs.note_call(calling_line(), fields)
         self._share_state()
 
     def set_hyper_param(self, source: Any = None, /, **values: Any) -> None:
         """Adds keywords, or what `rla.start` takes as parameters. In a started run, its files follow."""
-        self.hyper_param.update(params.as_dict(source) | values)
+        values, line = params.as_dict(source) | values, calling_line()
+        self._jobs.note_call(line, values)
+        self._jobs.note_replaced(line, values, self.hyper_param)
+        core = self._core
+        if core and core.is_open and core.resumption and not (core.is_at_fork_point or self._jobs.has_next_begun):
+            core.description.warn_of_late_differences(values)
+        self.hyper_param.update(values)
         self._share_state()
 
     def update_hyper_param(self, k: str, v: Any) -> None:
-        self.set_hyper_param(**{str(k): v})
+        self._jobs.note_call(calling_line(), [str(k)])
+        self.hyper_param[str(k)] = v
+        self._share_state()
 
     def add_record_param(self, keys: str | Iterable[str]) -> None:
         """Parameters for the directory name. A dotted key reaches into a nested one."""
@@ -100,13 +116,29 @@ class Values(Places):
             self._recorder.text.warn(f"there is no parameter {key!r}, so the run's name goes without it.")
         return [key for key in self._record_params if key not in astray]
 
+    def _leave_params(self) -> None:
+        """From here on, parameters are the next run's, unless the open one does something more."""
+        if self._core and self._core.is_open:
+            with self._core.folder.recorder.lock:
+                self._core.description.undo_unused_params(but=self._jobs.added_by_last)
+                self._left_at = self._core.description.activity()
+
+    def _take_back_params(self, last_job: Collection[str]) -> None:
+        if self._is_programs_dict:
+            return
+        had = set(self.hyper_param)
+        self._jobs.take_back(self.hyper_param, last_job)
+        gone = had - self.hyper_param.keys()
+        self._record_params = [key for key in self._record_params if key.partition(".")[0] not in gone]
+
     def _share_state(self) -> None:
         """Programs also assign and change `hyper_param` and `custom_data` directly."""
         if self._core and self._core.is_open:
             with self._core.folder.recorder.lock:
                 self._core.description.custom_data = self.custom_data
                 self._shared_params = params.as_dict(self.hyper_param)
-                self._core.description.set_params(self._shared_params)
+                if self._left_at != self._core.description.activity():
+                    self._core.description.set_params(self._shared_params)
 
     def _share_changed_params(self) -> None:
         """At each heartbeat, so that a kill loses no assignment. It compares identities, which costs nothing."""

@@ -18,6 +18,10 @@ STARTS = {
         ("pass", 0, "finished"),
         ("sys.exit(0)", 0, "finished"),
         ("sys.exit(3)", 3, "failed"),
+        ("raise SystemExit(1)", 1, "failed"),
+        ("raise SystemExit('no data')", 1, "failed"),
+        ("raise SystemExit(len([]))", 0, "finished"),
+        ("exit(2)", 2, "failed"),
         ("1 / 0", 1, "failed"),
         ("signal.default_int_handler(2, None)", -signal.SIGINT, "interrupted"),
         ("signal.raise_signal(signal.SIGTERM)", -signal.SIGTERM, "interrupted"),
@@ -44,6 +48,28 @@ def test_what_main_returns_to_sys_exit_is_recorded(project, returned, exit_statu
         sys.exit(main())
     """).run(status=exit_status)
     assert project.only_run().status == status
+
+
+@pytest.mark.parametrize(("code", "status"), [(0, "finished"), (4, "failed")])
+@pytest.mark.parametrize("ending", ["raise SystemExit(code)", "click.get_current_context().exit(code)"])
+def test_an_exit_from_a_command_is_recorded(project, ending, code, status):
+    project.script(f"""
+        import click
+        @click.command()
+        def main(code={code}):
+            rla.start("task")
+            {ending}
+        main()
+    """).run(status=code)
+    assert project.only_run().status == status
+
+
+def test_an_exit_still_has_its_code():
+    with rla.start("task"):
+        request = SystemExit(3)
+        assert (request.code, SystemExit().code) == (3, None)
+        request.code = "other"
+        assert request.code == "other"
 
 
 def test_a_caught_exit_and_a_failing_thread_do_not_fail_the_run(project):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
+import os
 import shutil
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from rla import notices
 from rla.analysis import legacy
@@ -13,54 +14,32 @@ from rla.analysis.stored import StoredRun, paths_of
 from rla.errors import ConfigError, RlaError, RunIsLiveError, StorageError
 from rla.metrics.history import RECORD_FILE
 from rla.metrics.media.files import copy_history
-from rla.run.origins.forking import Parent, copy_from_parent, find_checkpoint
+from rla.run.origins import resume_order
+from rla.run.origins.attempt import Claim, Opened, this_attempt
+from rla.run.origins.forking import copy_from_parent, find_checkpoint
+from rla.run.origins.identity import Identity
+from rla.run.origins.matching import Search
+from rla.run.origins.missing_checkpoints import HAS_CHECKPOINT, require_checkpoint
 from rla.run.origins.trial_runs import TrialRuns
 from rla.run.request import AUTO, RunReference, RunRequest
-from rla.snapshot.environment import describe_environment
-from rla.store import finder, liveness, params, takeover
+from rla.store import finder, liveness, params, reader
 from rla.store.assignment import current_assignment
 from rla.store.claim import claim_record_date
 from rla.store.manifest import (
-    CRASHED,
     FINISHED,
     FORMAT_VERSION,
     MANIFEST_FILE,
-    RUNNING,
     Manifest,
     now,
     params_at_start,
-    read_manifest,
     write_json,
 )
 from rla.store.names import run_name, task_folder
-from rla.store.paths import RunPaths
-from rla.version import VERSION
-
-_PER_ATTEMPT = (
-    "attempt",
-    "attempt_start",
-    "end",
-    "heartbeat",
-    "status",
-    "traceback",
-    "host",
-    "command",
-    "python",
-    "git",
-    "source",
-)
-
-
-class Opened(NamedTuple):
-    paths: RunPaths
-    manifest: Manifest
-    params: dict[str, Any]
-    #: The directories may already hold rows and checkpoints.
-    has_history: bool
+from rla.store.paths import LOG, RunPaths
 
 
 def open_run(request: RunRequest) -> Opened:
-    task_folder(request.task)
+    _check_task(request)
     root = request.root
     try:
         if assignment := current_assignment():
@@ -75,44 +54,8 @@ def open_run(request: RunRequest) -> Opened:
         ) from error
 
 
-def _open(request: RunRequest) -> Opened:
-    resume = request.resume or None
-    is_auto = is_automatic(resume)
-    if resume is not None and not is_auto:
-        if request.fork is not None:
-            raise ConfigError("A run is either resumed by its record date or forked. With fork, use resume='auto'.")
-        return _resume(request, locate(request, resume, "resume"))
-    parent_paths, values, stored = _parameters(request)
-    labels = params.select(params.from_json(stored), request.name_by)
-    if is_auto and (opened := _resume_newest(request, values, stored, parent_paths)):
-        return opened
-    parent = find_checkpoint(parent_paths, request.fork_at) if parent_paths else None
-    return _create(request, values, stored, labels, parent)
-
-
-def _open_in_trial(request: RunRequest, trial: TrialRuns) -> Opened:
-    """The sweep, not the script, says where runs go and which one is continued."""
-    if request.resume and not is_automatic(request.resume):
-        notices.warn("resume= is ignored in a sweep or rerun. To go on from a stored run, pass it as fork=.")
-    parent_paths, values, stored = _parameters(request)
-    labels = params.select(params.from_json(stored), request.name_by)
-    if found := trial.take_over(request.task, stored):
-        return _begin_attempt(*found, values)
-    parent = find_checkpoint(parent_paths, request.fork_at) if parent_paths else None
-    return _create(request._replace(root=Path(trial.assignment.root)), values, stored, labels, parent, trial)
-
-
 def is_automatic(resume: object) -> bool:
     return isinstance(resume, str) and resume.strip().lower() == AUTO
-
-
-def _parameters(request: RunRequest) -> tuple[RunPaths | None, dict[str, Any], dict[str, Any]]:
-    """A fork's parent, and the run's parameters as given and as stored."""
-    parent_paths = locate(request, request.fork, "fork") if request.fork is not None else None
-    values = dict(request.params)
-    if parent_paths:
-        values = params.overlay(StoredRun(parent_paths).params, values)
-    return parent_paths, values, params.to_json(values)
 
 
 def locate(request: RunRequest, reference: RunReference, argument: str) -> RunPaths:
@@ -131,15 +74,79 @@ def locate(request: RunRequest, reference: RunReference, argument: str) -> RunPa
     return paths
 
 
+def _check_task(request: RunRequest) -> None:
+    """A listing looks no deeper than the limit. A task that an earlier version let through can still be resumed."""
+    folder, most = task_folder(request.task), finder.MAX_TASK_DEPTH
+    if folder.count("/") >= most and not reader.is_folder(request.root / LOG / folder):
+        raise ConfigError(f"A task has at most {most} levels. Choose a shorter name than {folder[:80]!r}.")
+
+
+def _open(request: RunRequest) -> Opened:
+    resume = request.resume or None
+    is_auto = is_automatic(resume)
+    order = resume_order.current_order()
+    if resume is not None and not is_auto:
+        if request.fork is not None:
+            raise ConfigError("A run is either resumed by its record date or forked. With fork, use resume='auto'.")
+        paths = locate(request, resume, "resume")
+        is_meant = order is not None and order.paths == paths and order.has_arguments
+        return _resume(request, paths, is_meant)
+    parent, identity = _identify(request, request.root)
+    if order and order.is_for(request.task, identity):
+        del os.environ[resume_order.VARIABLE]
+        require_checkpoint(order.paths, request.config)
+        return _continue_with_changes(request, Claim.take(order.paths), identity, order.has_arguments)
+    if not is_auto:
+        return _create(request, identity, parent)
+    search = Search(request, identity, parent)
+    if opened := _resume_best(request, identity, search):
+        return opened
+    return _create(request, identity, parent)._replace(remark=search.near_miss())
+
+
+def _open_in_trial(request: RunRequest, trial: TrialRuns) -> Opened:
+    """The sweep, not the script, says where runs go and which one is continued."""
+    if request.resume and not is_automatic(request.resume):
+        notices.warn("resume= is ignored in a sweep or rerun. To go on from a stored run, pass it as fork=.")
+    root = Path(trial.assignment.root)
+    parent, identity = _identify(request, root)
+    if claim := trial.take_over(request, identity):
+        return claim.begin(identity, [], request.is_singleton)
+    return _create(request._replace(root=root), identity, parent, trial)
+
+
+def _identify(request: RunRequest, root: Path) -> tuple[RunPaths | None, Identity]:
+    """A fork's parent, and what this start is."""
+    parent = locate(request, request.fork, "fork") if request.fork is not None else None
+    values = _inherit(StoredRun(parent).params, request) if parent else dict(request.params)
+    identity = Identity(request.task, values, root)
+    _labels(request, identity)  # a wrong name_by is reported by a resume too
+    return parent, identity
+
+
+def _inherit(stored: dict[str, Any], request: RunRequest) -> dict[str, Any]:
+    stored = params.mask_stored(stored)
+    given = params.flatten(params.to_json(request.params))
+    if lacking := [key for key in params.masked_keys(stored) if key not in given]:
+        notices.warn(
+            f"the stored run has only a mask for {notices.first_of(lacking)}, since secrets are not stored. "
+            "If the script needs the value, give it among the parameters."
+        )
+    return params.overlay(stored, request.params)
+
+
+def _labels(request: RunRequest, identity: Identity) -> list[tuple[str, Any]]:
+    return params.select(params.from_json(identity.stored), request.name_by)
+
+
 def _create(
-    request: RunRequest,
-    values: dict[str, Any],
-    stored: dict[str, Any],
-    labels: list[tuple[str, Any]],
-    parent: Parent | None,
-    trial: TrialRuns | None = None,
+    request: RunRequest, identity: Identity, parent_paths: RunPaths | None, trial: TrialRuns | None = None
 ) -> Opened:
-    host = liveness.host_name()
+    parent = None
+    if parent_paths:
+        require_checkpoint(parent_paths, request.config, request.fork_at)
+        parent = find_checkpoint(parent_paths, request.fork_at)
+    host, labels = liveness.host_name(), _labels(request, identity)
     with claim_record_date(request.root, request.task, lambda moment: run_name(moment, host, labels)) as (
         paths,
         hidden,
@@ -148,11 +155,12 @@ def _create(
             "format_version": FORMAT_VERSION,
             "task": request.task,
             "record_date": paths.record_date,
-            "params": stored,
-            "param_attributes": params.hidden_attributes(values),
-            "parent": parent and parent.describe(stored),
+            "params": identity.stored,
+            "identity": identity.as_json(),
+            "parent": parent and parent.describe(identity.stored),
             "start": now(),
-            **_this_attempt(1),
+            HAS_CHECKPOINT: parent is not None,
+            **this_attempt(1),
         }
         if trial:
             manifest |= trial.assignment.labels
@@ -165,93 +173,50 @@ def _create(
                 shutil.rmtree(paths.checkpoint, ignore_errors=True)
                 raise
         write_json(hidden / MANIFEST_FILE, manifest, durable=True)
-    return Opened(paths, manifest, values, has_history=parent is not None)
+    return Opened(paths, manifest, identity.values, has_history=parent is not None)
 
 
-def _resume_newest(
-    request: RunRequest, values: dict[str, Any], stored: dict[str, Any], parent: RunPaths | None
-) -> Opened | None:
-    for paths in reversed(finder.list_runs(request.root, request.task)):
+def _resume_best(request: RunRequest, identity: Identity, search: Search) -> Opened | None:
+    for found in search.matches():
+        require_checkpoint(found.paths, request.config)
         try:
-            manifest = read_manifest(paths.log)
-        except FileNotFoundError:
+            claim = Claim.take(found.paths)
+        except RunIsLiveError:
             continue
-        except StorageError as error:
-            notices.warn(f"a run cannot be considered for resuming. {error}")
+        if claim.manifest["status"] == FINISHED and not identity.differences(claim.manifest):
+            claim.give_back()  # it has finished since the search
             continue
-        origin = manifest.get("parent") or {}
-        if (
-            manifest["status"] == FINISHED
-            or "sweep" in manifest  # its sweep continues it
-            or params.differences(params_at_start(manifest), stored)
-            or params.differences(manifest.get("param_attributes", {}), params.hidden_attributes(values))
-            or origin.get("record_date") != (parent and parent.record_date)
-            or (parent and isinstance(request.fork_at, int) and origin["step"] != request.fork_at)
-        ):
-            continue
-        with contextlib.suppress(RunIsLiveError):
-            attempt, manifest = takeover.take_over(paths.log, notices.warn)
-            if manifest["status"] != FINISHED:
-                return _begin_attempt(paths, attempt, manifest, values)
-            takeover.give_back(paths.log, attempt)
+        return _continue_with_changes(request, claim, identity, is_meant=True)
     return None
 
 
-def _resume(request: RunRequest, paths: RunPaths) -> Opened:
-    given = params.to_json(request.params)
-    attempt, manifest = takeover.take_over(paths.log, notices.warn)
-    at_start = params_at_start(manifest)
-    values = params.overlay(params.from_json(at_start), request.params)
-    if changed := [key for key in params.differences(at_start, given) if key in params.flatten(given)]:
-        notices.warn(
-            f"the run continues with other values for: {', '.join(changed)}. To keep it as it was, fork it instead."
-        )
-        manifest = {key: value for key, value in manifest.items() if key != "params_at_start"}
-        return _begin_attempt(paths, attempt, manifest, values, new_params=params.to_json(values))
-    return _begin_attempt(paths, attempt, manifest, values)
+def _resume(request: RunRequest, paths: RunPaths, is_meant: bool) -> Opened:
+    """What the script does not give is as it was."""
+    require_checkpoint(paths, request.config)
+    claim = Claim.take(paths)
+    with claim.given_back_on_error():
+        values = _inherit(params.from_json(params_at_start(claim.manifest)), request)
+        identity = Identity(request.task, values, paths.root)
+        given = params.flatten(params.from_json(params.to_json(request.params)))
+        changed = [key for key in identity.differences(claim.manifest) if any(map(_within(key), given))]
+    return _continue_with_changes(request, claim, identity, is_meant, changed)
 
 
-def _begin_attempt(
-    paths: RunPaths,
-    attempt: int,
-    manifest: Manifest,
-    values: dict[str, Any],
-    new_params: dict[str, Any] | None = None,
+def _continue_with_changes(
+    request: RunRequest, claim: Claim, identity: Identity, is_meant: bool, changed: list[str] | None = None
 ) -> Opened:
-    earlier = {key: manifest.get(key) for key in _PER_ATTEMPT}
-    if earlier["status"] == RUNNING:
-        earlier["status"] = CRASHED
-    current = _this_attempt(attempt) | ({"params": new_params} if new_params else {})
-    earlier |= {
-        key: manifest.get(key) for key in ("params", "packages") if key in current and current[key] != manifest.get(key)
-    }
-    if "params_at_start" in manifest:
-        # What the script changed later, it may not get to change again.
-        at_start, latest = manifest["params_at_start"], manifest["params"]
-        values = values | params.from_json(
-            {key: value for key, value in latest.items() if key not in at_start or at_start[key] != value}
+    changed = identity.differences(claim.manifest) if changed is None else changed
+    opened = claim.begin(identity, changed, request.is_singleton)
+    unexpected = [] if is_meant else [key for key in changed if not request.is_free_to_change(key)]
+    if unexpected:
+        notices.warn(
+            f"the run continues with other values for: {', '.join(unexpected)}. To keep it as it was, fork it instead."
         )
-    manifest = manifest | current | {"earlier_attempts": [*manifest.get("earlier_attempts", []), earlier]}
-    try:
-        write_json(paths.log / MANIFEST_FILE, manifest, durable=True)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            takeover.give_back(paths.log, attempt)
-        raise
-    return Opened(paths, manifest, values, has_history=True)
+    elif changed:
+        remark = f"the run goes on with a change: {identity.describe(claim.manifest, changed)}."
+        return opened._replace(remark=notices.printable(remark))
+    return opened
 
 
-def _this_attempt(attempt: int) -> Manifest:
-    moment = now()
-    return {
-        "status": RUNNING,
-        "end": None,
-        "traceback": None,
-        "heartbeat": moment,
-        "attempt": attempt,
-        "attempt_start": moment,
-        "host": liveness.host_name(),
-        "process": liveness.this_process(),
-        "rla": VERSION,
-        **describe_environment(),
-    }
+def _within(key: str) -> Callable[[str], bool]:
+    return lambda given: key == given or key.startswith(f"{given}.") or given.startswith(f"{key}.")

@@ -10,12 +10,15 @@ import sys
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from rla import notices
 from rla.checkpoints.listing import scan
-from rla.errors import RunIsLiveError, StorageError
-from rla.store import liveness, params, takeover
+from rla.errors import DamagedError, RunIsLiveError
+from rla.redaction.commands import mask_command
+from rla.run.origins.attempt import Claim
+from rla.run.origins.identity import Identity, scripts_of
+from rla.run.origins.missing_checkpoints import require_checkpoint
+from rla.run.request import RunRequest
+from rla.store import liveness, reader
 from rla.store.assignment import Assignment, RunLink, read_links
 from rla.store.atomic import unique_token
 from rla.store.manifest import (
@@ -24,7 +27,6 @@ from rla.store.manifest import (
     MANIFEST_FILE,
     RUNNING,
     Manifest,
-    params_at_start,
     read_manifest,
     write_json,
 )
@@ -43,51 +45,60 @@ class TrialRuns:
         multiprocessing = sys.modules.get("multiprocessing")
         # A pool hands out its work in another order each time, so a worker's count says nothing.
         is_worker = multiprocessing and multiprocessing.parent_process()
-        program = json.dumps([os.environ.get("RANK"), *map(os.path.basename, sys.argv)])
+        program = json.dumps([os.environ.get("RANK"), *map(os.path.basename, mask_command(sys.argv))])
         self._place = "" if is_worker else f"{zlib.crc32(program.encode()):08x}-{next(_starts)}"
 
     def link(self, paths: RunPaths) -> None:
         RunLink(*paths[1:], self._place, self.assignment.attempt).write(self._folder)
 
-    def take_over(self, task: str, stored: dict[str, Any]) -> tuple[RunPaths, int, Manifest] | None:
-        for link, manifest in self._candidates(task, stored):
+    def take_over(self, request: RunRequest, identity: Identity) -> Claim | None:
+        for link, manifest in self._candidates(request.task, identity):
             paths = link.paths(self._root)
+            if link.restores:
+                require_checkpoint(paths, request.config)
             is_earlier = link.attempt < self.assignment.attempt
             if is_earlier and manifest["status"] == RUNNING and liveness.process_is_alive(manifest) is None:
                 # The sweep knows that attempt to be over, which spares the wait for its heartbeat.
                 write_json(paths.log / MANIFEST_FILE, manifest | {"status": CRASHED})
             try:
-                attempt, manifest = takeover.take_over(paths.log, notices.warn)
+                claim = Claim.take(paths)
             except RunIsLiveError:
                 continue
-            link._replace(attempt=self.assignment.attempt).write(self._folder)
-            if not link.restores or not scan(paths.checkpoint):
-                self._set_files_aside(paths, link.attempt)
-            return paths, attempt, manifest
+            with claim.given_back_on_error():
+                link._replace(attempt=self.assignment.attempt).write(self._folder)
+                if not link.restores or not scan(paths.checkpoint):
+                    self._set_files_aside(paths, link.attempt)
+            return claim
         return None
 
     def _set_files_aside(self, paths: RunPaths, attempt: int) -> None:
         """The history starts over, so the script must not go on from files of its own, or add to them."""
         for kind in ("checkpoint", "results", "tmp_data"):
-            if any(paths.directory(kind).glob("*")):
+            if reader.names(paths.directory(kind)):
                 aside = self._folder / str(attempt) / f"{kind}-{paths.name[:TIME_LENGTH]}-{unique_token()}"
                 aside.parent.mkdir(exist_ok=True)
                 shutil.move(paths.directory(kind), aside)
 
-    def _candidates(self, task: str, stored: dict[str, Any]) -> Iterator[tuple[RunLink, Manifest]]:
+    def _candidates(self, task: str, identity: Identity) -> Iterator[tuple[RunLink, Manifest]]:
         """Those with equal parameters. Then, as a parameter may hold the time of day, the one started at this place."""
         by_place = []
         for link in sorted(read_links(self._folder), key=lambda link: link.place != self._place):
             try:
                 manifest = read_manifest(link.paths(self._root).log)
-            except (FileNotFoundError, StorageError):
+            except (FileNotFoundError, DamagedError):
                 continue
             is_earlier, is_finished = link.attempt < self.assignment.attempt, manifest["status"] == FINISHED
             is_mine = manifest.get("process") == liveness.this_process()
             if link.task_folder != task_folder(task) or (not is_earlier and (is_finished or is_mine)):
                 continue
-            if not params.differences(params_at_start(manifest), stored):
+            if not identity.differences(manifest) and _has_same_script(identity, manifest):
                 yield link, manifest
             elif is_earlier and not is_finished and self._place and link.place == self._place:
                 by_place.append((link, manifest))
         yield from by_place
+
+
+def _has_same_script(identity: Identity, manifest: Manifest) -> bool:
+    """Each attempt has a workspace of its own, so only the name can tell."""
+    names = [script.name for script in scripts_of(manifest)]
+    return identity.script is None or not names or identity.script.name in names

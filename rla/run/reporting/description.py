@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from rla.metrics.log_folder import LogFolder
+from rla.notices import first_of
 from rla.run.reporting.heartbeat import ManifestKeeper
 from rla.run.request import RunRequest
 from rla.store import archive, params
-from rla.store.manifest import PARAMETER_FILE, write_json
+from rla.store.manifest import PARAMETER_FILE, params_at_start, write_json
 from rla.store.paths import RunPaths
 
 
@@ -39,9 +40,9 @@ class Description:
         self._archives_written = 0
         self._params_are_written = False
         self._added_params: dict[str, Any] = {}
-        self.params = FrozenParams(keeper.manifest["params"], archive.pack(values))
+        self.params = FrozenParams(keeper.manifest["params"], archive.pack_params(values))
         #: The parameters under which the run last did something, and how much it had done by their change.
-        self._in_use = (self.params, self._activity())
+        self._in_use = (self.params, self.activity())
 
     def add_params(self, values: Mapping[str, Any]) -> None:
         """Those that a framework reports. They outlast a `set_params` that does not know of them."""
@@ -50,16 +51,35 @@ class Description:
 
     def set_params(self, values: Mapping[str, Any]) -> None:
         values = {**values, **{key: value for key, value in self._added_params.items() if key not in values}}
-        if self._in_use[1] != self._activity():
-            self._in_use = (self.params, self._activity())
-        self._replace_params(FrozenParams(params.to_json(values), archive.pack(values)))
+        if self._in_use[1] != self.activity():
+            self._in_use = (self.params, self.activity())
+        self._replace_params(FrozenParams(params.to_json(values), archive.pack_params(values)))
 
-    def undo_unused_params(self) -> None:
+    def warn_of_late_differences(self, values: Mapping[str, Any]) -> None:
+        """In a resume's set-up. Parameters that come after the start had no say in which run was continued."""
+        at_start = params_at_start(self._keeper.manifest)
+        stored = {key: value for key, value in self.params.as_json.items() if key in values and key not in at_start}
+        changed = params.differences(stored, params.to_json({key: values[key] for key in stored}))
+        if changed := [key for key in changed if not self._request.is_free_to_change(key)]:
+            self._trouble.once(
+                "late parameters",
+                f"the run continues with other values for: {first_of(changed)}. Set them before the run starts, "
+                "so that a change starts a new one, or name them in may_change.",
+            )
+
+    def undo_unused_params(self, but: Collection[str] = ()) -> None:
         """In a loop over seeds, the next run's parameters are set while this one is still open."""
-        if self._in_use[1] == self._activity():
-            self._replace_params(self._in_use[0])
+        if self._in_use[1] != self.activity():
+            return
+        used = self._in_use[0]
+        if kept := {key: value for key, value in self.params.as_json.items() if key in but}:
+            values = {key: value for key, value in archive.unpack(self.params.pickled).items() if key in kept}
+            used = FrozenParams(used.as_json | kept, archive.pack_params(archive.unpack(used.pickled) | values))
+            self._in_use = (used, self.activity())
+        self._replace_params(used)
 
-    def _activity(self) -> tuple[int, int]:
+    def activity(self) -> tuple[int, int]:
+        """Changes whenever the run does something."""
         return self._folder.recorder.rows_written, self._archives_written
 
     def _replace_params(self, frozen: FrozenParams) -> None:

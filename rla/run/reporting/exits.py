@@ -1,6 +1,6 @@
 """Notices how the process ends, so that each open run can record it.
 
-These hooks belong to the process, which makes this the one module of the package with global state.
+These hooks belong to the process, so their state is global.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from typing import Any, NoReturn, Protocol
 
 from rla import notices
 from rla.errors import CheckpointError
+from rla.run.reporting import exit_request, scope
 
 _FATAL_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
@@ -36,8 +37,6 @@ class Watched(Protocol):
 _runs: list[Watched] = []
 _displaced_handlers: dict[int, Any] = {}
 _hooks: dict[str, Any] = {}
-#: The last call of sys.exit, and the program's outermost frame.
-_exit_request: tuple[SystemExit, FrameType] | None = None
 _uncaught: BaseException | None = None
 #: While a run is ending, the signals that have to wait for it.
 _held_signals: list[int] | None = None
@@ -45,6 +44,7 @@ _held_signals: list[int] | None = None
 
 def watch(run: Watched) -> None:
     _runs.append(run)
+    exit_request.watch()
     if "excepthook" not in _hooks:
         _hooks.update(excepthook=sys.excepthook, thread_hook=threading.excepthook)
         sys.excepthook, threading.excepthook = _on_uncaught, _on_uncaught_in_thread
@@ -177,31 +177,10 @@ def _on_uncaught(kind: type[BaseException], error: BaseException, traceback: Tra
 
 def _on_uncaught_in_thread(arguments: threading.ExceptHookArgs) -> None:
     if arguments.exc_value is not None and not isinstance(arguments.exc_value, SystemExit):
+        scope.settle_all()
         for run in list(_runs):
             run.log_traceback(arguments.exc_value, f"Exception in thread {getattr(arguments.thread, 'name', '')}:\n")
     _hooks["thread_hook"](arguments)
-
-
-def _exit(status: Any = None, /) -> NoReturn:
-    """sys.exit. Python tells exit handlers nothing about the status."""
-    global _exit_request
-    try:
-        _hooks["exit"](status)
-    except SystemExit as request:
-        if _runs and threading.current_thread() is threading.main_thread():
-            frame = sys._getframe()
-            while frame.f_back:
-                frame = frame.f_back
-            _exit_request = request, frame
-        raise
-    raise SystemExit(status)
-
-
-def _returned(frame: FrameType) -> bool:
-    """True when the program ran to its end, and so must have caught any SystemExit."""
-    import dis
-
-    return dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN")
 
 
 def _at_exit() -> None:
@@ -211,8 +190,8 @@ def _at_exit() -> None:
     if error is None and not _is_interactive() and "pytest" not in sys.modules:
         # Another library may have replaced the excepthook, but Python notes the exception anyway.
         error = getattr(sys, "last_value", None)
-    if error is None and _exit_request and not _is_interactive() and not _returned(_exit_request[1]):
-        error = _exit_request[0]
+    if error is None and not _is_interactive():
+        error = exit_request.final
     if not _end_all(error):
         notices.show(sys.stdout, "")
         os._exit(1)  # the only way left to fail the job
@@ -228,7 +207,5 @@ def _after_fork() -> None:
 
 # At import, so that it runs after the program's own exit handlers, which may still log.
 atexit.register(_at_exit)
-# At import too: `sys.exit(main())` looks the function up before `main` starts a run.
-_hooks["exit"], sys.exit = sys.exit, _exit
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)

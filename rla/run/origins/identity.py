@@ -1,0 +1,146 @@
+"""What makes two starts the same run: the script, and the parameters by their contents.
+
+A run whose manifest has no `identity` was stored under the earlier rule, and is matched by it: any script, and the
+parameters by their reprs and simple attributes.
+"""
+
+from __future__ import annotations
+
+import collections
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rla import notices
+from rla.redaction import MASK, redact
+from rla.run.origins.contents import Contents
+from rla.run.origins.script import Script, this_script
+from rla.store import params
+from rla.store.manifest import Manifest, params_at_start
+
+_SHOWN_LENGTH = 40
+
+_starts: collections.Counter[str] = collections.Counter()
+
+
+class Identity:
+    """That of one start."""
+
+    def __init__(self, task: str, values: dict[str, Any], root: Path) -> None:
+        self.values = values
+        self.stored = params.to_json(values)
+        self.script = this_script(root)
+        #: How many runs of the task this process has started before.
+        self.start_number = _starts[task]
+        _starts[task] += 1
+        self._flat = _flatten(self.stored)
+        folders = [os.path.dirname(self.script.path), self.script.folder] if self.script else []
+        contents = Contents(values, folders)
+        self._digests = {redact(key): digest for key, digest in contents.digests.items() if self._flat.get(key) != MASK}
+        if contents.partial:
+            notices.warn(
+                f"{notices.first_of(contents.partial)} is too large to compare whole, so a resume may miss a change "
+                "in it. Keep data out of the parameters: pass its path or name."
+            )
+
+    def as_json(self) -> dict[str, Any]:
+        scripts = [self.script._asdict()] if self.script else []
+        return {"scripts": scripts, "contents": self._digests, "start_number": self.start_number}
+
+    def has_script_of(self, manifest: Manifest) -> bool:
+        return self.script is None or not scripts_of(manifest) or self._own_script_in(manifest) is not None
+
+    def differences(self, manifest: Manifest) -> list[str]:
+        """The dotted keys on which the stored run differs."""
+        old = params.mask_stored(params_at_start(manifest))
+        if "identity" not in manifest:
+            attributes = params.mask_stored(manifest.get("param_attributes", {}))
+            hidden = params.mask_stored(params.hidden_attributes(self.values))
+            keys = params.differences(old, self.stored) + params.differences(attributes, hidden)
+            return list(dict.fromkeys(key.removesuffix(".$float") for key in keys))
+        then = _comparable(_flatten(old), _digests_of(manifest))
+        now = _comparable(self._flat, self._digests)
+        keys = [key for key in then | now if then.get(key) != now.get(key)]
+        return [key for key in keys if not self._has_only_moved(manifest, then.get(key), now.get(key))]
+
+    def describe(self, manifest: Manifest, keys: list[str]) -> str:
+        """Each key with its value in the stored run and now."""
+        old = _flatten(params.mask_stored(params_at_start(manifest)))
+        changes = []
+        for key in keys:
+            then, now = (_shown(values, key) for values in (old, self._flat))
+            changes.append(f"{key} has other contents" if then == now else f"{key} was {then} and is {now}")
+        return "; ".join(changes)
+
+    def continued(self, manifest: Manifest, keys: list[str]) -> Manifest:
+        """The entries that change when this start continues that run with other values for these keys."""
+        names = [name for name in {*self.stored, *params_at_start(manifest)} if _covers_any(name, keys)]
+
+        def renewed(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
+            mine = {key: value for key, value in new.items() if any(_covers_any(name, [key]) for name in names)}
+            kept = {key: value for key, value in old.items() if not any(_covers_any(name, [key]) for name in names)}
+            return {key: (mine | kept)[key] for key in {**old, **mine} if key in mine or key in kept}
+
+        entries = {
+            name: renewed(manifest[name], self.stored) for name in ("params", "params_at_start") if name in manifest
+        }
+        if "identity" not in manifest:
+            hidden = params.hidden_attributes(self.values)
+            return entries | {"param_attributes": renewed(manifest.get("param_attributes", {}), hidden)}
+        scripts = scripts_of(manifest)
+        if self.script and not self._own_script_in(manifest):
+            scripts.append(self.script)
+        identity = {
+            "scripts": [script._asdict() for script in scripts],
+            "contents": renewed(_digests_of(manifest), self._digests),
+        }
+        return entries | {"identity": manifest["identity"] | identity}
+
+    def _own_script_in(self, manifest: Manifest) -> Script | None:
+        return next((old for old in scripts_of(manifest) if self.script and self.script.is_same_as(old)), None)
+
+    def _has_only_moved(self, manifest: Manifest, then: str | None, now: str | None) -> bool:
+        """A path into the project moves with it."""
+        if then is None or now is None or "/" not in then or not self.script:
+            return False
+        old = self._own_script_in(manifest)
+        move = self.script.moved_from(old) if old else None
+        if move is None:
+            return False
+        was, is_now = (json.dumps(folder.rstrip("/"))[1:-1] for folder in move)
+        return re.sub(rf'(?<=["=]){re.escape(was)}(?=[/"])', lambda _: is_now, then) == now
+
+
+def scripts_of(manifest: Manifest) -> list[Script]:
+    """The one that started the run, and any that was told to continue it."""
+    stored = manifest.get("identity", {}).get("scripts")
+    return [script for entry in stored if (script := Script.from_json(entry))] if isinstance(stored, list) else []
+
+
+def _digests_of(manifest: Manifest) -> dict[str, Any]:
+    digests = manifest["identity"].get("contents")
+    return digests if isinstance(digests, dict) else {}
+
+
+def _flatten(stored: Mapping[str, Any]) -> dict[str, Any]:
+    return params.flatten(params.from_json(dict(stored)))
+
+
+def _comparable(flat: Mapping[str, Any], digests: Mapping[str, Any]) -> dict[str, str]:
+    return {key: params.canonical(value) for key, value in flat.items()} | {
+        key: f"#{digest}" for key, digest in digests.items()
+    }
+
+
+def _covers_any(name: str, keys: list[str]) -> bool:
+    return any(key == name or key.startswith(f"{name}.") for key in keys)
+
+
+def _shown(flat: Mapping[str, Any], key: str) -> str:
+    if key not in flat:
+        return "not set"
+    text = params.canonical(flat[key])
+    return text if len(text) <= _SHOWN_LENGTH else f"{text[:15]}...{text[-22:]}"
