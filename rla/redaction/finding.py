@@ -44,20 +44,20 @@ _FORMS = [
         ("xox", r"(xox[abps]-[0-9][\w-]{20,})"),
         ("AKIA", r"(AKIA(?<![\w+/]AKIA)[A-Z0-9]{16})(?![\w+/])"),
         ("AIza", r"(AIza(?<![\w+/]AIza)[\w-]{35})(?![\w+/-])"),
-        ("PRIVATE KEY-----", r"PRIVATE KEY-----((?:[\w+/=\s\\:,]|-(?!----END)){40,20000})-----END"),
+        ("PRIVATE KEY-----", r"PRIVATE KEY-----((?:[\w+/=\s\\:,]|-(?!----)){40,20000})-?-----END"),
     )
 ]
 
 _SEPARATOR = r"""(?:\\?["']\]?)?[ \t]{0,40}(?:: ?str ?=|=(?!=)|:(?![:=]))[ \t]{0,40}|\\?["'], ?|[ \t]{1,40}"""
 _NAMES = [
-    (stem, re.compile(rf"{stem}[\w-]{{0,40}}(?P<separator>{_SEPARATOR})"))
+    (stem, re.compile(rf"{stem}[\w-]{{0,30}}(?![\w-])(?P<separator>{_SEPARATOR})"))
     for stem in ("key", "token", "secret", "pass", "pw", "cred", "auth", "webhook")
 ]
 _NAME_CHARACTERS = string.ascii_letters + string.digits + "_.-"
 _QUOTED = re.compile(
     r"""[bru]?(?:"((?:\\.|[^"\\\n]){1,8000})"|'((?:\\.|''|[^'\\\n]){1,8000})'|\\"([^"\n]{1,8000}?)\\")"""
 )
-_BARE = re.compile(r"""(?:(?:Bearer|Basic|Token) )?([^\s,;&'"`\\()\[\]{}<>]{1,8000})([(\[{]?)""")
+_BARE = re.compile(r"""(?:(?:Bearer|Basic|Token) )?([^\s,;&'"`\\()\[\]{}<>]{1,4000})([(\[{]?)""")
 _REST_OF_LINE = re.compile(r"""([^\s#'"\[{|>&*!][^\r\n]{0,8000}?)[ \t]{0,200}(?:[ \t]#|\r|\n|\Z)""")
 _STARTS_LINE = re.compile(r"[-+#; \t]*")
 _VARIABLE_NAME = re.compile(r"[A-Za-z_]+")
@@ -86,7 +86,10 @@ def masked(text: str, spans: Iterable[Span]) -> str:
 
 
 def _after_names(text: str, names: Iterable[re.Match[str]], syntax: Syntax) -> Iterator[Span]:
+    done = 0
     for match in names:
+        if match.start() < done:
+            continue
         before = text[max(match.start() - 200, 0) : match.start("separator")]
         lead = before.rstrip(_NAME_CHARACTERS)
         name, separator = before[len(lead) :], match["separator"]
@@ -111,6 +114,7 @@ def _after_names(text: str, names: Iterable[re.Match[str]], syntax: Syntax) -> I
         if not is_assigned and (value.startswith("-") or (is_default and not looks_generated(value))):
             continue
         if is_secret(name, value) and not _is_code(value):
+            done = span[1]
             yield span
 
 
