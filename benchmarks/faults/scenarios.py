@@ -112,7 +112,9 @@ def check_kept(run: RunPaths, saved: int) -> None:
         losses = [row.cells["loss"] for row in current_rows(run.log / RECORD_FILE) if "loss" in row.cells]
         assert losses == undisturbed()[: len(losses)], f"the rows are not an undisturbed run's: {losses}"
         assert len(losses) > newest, f"only {len(losses)} rows are left"
-        assert (run.directory("results") / "0-view.png").exists(), "the picture is gone"
+        # A picture that cannot be written costs a warning, and gets no row.
+        if b"0-view.png" in (run.log / RECORD_FILE).read_bytes():
+            assert (run.directory("results") / "0-view.png").exists(), "the picture is gone"
 
 
 def check_finished(run: RunPaths) -> None:

@@ -78,7 +78,7 @@ class Fields(SmallFields, total=False):
 
 def wrong_fields(manifest: dict[str, Any]) -> dict[str, str]:
     """By name, what is wrong."""
-    with contextlib.suppress(msgspec.ValidationError):
+    with contextlib.suppress(msgspec.ValidationError, UnicodeEncodeError):
         msgspec.convert(manifest, Fields)
         return {}
     wrong = {}
@@ -87,4 +87,6 @@ def wrong_fields(manifest: dict[str, Any]) -> dict[str, str]:
             msgspec.convert({name: manifest[name]}, Fields)
         except msgspec.ValidationError as error:
             wrong[name] = str(error).replace("`$.", "`")
+        except UnicodeEncodeError:
+            wrong[name] = f"A key that is not text - at `{name}`"
     return wrong

@@ -328,4 +328,5 @@ _JSON = st.recursive(
 
 @given(st.sampled_from(sorted(Fields.__annotations__)), _JSON)
 def test_any_value_is_judged_and_only_its_own_field_is_blamed(field, value):
-    assert wrong_fields({"host": "a\udcff", "unknown": value, field: value}).keys() <= {field}
+    sound = {"host": "\udcff", "params": {"\udcff": 1}, "summary": {"\udcff": {}}, "\udcff": value}
+    assert wrong_fields(sound | {field: value}).keys() <= {field}
