@@ -41,8 +41,8 @@ class Departed:
         """A run that is back has not departed. Returns a note for each other place that it is in."""
         if self._is_push:
             return [
-                f"the remote also has it under its former task, {task}. Nothing is deleted there: remove that copy "
-                f"on the remote with `rla rm --task {shlex.quote(task)} {run.record_date}`."
+                f"the remote also has it under its former task, {task}. To remove that copy, run this there: "
+                + shlex.join(["rla", "rm", "--root", link.remote.root, "--task", task, run.record_date])
                 for task in self._former_tasks.get(run.record_date, ())
                 if _remote_has(link, task, run)
             ]

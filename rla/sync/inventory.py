@@ -7,6 +7,7 @@ Only names are used, so that a pull of the logs alone reads no receipt.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 
 from rla.sync.ledger import Ledger, RemoteCheckpoints
 from rla.sync.remote import Remote
@@ -29,9 +30,11 @@ class Inventory:
             if step > newest.get(name, -math.inf):
                 self.left_out.add(stem)
 
-    def note(self, at_remote: set[str], here: set[str]) -> None:
+    def note(self, at_remote: set[str], here: set[str], of_no_use: Iterable[str] = ()) -> None:
+        """No start is to wait for those `of_no_use`, since no pull would fetch them."""
         self.left_out &= at_remote - here
+        stems = at_remote - (set(of_no_use) - here)
         remote = self._remote
         self._ledger.note_checkpoints(
-            RemoteCheckpoints(sorted(at_remote), sorted(self.left_out), remote.config_file, bool(remote.ignore))
+            RemoteCheckpoints(sorted(stems), sorted(self.left_out), remote.config_file, bool(remote.ignore))
         )

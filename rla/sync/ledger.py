@@ -47,8 +47,9 @@ class Agreement(NamedTuple):
 class RemoteCheckpoints(NamedTuple):
     """The checkpoints that a remote had after the last pass, by their stems."""
 
+    #: Those that a pull would fetch if they were not here.
     stems: list[str]
-    #: Those of them that a pull passed by, and that this root has never held.
+    #: Those that a pull passed by, and that this root has never held.
     left_out: list[str]
     #: For the command that fetches them: its `--config`, and whether it has patterns to overrule.
     config_file: str | None

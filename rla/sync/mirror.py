@@ -28,7 +28,7 @@ from rla.sync.link import Ends, Link, explained
 from rla.sync.observer import Observer
 from rla.sync.remote import remote_of
 from rla.sync.selection import Selection
-from rla.sync.seniority import is_target_ahead, read_object, standing_of
+from rla.sync.seniority import is_sound, is_target_ahead, read_object, standing_of
 from rla.sync.stems import stems_under
 from rla.sync.transports.base import PART_SUFFIX, CannotReadError, Entry
 from rla.sync.tree import Tree, walk
@@ -67,9 +67,12 @@ class _Pass:
         inventory = Inventory(self._ledger, link.remote, is_new_here=not ends.is_push and their_manifest is None)
         if is_target_ahead(ends, self._selection.log, mine, theirs, target_moved):
             return not ends.is_push and self._fetch_checkpoints_only(inventory, dry_run)
-        if manifest is not None and theirs.attempt and not mine.attempt:
-            observer.missed(f"{self._manifest_path} is damaged, so the target keeps its own.")
-            manifest = None
+        if manifest is not None and not is_sound(contents):
+            if is_sound(their_contents):
+                observer.missed(f"{self._manifest_path} is damaged, so the target keeps its own.")
+                manifest = None
+            elif not contents or "format_version" in contents:  # another tool's run may have a file of that name
+                observer.warn(f"{self._manifest_path} is damaged, and is copied as it is.")
 
         source, target = self._list(self._selection.folders(), with_archive=True)
         if self._doubts and self._selection.log not in source:
@@ -184,7 +187,7 @@ class _Pass:
             if at_target:
                 inventory.note(at_target, at_source)
         elif folder in source:
-            inventory.note(at_source - (checkpoints.of_no_use - at_target), at_target)
+            inventory.note(at_source, at_target, checkpoints.of_no_use)
         else:
             self._ledger.note_checkpoints(None)
 

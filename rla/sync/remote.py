@@ -83,6 +83,6 @@ def remote_of(config: Config) -> Remote:
         kinds=setting["kinds"],
         ignore=setting["ignore"] or (),
         timeout=setting["timeout_seconds"],
-        config_file=config.path and str(config.path),
+        config_file=str(config.path) if config.path else None,
         **{key: setting[key] and str(config.resolve(setting[key])) for key in ("key_file", "known_hosts", "ca_file")},
     )

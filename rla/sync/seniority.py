@@ -12,6 +12,7 @@ from rla.metrics.history import RECORD_FILE
 from rla.metrics.views.csv_view import CSV_FILE
 from rla.store.json_limits import check_collections
 from rla.store.manifest import RUNNING
+from rla.store.manifest_fields import wrong_fields
 from rla.sync.comparison import starts_alike
 from rla.sync.link import Ends
 from rla.sync.transports.base import Transport
@@ -51,6 +52,10 @@ def standing_of(manifest: dict[str, Any]) -> Standing:
         return Standing(int(manifest["attempt"]), heartbeat, manifest["status"] == RUNNING)
     except (KeyError, TypeError, ValueError, OverflowError):
         return Standing()
+
+
+def is_sound(manifest: dict[str, Any]) -> bool:
+    return bool(standing_of(manifest).attempt) and not wrong_fields(manifest)
 
 
 def is_target_ahead(ends: Ends, log: str, source: Standing, target: Standing, target_moved: bool) -> bool:

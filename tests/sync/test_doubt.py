@@ -97,9 +97,13 @@ def test_whichever_local_or_mounted_read_fails_nothing_is_lost(pending, tmp_path
             faults.failing, faults.times, faults.number = failing, times, number
             return pending.rla(command, *options, status=None if times == FOR_GOOD else 0), faults.seen
 
-    decisive = ("run.json", "metrics.jsonl", "notes.txt", ".rla.json", ".pkl", "_")
-    calls = [call for call in sorted(attempt()[1]) if call[1].endswith(decisive) or call[1].endswith(".json")]
-    calls = [call for call in calls if not any(f"/{kind}/" in call[1] for kind in ("code", "tmp_data", "results"))]
+    decisive = ("run.json", "metrics.jsonl", "notes.txt", ".rla.json", "-1.pkl", "-3.pkl", "_")
+    calls = [call for call in sorted(attempt()[1]) if call[1].endswith(decisive) or "/.rla-sync/" in call[1]]
+    calls = [
+        call
+        for call in calls
+        if not any(f"/{kind}/" in call[1] for kind in ("code", "tmp_data", "results", "hyperparameter"))
+    ]
     expected = rla.runs(target)[0].checkpoints()
     outcomes = collections.Counter()
     numbers, brief = itertools.cycle([errno.EIO, errno.ESTALE, errno.EACCES]), itertools.cycle([1, 2])
@@ -216,11 +220,15 @@ def test_what_the_server_may_not_read_is_left_alone(pending):
     pending.rla("push"), assert_arrived(pending.root)
 
 
-def test_a_damaged_manifest_does_not_replace_a_sound_one(remote):
+@pytest.mark.parametrize("damage", [lambda text: text[:50], lambda text: json.dumps(json.loads(text) | {"parent": 7})])
+def test_a_damaged_manifest_does_not_replace_a_sound_one(remote, damage):
     train(stop_at=7), remote.rla("push")
-    (train().log_dir / "run.json").write_text('{"status": "fin')
+    manifest = train().log_dir / "run.json"
+    manifest.write_text(damage(manifest.read_text()))
     assert "is damaged" in remote.rla("push", status=1)
     assert json.loads(next(remote.root.rglob("run.json")).read_text())["attempt"] == 1
+    remote.configure(remote_data_root="empty")
+    assert "copied as it is" in remote.rla("push")
 
 
 def test_a_damaged_receipt_is_reported_and_prunes_nothing(pending, project):

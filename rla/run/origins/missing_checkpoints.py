@@ -43,8 +43,9 @@ def require_checkpoint(paths: RunPaths, config: Config, which: str | int = "late
         remotes = _ask_remote(paths, config)
 
     for remote in remotes:
-        # What this root once held, it may have dropped on purpose.
-        stems = remote.left_out if whole or has_saved is False else remote.stems
+        stems = set(remote.stems)
+        if whole or has_saved is False:
+            stems &= set(remote.left_out)  # what this root once held, it may have dropped on purpose
         if needed := _needed(_parsed(paths, stems), whole, which):
             pull = _pull_command(paths, remote.config_file or config.path, remote.has_ignore_rules)
             raise CheckpointNotFoundError(
@@ -93,7 +94,7 @@ def _ask_remote(paths: RunPaths, config: Config) -> list[RemoteCheckpoints]:
 
 
 def _parsed(paths: RunPaths, stems: Iterable[str]) -> list[Checkpoint]:
-    return [Checkpoint(paths.checkpoint, *name_and_step(stem), {}) for stem in stems]
+    return [Checkpoint(paths.checkpoint, *name_and_step(stem), {}) for stem in sorted(stems)]
 
 
 def _needed(elsewhere: list[Checkpoint], whole: list[Checkpoint], which: str | int) -> Checkpoint | None:
@@ -118,14 +119,15 @@ def _not_here(
 ) -> CheckpointNotFoundError:
     pull = _pull_command(paths, config.path, bool(config.values["REMOTE_SETTING"]["ignore"]))
     return CheckpointNotFoundError(
-        f"The run {paths.record_date} {cause}. Nothing was changed. Mount the folder or put it back. Or push the "
-        f"checkpoints from where the run last trained ({manifest.get('host')}), and fetch them with:\n  {pull}\n"
+        f"The run {paths.record_date} {cause}. Nothing was changed. If a remote has its checkpoints, fetch them with:\n"
+        f"  {pull}\n"
+        f"Otherwise mount the folder, or first push them from where the run last trained ({manifest.get('host')}).\n"
         f"{_other_ways(paths, [])}{hint}"
     )
 
 
 def _pull_command(paths: RunPaths, config_file: PathLike | None, has_ignore_rules: bool) -> str:
-    options = ["--kinds", "log,checkpoint"]
+    options = ["--kinds", "log,checkpoint,code"]  # a resume compares the source with its snapshot
     if has_ignore_rules:
         options += ["--ignore", "!/checkpoint/", "--ignore", "!/checkpoint/**"]
     return command_for("pull", paths, config_file, *options)
