@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -10,6 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rla.decoding import decode_text
+from rla.errors import UnreadableError
+from rla.notices import warn
+from rla.store import reader
 
 MAX_FILE_BYTES = 1 << 20
 
@@ -40,13 +42,25 @@ def deciding_rule(rules: Sequence[Rule], path: str, is_directory: bool) -> Rule 
 
 
 def read_rules(file: Path, base: Path) -> list[Rule]:
-    """The rules in `file`, relative to `base`; none if the file cannot be read."""
-    with contextlib.suppress(OSError):
-        if file.is_file():
-            with file.open("rb") as stream:
-                data = stream.read(MAX_FILE_BYTES)
-            return parse_rules(re.split(r"\r\n|\r|\n", decode_text(data)), base)
-    return []
+    """The rules in `file`, relative to `base`; none if there is no such file."""
+
+    def read() -> bytes:
+        with file.open("rb") as stream:
+            return stream.read(MAX_FILE_BYTES + 1)
+
+    try:
+        data = reader.retried(file, read) if reader.is_file(file) else b""
+    except FileNotFoundError:
+        return []
+    except UnreadableError as error:
+        warn(f"the rules of an ignore file are not used. {error}")
+        return []
+    lines = re.split(r"\r\n|\r|\n", decode_text(data))
+    if len(data) > MAX_FILE_BYTES:
+        # Half a pattern could match far more than the whole one.
+        lines.pop()
+        warn(f"{file} is over 1 MB, so its rules from line {len(lines) + 1:,} on are not used. Shorten it.")
+    return parse_rules(lines, base)
 
 
 def parse_rules(lines: Iterable[str], base: Path) -> list[Rule]:

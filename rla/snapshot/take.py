@@ -56,11 +56,12 @@ def take_snapshot(
         elif changed := _changes(files, paths.code / earlier, masked):
             folder = f"{RESUMED_PREFIX}{attempt}"
             _copy(files, paths.code / folder, masked, warn)
-            listed = first_of(changed)
-            warn(
-                f"the source changed since the run last started ({listed}). "
-                f"Both snapshots are kept: the new one is in {paths.code / folder}"
-            )
+            # A run that was pulled without its code has nothing to compare with.
+            if any(not name.startswith(RESUMED_PREFIX) for name in reader.names(paths.code / earlier)):
+                warn(
+                    f"the source changed since the run last started ({first_of(changed)}). "
+                    f"Both snapshots are kept: the new one is in {paths.code / folder}"
+                )
         if diff:
             write_atomically((paths.log if attempt == 1 else attempt_directory(paths.log, attempt)) / DIFF_FILE, diff)
         source: dict[str, Any] = {"snapshot": folder, "script": script}

@@ -15,9 +15,8 @@ from rla.config import hydra
 from rla.errors import ConfigError, did_you_mean
 from rla.redaction import MASK, Secret, learn, redact
 from rla.redaction.values import mask_json, secrets_within
-
-MAX_DEPTH = 32
-MAX_VALUES = 1_000_000
+from rla.store.param_limits import MAX_DEPTH as MAX_DEPTH
+from rla.store.param_limits import Budget, refuse_early
 
 _FLOAT_TAG = "$float"
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
@@ -89,19 +88,17 @@ def secrets_of(params: Mapping[Any, Any]) -> set[str]:
 
 
 def _to_json(params: Mapping[Any, Any]) -> dict[str, Any]:
-    remaining = MAX_VALUES
+    refuse_early(params)
+    budget = Budget()
     launch_dir = hydra.output_dir()
 
     def convert(value: Any, parents: tuple[int, ...]) -> Any:
-        nonlocal remaining
-        if (remaining := remaining - 1) < 0:
-            raise ConfigError(f"The parameters hold over {MAX_VALUES:,} values. Keep data out of them.")
         if getattr(value, "ndim", None) == 0 and hasattr(value, "item"):
             value = value.item()
         if type(value) is Secret:
             return MASK
         if isinstance(value, str | os.PathLike):
-            text = value if isinstance(value, str) else os.fsdecode(value)
+            text = budget.spend_text(value if isinstance(value, str) else os.fsdecode(value))
             return re.sub(rf"{re.escape(launch_dir)}(?![^/\\])", hydra.OUTPUT_DIR, text) if launch_dir else text
         if isinstance(value, float):
             return float(value) if math.isfinite(value) else {_FLOAT_TAG: repr(float(value))}
@@ -111,14 +108,23 @@ def _to_json(params: Mapping[Any, Any]) -> dict[str, Any]:
             return f"<{type(value).__name__} ...>"
         parents = (*parents, id(value))
         if (fields := fields_of(value)) is not None:
-            return {str(name): convert_or_repr(item, parents) for name, item in fields.items()}
+            return convert_fields(fields, parents)
         if hydra.is_omegaconf(value):
             value = hydra.resolved(value)
         if isinstance(value, set | frozenset):
             value = sorted(value, key=_repr)
         if isinstance(value, Sequence) and not isinstance(value, bytes | bytearray | range):
+            budget.spend_values(len(value))
             return [convert_or_repr(item, parents) for item in value]
-        return _repr(value)
+        if isinstance(value, bytes | bytearray):
+            # Counted before its repr, which is up to four times as long, is made.
+            budget.spend_characters(len(value))
+            return _repr(value)
+        return budget.spend_text(_repr(value))
+
+    def convert_fields(fields: Mapping[Any, Any], parents: tuple[int, ...]) -> dict[str, Any]:
+        budget.spend_values(len(fields))
+        return {budget.spend_text(str(name)): convert_or_repr(item, parents) for name, item in fields.items()}
 
     def convert_or_repr(value: Any, parents: tuple[int, ...]) -> Any:
         try:
@@ -128,7 +134,7 @@ def _to_json(params: Mapping[Any, Any]) -> dict[str, Any]:
         except Exception:
             return _repr(value)
 
-    return {str(key): convert_or_repr(value, (id(params),)) for key, value in params.items()}
+    return convert_fields(params, (id(params),))
 
 
 def from_json(value: Any) -> Any:

@@ -15,6 +15,9 @@ from rla.sweep.values import STYLES, Cell, Value, check_count, check_name, expan
 BACKENDS = ("local", "slurm", "ray")
 #: Trials at a time on a cluster, unless `jobs` is given.
 CLUSTER_JOBS = 256
+MAX_COMMAND_LENGTH = 200_000
+#: In one setting, with its ranges written out.
+MAX_CHOICES = 1_000_000
 
 
 class Settings(NamedTuple):
@@ -92,6 +95,8 @@ def _words(value: Any) -> list[str]:
 
 
 def _command(value: Any) -> list[str]:
+    if isinstance(value, str) and len(value) > MAX_COMMAND_LENGTH:
+        raise ValueError(f"is over {MAX_COMMAND_LENGTH:,} characters long. Put its data in a file.")
     return list(map(_text, value)) if isinstance(value, list) else shlex.split(_text(value))
 
 
@@ -119,7 +124,13 @@ def _by_name(read: Callable[[Any], Any]) -> Callable[[Any], dict[str, Any]]:
     def read_all(value: Any) -> dict[str, Any]:
         if not isinstance(value, dict):
             raise ValueError("must hold 'name: value' entries.")
-        return {check_name(name): read(item) for name, item in value.items()}
+        found, choices = {}, 0
+        for name, item in value.items():
+            found[check_name(name)] = given = read(item)
+            choices += len(given) if isinstance(given, list) else 1
+            if choices > MAX_CHOICES:
+                raise ValueError(f"holds over {MAX_CHOICES:,} values. Use shorter ranges, or int(low, high) in random.")
+        return found
 
     return read_all
 

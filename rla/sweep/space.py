@@ -10,14 +10,14 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from rla.errors import ConfigError
 from rla.redaction import Masker
 from rla.redaction.commands import mask_command, secrets_of
 from rla.sweep.settings import Settings
-from rla.sweep.values import Cell, Value, arguments, check_count, split_values
+from rla.sweep.values import Cell, Value, arguments, check_count, check_size, split_values
 
 _DISTRIBUTION = re.compile(r"(?is)\s*(uniform|loguniform|int|choice)\s*\((.*)\)\s*")
 
@@ -75,7 +75,7 @@ def _cells(settings: Settings) -> list[Cell]:
     if settings.seeds:
         names.append("seed")
         grid["seed"] = list(settings.seeds)
-    if twice := [name for name in names if names.count(name) > 1]:
+    if twice := [name for name, times in Counter(names).items() if times > 1]:
         raise ConfigError(f"{twice[0]} is set in two of grid, random, trials and seeds. Keep one.")
     if empty := [name for name, values in grid.items() if not values]:
         raise ConfigError(f"The grid has no values for {empty[0]}. Give some, or remove it.")
@@ -84,7 +84,12 @@ def _cells(settings: Settings) -> list[Cell]:
     if bool(settings.random) != bool(settings.samples):
         raise ConfigError("A random search needs both --random NAME=DISTRIBUTION and --samples N.")
     listed, count = settings.trials or [{}], settings.samples or 1
-    check_count(len(listed) * count * math.prod(map(len, grid.values())))
+    total = len(listed) * count
+    check_count(total)
+    for values in grid.values():
+        total *= len(values)
+        check_count(total)
+    check_size(total, _longest_command(settings))
     quantiles = {name: _quantile(name, given) for name, given in settings.random.items()}
     samples = [
         {name: quantile(_uniform(settings.sample_seed, name, index)) for name, quantile in quantiles.items()}
@@ -94,6 +99,18 @@ def _cells(settings: Settings) -> list[Cell]:
         {**cell, **sample, **dict(zip(grid, point, strict=True))}
         for cell, sample, point in itertools.product(listed, samples, itertools.product(*grid.values()))
     ]
+
+
+def _longest_command(settings: Settings) -> list[str]:
+    """Roughly, and without making any cell."""
+
+    def longest(cells: Iterable[Cell]) -> list[str]:
+        return max((arguments(cell, "flags") for cell in cells), key=lambda words: len(" ".join(words)), default=[])
+
+    words = [*settings.command, *longest(settings.trials)]
+    for name, given in (*settings.grid.items(), *settings.random.items()):
+        words += [name, "0.123456"] if isinstance(given, str) else longest({name: value} for value in given)
+    return words
 
 
 def _uniform(seed: int, name: str, index: int) -> float:

@@ -8,6 +8,9 @@ from collections.abc import Mapping
 from rla.errors import ConfigError
 
 MAX_TRIALS = 100_000
+#: In the commands of all trials together.
+MAX_WORDS = 10_000_000
+MAX_CHARACTERS = 200_000_000
 STYLES = ("flags", "hydra")
 
 #: A list is several words after one flag. None leaves the parameter out.
@@ -77,6 +80,15 @@ def check_count(count: int) -> None:
         )
 
 
+def check_size(count: int, words: list[str]) -> None:
+    """For `count` trials whose commands are as long as `words`."""
+    if count * len(words) > MAX_WORDS or count * sum(map(len, words)) > MAX_CHARACTERS:
+        raise ConfigError(
+            f"The commands of {count:,} trials would hold over {MAX_WORDS:,} words or {MAX_CHARACTERS:,} characters. "
+            "Put what they share in a file that the script reads, or split the sweep."
+        )
+
+
 def arguments(cell: Mapping[str, Value], style: str) -> list[str]:
     words = []
     for name, value in cell.items():
@@ -102,7 +114,7 @@ def _next_value(text: str, start: int) -> tuple[str, int, bool]:
     if match := _QUOTED.match(text, start):
         return match[1] or match[2] or "", match.end(), True
     depth, end = 0, start
-    while end < len(text) and (text[end] != "," or depth or text[start:end].endswith("\\")):
+    while end < len(text) and (text[end] != "," or depth or text.endswith("\\", start, end)):
         depth = max(depth + (text[end] in "([{") - (text[end] in ")]}"), 0)
         end += 1
     if depth:

@@ -1,5 +1,6 @@
 import errno
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -116,3 +117,12 @@ def test_a_failed_listing_never_passes_for_an_empty_folder(project, monkeypatch,
         assert "leaves out src: not readable" in capsys.readouterr().err
         with pytest.raises(rla.errors.UnreadableError):
             files_in(project.folder)
+
+
+def test_a_resume_without_the_earlier_snapshot_takes_one_and_reports_no_change(project, capsys):
+    project.write("a.py", "")
+    first = start()
+    shutil.rmtree(first.code_dir)
+    with rla.start("task", resume=first.record_date) as run:
+        assert set(files_under(run.code_dir)) == {"rla-resume-2/a.py"}
+    assert "source changed" not in capsys.readouterr().err

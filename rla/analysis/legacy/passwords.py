@@ -22,6 +22,7 @@ from rla.store.atomic import replacing
 _KEY = re.compile(r"(?i)passw(or)?d$")
 _PWD = re.compile(r"(?i)(?<![a-z])pwd$")
 _ASSIGNMENT = re.compile(r"""(?i)(passw(?:or)?d[ \t]*[:=][ \t]*)(?![\w.]+[(\[])[^\s'"][^\r\n]*""")
+_MAX_KEY_LENGTH = 200
 _MEMO_WRITES = {"MEMOIZE", "PUT", "BINPUT", "LONG_BINPUT"}
 _VALUES = re.compile(r".*(UNICODE8?|STRING|INT[12]?|LONG[14]?)")
 
@@ -110,6 +111,7 @@ def _find(data: bytes, archive: Path, is_wanted: Callable[[str, str], bool]) -> 
                 )
                 if (
                     isinstance(key, str)
+                    and len(key) < _MAX_KEY_LENGTH
                     and key.isidentifier()
                     and latest[0] not in (None, "", MASK)
                     and is_wanted(key, str(latest[0]))
