@@ -61,6 +61,22 @@ def test_the_last_job_fails_in_a_script_that_ends_well(project, start, end):
     assert outcomes(project) == [({"x": 1}, "finished"), ({"x": 0}, "failed")]
 
 
+@pytest.mark.parametrize("start", ["start", "singleton"])
+def test_a_loop_that_starts_each_run_itself(project, start):
+    project.script(f"""
+        def train(config):
+            logger.record('a', 1), logger.dump()
+            1 / config["x"]
+        for config in [{{"x": 0}}, {{"x": 1}}, {{"x": 0}}]:
+            {STARTS[start]}
+            try:
+                train(config)
+            except ZeroDivisionError:
+                pass
+    """).run()
+    assert [run.status for run in rla.runs(project.root)] == ["failed", "finished", "failed"]
+
+
 @pytest.mark.parametrize("shape", ["function", "inline"])
 @pytest.mark.parametrize(
     ("fault", "exit_status", "status"),

@@ -3,6 +3,7 @@
 The script, Hydra or Optuna catches a job's exception and goes on, so no hook of the process hears of it. But a frame
 that has ended still shows whether it returned or raised. So the function that starts a run serves as its `with` block.
 A function that ends before the run's next row was only setting it up, and its caller takes its place.
+In a loop that starts each run itself, the function that it calls to do the logging is watched too.
 """
 
 from __future__ import annotations
@@ -47,6 +48,7 @@ class _Series:
         #: The function that stands for one job: the outermost that ends between two starts.
         self.job: CodeType | None = None
         self.has_failure = False
+        self.has_repeated = False
 
 
 _open: list[Scope] = []
@@ -63,7 +65,10 @@ class Scope:
         self._series = _Series()
         #: Since the last row.
         self._ended: list[_Call] = []
-        self._has_rows = False
+        #: The call in which the rows are logged, and what it raised.
+        self._callee: FrameType | None = None
+        self._callee_failure: Ending | None = None
+        self._rows = 0
         #: Set when the script has gone on to another run. A row takes it back.
         self._verdict: Ending | None = None
         self._is_replaced = False
@@ -79,23 +84,31 @@ class Scope:
         """At the run's end, and where a real `with` block takes over."""
         with self._lock:
             self._frames, self._ended, self._verdict = [], [], None
+            self._callee = self._callee_failure = None
             if self in _open:
                 _open.remove(self)
 
     def note_row(self) -> None:
-        if not self._has_rows:
-            self._has_rows = True
+        self._rows += 1
+        if self._rows == 1:
             # By now `run = rla.start(...)` has let go of the run before.
             _end_abandoned_runs()
-        if self._ended or self._verdict or (self._frames and _has_ended(self._frames[0])):
+        watched = self._callee or (self._frames[0] if self._frames else None)
+        if self._ended or self._verdict or self._callee_failure or (watched and _has_ended(watched)):
             with self._lock:
                 self.settle()
                 # A handler may log that the job has failed.
-                if sys.exc_info()[1] is None or not _first_failure(self._ended):
-                    self._ended, self._verdict = [], None
+                if sys.exc_info()[1] is None or not (_first_failure(self._ended) or self._callee_failure):
+                    self._ended, self._verdict, self._callee_failure = [], None, None
+        # Ever more rarely, since it may be a helper that returns after each row.
+        if self._frames and self._callee is None and self._rows.bit_count() == 1:
+            self._callee = next((frame for frame in _callers() if frame.f_back in self._frames[:1]), None)
 
     def settle(self) -> None:
         with self._lock:
+            if (callee := self._callee) and _has_ended(callee):
+                ending = _ending_of([callee, *self._frames])
+                self._callee, self._callee_failure = None, None if ending.status == FINISHED else ending
             while self._frames and _has_ended(self._frames[0]):
                 ending = _ending_of(self._frames)
                 self._ended.append(_Call(self._frames.pop(0).f_code, ending))
@@ -108,7 +121,7 @@ class Scope:
         calls = [call.code for call in self._ended]
         if self._series.job in calls and self._has_done_something:
             return _first_failure(self._ended[: calls.index(self._series.job) + 1]) or Ending()
-        return _first_failure(self._ended)
+        return self._failure()
 
     @property
     def verdict(self) -> Ending | None:
@@ -134,7 +147,12 @@ class Scope:
     @property
     def _has_done_something(self) -> bool:
         """A run without rows may still be waiting for them, unless the script is known to skip failed jobs."""
-        return self._has_rows or self._series.has_failure
+        return self._rows > 0 or self._series.has_failure
+
+    def _failure(self) -> Ending | None:
+        # A function that catches what its callee raises has dealt with it. Only a loop over jobs has not.
+        is_in_loop = self._series.has_repeated and self._series.job is None
+        return _first_failure(self._ended) or (self._callee_failure if is_in_loop else None)
 
     def _make_way(self, callers: list[FrameType]) -> None:
         with self._lock:
@@ -143,13 +161,14 @@ class Scope:
             is_next_turn = is_same_line and any(frame is callers[0] for frame in self._frames)
             if self._verdict or not (self._ended or is_next_turn):
                 return
-            failure = _first_failure(self._ended)
+            if is_same_line:
+                self._series.has_repeated = True
+                self._series.job = self._ended[-1].code if self._ended else None
+            failure = self._failure()
             self._verdict = self._core.with_signal(failure or Ending())
             self._series.has_failure |= failure is not None
             # After a notebook's cell has raised, a later one may still use the run.
             self._is_replaced = is_same_line or (failure is not None and not _is_cell(self._ended))
-            if is_same_line and self._ended:
-                self._series.job = self._ended[-1].code
 
     def _end_if_abandoned(self) -> None:
         core = self._core
@@ -236,7 +255,8 @@ def _has_returned(frame: FrameType) -> bool:
 def _ending_of(frames: list[FrameType]) -> Ending:
     """Of the first, which has ended. The others are its callers."""
     frame = frames[0]
-    if _has_returned(frame):
+    # What leaves the outermost frame ends the process, and is judged there.
+    if _has_returned(frame) or len(frames) == 1:
         return Ending()
     if (error := _exception_that_left(frame)) is not None:
         return Ending.after(error)
