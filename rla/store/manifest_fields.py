@@ -48,6 +48,7 @@ class SmallFields(TypedDict, total=False):
     param_attributes: dict[str, Any]
     identity: dict[str, Any]
     pruned: bool
+    has_checkpoint: bool
     parent: _Parent | None
     sweep: dict[str, Any] | None
     rerun_of: dict[str, Any] | None

@@ -44,11 +44,15 @@ def differences(one: Message, other: Message) -> list[str]:
 
 def would_resume_shared_run(request: RunRequest, intent: Message) -> bool:
     """Alone, a rank would go on as rank 0 of that run, and its next checkpoints would drop the others' state."""
+
+    def fixed(values: Message) -> Message:
+        return {key: value for key, value in values.items() if not request.is_free_to_change(key)}
+
     for paths in finder.list_runs(request.root, request.task) if request.resume else ():
         with contextlib.suppress(FileNotFoundError, DamagedError, reader.PrivateError):
             manifest = read_manifest(paths.log)
             stored = _comparable(manifest.get("params_at_start") or manifest["params"], (0,))
-            is_open_to_auto = manifest["status"] != FINISHED and stored == intent["params"]
+            is_open_to_auto = manifest["status"] != FINISHED and fixed(stored) == fixed(intent["params"])
             if manifest.get("ranks", 1) > 1 and (is_open_to_auto or paths.record_date == intent["origin"][0]):
                 return True
     return False
