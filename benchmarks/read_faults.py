@@ -17,6 +17,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from faults import control
@@ -65,7 +66,10 @@ def try_scenario(name: str, folder: Path, shared: control.Control, args: argpars
         for turn in range(len(errors))
         for index, (number, duration) in enumerate(places)
     ]
+    deadline = time.monotonic() + args.seconds
     for number, error, duration in faults[: args.faults or len(places)]:
+        if time.monotonic() > deadline:
+            break
         ending = disturb(scenario, template, shared, (number, control.READ_ERRORS[error], control.DURATIONS[duration]))
         call = control.CALLS.get(shared.read_kind)
         label = f"{name}: call {number} ({call}) fails with {error}, {duration}"
@@ -107,6 +111,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=SCENARIOS)
     parser.add_argument("--faults", type=int, help="for each scenario; by default one for each call and duration")
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="the longest that each scenario gets")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--verbose", action="store_true", help="show each error that ended a piece of work")
     args = parser.parse_args()
