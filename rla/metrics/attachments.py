@@ -34,7 +34,9 @@ def store(folder: Path, event: bytes) -> dict[str, str]:
 
 
 def file_of(folder: Path, meta: dict[str, Any] | None) -> Path | None:
-    name = str(meta.get("event_file")) if meta else ""
+    if not meta or "event_file" not in meta:
+        return None
+    name = str(meta["event_file"])
     return folder / ATTACHMENT_DIR / name if re.fullmatch(r"[0-9a-f]+\.pb", name) else None
 
 

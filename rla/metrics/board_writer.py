@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,7 +14,6 @@ from rla.metrics.clock import as_step
 from rla.metrics.recorder import Recorder
 from rla.metrics.rows import STEP, TIMESTAMP
 from rla.metrics.values import as_array, as_number, clean_text, to_value
-from rla.redaction import redact
 
 #: Marks the lines of `add_scalars`, which `export_scalars_to_json` collects.
 _GROUP = "scalar_group"
@@ -66,18 +66,16 @@ class BoardWriter:
         summary_description: str = "",
     ) -> None:
         with self._adding(tag, global_step, walltime) as event:
-            from rla.metrics import events
-
             value = to_value(scalar_value)
             if (number := as_number(value)) is None:
-                events.add_value(event, _tag(tag), value)
+                _events().add_value(event, _tag(tag), value)
             elif new_style is True:
                 from rla.metrics.board import tensors
 
                 array = as_array([number]).astype("float64" if double_precision else "float32")
                 tensors.add_tensor(event, _tag(tag), array.reshape(()), "scalars")
             else:
-                events.add_value(event, _tag(tag), number)
+                _events().add_value(event, _tag(tag), number)
             if display_name or summary_description:
                 metadata = event.summary.value[0].metadata
                 metadata.display_name, metadata.summary_description = _tag(display_name), _tag(summary_description)
@@ -86,11 +84,9 @@ class BoardWriter:
         self, main_tag: str, tag_scalar_dict: Mapping[Any, Any], global_step: Any = None, walltime: float | None = None
     ) -> None:
         """Each under the tag `<main_tag>/<key>`."""
-        with self._adding(main_tag, global_step, walltime, {_GROUP: True}) as event:
-            from rla.metrics import events
-
+        with self._adding(main_tag, global_step, walltime, **{_GROUP: True}) as event:
             for tag, number in self._numbers(tag_scalar_dict, f"{main_tag}/").items():
-                events.add_value(event, tag, number)
+                _events().add_value(event, tag, number)
 
     def add_hparams(
         self,
@@ -119,9 +115,7 @@ class BoardWriter:
 
     def add_text(self, tag: str, text_string: Any, global_step: Any = None, walltime: float | None = None) -> None:
         with self._adding(tag, global_step, walltime) as event:
-            from rla.metrics import events
-
-            events.add_value(event, _tag(tag), to_value(str(text_string), str(tag)))
+            _events().add_value(event, _tag(tag), to_value(str(text_string), str(tag)))
 
     def add_histogram(
         self,
@@ -241,9 +235,7 @@ class BoardWriter:
     def add_summary(self, summary: Any, global_step: Any = None, walltime: float | None = None) -> None:
         """A TensorFlow Summary, serialised or not."""
         with self._adding("a summary", global_step, walltime) as event:
-            from rla.metrics import events
-
-            event.MergeFrom(events.summary_event(summary))
+            event.MergeFrom(_events().summary_event(summary))
 
     def add_graph(
         self,
@@ -363,18 +355,18 @@ class BoardWriter:
         """All that `add_scalars` gave the run, as `{"<logdir>/<tag>": [[walltime, step, value], ...]}`."""
         if not (journal := self._recorder.journal):
             return
-        with self._warning(f"cannot export scalars to {path}"):
-            from rla.metrics import events
-
+        try:
             found: dict[str, list[list[float]]] = {}
             for row in history.current_rows(journal.path):
                 if row.meta and _GROUP in row.meta:
-                    event = events.Event.FromString(attachments.load(journal.path.parent, row.meta))
-                    for tag, value in events.scalars_of(event).items():
+                    event = _events().Event.FromString(attachments.load(journal.path.parent, row.meta))
+                    for tag, value in _events().scalars_of(event).items():
                         point = [row.cells[TIMESTAMP], row.cells[STEP], value]
                         found.setdefault(f"{self.get_logdir()}/{tag}", []).append(point)
             with open(path, "w", encoding="utf-8") as file:
                 json.dump(found, file)
+        except Exception as error:
+            self._recorder.text.trouble.once("export", f"the scalars are not exported to {path}: {error}.")
 
     def flush(self) -> None:
         """Each call above writes at once, so this matters only after a write failed."""
@@ -386,51 +378,75 @@ class BoardWriter:
         """The files stay open until the run ends."""
         self.flush()
 
-    @contextlib.contextmanager
-    def _adding(
-        self, label: Any, step: Any = None, walltime: float | None = None, marks: dict[str, Any] | None = None
-    ) -> Iterator[Any]:
-        """An event to fill, which is recorded if the block ends well."""
-        heading, data = f"TensorBoard cannot show {label!s:.200}", b""
-        event: Any = None
-        # Apart, since a context manager has to yield even if TensorBoard cannot be imported.
-        with self._warning(heading):
-            from rla.metrics import events
-
-            event = events.Event()
-        with self._warning(heading):
-            yield event
-            data = event.SerializeToString()
-        if data and (journal := self._recorder.journal):
-            meta = attachments.store(journal.path.parent, data) | (marks or {})
-            self._recorder.write_meta(meta, self._step(step), _first(walltime, self._default_walltime))
-
-    @contextlib.contextmanager
-    def _warning(self, heading: str) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            cause = str(error).rstrip(".") or repr(error)
-            self._recorder.text.trouble.once(("writer", heading), f"{heading}: {cause}.")
+    def _adding(self, label: Any, step: Any = None, walltime: float | None = None, **marks: Any) -> _Adding:
+        if walltime is None:
+            walltime = self._default_walltime
+        return _Adding(self._recorder, label, self._step(step), walltime, marks)
 
     def _step(self, step: Any) -> int:
         now = self._recorder.clock.time
-        return as_step(_first(step, self._default_step, now), now)
+        if step is None:
+            step = self._default_step
+        return now if step is None else as_step(step, now)
 
     def _numbers(self, values: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:
         """By tag. One that is no number does not cost the others."""
         numbers = {}
         for key, value in values.items():
             tag = _tag(f"{prefix}{key}")
-            with self._warning(f"TensorBoard cannot show {tag:.200}"):
-                if (number := as_number(to_value(value))) is None:
-                    raise ValueError(f"a {type(value).__name__} is not a number")
+            if (number := as_number(to_value(value))) is None:
+                _cannot_show(self._recorder, tag, f"a {type(value).__name__} is not a number")
+            else:
                 numbers[tag] = number
         return numbers
 
 
+class _Adding:
+    """Gives its block an event to fill, and records that. An error in the block becomes a warning."""
+
+    def __init__(
+        self, recorder: Recorder, label: Any, step: int, walltime: float | None, marks: dict[str, Any]
+    ) -> None:
+        self._recorder, self._label, self._marks = recorder, label, marks
+        self._step, self._walltime = step, walltime
+        self._event: Any = None
+
+    def __enter__(self) -> Any:
+        try:
+            self._event = _events().Event()
+        except Exception as error:  # a protobuf that does not suit tensorboard raises all sorts
+            _cannot_show(self._recorder, self._label, error)
+        return self._event
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
+        if error is None and (journal := self._recorder.journal):
+            try:
+                meta = attachments.store(journal.path.parent, self._event.SerializeToString())
+            except Exception as failure:
+                error = failure
+            else:
+                self._recorder.write_meta(meta | self._marks, self._step, self._walltime)
+        if not isinstance(error, Exception):
+            return False
+        _cannot_show(self._recorder, self._label, error)
+        return True
+
+
+@functools.cache
+def _events() -> Any:
+    """On first use, as it loads protobuf."""
+    from rla.metrics import events
+
+    return events
+
+
+def _cannot_show(recorder: Recorder, label: Any, cause: object) -> None:
+    heading = f"TensorBoard cannot show {label!s:.200}"
+    recorder.text.trouble.once(heading, f"{heading}: {str(cause).rstrip('.') or repr(cause)}.")
+
+
 def _tag(tag: Any) -> str:
-    return clean_text(redact(str(tag)))
+    return clean_text(str(tag))
 
 
 def _first(*values: Any) -> Any:

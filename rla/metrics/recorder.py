@@ -17,7 +17,7 @@ from rla.metrics.journal import Journal
 from rla.metrics.pending import PendingRow, PendingRows
 from rla.metrics.rows import RESERVED_KEYS, STEP, TIMESTAMP, Row, decode, encode
 from rla.metrics.text_log import TextLog
-from rla.metrics.values import SCALAR_TYPES, clean_text, plain_float, to_cells, to_value
+from rla.metrics.values import SCALAR_TYPES, as_number, clean_text, plain_float, to_cells, to_value
 
 Exclude = str | Iterable[str] | None
 RowCallback = Callable[[dict[str, Any]], object]
@@ -154,9 +154,9 @@ class Recorder:
         return row
 
     def write_meta(self, meta: dict[str, Any], step: Any, timestamp: float | None) -> None:
-        moment = to_value(timestamp)
+        moment = None if timestamp is None else as_number(to_value(timestamp))
         # Readers would skip a line whose time is no finite number.
-        if not (moment and isinstance(moment, int | float) and math.isfinite(moment)):
+        if not moment or not math.isfinite(moment):
             moment = time.time()
         cells = {STEP: self._step(step), TIMESTAMP: float(moment)}
         with self.lock:

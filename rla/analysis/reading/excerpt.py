@@ -6,13 +6,14 @@ The rest, mostly package versions, takes most of the time to parse and hundreds 
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from rla.store import reader
+from rla.store.json_limits import check_collections
 from rla.store.manifest import FORMAT_VERSION, MANIFEST_FILE, Manifest, read_sound_manifest
 from rla.store.manifest_fields import SmallFields
 
@@ -23,11 +24,10 @@ _LISTED = ("task", "params", "status", "parent", "sweep", "rerun_of", "step", "s
 def read_excerpt(log_dir: Path) -> Manifest:
     """Raises what `read_sound_manifest` raises."""
     manifest: Mapping[str, Any] = {}
-    with (
-        contextlib.suppress(OSError, msgspec.MsgspecError, ValueError, RecursionError),
-        open(os.path.join(log_dir, MANIFEST_FILE), "rb", buffering=0) as file,
-    ):
-        manifest = _DECODER.decode(file.read())
+    with contextlib.suppress(msgspec.MsgspecError, ValueError, RecursionError):
+        data = reader.read_bytes(log_dir / MANIFEST_FILE, reader.MAX_JSON_BYTES)
+        check_collections(data)
+        manifest = _DECODER.decode(data)
     if manifest.get("format_version") != FORMAT_VERSION or "params" not in manifest or "status" not in manifest:
         manifest = read_sound_manifest(log_dir)
     return {key: manifest[key] for key in _LISTED if key in manifest}

@@ -34,11 +34,10 @@ def add_histogram(event: Any, tag: str, values: Any, bins: Any, max_bins: int | 
     array = as_array(values).ravel()
     if (histogram := histogram_of(array)) is None:
         raise ValueError("it has no finite values")
-    if bins is None or (isinstance(bins, str) and bins == "tensorflow"):
-        bins = histogram.edges
-    if histogram.min < histogram.max:
+    is_usual = bins is None or (isinstance(bins, str) and bins == "tensorflow")
+    if histogram.min < histogram.max and (max_bins or not is_usual):
         finite = array[numpy.isfinite(array)].astype(float)
-        counts, edges = numpy.histogram(finite, bins)
+        counts, edges = numpy.histogram(finite, histogram.edges if is_usual else bins)
         if max_bins and len(counts) > max_bins:
             counts, edges = numpy.histogram(finite, max_bins)
         histogram = histogram._replace(edges=edges.tolist(), counts=counts.tolist())

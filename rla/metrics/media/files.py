@@ -53,18 +53,30 @@ def claim_place(results: Path, tag: str, step: int, extension: str) -> tuple[str
     def is_taken(number: int) -> bool:
         return reader.exists(results / place_of(tag, step, extension, number))
 
-    number = _first_free(is_taken)
+    number = 1
     while True:
         place = place_of(tag, step, extension, number)
         path = results / place
         claim = path.with_name(f".{path.name}{TEMPORARY_SUFFIX}")
+        if _create(claim):
+            with contextlib.ExitStack() as undo:
+                undo.callback(claim.unlink)
+                if not reader.exists(path):
+                    undo.pop_all()
+                    return place, claim
+        number = max(number + 1, _first_free(is_taken))
+
+
+def _create(path: Path) -> bool:
+    """False if the file was there."""
+    try:
+        path.touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    except FileNotFoundError:
         make_folder(path.parent)
-        with contextlib.suppress(FileExistsError):
-            claim.touch(exist_ok=False)
-            if not is_taken(number):
-                return place, claim
-            claim.unlink()
-        number += 1
+        return _create(path)
+    return True
 
 
 def _first_free(is_taken: Callable[[int], bool]) -> int:

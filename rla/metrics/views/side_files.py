@@ -20,6 +20,8 @@ SESSIONS, EMBEDDINGS = "hparams", "embeddings"
 PROJECTOR_FILE = "projector_config.pbtxt"
 
 _PLUGIN = "rla_file"
+#: In the bytes of every event that carries a file.
+FILE_PLUGIN = _PLUGIN.encode()
 # A record may come from someone else, and the program may keep files of its own in these folders.
 _OWN_FILE = re.compile(
     rf"{SESSIONS}/[^./\\:\0][^/\\:\0]*/events\.out\.tfevents\.\d+\.[0-9a-f]{{16}}\.rla"

@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from rla.metrics import attachments, events
 from rla.metrics.rows import STEP, TIMESTAMP, Row
 from rla.metrics.views.base import FileView
-from rla.metrics.views.side_files import SideFiles
+from rla.metrics.views.side_files import FILE_PLUGIN, SideFiles
 from rla.metrics.views.tag_kinds import TagKinds
 from rla.store import reader
 from rla.store.atomic import write_atomically
@@ -85,12 +85,14 @@ class TensorBoardView(FileView):
 
     def _render_any(self, row: Row) -> bytes:
         event = events.Event()
-        with contextlib.suppress(DecodeError):
-            event.MergeFromString(attachments.load(self._folder, row.meta))
-        self._side_files.take_from(event)
+        if attached := attachments.load(self._folder, row.meta):
+            with contextlib.suppress(DecodeError):
+                event.MergeFromString(attached)
+            if FILE_PLUGIN in attached:
+                self._side_files.take_from(event)
+            self._kinds.sort_out(event)
         for key, value in list(row.cells_for("tensorboard").items())[2:]:
             self._kinds.add_cell(event, key, value)
-        self._kinds.sort_out(event)
         if event.WhichOneof("what") is None:
             return b""
         event.step, event.wall_time = row.cells[STEP], row.cells[TIMESTAMP]
