@@ -13,7 +13,7 @@ from rla.metrics import attachments, history
 from rla.metrics.clock import as_step
 from rla.metrics.recorder import Recorder
 from rla.metrics.rows import STEP, TIMESTAMP
-from rla.metrics.values import as_array, as_number, clean_text, to_value
+from rla.metrics.values import as_array, as_number, clean_key, to_value
 
 #: Marks the lines of `add_scalars`, which `export_scalars_to_json` collects.
 _GROUP = "scalar_group"
@@ -68,17 +68,20 @@ class BoardWriter:
         with self._adding(tag, global_step, walltime) as event:
             value = to_value(scalar_value)
             if (number := as_number(value)) is None:
-                _events().add_value(event, _tag(tag), value)
+                _events().add_value(event, clean_key(tag), value)
             elif new_style is True:
                 from rla.metrics.board import tensors
 
                 array = as_array([number]).astype("float64" if double_precision else "float32")
-                tensors.add_tensor(event, _tag(tag), array.reshape(()), "scalars")
+                tensors.add_tensor(event, clean_key(tag), array.reshape(()), "scalars")
             else:
-                _events().add_value(event, _tag(tag), number)
+                _events().add_value(event, clean_key(tag), number)
             if display_name or summary_description:
                 metadata = event.summary.value[0].metadata
-                metadata.display_name, metadata.summary_description = _tag(display_name), _tag(summary_description)
+                metadata.display_name, metadata.summary_description = (
+                    clean_key(display_name),
+                    clean_key(summary_description),
+                )
 
     def add_scalars(
         self, main_tag: str, tag_scalar_dict: Mapping[Any, Any], global_step: Any = None, walltime: float | None = None
@@ -111,11 +114,11 @@ class BoardWriter:
         with self._adding(tag, global_step, walltime) as event:
             from rla.metrics.board import tensors
 
-            tensors.add_tensor(event, _tag(tag), as_array(tensor), "tensor")
+            tensors.add_tensor(event, clean_key(tag), as_array(tensor), "tensor")
 
     def add_text(self, tag: str, text_string: Any, global_step: Any = None, walltime: float | None = None) -> None:
         with self._adding(tag, global_step, walltime) as event:
-            _events().add_value(event, _tag(tag), to_value(str(text_string), str(tag)))
+            _events().add_value(event, clean_key(tag), to_value(str(text_string), str(tag)))
 
     def add_histogram(
         self,
@@ -129,7 +132,7 @@ class BoardWriter:
         with self._adding(tag, global_step, walltime) as event:
             from rla.metrics.board import tensors
 
-            tensors.add_histogram(event, _tag(tag), values, bins, max_bins)
+            tensors.add_histogram(event, clean_key(tag), values, bins, max_bins)
 
     def add_histogram_raw(
         self,
@@ -148,7 +151,7 @@ class BoardWriter:
             from rla.metrics.board import tensors
 
             statistics = {"min": min, "max": max, "num": num, "sum": sum, "sum_squares": sum_squares}
-            tensors.add_raw_histogram(event, _tag(tag), statistics, bucket_limits, bucket_counts)
+            tensors.add_raw_histogram(event, clean_key(tag), statistics, bucket_limits, bucket_counts)
 
     def add_image(
         self,
@@ -162,7 +165,7 @@ class BoardWriter:
         with self._adding(tag, global_step, walltime) as event:
             from rla.metrics.board import images
 
-            images.add_picture(event, _tag(tag), images.picture_of(img_tensor, dataformats))
+            images.add_picture(event, clean_key(tag), images.picture_of(img_tensor, dataformats))
 
     def add_images(
         self,
@@ -194,7 +197,7 @@ class BoardWriter:
             from rla.metrics.board import images
 
             picture = images.picture_of(img_tensor, dataformats)
-            images.add_picture(event, _tag(tag), images.with_boxes(picture, box_tensor, labels, rescale))
+            images.add_picture(event, clean_key(tag), images.with_boxes(picture, box_tensor, labels, rescale))
 
     def add_figure(
         self, tag: str, figure: Any, global_step: Any = None, close: bool = True, walltime: float | None = None
@@ -203,7 +206,7 @@ class BoardWriter:
         with self._adding(tag, global_step, walltime) as event:
             from rla.metrics.board import images
 
-            images.add_picture(event, _tag(tag), images.picture_of_figures(figure, close))
+            images.add_picture(event, clean_key(tag), images.picture_of_figures(figure, close))
 
     def add_video(
         self,
@@ -217,7 +220,7 @@ class BoardWriter:
         with self._adding(tag, global_step, walltime) as event:
             from rla.metrics.board import images
 
-            images.add_videos(event, _tag(tag), vid_tensor, fps, dataformats)
+            images.add_videos(event, clean_key(tag), vid_tensor, fps, dataformats)
 
     def add_audio(
         self,
@@ -230,7 +233,7 @@ class BoardWriter:
         with self._adding(tag, global_step, walltime) as event:
             from rla.metrics.board import tensors
 
-            tensors.add_audio(event, _tag(tag), snd_tensor, sample_rate)
+            tensors.add_audio(event, clean_key(tag), snd_tensor, sample_rate)
 
     def add_summary(self, summary: Any, global_step: Any = None, walltime: float | None = None) -> None:
         """A TensorFlow Summary, serialised or not."""
@@ -280,7 +283,7 @@ class BoardWriter:
         with self._adding(f"the embedding {tag}", global_step) as event:
             from rla.metrics.board import bundles
 
-            name = f"{_tag(tag)}:{self._step(global_step):05}"
+            name = f"{clean_key(tag)}:{self._step(global_step):05}"
             bundles.add_embedding(event, name, mat, metadata, metadata_header, label_img)
 
     def add_pr_curve(
@@ -297,7 +300,7 @@ class BoardWriter:
             from rla.metrics.board import tensors
 
             series = tensors.precision_and_recall(labels, predictions, num_thresholds, weights)
-            tensors.add_pr_curve(event, _tag(tag), series)
+            tensors.add_pr_curve(event, clean_key(tag), series)
 
     def add_pr_curve_raw(
         self,
@@ -318,7 +321,7 @@ class BoardWriter:
             from rla.metrics.board import tensors
 
             counts = [true_positive_counts, false_positive_counts, true_negative_counts, false_negative_counts]
-            tensors.add_pr_curve(event, _tag(tag), [*counts, precision, recall])
+            tensors.add_pr_curve(event, clean_key(tag), [*counts, precision, recall])
 
     def add_custom_scalars(self, layout: Mapping[str, Mapping[str, Sequence[Any]]]) -> None:
         with self._adding("the layout of custom scalars") as event:
@@ -349,7 +352,7 @@ class BoardWriter:
         with self._adding(tag, global_step, walltime) as event:
             from rla.metrics.board import tensors
 
-            tensors.add_mesh(event, _tag(tag), vertices, colors, faces, config_dict)
+            tensors.add_mesh(event, clean_key(tag), vertices, colors, faces, config_dict)
 
     def export_scalars_to_json(self, path: Any) -> None:
         """All that `add_scalars` gave the run, as `{"<logdir>/<tag>": [[walltime, step, value], ...]}`."""
@@ -393,7 +396,7 @@ class BoardWriter:
         """By tag. One that is no number does not cost the others."""
         numbers = {}
         for key, value in values.items():
-            tag = _tag(f"{prefix}{key}")
+            tag = clean_key(f"{prefix}{key}")
             if (number := as_number(to_value(value))) is None:
                 _cannot_show(self._recorder, tag, f"a {type(value).__name__} is not a number")
             else:
@@ -443,10 +446,6 @@ def _events() -> Any:
 def _cannot_show(recorder: Recorder, label: Any, cause: object) -> None:
     heading = f"TensorBoard cannot show {label!s:.200}"
     recorder.text.trouble.once(heading, f"{heading}: {str(cause).rstrip('.') or repr(cause)}.")
-
-
-def _tag(tag: Any) -> str:
-    return clean_text(str(tag))
 
 
 def _first(*values: Any) -> Any:

@@ -17,7 +17,8 @@ from rla.metrics.journal import Journal
 from rla.metrics.pending import PendingRow, PendingRows
 from rla.metrics.rows import RESERVED_KEYS, STEP, TIMESTAMP, Row, decode, encode
 from rla.metrics.text_log import TextLog
-from rla.metrics.values import SCALAR_TYPES, as_number, clean_text, plain_float, to_cells, to_value
+from rla.metrics.values import SCALAR_TYPES, as_number, clean_key, plain_float, to_cells, to_value
+from rla.redaction import redact_known
 
 Exclude = str | Iterable[str] | None
 RowCallback = Callable[[dict[str, Any]], object]
@@ -210,7 +211,8 @@ class Recorder:
         return self._write(cells, {"exclude": exclude} if exclude else None, step)
 
     def _write(self, cells: dict[str, Any], meta: dict[str, Any] | None, step: Any) -> Row | None:
-        if not cells.keys().isdisjoint(RESERVED_KEYS) or not "".join(cells).isascii():
+        keys = "\n".join(cells)
+        if not cells.keys().isdisjoint(RESERVED_KEYS) or not keys.isascii() or redact_known(keys) != keys:
             cells, logged_step = self._cleaned(cells)
             step = logged_step if step is None else step
         if not cells:
@@ -239,7 +241,7 @@ class Recorder:
                     ("reserved", key), f"every row has its own {key!r}, so yours is logged as 'user/{key}'."
                 )
             else:
-                cleaned[clean_text(key)] = value
+                cleaned[clean_key(key)] = value
         return cleaned, step
 
     def _step(self, step: Any) -> int:

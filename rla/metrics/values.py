@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from rla import notices
-from rla.redaction import MASK, is_remote_password_number, redact_value
+from rla.redaction import MASK, is_remote_password_number, redact_known, redact_value
 from rla.store.params import safe_repr
 
 MAX_DEPTH = 16
@@ -55,7 +55,7 @@ def to_cells(key: Any, value: Any) -> dict[str, Value]:
     if type(value) in _ARRAY_TYPES and type(key) is str and (number := plain_float(value)) is not None:
         return {key: number}
     if not isinstance(value, Mapping):
-        name = clean_text(str(key))
+        name = clean_key(key)
         return {name: to_value(value, name)}
     cells: dict[str, Value] = {}
 
@@ -66,9 +66,9 @@ def to_cells(key: Any, value: Any) -> dict[str, Value]:
             cells[name] = f"<{type(item).__name__} of {len(item)} items>"
         else:
             for inner, child in list(item.items()):
-                add(f"{name}/{clean_text(str(inner))}", child, depth + 1)
+                add(f"{name}/{clean_key(inner)}", child, depth + 1)
 
-    add(clean_text(str(key)), value, 0)
+    add(clean_key(key), value, 0)
     return cells
 
 
@@ -177,6 +177,10 @@ def as_number(value: object) -> float | None:
 def is_blank(value: object) -> bool:
     """Whether a stored value says that there was nothing to log: None, no text, or an empty list or array."""
     return value is None or (isinstance(value, str) and bool(_BLANK.fullmatch(value)))
+
+
+def clean_key(key: Any) -> str:
+    return clean_text(redact_known(str(key)))
 
 
 def clean_text(text: str) -> str:

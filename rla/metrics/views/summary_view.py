@@ -18,6 +18,9 @@ from rla.metrics.views.base import View
 from rla.metrics.views.json_view import plain_json
 
 _BATCH_ROWS = 128
+# Past this many characters, last values are cut short, or `run.json` could outgrow what readers accept.
+_MAX_TEXT_IN_ALL = 1_000_000
+_SHORT_TEXT = 100
 # Such as 007 or a commit's hash. No format writes a number so, and shown as one it would be another name.
 _IDENTIFIER = re.compile(r"0\d+|\d+[eE]\d+|\d{19,}")
 
@@ -63,6 +66,10 @@ class SummaryView(View):
     def as_json(self) -> dict[str, dict[str, Any]]:
         self._reduce()
         found = {key: {name: plain_json(each) for name, each in stats.items()} for key, stats in self._metrics.items()}
+        texts = [facts for facts in found.values() if type(facts["last"]) is str]
+        if sum(len(facts["last"]) for facts in texts) > _MAX_TEXT_IN_ALL:
+            for facts in texts:
+                facts["last"] = facts["last"][:_SHORT_TEXT]
         for key, count in self._texts.items():
             if "min" in found[key]:
                 found[key]["not_numbers"] = count
