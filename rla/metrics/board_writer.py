@@ -78,10 +78,8 @@ class BoardWriter:
                 _events().add_value(event, clean_key(tag), number)
             if display_name or summary_description:
                 metadata = event.summary.value[0].metadata
-                metadata.display_name, metadata.summary_description = (
-                    clean_key(display_name),
-                    clean_key(summary_description),
-                )
+                metadata.display_name = clean_key(display_name)
+                metadata.summary_description = clean_key(summary_description)
 
     def add_scalars(
         self, main_tag: str, tag_scalar_dict: Mapping[Any, Any], global_step: Any = None, walltime: float | None = None
