@@ -68,7 +68,7 @@ def mask_with(masker: Masker, value: Any, label: str = "") -> Any:
         return [mask_with(masker, item, label) for item in items]
     if not isinstance(value, dict):
         return MASK if is_secret_number(label, value) else value
-    masked = {}
+    masked: dict[str, Any] = {}
     for key, item in value.items():
         name = masker.value("", key)
         if name != key and (name in masked or name in value):
