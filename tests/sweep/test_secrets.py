@@ -19,7 +19,7 @@ with open(os.environ["SEEN"], "a") as seen:
     print(args.hf_token, args.db, API_KEY, file=seen)
 with rla.start("task", args, config={"LOG_USED": ["csv"], "SYSTEM_METRICS": False}) as run:
     run.log({"y": len(API_KEY)})
-    assert args.hf_token != "madeUp1expired"
+    assert not args.hf_token.endswith("expired")
 """
 
 
