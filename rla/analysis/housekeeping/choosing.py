@@ -39,7 +39,8 @@ class CheckedRun(StoredRun):
 
         if "params" in self._manifest:
             return super().params
-        found: dict[str, Any] = params.from_json(self._read(lambda: read_params(self._paths, strict=True), {}))
+        stored: dict[str, Any] = self._read(lambda: read_params(self._paths, strict=True), {})
+        found: dict[str, Any] = params.from_json(stored)
         return found
 
     @property
