@@ -122,7 +122,7 @@ class YamlFile(yaml.SafeLoader):
     def value(self, node: yaml.Node) -> Any:
         """With YAML's usual types."""
         with self._building(node):
-            return self.construct_document(node)  # type: ignore[no-untyped-call]
+            return self.construct_document(node)
 
     def pairs(self, mapping: yaml.MappingNode) -> list[tuple[yaml.Node, yaml.Node]]:
         """Keys that `<<` merged in give way to the mapping's own, and to earlier merges. Its own may repeat."""
