@@ -44,6 +44,8 @@ class Recorder:
         self.mark: dict[str, Any] | None = None
         #: Called once, with the step of the next row, before that row is written.
         self.before_next_row: Callable[[int], None] | None = None
+        #: Called after each row, without the lock.
+        self.after_row: list[Callable[[], None]] = []
         # Reentrant because signal handlers log too.
         self.lock = threading.RLock()
         self._callback = callback
@@ -248,6 +250,11 @@ class Recorder:
         return self.clock.time if step is None else as_step(step, self.clock.time)
 
     def _call_back(self, row: Row) -> None:
+        try:
+            for hook in self.after_row:
+                hook()
+        except Exception as error:
+            self.text.trouble.once("after_row", f"the run's status or parameters may be out of date ({error!r}).")
         if self._callback:
             try:
                 self._callback(dict(row.cells))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -73,7 +72,7 @@ class RunCore:
             raise
         exits.watch(self)
         self.scope.enter()
-        self.on_row.append(self.scope.note_row)
+        self.folder.recorder.after_row.append(self.scope.note_row)
         watch_trial(self, is_fork=bool(opened.manifest.get("parent")))
 
     def _set_up(self, request: RunRequest, clock: TimeStepHolder) -> None:
@@ -99,7 +98,6 @@ class RunCore:
         self.on_beat: list[Callable[[], None]] = []
         self.before_end: list[Callable[[], None]] = []
         self.after_end: list[Callable[[], None]] = []
-        self.on_row: list[Callable[[], None]] = []
         self.scope = Scope(self)
         self._pid = os.getpid()
 
@@ -222,8 +220,7 @@ class RunCore:
         paths, request, manifest = self.paths, self.request, opened.manifest
         paths.create()
         shown_params = params.from_json(manifest["params"])
-        on_row = functools.partial(self._after_row, callback)
-        self.folder = LogFolder(paths.log, request.config.views, self.position.clock, shown_params, on_row)
+        self.folder = LogFolder(paths.log, request.config.views, self.position.clock, shown_params, callback)
         text = self.folder.text
         log_file = paths.log / LOG_FILE
         log_size = reader.retried(log_file, log_file.stat).st_size if manifest["attempt"] > 1 else 0
@@ -261,12 +258,6 @@ class RunCore:
     def _note_checkpoint(self) -> None:
         if not self._keeper.manifest.get(HAS_CHECKPOINT):
             self._keeper.update(**{HAS_CHECKPOINT: True})
-
-    def _after_row(self, callback: RowCallback | None, cells: dict[str, Any]) -> None:
-        for hook in self.on_row if self.is_open else ():
-            hook()
-        if callback:
-            callback(cells)
 
     def _open_outputs(self, attempt: int, subfolder: str = "") -> None:
         self.problems = ProblemLog(self.folder, attempt)

@@ -18,7 +18,6 @@ class LiveParams:
         self._seen: dict[str, Any] = {}
         self._lent_keys: set[str] = set()
         self._was_asked_for = False
-        core.on_row.append(self._store_if_asked_for)
         core.on_beat.append(self.store)
         core.before_end.append(self.store)
 
@@ -33,6 +32,9 @@ class LiveParams:
             self._lent |= new
             self._seen |= _copy(new)
             self._lent_keys = set(self._lent)
+            hooks = self._core.folder.recorder.after_row
+            if self._store_if_asked_for not in hooks:
+                hooks.append(self._store_if_asked_for)
             self._was_asked_for = True
             return self._lent
 

@@ -22,7 +22,7 @@ from rla.run.origins.matching import Search
 from rla.run.origins.missing_checkpoints import HAS_CHECKPOINT, require_checkpoint
 from rla.run.origins.trial_runs import TrialRuns
 from rla.run.request import AUTO, RunReference, RunRequest
-from rla.store import finder, liveness, params, reader
+from rla.store import finder, liveness, params
 from rla.store.assignment import current_assignment
 from rla.store.claim import claim_record_date
 from rla.store.manifest import (
@@ -77,7 +77,7 @@ def locate(request: RunRequest, reference: RunReference, argument: str) -> RunPa
 def _check_task(request: RunRequest) -> None:
     """A listing looks no deeper than the limit. A task that an earlier version let through can still be resumed."""
     folder, most = task_folder(request.task), finder.MAX_TASK_DEPTH
-    if folder.count("/") >= most and not reader.is_folder(request.root / LOG / folder):
+    if folder.count("/") >= most and not os.path.isdir(request.root / LOG / folder):
         raise ConfigError(f"A task has at most {most} levels. Choose a shorter name than {folder[:80]!r}.")
 
 
