@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from rla.errors import CheckpointError
 from rla.run.reporting import exit_request
 from rla.run.reporting.ending import Ending
+from rla.state.code import is_installed
 from rla.store.manifest import FAILED, FINISHED
 
 if TYPE_CHECKING:
@@ -260,14 +261,26 @@ def _ending_of(frames: list[FrameType]) -> Ending:
         return Ending()
     if (error := _exception_that_left(frame)) is not None:
         return Ending.after(error)
-    if exit_request.final is None and all(_has_ended(caller) and not _has_returned(caller) for caller in frames):
-        return Ending()  # an exit of the process, which has left no exception object
+    if all(_has_ended(caller) and not _has_returned(caller) for caller in frames) and _may_be_exit(frames):
+        return Ending()
     code = frame.f_code
     return Ending(
         FAILED,
         f'An exception left {code.co_name} at "{code.co_filename}", line {frame.f_lineno}, and the script caught it.\n'
         "A run that is started in a `with` block keeps the whole traceback.\n",
     )
+
+
+def _may_be_exit(frames: list[FrameType]) -> bool:
+    """Whether what left the first of them was the exit of the process, and not an exception caught before it."""
+    request = exit_request.final
+    # Older Pythons make no object for it, or give it no traceback.
+    passed = [frame for frame, _ in traceback.walk_tb(request.__traceback__)] if request else []
+    if not passed:
+        return True
+    stack = [frame for frame, _ in traceback.walk_stack(passed[-1]) if frame in frames]
+    # click catches an exception of its own, and then exits.
+    return not stack or stack[0] is frames[0] or is_installed(str(stack[0].f_globals.get("__name__")))
 
 
 def _exception_that_left(frame: FrameType) -> BaseException | None:
