@@ -7,6 +7,7 @@ whatever it removed, which is laid out like a data root.
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path, PurePosixPath
@@ -20,6 +21,7 @@ from rla.metrics.views.json_view import JSON_FILE
 from rla.notices import warn
 from rla.store import atomic, reader
 from rla.store.departures import MOVES_FILE, TRASH_FOLDER, key_of
+from rla.store.lock import locked
 from rla.store.manifest import FORMAT_VERSION, check_version, write_json
 from rla.store.unfinished import PLAN_SUFFIX
 
@@ -67,19 +69,16 @@ def new_folder(root: Path) -> Path:
 @contextlib.contextmanager
 def taking_turns(root: Path) -> Iterator[None]:
     """Whoever has the turn knows that an unfinished entry's command is dead, since a kill frees the lock."""
-    import filelock
-
     trash = root / TRASH_FOLDER
-    lock = filelock.FileLock(trash / LOCK_FILE, mode=0o666)
     with contextlib.ExitStack() as stack:
-        # Cluster file systems may have no locks, and a full disk no room for one.
-        with contextlib.suppress(OSError, NotImplementedError):
+        # A full disk may have no room for the folder.
+        with contextlib.suppress(OSError):
             trash.mkdir(exist_ok=True)
             try:
-                stack.enter_context(lock.acquire(_PATIENCE_SECONDS))
-            except filelock.Timeout:
+                stack.enter_context(locked(trash / LOCK_FILE, _PATIENCE_SECONDS))
+            except TimeoutError:
                 warn(f"waiting for another command that is changing the runs in {root}.")
-                stack.enter_context(lock.acquire())
+                stack.enter_context(locked(trash / LOCK_FILE, math.inf))
         for name in reader.names(trash):
             if name.endswith(atomic.TEMPORARY_SUFFIX):
                 transfer.delete(trash / name)
