@@ -162,7 +162,7 @@ def runs(root: PathLike = DEFAULT_ROOT, task: str | None = None, date: str = "*"
     unread: list[str] = []
     found = list_runs(folder, task, unread.append)
     if not found and not unread and task is not None and (tasks := list_tasks(folder / LOG, lambda text: None)):
-        warn(f"{folder} has no runs of task {task!r}.{did_you_mean(task, tasks)}")
+        warn(f"{folder} has no runs of task {task!r}.{did_you_mean(task, [other for other in tasks if other != task])}")
     elif (
         not found
         and not os.path.exists(folder / LOG)

@@ -5,11 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import platform
-import re
 import shutil
-import signal
-import subprocess
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,7 +14,6 @@ from typing import NamedTuple
 from rla import notices
 from rla.analysis.stored import StoredRun, is_legacy, paths_of
 from rla.errors import UsageError
-from rla.redaction.commands import fill_command
 from rla.snapshot.environment import package_versions
 from rla.snapshot.take import RESUMED_PREFIX, files_in, stored_diff
 from rla.store import params, reader
@@ -28,7 +23,7 @@ from rla.sweep.execution import WORK, own_environment
 from rla.sweep.imports import import_paths
 from rla.sweep.outcome import Outcome, judge, runs_of
 from rla.sweep.source import Source, write_source
-from rla.sweep.space import is_python
+from rla.sweep.stored_command import StoredCommand, run_in_foreground
 from rla.sweep.workspace import Blueprint, Workspace
 
 
@@ -55,7 +50,8 @@ def rerun(original: StoredRun, project: Path | None, arguments: Sequence[str] = 
             assignment = Assignment(
                 str(root), str(scratch), 1, str(blueprint.folder), str(workspace.project), command, labels
             )
-            process = _run(workspace, assignment)
+            environment = workspace.environment(own_environment()) | assignment.as_environment()
+            process = run_in_foreground(workspace.command, workspace.cwd, environment)
         outcome = judge(root, scratch, 1, process, was_stopped=False)
         runs = [StoredRun(paths) for paths in runs_of(root, scratch)]
     finally:
@@ -81,27 +77,16 @@ def _tidy(scratch: Path) -> None:
 def _recipe(
     original: StoredRun, manifest: Manifest, project: Path | None, arguments: Sequence[str]
 ) -> tuple[list[str], Source]:
-    launch, script = manifest.get("launch") or {}, (manifest.get("source") or {}).get("script")
-    command = list(launch.get("command") or manifest.get("command") or ())
-    if not command or not manifest.get("source") or not (script or "command" in launch or "-c" in command[1:2]):
+    stored = StoredCommand(manifest)
+    is_repeatable = stored.script or stored.is_whole or "-c" in stored.words[1:2]
+    if not (stored.words and manifest.get("source") and is_repeatable):
         raise UsageError(
             f"{original.record_date} has no stored script and command. "
             "Runs of a notebook, a prompt or RLAssistant cannot be rerun."
         )
-    command = fill_command(command, arguments)
-    if is_python(command[0]):
-        command[0] = sys.executable
-    was_at = Path(launch.get("project") or os.getcwd())
-    is_at = Path(os.path.realpath(project or (was_at if was_at.is_dir() else ".")))
-    cwd = Path(launch.get("cwd") or was_at)
-    cwd = is_at / cwd.relative_to(was_at) if cwd.is_relative_to(was_at) else cwd if cwd.is_dir() else is_at
-    prefix = re.compile(rf"(^|=){re.escape(str(was_at))}(?=[/\\])")
-    command[1:] = [prefix.sub(lambda match: match[1] + str(is_at), word) for word in command[1:]]
-    if script:
-        # However the command spelt the script's path, it now means the stored one.
-        named = [index for index, word in enumerate(command) if index and Path(word).name == Path(script).name]
-        if named:
-            command[named[0]] = str(is_at / script)
+    is_at = Path(os.path.realpath(project or (stored.project if stored.project.is_dir() else ".")))
+    command, cwd = stored.words_in(is_at, arguments), stored.cwd_in(is_at)
+    stored.point_at_script(command, is_at)
     masked = manifest["source"].get("masked", [])
     return command, Source(str(is_at), str(cwd), manifest.get("git"), [], import_paths(is_at), None, masked)
 
@@ -123,20 +108,6 @@ def _unpack(original: StoredRun, manifest: Manifest, source: Source, folder: Pat
     if live := [place.as_posix() for place in blueprint.links if place.suffix == ".py"]:
         notices.warn(f"the snapshot lacks {notices.first_of(live)}. If the script imports one, it gets the project's.")
     return blueprint
-
-
-def _run(workspace: Workspace, assignment: Assignment) -> subprocess.Popen[bytes]:
-    environment = workspace.environment(own_environment()) | assignment.as_environment()
-    process = subprocess.Popen(workspace.command, cwd=workspace.cwd, env=environment)
-    # The terminal sends Ctrl-C to the script too, which then needs its workspace for a little longer.
-    on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
-    on_terminate = signal.signal(signal.SIGTERM, lambda *_: process.terminate())
-    try:
-        process.wait()
-        return process
-    finally:
-        signal.signal(signal.SIGINT, on_interrupt)
-        signal.signal(signal.SIGTERM, on_terminate)
 
 
 def _warn_of_differences(manifest: Manifest) -> None:
