@@ -185,7 +185,7 @@ CASES = [
     _start_with("300 MB of bytes", "bytes(300 << 20)", _TEXT),
     _start_with("ten million numbers", "[0.5] * 10**7", _VALUES),
     _start_with("lists of the same lists", "functools.reduce(lambda a, _: [a, a], range(30), [0])", _VALUES),
-    Case("task: 1,000 levels", "rla.start('a/' * 1000)", "at most 8 levels"),
+    Case("task: 100,000 levels", "rla.start('a/' * 100_000)", "at most 8 levels"),
     _stored("too long", "filter", "", "rla.runs('.', where='seed == 1 or ' * 10**6)", "100,000 characters.*Select"),
     _stored("too deep", "filter", "", "rla.runs('.', where='(' * 99_000)", "32 levels"),
     _stored("a huge number", "filter", "", "rla.runs('.', where='1' * 99_000 + 'x')", "No run has a parameter"),
