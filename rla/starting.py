@@ -12,6 +12,7 @@ from rla.metrics.clock import TimeStepHolder
 from rla.run.core import RunCore
 from rla.run.entry import enter_run
 from rla.run.handle import Run
+from rla.run.origins.contents import undeclared_attributes
 from rla.run.request import RunReference, RunRequest, as_keys
 from rla.snapshot.project import SourceOptions
 from rla.store.params import as_dict
@@ -62,6 +63,7 @@ def start(
         fork=fork,
         fork_at=fork_at,
         may_change=tuple(as_keys(may_change)),
+        unstored=undeclared_attributes(params),
     )
     return Run(open_core(request, rules, ranks))
 

@@ -17,7 +17,7 @@ from rla.metrics.pace import Pace
 from rla.metrics.recorder import RowCallback
 from rla.run.core import RunCore
 from rla.run.entry import enter_run
-from rla.run.reporting import scope
+from rla.run.reporting import frames, scope
 from rla.run.request import RunReference, RunRequest, as_keys
 from rla.singleton.measurements import Measurements
 from rla.singleton.savers import Savers
@@ -78,7 +78,7 @@ class Tester(Savers, Measurements):
         self._config = load_config(_one_of(private_config_path=private_config_path, rla_config=rla_config))
         self.task_name, self._root, self._callback = task, root or absolute(DEFAULT_ROOT), log_callback_fn
         self.is_master_node = is_master_node
-        self._jobs.note_call(scope.calling_line())
+        self._jobs.note_call(frames.calling_line())
         self._is_configured_anew = True
         self._leave_params()
         run_files = [run_file] if isinstance(run_file, str | os.PathLike) else list(run_file or ())
@@ -126,6 +126,7 @@ class Tester(Savers, Measurements):
             self.is_master_node,
             tuple(as_keys(may_change)),
             is_singleton=True,
+            unstored=self._unstored,
         )
         core = enter_run(request, clock, self._callback, self.custom_data, ranks)
         self._core, self._paths, self._root, self._assigned = core, core.paths, core.paths.root, {}

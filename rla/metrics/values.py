@@ -139,8 +139,12 @@ def as_array(value: Any) -> Any:
         value = value.detach().cpu()
         # numpy has no bfloat16.
         return (value.double() if value.is_floating_point() else value).numpy()
-    if not hasattr(value, "__array__") and len(value) and hasattr(value[0], "detach"):
-        value = [as_array(item) for item in value]
+    if (
+        not hasattr(value, "__array__")
+        and len(value)
+        and any(hasattr(kind, "detach") for kind in set(map(type, value)))
+    ):
+        value = [as_array(item) if hasattr(item, "detach") else item for item in value]
     array = numpy.asarray(value)
     return array.astype(float) if array.dtype.name == "bfloat16" else array
 

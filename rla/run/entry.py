@@ -20,7 +20,7 @@ def enter_run(
     custom_data: dict[Any, Any] | None = None,
     ranks: str | None = None,
 ) -> RunCore:
-    scope.make_way()
+    scope.make_way(request.task)
     orders = current_orders()
     if orders is None:
         return _open(request, clock, callback, custom_data, ranks)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 from typing import Any
 
@@ -56,23 +57,32 @@ class LiveParams:
             self.store()
 
 
-def _copy(values: dict[Any, Any], depth: int = 0) -> dict[Any, Any]:
-    """Of the dicts only."""
-    return {
-        key: _copy(value, depth + 1) if type(value) is dict and value is not values and depth < MAX_DEPTH else value
-        for key, value in list(values.items())
-    }
+def _copy(value: Any, depth: int = 0) -> Any:
+    """Of the dicts and lists only."""
+    if type(value) is list:
+        return value.copy()
+    if type(value) is not dict or depth > MAX_DEPTH:
+        return value
+    return {key: item if item is value else _copy(item, depth + 1) for key, item in list(value.items())}
 
 
 def _assignments(before: dict[Any, Any], now: dict[Any, Any]) -> dict[Any, Any]:
     changes = {}
     for key, value in now.items():
-        if key in before and before[key] is value:
-            continue
-        old = before.get(key)
-        if type(value) is dict and type(old) is dict:
-            if inner := _assignments(old, value):
+        if key not in before:
+            changes[key] = value
+        elif type(value) is dict and type(before[key]) is dict and value is not before[key]:
+            if inner := _assignments(before[key], value):
                 changes[key] = inner
-        elif type(value) not in (int, float, str) or type(old) is not type(value) or old != value:
+        elif not _is_same(before[key], value):
             changes[key] = value
     return changes
+
+
+def _is_same(old: Any, new: Any) -> bool:
+    """Without `==` on what may be an array."""
+    if old is new or type(old) is not type(new):
+        return old is new
+    if type(old) is list:
+        return len(old) == len(new) and all(map(operator.is_, old, new))
+    return type(old) in (int, float, str) and old == new

@@ -30,6 +30,8 @@ class RunRequest(NamedTuple):
     #: Dotted keys, each with all that is nested in it.
     may_change: tuple[str, ...] = ()
     is_singleton: bool = False
+    #: What a dataclass of parameters holds beside its fields.
+    unstored: Mapping[str, Any] | None = None
 
     @property
     def sends(self) -> bool:

@@ -6,10 +6,11 @@ start shows where the next job begins.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Collection, Iterable, Mapping, MutableMapping
 from typing import Any
 
-from rla.run.reporting.scope import Line
+from rla.run.reporting.frames import Line
 
 _ABSENT = object()
 
@@ -37,20 +38,26 @@ class Jobs:
         self.has_next_begun |= line in self._before_start
         if self.has_next_begun:
             self._before_start.add(line)
-        self._recent.setdefault(line, {})
+        self._recent[line] = self._recent.pop(line, {})  # in the order of their last calls
         (self._set_by_next if self.has_next_begun else self._set_by_last).update(keys)
 
     def note_replaced(self, line: Line, keys: Iterable[str], values: Mapping[str, Any]) -> None:
         for key in keys:
-            before = self._earlier.get(line, {}).get(key, values.get(key, _ABSENT))
+            # `values` still has the last job's.
+            before = next((job[key] for job in self._last_job() if key in job), values.get(key, _ABSENT))
             self._recent[line].setdefault(key, before)
+
+    def _last_job(self) -> list[dict[str, Any]]:
+        """It began at the first line that this one has reached too. It may then have taken another branch."""
+        lines = itertools.dropwhile(lambda line: line not in self._recent, self._earlier)
+        return [self._earlier[line] for line in lines]
 
     def take_back(self, values: MutableMapping[str, Any], last_job: Collection[str]) -> None:
         """Removes what only the last job set. `last_job` has the keys that it gained while it ran."""
         for key in set(last_job) - self._given.keys() - self._set_by_next:
             values.pop(key, None)
-        for line in self._earlier.keys() & self._recent.keys():
-            for key, before in self._earlier[line].items():
+        for replaced in self._last_job():
+            for key, before in replaced.items():
                 if key in self._set_by_next or values.get(key, _ABSENT) is not self._given.get(key):
                     continue
                 if before is _ABSENT:
@@ -61,6 +68,5 @@ class Jobs:
     def note_start(self, values: Mapping[str, Any]) -> None:
         if not self.has_next_begun:
             self._before_start.update(self._recent)
-        self._earlier |= self._recent
-        self._recent, self._given = {}, dict(values)
+        self._earlier, self._recent, self._given = self._recent, {}, dict(values)
         self._set_by_last, self._set_by_next, self.has_next_begun = set(), set(), False

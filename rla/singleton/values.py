@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterable, Mapping, MutableMapping
 from typing import Any
 
 from rla.errors import ConfigError
-from rla.run.reporting.scope import calling_line
+from rla.run.origins.contents import undeclared_attributes
+from rla.run.reporting.frames import calling_line
 from rla.run.request import as_keys
 from rla.run.saving import custom_data
 from rla.singleton.jobs import Jobs
@@ -23,6 +24,7 @@ class Values(Places):
         self._shared_params: dict[str, Any] = {}
         self._record_params: list[str] = []
         self._jobs = Jobs()
+        self._unstored: dict[str, Any] = {}
         self._is_programs_dict = False
         #: The open run's activity when the tester was configured for the next.
         self._left_at: tuple[int, int] | None = None
@@ -44,6 +46,8 @@ class Values(Places):
     def set_hyper_param(self, source: Any = None, /, **values: Any) -> None:
         """Adds keywords, or what `rla.start` takes as parameters. In a started run, its files follow."""
         values, line = params.as_dict(source) | values, calling_line()
+        if source is not None:
+            self._unstored = undeclared_attributes(source)
         self._jobs.note_call(line, values)
         self._jobs.note_replaced(line, values, self.hyper_param)
         core = self._core

@@ -52,6 +52,9 @@ class Repository:
             self._asked[arguments] = self._start(arguments)
         weakref.finalize(self, _end_all, self._asked.values())
 
+    def first_commits(self) -> set[str]:
+        return set(self._text("rev-list", "--max-parents=0", "HEAD").split())
+
     def exclude_files(self) -> list[Path]:
         """The user's and the repository's own ignore lists, weakest first."""
         config_home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")

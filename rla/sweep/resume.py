@@ -33,7 +33,7 @@ def resume(run: StoredRun, arguments: list[str], project: Path | None) -> int:
     if manifest.get("identity", {}).get("start_number"):
         notices.warn("the command started other runs before this one. They are started again, as the script says.")
     notices.show(sys.stderr, f"rla: in {cwd}: {notices.printable(shlex.join(redact_command(command)))}\n")
-    order = ResumeOrder(str(paths.root), *paths[1:], manifest.get("attempt", 1), bool(arguments))
+    order = ResumeOrder(str(paths.root), *paths[1:], manifest.get("attempt", 1), redact_command(arguments))
     status = run_in_foreground(command, cwd, own_environment() | order.as_environment()).returncode
     if status == 0 and read_manifest(paths.log).get("attempt", 1) == order.attempt:
         raise UsageError(

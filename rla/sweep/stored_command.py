@@ -12,6 +12,7 @@ from pathlib import Path
 
 from rla.errors import UsageError
 from rla.redaction.commands import fill_command
+from rla.run.reporting.exits import FORWARDED
 from rla.store.manifest import Manifest
 from rla.sweep.space import is_python
 
@@ -50,13 +51,14 @@ class StoredCommand:
 def run_in_foreground(command: list[str], cwd: Path, environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
     """Returns once it has ended."""
     try:
-        process = subprocess.Popen(command, cwd=cwd, env=environment)
+        process = subprocess.Popen(command, cwd=cwd, env={**environment, FORWARDED: "1"})
     except OSError as error:
         raise UsageError(f"Cannot run {command[0]} in {cwd} ({error.strerror}). Check that both exist.") from None
     # The terminal sends Ctrl-C to the script too. A scheduler's signals come here, and the script needs them to save.
     earlier = {signal.SIGINT: signal.signal(signal.SIGINT, signal.SIG_IGN)}
-    for number in (getattr(signal, name) for name in ("SIGTERM", "SIGUSR1") if hasattr(signal, name)):
-        earlier[number] = signal.signal(number, lambda received, _: process.send_signal(received))
+    for number in (getattr(signal, name) for name in ("SIGTERM", "SIGUSR1", "SIGHUP") if hasattr(signal, name)):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            earlier[number] = signal.signal(number, lambda received, _: process.send_signal(received))
     try:
         process.wait()
         return process

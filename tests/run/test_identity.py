@@ -9,6 +9,7 @@ import logging
 import shutil
 import signal
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -156,7 +157,21 @@ def frame(value):
     return pd.DataFrame({"a": [0] * 50 + [value] + [0] * 50})
 
 
+def with_extra(lr):
+    config = dataclass_named("Adam")
+    config.warm_up = lr
+    return config
+
+
+def schedule_of(**arguments):
+    args = Config(**arguments)
+    return lambda progress: args.lr * progress
+
+
 PAIRS = {
+    "beside a dataclass's fields": (lambda: with_extra(1), lambda: with_extra(2)),
+    "on a class": (lambda: type("Settings", (), {"lr": 1})(), lambda: type("Settings", (), {"lr": 2})()),
+    "what a lambda reads": (lambda: schedule_of(lr=1, at=time.time()), lambda: schedule_of(lr=2, at=time.time())),
     "a lambda's body": (lambda: lambda x: x + 1, lambda: lambda x: x - 1),
     "a lambda's constant": (lambda: lambda x: 0.1 * x, lambda: lambda x: 0.2 * x),
     "a lambda's default": (lambda: lambda x, k=1: k, lambda: lambda x, k=2: k),
@@ -180,6 +195,36 @@ def test_parameters_are_compared_by_content(pair):
     assert first != second
     assert (stop_early({"p": one()}), stop_early({"p": other()})) == (first, second)
     assert len(rla.runs("runs")) == 2
+
+
+def test_what_the_parameters_hold_beside_their_fields_counts():
+    assert stop_early(with_extra(1)) == stop_early(with_extra(1)) != stop_early(with_extra(2))
+
+
+@pytest.mark.slow
+def test_a_schedule_of_stable_baselines3_is_compared_by_content(project):
+    project.script("""
+        from stable_baselines3 import A2C
+        from stable_baselines3.common.callbacks import ConvertCallback
+        from rla.integrations.sb3 import RlaCallback
+        for lr in (0.1, 0.2, 0.1):
+            model = A2C("MlpPolicy", "CartPole-v1", learning_rate=lambda left: lr * left, seed=0)
+            try:
+                model.learn(50, [RlaCallback("task"), ConvertCallback(lambda *_: 1 / 0)])
+            except ZeroDivisionError:
+                pass
+    """).run()
+    assert [manifest(run)["attempt"] for run in rla.runs("runs")] == [2, 1]
+
+
+def test_scripts_of_two_repositories_differ(project):
+    top = project.folder
+    for name, keep in [("ppo", 1), ("sac", 2)]:
+        project.folder = top / name
+        write(project, extra='{"data": 0}', options=f'resume="auto", keep={keep}')
+        project.commit_all()
+        kill(project, "--root", "../runs")
+    assert statuses(top / "runs") == [("crashed", 0), ("crashed", 0)]
 
 
 def test_what_differs_in_each_process_does_not_count(project):
@@ -315,7 +360,7 @@ def test_the_command_follows_a_moved_project_and_asks_for_secrets(project):
 def test_the_command_finds_its_run_among_those_of_a_loop(project):
     project.script("""
         for seed in range(2):
-            with rla.start("task", {"seed": seed, "at": time.time()}) as run:
+            with rla.start("task", {"seed": seed}) as run:
                 run.track(state={})
                 for step in run.steps(3, checkpoint_every=1):
                     run.log({"seed": seed})
@@ -325,6 +370,28 @@ def test_the_command_finds_its_run_among_those_of_a_loop(project):
     """).run(status=KILLED)
     assert "other runs before this one" in command(project, "resume", "latest").stderr
     assert [list(run.metrics()["seed"]) for run in rla.runs("runs")] == [[0] * 3, [1] * 3, [0] * 3]
+
+
+def test_the_command_gives_the_run_to_no_other_job(project):
+    project.script("""
+        with rla.start("task", {"lr": time.time()}):
+            1 / 0
+    """).run(status=1)
+    assert "does not continue" in command(project, "resume", "latest", status=1).stderr
+    assert manifest(project.only_run())["attempt"] == 1
+
+
+def test_a_signal_that_reaches_the_script_twice_still_saves(project):
+    project.script("""
+        with rla.start("task") as run:
+            run.track(state={})
+            for step in run.steps(9):
+                assert sys.argv[1:]
+                if step == 4:
+                    signal.raise_signal(signal.SIGTERM), signal.raise_signal(signal.SIGTERM)
+    """).run(status=1)
+    command(project, "resume", "latest", "--", "go", status=143)
+    assert (project.only_run().status, project.only_run().checkpoints()) == ("interrupted", [4])
 
 
 def test_the_command_says_why_it_cannot_resume(project):

@@ -61,20 +61,73 @@ def test_the_last_job_fails_in_a_script_that_ends_well(project, start, end):
     assert outcomes(project) == [({"x": 1}, "finished"), ({"x": 0}, "failed")]
 
 
-@pytest.mark.parametrize("start", ["start", "singleton"])
-def test_a_loop_that_starts_each_run_itself(project, start):
+@pytest.mark.parametrize(
+    ("start", "after"),
+    [(STARTS["start"], "finally: run.finish()"), (STARTS["singleton"], ""), ("set_up(config)", "")],
+    ids=["start", "singleton", "helper"],
+)
+def test_a_loop_that_starts_each_run_itself(project, start, after):
     project.script(f"""
+        def set_up(config):
+            rla.start("task", config)
         def train(config):
             logger.record('a', 1), logger.dump()
             1 / config["x"]
         for config in [{{"x": 0}}, {{"x": 1}}, {{"x": 0}}]:
-            {STARTS[start]}
+            {start}
             try:
                 train(config)
             except ZeroDivisionError:
                 pass
+            {after}
     """).run()
     assert [run.status for run in rla.runs(project.root)] == ["failed", "finished", "failed"]
+
+
+def test_an_optional_evaluation_that_raises_does_not_fail_the_job(project):
+    project.script("""
+        def evaluate(run):
+            run.log({"score": 1})
+            raise RuntimeError("no display")
+        for seed in range(2):
+            run = rla.start("task", {"seed": seed})
+            for step in range(3):
+                run.log({"a": step})
+            try:
+                evaluate(run)
+            except RuntimeError:
+                pass
+    """).run()
+    assert [run.status for run in rla.runs(project.root)] == ["finished", "finished"]
+
+
+def test_jobs_in_threads_of_which_one_ends_the_script(project):
+    project.script("""
+        from concurrent.futures import ThreadPoolExecutor
+        def train(x):
+            rla.start("task", {"x": x}).log({"a": 1})
+            1 / x
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(train, [1, 2, 0]))
+    """).run(status=1)
+    assert {run.params["x"]: run.status for run in rla.runs(project.root)} == {
+        1: "finished",
+        2: "finished",
+        0: "failed",
+    }
+
+
+def test_a_cell_that_raised_and_is_run_again_goes_on(project):
+    project.script(r"""
+        from IPython.core.interactiveshell import InteractiveShell
+        shell = InteractiveShell.instance()
+        cell = "run = rla.start('task', resume='auto'); run.track(state={})\n"
+        cell += "for step in run.steps(6, checkpoint_every=2): run.log({'a': step}), 1 / (step != bad)"
+        for code in ["import rla; bad = 3", cell, "bad = None", cell]:
+            shell.run_cell(code)
+    """).run(env={"IPYTHONDIR": str(project.folder / "ipython")})
+    run = project.only_run()
+    assert (run.status, len(run.resumes), list(run.metrics()["a"])) == ("finished", 1, list(range(6)))
 
 
 @pytest.mark.parametrize("shape", ["function", "inline"])
@@ -164,6 +217,7 @@ def test_a_retry_goes_on_with_the_failed_run(project):
     [
         ("finally: run.finish()", 1, "failed"),
         ("except ZeroDivisionError: run.finish(); raise", 1, "failed"),
+        ("except ZeroDivisionError: run.finish(); sys.exit(1)", 1, "failed"),
         ("except ZeroDivisionError as error: run.finish()", 0, "finished"),
     ],
 )
@@ -186,6 +240,19 @@ def test_common_parameters_stay_and_a_jobs_own_go(project):
         {"lr": 2, "gamma": 1, "result_1": 5},
         {"lr": 1, "gamma": 2, "result_2": 5},
     ]
+
+
+def test_what_another_branch_set_is_taken_back(project):
+    project.script("""
+        for algorithm in ["ppo", "sac", "ppo"]:
+            tester.configure("task")
+            if algorithm == "ppo":
+                tester.set_hyper_param(clip=1)
+            else:
+                tester.set_hyper_param(tau=2)
+            tester.log_files_gen()
+    """).run()
+    assert [run.params for run in rla.runs(project.root)] == [{"clip": 1}, {"tau": 2}, {"clip": 1}]
 
 
 def test_a_kill_while_the_next_job_is_set_up_leaves_the_last_ones_parameters(project):
@@ -252,10 +319,11 @@ def test_optunas_trials(project, start, jobs):
 def test_what_is_assigned_to_the_parameters_is_stored(project):
     project.script("""
         import yaml
-        run = rla.start("task", {"lr": 1.0, "seed": 3, "net": {"width": 8}}, resume="auto")
+        run = rla.start("task", {"lr": 1.0, "seed": 3, "net": {"width": 8}, "sizes": [1]}, resume="auto")
         run.params["lr"] /= 2
         run.params["net"]["depth"] = 2
         run.params.update(x=1)
+        run.params["sizes"] += [2]
         arguments = run.params
         arguments.pop("seed")
         print(yaml.safe_dump(run.params))
@@ -263,7 +331,7 @@ def test_what_is_assigned_to_the_parameters_is_stored(project):
         if sys.argv[1:]:
             signal.raise_signal(signal.SIGKILL)
     """)
-    expected = {"lr": 0.5, "seed": 3, "net": {"width": 8, "depth": 2}, "x": 1}
+    expected = {"lr": 0.5, "seed": 3, "net": {"width": 8, "depth": 2}, "x": 1, "sizes": [1, 2]}
     project.run("kill", status=-signal.SIGKILL)
     assert project.only_run().params == expected
     project.run()

@@ -5,6 +5,8 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
+from rla.run.origins.contents import Described
+
 #: These do not decide the result, or are state rather than settings.
 _LEFT_OUT = {"self", "policy", "env", "device", "verbose", "tensorboard_log"}
 
@@ -51,5 +53,6 @@ def _plain(value: Any) -> Any:
     if inspect.isfunction(value):
         # Its repr would be the same for `linear(3e-4)` and `linear(1e-3)`.
         held = [*value.__code__.co_consts, *inspect.getclosurevars(value).nonlocals.values()]
-        return f"{value.__qualname__}({', '.join(repr(item) for item in held if isinstance(item, int | float))})"
+        numbers = ", ".join(repr(item) for item in held if isinstance(item, int | float))
+        return Described.of(value, f"{value.__qualname__}({numbers})")
     return value

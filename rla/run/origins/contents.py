@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import dis
 import enum
+import itertools
 import os
 import re
 import sys
@@ -18,7 +19,7 @@ from typing import Any
 from rla.config import hydra
 from rla.redaction import is_secret_number, redact_value
 from rla.state import kinds
-from rla.state.code import cell_contents, is_importable
+from rla.state.code import cell_contents, class_attributes, is_importable
 from rla.state.registry import handler_for
 from rla.store import params
 
@@ -28,6 +29,21 @@ MAX_BYTES = 2**30
 
 _ADDRESS = re.compile(r"0x[0-9a-fA-F]{6,}")
 _LAYOUT_ONLY = {"NOP", "RESUME", "EXTENDED_ARG", "NOT_TAKEN"}
+
+
+class Described(str):
+    """A parameter that is stored as this text, and compared by the object that it describes."""
+
+    original: Any
+
+    @staticmethod
+    def of(original: Any, text: str) -> Described:
+        described = Described(text)
+        described.original = original
+        return described
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        return str, (str(self),)
 
 
 class Contents:
@@ -49,14 +65,35 @@ class Contents:
                 if hasattr(type(value), "__dataclass_fields__") or isinstance(value, tuple):
                     self.digests[key] = type(value).__name__
                 self._add(fields, f"{key}.", depth + 1)
+                self.add_unstored(undeclared_attributes(value), f"{key}.")
             elif not _is_json(value, depth):
-                walk = _Walk(self._folders)
-                self.digests[key] = walk.digest(value, name)
-                if walk.is_partial:
-                    self.partial.append(key)
+                self.add_unstored({name: value}, prefix)
+
+    def add_unstored(self, values: Mapping[Any, Any], prefix: str = "") -> None:
+        for name, value in values.items():
+            walk = _Walk(self._folders)
+            self.digests[f"{prefix}{name}"] = walk.digest(value, name)
+            if walk.is_partial:
+                self.partial.append(f"{prefix}{name}")
+
+
+def undeclared_attributes(config: Any) -> dict[str, Any]:
+    """What a dataclass holds beside its fields, as from `__post_init__`. It is not stored, but it counts."""
+    fields = getattr(type(config), "__dataclass_fields__", None)
+    if fields is None:
+        return {}
+    held = _class_settings(type(config)) | getattr(config, "__dict__", {})
+    return {name: value for name, value in held.items() if name not in fields and not name.startswith("_")}
+
+
+def _class_settings(cls: type) -> dict[str, Any]:
+    found = {name: value for base in reversed(cls.__mro__) for name, value in class_attributes(base).items()}
+    return {name: value for name, value in found.items() if not name.startswith("_")}
 
 
 def _is_json(value: Any, depth: int) -> bool:
+    if isinstance(value, Described):
+        return False
     if value is None or isinstance(value, str | float | os.PathLike) or hydra.is_omegaconf(value):
         return True
     if isinstance(value, int):
@@ -82,6 +119,8 @@ class _Walk:
         if self._objects < 0 or self._depth > MAX_DEPTH:
             self.is_partial = True
             return ""
+        if isinstance(value, Described):
+            return self.digest(value.original, label)
         if value is None or type(value) in (bool, int, float, complex):
             return "" if is_secret_number(label, value) else _hash(hex(value) if type(value) is int else repr(value))
         if isinstance(value, str | os.PathLike) and not isinstance(value, enum.Enum):
@@ -100,7 +139,7 @@ class _Walk:
     def _parts(self, value: Any, label: Any) -> list[str]:
         cls = type(value)
         if isinstance(value, type):
-            return [_name_of(value)]
+            return [_name_of(value), *self._named(_class_settings(value))]
         if isinstance(value, types.ModuleType):
             return [_module_name(value.__name__)]
         if isinstance(value, enum.Enum):
@@ -151,9 +190,17 @@ class _Walk:
         code = function.__code__
         cells = zip(code.co_freevars, function.__closure__ or (), strict=True)
         bound = {name: item for name, cell in cells for item in cell_contents(cell).values()}
-        used = {name: function.__globals__[name] for name in _global_names(code) if name in function.__globals__}
+        used = {}
+        for name, attribute in _variables_read(code):
+            # Of `args.lr`, only that counts: the rest of `args` may be free to change.
+            holder = bound.get(name, function.__globals__.get(name))
+            members = getattr(holder, "__dict__", {})
+            if attribute in members and not isinstance(holder, types.ModuleType):
+                used[f"{name}.{attribute}"] = members[attribute]
+            else:
+                used[name] = holder
         defaults = (function.__defaults__, function.__kwdefaults__)
-        return [self.digest(code), self.digest(defaults), *self._named(used | bound)]
+        return [self.digest(code), self.digest(defaults), *self._named(used)]
 
     def _array(self, array: Any, dtype: str) -> list[str]:
         if array.dtype.hasobject:
@@ -227,6 +274,12 @@ def _instructions(code: types.CodeType) -> list[tuple[str, Any]]:
     ]
 
 
-def _global_names(code: types.CodeType) -> set[str]:
-    names = {step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"}
-    return names.union(*(_global_names(inner) for inner in code.co_consts if isinstance(inner, types.CodeType)))
+def _variables_read(code: types.CodeType) -> set[tuple[str, str | None]]:
+    """The globals and closure variables, each with the attribute that is taken from it."""
+    steps = [step for step in dis.get_instructions(code) if step.opname not in _LAYOUT_ONLY]
+    found = {
+        (step.argval, following.argval if following.opname == "LOAD_ATTR" else None)
+        for step, following in itertools.pairwise(steps)
+        if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF")
+    }
+    return found.union(*(_variables_read(inner) for inner in code.co_consts if isinstance(inner, types.CodeType)))

@@ -29,7 +29,7 @@ _starts: collections.Counter[str] = collections.Counter()
 class Identity:
     """That of one start."""
 
-    def __init__(self, task: str, values: dict[str, Any], root: Path) -> None:
+    def __init__(self, task: str, values: dict[str, Any], root: Path, unstored: Mapping[str, Any]) -> None:
         self.values = values
         self.stored = params.to_json(values)
         self.script = this_script(root)
@@ -39,6 +39,7 @@ class Identity:
         self._flat = _flatten(self.stored)
         folders = [os.path.dirname(self.script.path), self.script.folder] if self.script else []
         contents = Contents(values, folders)
+        contents.add_unstored(unstored)
         self._digests = {redact(key): digest for key, digest in contents.digests.items() if self._flat.get(key) != MASK}
         if contents.partial:
             notices.warn(
@@ -77,7 +78,7 @@ class Identity:
 
     def continued(self, manifest: Manifest, keys: list[str]) -> Manifest:
         """The entries that change when this start continues that run with other values for these keys."""
-        names = [name for name in {*self.stored, *params_at_start(manifest)} if _covers_any(name, keys)]
+        names = [name for name in {*self.stored, *params_at_start(manifest), *keys} if _covers_any(name, keys)]
 
         def renewed(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
             mine = {key: value for key, value in new.items() if any(_covers_any(name, [key]) for name in names)}

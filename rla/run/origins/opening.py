@@ -89,13 +89,13 @@ def _open(request: RunRequest) -> Opened:
         if request.fork is not None:
             raise ConfigError("A run is either resumed by its record date or forked. With fork, use resume='auto'.")
         paths = locate(request, resume, "resume")
-        is_meant = order is not None and order.paths == paths and order.has_arguments
+        is_meant = order is not None and order.paths == paths and bool(order.arguments)
         return _resume(request, paths, is_meant)
     parent, identity = _identify(request, request.root)
-    if order and order.is_for(request.task, identity):
+    if order and order.is_for(request, identity):
         del os.environ[resume_order.VARIABLE]
         require_checkpoint(order.paths, request.config)
-        return _continue_with_changes(request, Claim.take(order.paths), identity, order.has_arguments)
+        return _continue_with_changes(request, Claim.take(order.paths), identity, bool(order.arguments))
     if not is_auto:
         return _create(request, identity, parent)
     search = Search(request, identity, parent)
@@ -119,7 +119,7 @@ def _identify(request: RunRequest, root: Path) -> tuple[RunPaths | None, Identit
     """A fork's parent, and what this start is."""
     parent = locate(request, request.fork, "fork") if request.fork is not None else None
     values = _inherit(StoredRun(parent).params, request) if parent else dict(request.params)
-    identity = Identity(request.task, values, root)
+    identity = Identity(request.task, values, root, request.unstored or {})
     _labels(request, identity)  # a wrong name_by is reported by a resume too
     return parent, identity
 
@@ -196,7 +196,7 @@ def _resume(request: RunRequest, paths: RunPaths, is_meant: bool) -> Opened:
     claim = Claim.take(paths)
     with claim.given_back_on_error():
         values = _inherit(params.from_json(params_at_start(claim.manifest)), request)
-        identity = Identity(request.task, values, paths.root)
+        identity = Identity(request.task, values, paths.root, request.unstored or {})
         given = params.flatten(params.from_json(params.to_json(request.params)))
         changed = [key for key in identity.differences(claim.manifest) if any(map(_within(key), given))]
     return _continue_with_changes(request, claim, identity, is_meant, changed)

@@ -8,10 +8,12 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from rla.errors import ConfigError, DamagedError
+from rla import notices
+from rla.errors import ConfigError, DamagedError, UsageError
 from rla.run.origins.identity import Identity
-from rla.store import finder, reader
-from rla.store.manifest import Manifest, read_manifest
+from rla.run.request import RunRequest
+from rla.store import finder, params, reader
+from rla.store.manifest import Manifest, params_at_start, read_manifest
 from rla.store.names import task_folder
 from rla.store.paths import RunPaths
 
@@ -25,8 +27,8 @@ class ResumeOrder(NamedTuple):
     name: str
     #: The run's last attempt when the command was typed.
     attempt: int
-    #: Arguments were added, so a change of parameters is meant.
-    has_arguments: bool
+    #: Those that were added to the command, with secrets masked.
+    arguments: list[str]
 
     @property
     def paths(self) -> RunPaths:
@@ -35,18 +37,40 @@ class ResumeOrder(NamedTuple):
     def as_environment(self) -> dict[str, str]:
         return {VARIABLE: json.dumps(self._asdict())}
 
-    def is_for(self, task: str, identity: Identity) -> bool:
-        """A script may start several runs, and more scripts."""
+    def is_for(self, request: RunRequest, identity: Identity) -> bool:
+        """A script may start several runs, skip those that are done, or draw its parameters anew."""
         manifest = read_manifest(self.paths.log)
         if manifest.get("attempt", 1) != self.attempt or not identity.has_script_of(manifest):
             return False
-        # `rla mv` gives a run another task than its script does.
-        if task_folder(task) != self.task_folder and (identity.differences(manifest) or self._siblings(task, manifest)):
-            return False
-        if not identity.differences(manifest):
+        keys = identity.differences(manifest)
+        unexplained = [key for key in keys if not (request.is_free_to_change(key) or self._names(key))]
+        if task_folder(request.task) != self.task_folder:
+            # `rla mv` gives a run another task than its script does.
+            return not unexplained and not self._siblings(request.task, manifest)
+        if not unexplained:
             return True
-        is_same_place = identity.start_number == manifest.get("identity", {}).get("start_number", 0)
-        return is_same_place and not any(not identity.differences(other) for other in self._siblings(task, manifest))
+        if identity.start_number != manifest.get("identity", {}).get("start_number", 0):
+            return False
+        # A name may hold the time, and a number may follow from an argument. But not one that tells the jobs apart.
+        siblings = self._siblings(request.task, manifest)
+        own = params_at_start(manifest)
+        of_job = {key for other in siblings for key in params.differences(own, params_at_start(other))}
+        flat = params.flatten(own)
+        astray = [key for key in unexplained if key in of_job or not (self.arguments or isinstance(flat.get(key), str))]
+        if not astray:
+            return True
+        problem = (
+            f"This start does not continue {self.paths.record_date}: {identity.describe(manifest, astray)}. "
+            "Give the old values after `--`, or name the parameters in may_change=."
+        )
+        if not siblings:
+            raise UsageError(problem)
+        notices.warn(problem)
+        return False
+
+    def _names(self, key: str) -> bool:
+        words = [word.lstrip("-+").partition("=")[0].replace("-", "_") for word in self.arguments]
+        return any(f".{key}".endswith(f".{word.removeprefix(prefix)}") for word in words for prefix in ("", "no_"))
 
     def _siblings(self, task: str, manifest: Manifest) -> list[Manifest]:
         """The other runs of the same command."""

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 import traceback
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
+from rla import notices
 from rla.config import hydra
 from rla.snapshot.environment import FIRST_DIRECTORY, main_script
+from rla.snapshot.git import Repository
 from rla.state.code import is_installed
 from rla.store import reader
 
@@ -41,19 +44,18 @@ class Script(NamedTuple):
             return self == old
         if self.path == old.path or (self.from_root and self.from_root == old.from_root):
             return True
-        if self.in_repository and old.in_repository:
-            return self.name == old.name
+        in_repositories = self.in_repository and old.in_repository
         shorter, longer = sorted((f"/{self.name}", f"/{old.name}"), key=len)
-        if not longer.endswith(shorter):
+        if not longer.endswith(shorter) or (in_repositories and shorter != longer):
             return False
         # ppo/train.py and sac/train.py, each started in its folder, stand side by side. A moved script does not.
         try:
             old_text = reader.read_bytes(Path(old.path), _MAX_SCRIPT_BYTES)
-        except FileNotFoundError:
+        except (FileNotFoundError, reader.PrivateError):
             return True
-        except OSError:
-            return False
-        return old_text == reader.read_bytes(Path(self.path), _MAX_SCRIPT_BYTES)
+        if old_text == reader.read_bytes(Path(self.path), _MAX_SCRIPT_BYTES):
+            return True
+        return in_repositories and bool(_first_commits(self.folder) & _first_commits(old.folder))
 
     def moved_from(self, old: Script) -> tuple[str, str] | None:
         """The outermost folder that has moved with the script: where it was, and where it is."""
@@ -63,6 +65,13 @@ class Script(NamedTuple):
         while was.name and was.name == now.name:
             was, now = was.parent, now.parent
         return str(was), str(now)
+
+
+@functools.cache
+def _first_commits(folder: str) -> set[str]:
+    """Clones of one repository share them."""
+    repository = Repository.around(Path(folder), notices.warn)
+    return repository.first_commits() if repository else set()
 
 
 def this_script(root: Path) -> Script | None:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 from rla.metrics.log_folder import LogFolder
 from rla.run.core import RunCore
-from rla.run.reporting.description import Description
+from rla.run.reporting.description import Description, FrozenParams
 from rla.run.reporting.heartbeat import ManifestKeeper
 from rla.run.request import RunRequest
 from rla.store import archive, params
@@ -43,7 +42,7 @@ class _SilentKeeper(ManifestKeeper):
 
 
 class _SilentDescription(Description):
-    def set_params(self, values: Mapping[str, Any]) -> None:
+    def _change_params(self, frozen: FrozenParams) -> None:
         pass
 
     def write_archive(self, custom_data: archive.Packed | None = None) -> None:

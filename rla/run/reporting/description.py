@@ -18,6 +18,9 @@ class FrozenParams(NamedTuple):
     as_json: dict[str, Any]
     pickled: archive.Packed
 
+    def with_values(self, values: Mapping[str, Any]) -> FrozenParams:
+        return FrozenParams(self.as_json | params.to_json(values), self.pickled | archive.pack_params(values))
+
 
 class Description:
     """Failures to write cost a warning, and `retry` makes up for them."""
@@ -47,13 +50,16 @@ class Description:
     def add_params(self, values: Mapping[str, Any]) -> None:
         """Those that a framework reports. They outlast a `set_params` that does not know of them."""
         self._added_params |= values
-        self.set_params({**archive.unpack(self.params.pickled), **values})
+        self._change_params(self.params.with_values(values))
 
     def set_params(self, values: Mapping[str, Any]) -> None:
         values = {**values, **{key: value for key, value in self._added_params.items() if key not in values}}
+        self._change_params(FrozenParams({}, {}).with_values(values))
+
+    def _change_params(self, frozen: FrozenParams) -> None:
         if self._in_use[1] != self.activity():
             self._in_use = (self.params, self.activity())
-        self._replace_params(FrozenParams(params.to_json(values), archive.pack_params(values)))
+        self._replace_params(frozen)
 
     def warn_of_late_differences(self, values: Mapping[str, Any]) -> None:
         """In a resume's set-up. Parameters that come after the start had no say in which run was continued."""
@@ -73,8 +79,8 @@ class Description:
             return
         used = self._in_use[0]
         if kept := {key: value for key, value in self.params.as_json.items() if key in but}:
-            values = {key: value for key, value in archive.unpack(self.params.pickled).items() if key in kept}
-            used = FrozenParams(used.as_json | kept, archive.pack_params(archive.unpack(used.pickled) | values))
+            pickled = {key: value for key, value in self.params.pickled.items() if key in kept}
+            used = FrozenParams(used.as_json | kept, used.pickled | pickled)
             self._in_use = (used, self.activity())
         self._replace_params(used)
 

@@ -20,6 +20,9 @@ from rla import notices
 from rla.errors import CheckpointError
 from rla.run.reporting import exit_request, scope
 
+#: Set by a parent that passes its signals on. One that is sent to both processes then arrives twice.
+FORWARDED = "RLA_SIGNALS_FORWARDED"
+
 _FATAL_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
@@ -125,7 +128,7 @@ def _on_signal(number: int, frame: FrameType | None) -> None:
         return  # called by a later handler, which decides whether the process ends
     elif _held_signals is None:
         _end_by_signal(number)
-    elif _held_signals:
+    elif _held_signals and FORWARDED not in os.environ:
         die(number)
     else:
         _held_signals.append(number)
@@ -133,7 +136,7 @@ def _on_signal(number: int, frame: FrameType | None) -> None:
 
 def _end_by_signal(number: int) -> NoReturn:
     with contextlib.suppress(ValueError):
-        signal.signal(number, signal.SIG_DFL)
+        signal.signal(number, signal.SIG_IGN if FORWARDED in os.environ else signal.SIG_DFL)
     for run in _runs:
         run.stop_signal = number
     try:

@@ -8,31 +8,23 @@ In a loop that starts each run itself, the function that it calls to do the logg
 
 from __future__ import annotations
 
-import dis
 import gc
-import inspect
 import itertools
 import os
 import sys
 import threading
-import traceback
 import weakref
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, NamedTuple
 
 from rla.errors import CheckpointError
-from rla.run.reporting import exit_request
+from rla.run.reporting import frames
 from rla.run.reporting.ending import Ending
-from rla.state.code import is_installed
-from rla.store.manifest import FAILED, FINISHED
+from rla.run.reporting.frames import Line
+from rla.store.manifest import FINISHED
 
 if TYPE_CHECKING:
     from rla.run.core import RunCore
-
-#: Where a call stands: its file, line and column.
-Line = tuple[str, int, int]
-
-_SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
 class _Call(NamedTuple):
@@ -42,6 +34,27 @@ class _Call(NamedTuple):
     ending: Ending
 
 
+class _Caller(NamedTuple):
+    """One that is under way, and where it stood when the run started."""
+
+    frame: FrameType
+    line: int
+    offset: int
+
+
+class _Callee(NamedTuple):
+    """A call in which rows are logged."""
+
+    frame: FrameType
+    rows_before: int
+
+
+class _CalleeFailure(NamedTuple):
+    ending: Ending
+    #: The call was a turn of a loop over jobs, or a notebook's cell.
+    is_job: bool
+
+
 class _Series:
     """The runs that one line of the script starts."""
 
@@ -49,7 +62,8 @@ class _Series:
         #: The function that stands for one job: the outermost that ends between two starts.
         self.job: CodeType | None = None
         self.has_failure = False
-        self.has_repeated = False
+        #: A loop starts each run and calls its training, with no such function around the two.
+        self.is_inline = False
 
 
 _open: list[Scope] = []
@@ -62,30 +76,30 @@ class Scope:
         self._lock = threading.RLock()
         self._thread = threading.get_ident()
         #: Innermost first. Each is let go once it has ended, since it keeps its variables alive.
-        self._frames: list[FrameType] = []
+        self._callers: list[_Caller] = []
+        self._callee: _Callee | None = None
         self._series = _Series()
-        #: Since the last row.
-        self._ended: list[_Call] = []
-        #: The call in which the rows are logged, and what it raised.
-        self._callee: FrameType | None = None
-        self._callee_failure: Ending | None = None
         self._rows = 0
-        #: Set when the script has gone on to another run. A row takes it back.
+        #: These three hold until the next row.
+        self._ended: list[_Call] = []
+        self._callee_failure: _CalleeFailure | None = None
         self._verdict: Ending | None = None
         self._is_replaced = False
+        self._has_lost_a_caller = False
         self._error_at_start: int | None = None
 
     def enter(self) -> None:
-        self._frames = _callers()
-        self._series = _series_at(self._frames)
+        stack = frames.of_script()
+        self._callers = [_Caller(frame, frame.f_lineno, frame.f_lasti) for frame in stack]
+        self._series = _series_at(stack)
         self._error_at_start = id(sys.exc_info()[1])
         _open.append(self)
 
     def leave(self) -> None:
         """At the run's end, and where a real `with` block takes over."""
         with self._lock:
-            self._frames, self._ended, self._verdict = [], [], None
-            self._callee = self._callee_failure = None
+            self._callers, self._ended = [], []
+            self._callee = self._callee_failure = self._verdict = None
             if self in _open:
                 _open.remove(self)
 
@@ -94,25 +108,25 @@ class Scope:
         if self._rows == 1:
             # By now `run = rla.start(...)` has let go of the run before.
             _end_abandoned_runs()
-        watched = self._callee or (self._frames[0] if self._frames else None)
-        if self._ended or self._verdict or self._callee_failure or (watched and _has_ended(watched)):
+        watched = self._callee or (self._callers[0] if self._callers else None)
+        if self._ended or self._verdict or self._callee_failure or (watched and frames.has_ended(watched.frame)):
             with self._lock:
                 self.settle()
                 # A handler may log that the job has failed.
-                if sys.exc_info()[1] is None or not (_first_failure(self._ended) or self._callee_failure):
+                if sys.exc_info()[1] is None or not self._failure():
                     self._ended, self._verdict, self._callee_failure = [], None, None
         # Ever more rarely, since it may be a helper that returns after each row.
-        if self._frames and self._callee is None and self._rows.bit_count() == 1:
-            self._callee = next((frame for frame in _callers() if frame.f_back in self._frames[:1]), None)
+        if self._callers and self._callee is None and self._rows.bit_count() == 1:
+            self._find_callee()
 
     def settle(self) -> None:
         with self._lock:
-            if (callee := self._callee) and _has_ended(callee):
-                ending = _ending_of([callee, *self._frames])
-                self._callee, self._callee_failure = None, None if ending.status == FINISHED else ending
-            while self._frames and _has_ended(self._frames[0]):
-                ending = _ending_of(self._frames)
-                self._ended.append(_Call(self._frames.pop(0).f_code, ending))
+            if self._callee and frames.has_ended(self._callee.frame):
+                self._settle_callee(self._callee)
+            while self._callers and frames.has_ended(self._callers[0].frame):
+                ending = frames.ending_of([caller.frame for caller in self._callers])
+                self._ended.append(_Call(self._callers.pop(0).frame.f_code, ending))
+                self._has_lost_a_caller = True
 
     def own_ending(self) -> Ending | None:
         """None if it is that of the process."""
@@ -122,6 +136,8 @@ class Scope:
         calls = [call.code for call in self._ended]
         if self._series.job in calls and self._has_done_something:
             return _first_failure(self._ended[: calls.index(self._series.job) + 1]) or Ending()
+        if self._ended and self._rows and self._thread != threading.main_thread().ident:
+            return self._failure() or Ending()  # what ends the main thread is another job's affair
         return self._failure()
 
     @property
@@ -131,45 +147,62 @@ class Scope:
         return self._verdict if is_failure or self._has_done_something else None
 
     def error_in_flight(self) -> BaseException | None:
-        """The exception that will go on after the present handler, as it does after `finally`."""
+        """One that was raised during the run, and that the present handler will not swallow."""
         error = sys.exc_info()[1]
-        if error is None or error.__traceback__ is None or id(error) == self._error_at_start:
-            return None
-        handler = error.__traceback__.tb_frame
-        for instruction in dis.get_instructions(handler.f_code):
-            if instruction.offset > handler.f_lasti and instruction.opname in (
-                "RERAISE",
-                "RAISE_VARARGS",
-                "POP_EXCEPT",
-            ):
-                return None if instruction.opname == "POP_EXCEPT" else error
-        return None
+        is_new = error is not None and id(error) != self._error_at_start
+        return error if error is not None and is_new and frames.will_go_on(error) else None
 
     @property
     def _has_done_something(self) -> bool:
         """A run without rows may still be waiting for them, unless the script is known to skip failed jobs."""
         return self._rows > 0 or self._series.has_failure
 
-    def _failure(self) -> Ending | None:
-        # A function that catches what its callee raises has dealt with it. Only a loop over jobs has not.
-        is_in_loop = self._series.has_repeated and self._series.job is None
-        return _first_failure(self._ended) or (self._callee_failure if is_in_loop else None)
+    def _find_callee(self) -> None:
+        with self._lock:
+            for inner, outer in itertools.pairwise(frames.of_script()):
+                if self._callers and outer is self._callers[0].frame:
+                    self._callee = _Callee(inner, self._rows - 1)
 
-    def _make_way(self, callers: list[FrameType]) -> None:
+    def _settle_callee(self, callee: _Callee) -> None:
+        self._callee = None
+        # With only a few of the rows it was not the training, but an evaluation or the like.
+        if frames.has_returned(callee.frame) or 2 * callee.rows_before >= self._rows or not self._callers:
+            return
+        ending = frames.ending_of([callee.frame, *(caller.frame for caller in self._callers)])
+        if ending.status != FINISHED:
+            caller = self._callers[0]
+            is_job = frames.is_in_for_loop(caller.frame.f_code, caller.offset) or frames.is_cell(callee.frame.f_code)
+            self._callee_failure = _CalleeFailure(ending, is_job)
+
+    def _failure(self) -> Ending | None:
+        # A function that catches what its callee raises has dealt with it. A loop over jobs has only skipped one.
+        callee = self._callee_failure
+        is_job = callee is not None and (callee.is_job or self._series.is_inline)
+        return _first_failure(self._ended) or (callee.ending if callee and is_job else None)
+
+    def _is_next_turn(self, stack: list[FrameType]) -> bool:
+        """Whether the loop that started this run is starting another in the same way."""
+        if not self._callers or self._callers[0].frame not in stack:
+            return False
+        caller = self._callers[0]
+        return caller.frame is stack[0] or (self._has_lost_a_caller and caller.frame.f_lineno == caller.line)
+
+    def _make_way(self, stack: list[FrameType], task: str | None) -> None:
         with self._lock:
             self.settle()
-            is_same_line = _series_at(callers) is self._series
-            is_next_turn = is_same_line and any(frame is callers[0] for frame in self._frames)
-            if self._verdict or not (self._ended or is_next_turn):
+            is_same_line = _series_at(stack) is self._series
+            if self._verdict or not (self._ended or (is_same_line and self._is_next_turn(stack))):
                 return
             if is_same_line:
-                self._series.has_repeated = True
                 self._series.job = self._ended[-1].code if self._ended else None
+                self._series.is_inline = not self._ended
             failure = self._failure()
             self._verdict = self._core.with_signal(failure or Ending())
             self._series.has_failure |= failure is not None
-            # After a notebook's cell has raised, a later one may still use the run.
-            self._is_replaced = is_same_line or (failure is not None and not _is_cell(self._ended))
+            # After a notebook's cell has raised, a later one may still use the run, beside one of another task.
+            is_in_cell = hasattr(sys, "ps1") or any(frames.is_cell(call.code) for call in self._ended)
+            is_given_up = failure is not None and (not is_in_cell or task == self._core.request.task)
+            self._is_replaced = is_same_line or is_given_up
 
     def _end_if_abandoned(self) -> None:
         core = self._core
@@ -182,11 +215,11 @@ class Scope:
             core.folder.text.warn(f"the run {core.paths.record_date} has failed. {error}")
 
 
-def make_way() -> None:
+def make_way(task: str | None = None) -> None:
     """Another run is about to start. Those whose jobs are over get their endings."""
-    callers = _callers()
+    stack = frames.of_script()
     for scope in _of_this_thread():
-        scope._make_way(callers)
+        scope._make_way(stack, task)
     _end_abandoned_runs()
 
 
@@ -217,89 +250,12 @@ def _script_has_handle(core: RunCore) -> bool:
     return core.handle is not None
 
 
-def _callers() -> list[FrameType]:
-    """Without rla's own, and without generators, which may end long before or after their callers."""
-    return [
-        frame
-        for frame, _ in traceback.walk_stack(sys._getframe())
-        if not frame.f_code.co_flags & _SUSPENDS and not str(frame.f_globals.get("__name__")).startswith("rla.")
-    ]
-
-
-def calling_line() -> Line:
-    return _line_of(_callers())
-
-
-def _line_of(callers: list[FrameType]) -> Line:
-    if not callers:
-        return "", 0, 0
-    caller = callers[0]
-    # Python 3.10 has no columns. Later ones may move `f_lasti` when they optimise a call.
-    positions = getattr(caller.f_code, "co_positions", None)
-    column = next(itertools.islice(positions(), caller.f_lasti // 2, None))[2] if positions else caller.f_lasti
-    return caller.f_code.co_filename, caller.f_lineno, column or 0
-
-
-def _series_at(callers: list[FrameType]) -> _Series:
-    return _series.setdefault(_line_of(callers), _Series())
-
-
-def _has_ended(frame: FrameType) -> bool:
-    # CPython hands a frame to the garbage collector when it stops running.
-    return gc.is_tracked(frame)
-
-
-def _has_returned(frame: FrameType) -> bool:
-    return dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN")
-
-
-def _ending_of(frames: list[FrameType]) -> Ending:
-    """Of the first, which has ended. The others are its callers."""
-    frame = frames[0]
-    # What leaves the outermost frame ends the process, and is judged there.
-    if _has_returned(frame) or len(frames) == 1:
-        return Ending()
-    if (error := _exception_that_left(frame)) is not None:
-        return Ending.after(error)
-    if all(_has_ended(caller) and not _has_returned(caller) for caller in frames) and _may_be_exit(frames):
-        return Ending()
-    code = frame.f_code
-    return Ending(
-        FAILED,
-        f'An exception left {code.co_name} at "{code.co_filename}", line {frame.f_lineno}, and the script caught it.\n'
-        "A run that is started in a `with` block keeps the whole traceback.\n",
-    )
-
-
-def _may_be_exit(frames: list[FrameType]) -> bool:
-    """Whether what left the first of them was the exit of the process, and not an exception caught before it."""
-    request = exit_request.final
-    # Older Pythons make no object for it, or give it no traceback.
-    passed = [frame for frame, _ in traceback.walk_tb(request.__traceback__)] if request else []
-    if not passed:
-        return True
-    stack = [frame for frame, _ in traceback.walk_stack(passed[-1]) if frame in frames]
-    # click catches an exception of its own, and then exits.
-    return not stack or stack[0] is frames[0] or is_installed(str(stack[0].f_globals.get("__name__")))
-
-
-def _exception_that_left(frame: FrameType) -> BaseException | None:
-    """Hydra and Optuna keep it. A script that only printed it does not."""
-    for error in gc.get_objects():
-        if issubclass(type(error), BaseException):
-            passed = [through for through, _ in traceback.walk_tb(error.__traceback__)]
-            if frame in passed[1:]:
-                found: BaseException = error
-                return found
-    return None
+def _series_at(stack: list[FrameType]) -> _Series:
+    return _series.setdefault(frames.line_of(stack), _Series())
 
 
 def _first_failure(calls: list[_Call]) -> Ending | None:
     return next((call.ending for call in calls if call.ending.status != FINISHED), None)
-
-
-def _is_cell(calls: list[_Call]) -> bool:
-    return any(call.code.co_name.startswith(("<module>", "<cell")) for call in calls)
 
 
 if hasattr(os, "register_at_fork"):

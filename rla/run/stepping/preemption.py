@@ -57,13 +57,15 @@ class StopSignals:
             elif handler == signal.SIG_DFL:
                 exits.die(number)
             return
-        if self._has_signal and self._is_a_rank and number != signal.SIGINT:
+        if self._has_signal and (self._is_a_rank or exits.FORWARDED in os.environ) and number != signal.SIGINT:
             return  # a scheduler signals every process, and the launcher passes its own signal on as well
         if self._has_signal:
             exits.die(number)
         self._has_signal = True
         self._run.stop_signal = number
         plan = "with the other ranks. Ctrl-C" if self._is_a_rank else "after this step. A second signal"
+        if exits.FORWARDED in os.environ:
+            plan = plan.replace("A second signal", "Ctrl-C")
         notices.show(sys.stderr, f"\nrla: {signal.Signals(number).name}: saving {plan} exits at once.\n")
         if callable(handler := exits.users_handler(number, earlier)) and handler is not signal.default_int_handler:
             # Its wish to exit is granted, after the checkpoint.
