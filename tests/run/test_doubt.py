@@ -5,6 +5,9 @@ import fnmatch
 import json
 import os
 import shutil
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -191,10 +194,9 @@ def test_looking_goes_on_without_a_folder_that_cannot_be_listed(faults, capsys):
 def test_private_runs_of_another_user_hinder_neither_looking_nor_resuming(project):
     require(os.geteuid() == 0, "root, to act as another user")
     project.script("""
-        import shutil, tempfile
         from rla.store import reader
-        options = dict(root=tempfile.mkdtemp(), config=dict(LOG_USED=[], SYSTEM_METRICS=False))
-        os.chmod(options["root"], 0o777), os.umask(0)
+        options = dict(root="runs", config=dict(LOG_USED=[], SYSTEM_METRICS=False))
+        os.umask(0)
         try:
             with rla.start("task", **options) as ours:
                 raise KeyboardInterrupt
@@ -209,10 +211,13 @@ def test_private_runs_of_another_user_hinder_neither_looking_nor_resuming(projec
         assert [run.record_date for run in rla.runs(options["root"])] == [ours.record_date]
         with rla.start("task", resume="auto", **options) as run:
             assert run.record_date == ours.record_date
-        os.seteuid(0)
-        shutil.rmtree(options["root"])
     """)
-    assert "is another user's" in project.run().stderr
+    # Only root can enter pytest's own folders.
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o777)
+        shutil.copy("train.py", folder)
+        result = subprocess.run([sys.executable, "train.py"], cwd=folder, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0 and "is another user's" in result.stderr, result.stderr
 
 
 def test_a_hundred_killed_runs_resume_at_once(project):
