@@ -111,7 +111,7 @@ def test_a_failed_trial_is_shown_retried_up_to_the_limit_and_mended_by_a_new_sou
     options = ["--seeds", 1, "--retries", 1]
     output = sweeps.run(*options, status=1)
     assert "exit status 3" in output and "out of \\x1b[2Jluck" in output
-    assert project.only_run().status == "failed" and "exit status 3" in manifest(project.only_run())["traceback"]
+    assert project.only_run().status == "failed" and "SystemExit: 3" in manifest(project.only_run())["traceback"]
     project.script(script.replace("(3)", "(0)"))
     output = sweeps.run(*options, status=1)
     assert "changed since the sweep froze its source (train.py)" in output and "No retries are left" in output
