@@ -91,7 +91,7 @@ def _outermost_own_file() -> Path | None:
         file = frame.f_code.co_filename
         is_main = frame.f_globals is vars(sys.modules["__main__"]) and file == frame.f_globals.get("__file__")
         module = str(frame.f_globals.get("__name__"))
-        if not is_main and os.path.isfile(file) and (module == "__main__" or not is_installed(module)):
+        if not is_main and reader.is_file(Path(file)) and (module == "__main__" or not is_installed(module)):
             return Path(os.path.realpath(file))
     return None
 
