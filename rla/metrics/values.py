@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from rla import notices
-from rla.redaction import MASK, is_remote_password_number, redact_known, redact_value
+from rla.redaction import MASK, is_remote_password_number, redact_key, redact_logged
 from rla.store.params import safe_repr
 
 MAX_DEPTH = 16
@@ -104,7 +104,7 @@ def _convert(value: Any, key: str) -> Value:
     if isinstance(value, str):
         if len(value) > MAX_TEXT:
             _trouble.once("text", f"text under {key[:80]!r} is cut to {MAX_TEXT:,} characters. Save it as a file.")
-        return clean_text(redact_value(key, value)[:MAX_TEXT])
+        return clean_text(redact_logged(key, value)[:MAX_TEXT])
     if isinstance(value, numbers.Integral):
         return int(value) if -(2**63) <= int(value) < 2**63 else float(value)
     if isinstance(value, numbers.Number):
@@ -184,7 +184,7 @@ def is_blank(value: object) -> bool:
 
 
 def clean_key(key: Any) -> str:
-    return clean_text(redact_known(str(key)))
+    return clean_text(redact_key(str(key)))
 
 
 def clean_text(text: str) -> str:

@@ -11,11 +11,12 @@ from collections.abc import Iterable
 from typing import Any
 from urllib.parse import unquote
 
-from rla.redaction.finding import Syntax, find, masked
+from rla.redaction.encoded import rewritten, texts_in
+from rla.redaction.finding import Rule, Syntax, find, masked
 from rla.redaction.known import DISTINCTIVE_LENGTH as DISTINCTIVE_LENGTH
 from rla.redaction.known import KnownSecrets, known_secrets
 from rla.redaction.names import MASK as MASK
-from rla.redaction.names import Kind, is_distinctive, is_secret, kind_of
+from rla.redaction.names import Kind, is_distinctive, is_logged_secret, is_secret, kind_of
 
 #: Each costs a search of every logged line.
 MAX_LEARNED = 200
@@ -26,6 +27,8 @@ _CODE_FILE = re.compile(r"(?i).*\.(py|pyi|pyx|pxd|c|cc|cpp|cu|cuh|h|hpp|js|ts|rs
 #: The remote's passwords are of type `Secret`. The others were learned.
 _known: set[str] = set()
 _pattern: KnownSecrets | None = None
+#: Learned, but too ordinary to be masked under any name but a secret's.
+_indistinct: set[str] = set()
 
 
 class Secret(str):
@@ -57,17 +60,19 @@ def keep_secret(text: str) -> Secret:
 def learn(secrets: Iterable[str]) -> None:
     """From now on `redact` masks those that are distinctive."""
     global _known, _pattern
-    new = [secret for secret in dict.fromkeys(secrets) if secret not in _known and is_distinctive(secret)]
+    unknown = [secret for secret in dict.fromkeys(secrets) if secret not in _known]
+    _indistinct.update(secret for secret in unknown if not is_distinctive(secret))
+    new = list(filter(is_distinctive, unknown))
     if new := new[: max(MAX_LEARNED - len(_known), 0)]:
         _known = {*_known, *new}
         _pattern = known_secrets(frozenset(_known))
 
 
-def secrets_in(label: str, text: str) -> list[str]:
+def secrets_in(label: str, text: str, rule: Rule = is_secret) -> list[str]:
     """Those that the name or their form gives away."""
-    if is_secret(label, text):
+    if rule(label, text):
         return [str(text)]
-    found = [text[start:end] for start, end in find(text, Syntax.VALUE)]
+    found = [text[start:end] for start, end in find(text, Syntax.VALUE, rule)]
     return [*found, *(unquote(secret) for secret in found if "%" in secret)]
 
 
@@ -87,6 +92,14 @@ class Masker:
     def value(self, label: str, text: str) -> str:
         return MASK if _is_whole_secret(label, text) else self.text(text, Syntax.VALUE)
 
+    def key(self, key: str) -> str:
+        return _masked(self._known.mask_key(key), None, Syntax.VALUE)
+
+
+def known_texts() -> frozenset[str]:
+    """The remote's passwords, and the secrets that were learned."""
+    return frozenset(_known)
+
 
 def knows_remote_password() -> bool:
     return bool(_known and _remote_passwords())
@@ -96,10 +109,10 @@ def _remote_passwords() -> list[str]:
     return [secret for secret in _known if type(secret) is Secret]
 
 
-def _masked(text: str, known: KnownSecrets | None, syntax: Syntax) -> str:
+def _masked(text: str, known: KnownSecrets | None, syntax: Syntax, rule: Rule = is_secret) -> str:
     if known:
         text = known.mask(text)
-    spans = find(text, syntax)
+    spans = find(text, syntax, rule)
     return masked(text, spans) if spans else text
 
 
@@ -120,6 +133,27 @@ def redact(text: str) -> str:
 def redact_known(text: str) -> str:
     """Quick enough for the keys of every row: it masks only the secrets whose text is known."""
     return _pattern.mask(text) if _pattern else text
+
+
+def redact_key(key: str) -> str:
+    """Like `redact_known`, but a secret that is a plain word is masked only if it is the whole key."""
+    return _pattern.mask_key(key) if _pattern else key
+
+
+def redact_parameter_key(key: str) -> str:
+    """Also by its form, as for a URL with a password."""
+    return _masked(redact_key(key), None, Syntax.VALUE)
+
+
+def redact_logged(key: str, text: str) -> str:
+    """A logged text is kept, unless it is a known secret or looks like a key."""
+    if _is_remote_password(key, text) or _is_logged_secret(key, text):
+        return MASK
+    return _masked(text, _pattern, Syntax.VALUE, _is_logged_secret)
+
+
+def _is_logged_secret(label: str, text: str) -> bool:
+    return is_secret(label, text) if text in _indistinct else is_logged_secret(label, text)
 
 
 def redact_value(label: object, text: str) -> str:
@@ -155,17 +189,13 @@ def syntax_of(file_name: str) -> Syntax:
 
 
 def secrets_in_file(data: bytes, file_name: str) -> list[str]:
-    text = data.decode("utf-8", "surrogateescape")
-    return [text[start:end] for start, end in find(text, syntax_of(file_name))]
+    return [text[start:end] for text in texts_in(data) for start, end in find(text, syntax_of(file_name))]
 
 
 def holds_remote_password(data: bytes) -> bool:
-    if not knows_remote_password():
-        return False
-    text = data.decode("utf-8", "surrogateescape")
-    return redact_remote_password("", text) != text
+    return knows_remote_password() and any(redact_remote_password("", text) != text for text in texts_in(data))
 
 
 def redact_bytes(data: bytes, file_name: str = "") -> bytes:
-    text = data.decode("utf-8", "surrogateescape")
-    return _masked(text, _pattern, syntax_of(file_name)).encode("utf-8", "surrogateescape")
+    syntax = syntax_of(file_name)
+    return rewritten(data, lambda text: _masked(text, _pattern, syntax))

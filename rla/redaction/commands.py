@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from rla.errors import ConfigError
 from rla.redaction import MASK, Masker, learn, redact_value, secrets_in
+from rla.redaction.finding import Rule
+from rla.redaction.names import is_secret
 
 _FLAG = re.compile(r"--[A-Za-z][\w.-]*|-[A-Za-z][a-z_.-]*")
 #: `--name=`, Hydra's `+group.name=`, or a variable for `env`.
@@ -36,8 +38,8 @@ def _parse(command: Sequence[str]) -> Iterator[_Word]:
         flag = word if is_flag else ""
 
 
-def secrets_of(command: Sequence[str]) -> list[str]:
-    found = [secret for word in _parse(command) for secret in secrets_in(word.label, word.value)]
+def secrets_of(command: Sequence[str], rule: Rule = is_secret) -> list[str]:
+    found = [secret for word in _parse(command) for secret in secrets_in(word.label, word.value, rule)]
     return [*found, *(secret[1:-1] for secret in found if secret[0] == secret[-1] and secret[0] in "'\"")]
 
 

@@ -5,11 +5,15 @@ from __future__ import annotations
 import enum
 import re
 import string
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-from rla.redaction.names import MASK, has_letter_and_digit, is_secret, is_stand_in, kind_of, looks_generated
+from rla.redaction import literals
+from rla.redaction.names import MASK, could_be_key, has_letter_and_digit, is_secret, is_stand_in, kind_of
+from rla.redaction.nesting import nested_values
 
 Span = tuple[int, int]
+#: Whether a name and its value make a secret.
+Rule = Callable[[str, str], bool]
 
 
 class Syntax(enum.Enum):
@@ -25,54 +29,68 @@ class Syntax(enum.Enum):
     SETTINGS = enum.auto()
 
 
-# The first group is the secret. Each is tried only on text that has its clue, and starts with fixed text, for speed.
-_FORMS = [
-    (clue, re.compile(pattern))
-    for clue, pattern in (
-        ("://", r"""://[^\s/:"]{0,200}:([^\s/"]{1,500})@(?!sha256:)[\w\[{$%<]"""),
-        ("://", r"""://[\w.%+-]{1,200}:(?![0-9]+\W|[{$])([^\s/"'@]{0,200}/[^\s"'@]{0,200})@(?!sha256:)\w"""),
-        ("://", r"://(?<=[ps]://)((?=[a-zA-Z_-]{0,200}[0-9])[\w-]{20,500})(?::|:x-oauth-basic)?@"),
-        ("?", r"\?(?:[^\s?]{0,1000}?&)?(?i:key|sig|(?:x-\w+-)?signature)=([\w%+/=-]{16,})"),
-        ("hooks", r"hooks(?:\.slack\.com/services|(?<=/api/webhooks))/([\w/-]{20,})"),
-        ("Bearer ", r"Bearer ((?=[^\s0-9]{0,200}[0-9])[\w.~+/=-]{12,})"),
-        ("login(", r"""login\(\s{0,40}(?:key ?= ?)["']([\w-]{16,})["']"""),
-        ("hf_", r"(hf_(?<!\whf_)[A-Za-z0-9]{30,})"),
-        ("sk-", r"(sk-(?<![\w-]sk-)(?=[\w-]{0,40}[A-Za-z0-9]{20})[\w-]{32,})"),
-        ("gh", r"(gh(?<!\wgh)[pousr]_[A-Za-z0-9]{30,})"),
-        ("github_pat_", r"(github_pat_\w{30,})"),
-        ("glpat-", r"(glpat-[\w-]{20,})"),
-        ("xox", r"(xox[abps]-[0-9][\w-]{20,})"),
-        ("AKIA", r"(AKIA(?<![\w+/]AKIA)[A-Z0-9]{16})(?![\w+/])"),
-        ("AIza", r"(AIza(?<![\w+/]AIza)[\w-]{35})(?![\w+/-])"),
-        ("PRIVATE KEY-----", r"PRIVATE KEY-----((?:[\w+/=\s\\:,]|-(?!----)){40,20000})-?-----END"),
-    )
-]
+_LOGS_IN = r"""(?<=wandb login)|(?<=swanlab login)|(?<=wandb["'], ["']login)"""
+_GAP = r"""[ \t"',]{1,8}"""
+_OPTION = r"--?[\w-]{1,30}(?:=\S{1,200}| https?://\S{1,200})?"
+_TYPED_KEY = r"((?=[\w-]{0,40}[0-9])\w[\w-]{7,})"
 
-_SEPARATOR = r"""(?:\\?["']\]?)?[ \t]{0,40}(?:: ?str ?=|=(?!=)|:(?![:=]))[ \t]{0,40}|\\?["'], ?|[ \t]{1,40}"""
-_NAMES = [
-    (stem, re.compile(rf"{stem}[\w-]{{0,30}}(?![\w-])(?P<separator>{_SEPARATOR})"))
-    for stem in ("key", "token", "secret", "pass", "pw", "cred", "auth", "webhook")
-]
+# The first group is the secret. A pattern is compiled and tried only for text that has its clue, and starts with fixed
+# text, for speed.
+_FORMS = {
+    "://": [
+        r"""://[^\s/:"]{0,200}:([^\s/"]{1,500})@(?!sha256:)[\w\[{$%<]""",
+        r"""://[\w.%+-]{1,200}:(?![0-9]+\W|[{$])([^\s/"'@]{0,200}/[^\s"'@]{0,200})@(?!sha256:)\w""",
+        r"://(?<=[ps]://)((?=[a-zA-Z_-]{0,200}[0-9])[\w-]{20,500})(?::|:x-oauth-basic)?@",
+    ],
+    "?": [r"\?(?:[^\s?]{0,1000}?&)?(?i:key|sig|(?:x-\w+-)?signature)=([\w%+/=-]{16,})"],
+    "hooks": [r"hooks(?:\.slack\.com/services|(?<=/api/webhooks))/([\w/-]{20,})"],
+    "Bearer ": [r"Bearer ((?=[^\s0-9]{0,200}[0-9])[\w.~+/=-]{12,})"],
+    "login": [
+        r"""login\(\s{0,40}(?:key ?= ?)["']([\w-]{16,})["']""",
+        rf"login(?:{_LOGS_IN})(?:{_GAP}{_OPTION}){{0,4}}{_GAP}{_TYPED_KEY}",
+        rf"""login [^\n;&|]{{0,100}}?--token[ =]{{1,8}}["']?{_TYPED_KEY}""",
+    ],
+    "hf_": [r"(hf_(?<!\whf_)[A-Za-z0-9]{30,})"],
+    "sk-": [r"(sk-(?<![\w-]sk-)(?=[\w-]{0,40}[A-Za-z0-9]{20})[\w-]{32,})"],
+    "gh": [r"(gh(?<!\wgh)[pousr]_[A-Za-z0-9]{30,})"],
+    "github_pat_": [r"(github_pat_\w{30,})"],
+    "glpat-": [r"(glpat-[\w-]{20,})"],
+    "xox": [r"(xox[abps]-[0-9][\w-]{20,})"],
+    "AKIA": [r"(AKIA(?<![\w+/]AKIA)[A-Z0-9]{16})(?![\w+/])"],
+    "AIza": [r"(AIza(?<![\w+/]AIza)[\w-]{35})(?![\w+/-])"],
+    "PRIVATE KEY-----": [r"PRIVATE KEY-----((?:[\w+/=\s\\:,]|-(?!----)){40,20000})-?-----END"],
+}
+
+_SEPARATOR = r"""(?:\\?["']\]?)?[ \t]{0,40}(?:=(?!=)|:(?![:=]))[ \t]{0,40}|\\?["'], ?|[ \t]{1,40}"""
+_STEMS = ("key", "token", "secret", "pass", "pw", "cred", "auth", "webhook")
+_NAMES = [(stem, re.compile(rf"{stem}[\w-]{{0,30}}(?![\w-])(?P<separator>{_SEPARATOR})")) for stem in _STEMS]
+_ANY_STEM = re.compile("|".join(_STEMS))
 _NAME_CHARACTERS = string.ascii_letters + string.digits + "_.-"
-_QUOTED = re.compile(
-    r"""[bru]?(?:"((?:\\.|[^"\\\n]){1,8000})"|'((?:\\.|''|[^'\\\n]){1,8000})'|\\"([^"\n]{1,8000}?)\\")"""
-)
+_LONGEST_NAME = 200
+#: Calls whose second argument is the default for the name in the first.
+_TAKES_DEFAULT = re.compile(r"""(?:\.get|getenv|setdefault|DEFINE_string)\(\s*["']$""")
+_JOINED = re.compile(r"""\\?["'] ?(?:[+%]|\.format\(|\.join\()""")
 _BARE = re.compile(r"""(?:(?:Bearer|Basic|Token) )?([^\s,;&'"`\\()\[\]{}<>]{1,4000})([(\[{]?)""")
 _REST_OF_LINE = re.compile(r"""([^\s#'"\[{|>&*!][^\r\n]{0,8000}?)[ \t]{0,200}(?:[ \t]#|\r|\n|\Z)""")
-_STARTS_LINE = re.compile(r"[-+#; \t]*")
+_STARTS_LINE = re.compile(r"[-+#; \t\ufeff]*")
 _VARIABLE_NAME = re.compile(r"[A-Za-z_]+")
 
 
-def find(text: str, syntax: Syntax) -> list[Span]:
+def find(text: str, syntax: Syntax, rule: Rule = is_secret) -> list[Span]:
     spans = []
-    for clue, pattern in _FORMS:
+    for clue, forms in _FORMS.items():
         if clue in text:
-            spans += [match.span(1) for match in pattern.finditer(text) if not is_stand_in(match[1])]
-    # Unlike `text.lower()`, this keeps every position.
-    lowered = text.encode("ascii", "replace").lower().decode()
-    for stem, pattern in _NAMES:
-        if stem in lowered:
-            spans += _after_names(text, pattern.finditer(lowered), syntax)
+            matches = (match for form in forms for match in re.finditer(form, text))
+            spans += [match.span(1) for match in matches if not is_stand_in(match[1])]
+    # Beyond ASCII, `lower` may shift positions.
+    lowered = (text if text.isascii() else text.encode("ascii", "replace").decode()).lower()
+    patterns = [pattern for stem, pattern in _NAMES if stem in lowered]
+    for pattern in patterns:
+        spans += _after_names(text, pattern.finditer(lowered), syntax, rule)
+    if patterns and syntax is Syntax.SETTINGS:
+        for label, start, end in nested_values(text):
+            if _ANY_STEM.search(label.lower()) and _holds_secret(label, text[start:end], rule):
+                spans.append((start, end))
     return spans
 
 
@@ -85,63 +103,87 @@ def masked(text: str, spans: Iterable[Span]) -> str:
     return "".join(parts) + text[done:]
 
 
-def _after_names(text: str, names: Iterable[re.Match[str]], syntax: Syntax) -> Iterator[Span]:
+def _after_names(text: str, names: Iterable[re.Match[str]], syntax: Syntax, rule: Rule) -> Iterator[Span]:
     done = 0
     for match in names:
         if match.start() < done:
             continue
-        before = text[max(match.start() - 200, 0) : match.start("separator")]
+        before = text[max(match.start() - _LONGEST_NAME, 0) : match.start("separator")]
         lead = before.rstrip(_NAME_CHARACTERS)
         name, separator = before[len(lead) :], match["separator"]
-        if syntax is Syntax.SETTINGS and separator.startswith(":"):
-            name = _group_of(text, match.start()) + name
-        if not kind_of(name):
+        if (separator.isspace() and not name.startswith("--")) or not kind_of(name):
             continue
-        is_assigned = "=" in separator or ":" in separator
-        is_default = "," in separator and name.isupper()  # os.environ.get("API_KEY", "...")
-        if not (is_assigned or is_default or name.startswith("--")):
-            continue
-        line = lead.rpartition("\n")[2]
-        if quoted := _QUOTED.match(text, match.end()):
-            span = quoted.span(quoted.lastindex or 0)
-            if syntax is Syntax.CODE and _closes_string(line + name + separator, text[span[0] - 1]):
-                continue
-        elif syntax is Syntax.CODE or "," in separator:
-            continue
-        else:
-            span = _bare_value(text, match.end(), line, separator, syntax)
-        value = text[span[0] : span[1]]
-        if not is_assigned and (value.startswith("-") or (is_default and not looks_generated(value))):
-            continue
-        if is_secret(name, value) and not _is_code(value):
-            done = span[1]
-            yield span
+        for label, start, end in _values(text, match.end(), lead, name, separator, syntax):
+            if _holds_secret(label, text[start:end], rule):
+                done = end
+                yield start, end
+            # So that one long word is not read again for each name in it.
+            done = max(done, end - _LONGEST_NAME)
 
 
-def _group_of(text: str, position: int) -> str:
-    """The YAML key above the one at `position`, with a dot. So `key` under `wandb` is a secret."""
-    *above, line = text[max(position - 2000, 0) : position].split("\n")
-    depth = len(line) - len(line.lstrip("+- "))
-    for other in reversed(above):
-        key = other.lstrip("+- ")
-        if key.strip() and not key.startswith("#") and len(other) - len(key) < depth:
-            return key.partition(":")[0] + "."
-    return ""
+def _holds_secret(label: str, value: str, rule: Rule) -> bool:
+    return rule(label, value) and not _is_code(value)
+
+
+def _values(
+    text: str, position: int, lead: str, name: str, separator: str, syntax: Syntax
+) -> Iterator[tuple[str, int, int]]:
+    """The label, start and end of what is given to a name. `lead` stands before the name."""
+    line = lead.rpartition("\n")[2]
+    if "," in separator:
+        yield from ((name, *span) for span in _next_argument(text, position, lead, name))
+        return
+    if lead.endswith("${") and separator == ":":  # ${API_KEY:-default}
+        if text.startswith("-", position):
+            yield name, *_bare_value(text, position + 1, line, separator, syntax)
+        return
+    if separator.isspace() and text.startswith("-", position):
+        return
+    in_code = syntax is Syntax.CODE
+    if separator.strip() == ":" and (value := literals.after_annotation(text, position)):
+        position, in_code = value, True
+    position = literals.unwrapped(text, position)
+    if quoted := literals.QUOTED.match(text, position):
+        start, end = quoted.span(quoted.lastindex or 0)
+        is_fragment = _JOINED.match(text, end) and not could_be_key(text[start:end])
+        if not (in_code and (is_fragment or _closes_string(line + name + separator, text[start - 1]))):
+            yield name, start, end
+    elif text.startswith(("[", "(", "{"), position):
+        with_bare = syntax is Syntax.SETTINGS and text[position] != "("
+        for key, start, end in literals.items(text, position + 1, with_bare):
+            yield (f"{name}.{key}" if key else name), start, end
+    elif not in_code:
+        yield name, *_bare_value(text, position, line, separator, syntax)
+
+
+def _next_argument(text: str, position: int, lead: str, name: str) -> Iterator[Span]:
+    """After a quoted name and a comma: a flag's value in a list, or a default."""
+    is_flag = name.startswith("--")
+    if is_flag and lead[:-1].rstrip().endswith("(") and (default := literals.after_default(text, position)):
+        position = literals.unwrapped(text, default)
+    if not (quoted := literals.QUOTED.match(text, position)):
+        return
+    value = quoted[quoted.lastindex or 0]
+    is_default = (name.isupper() or _TAKES_DEFAULT.search(lead)) and could_be_key(value)
+    if (is_flag or is_default) and not value.startswith("-"):
+        yield quoted.span(quoted.lastindex or 0)
 
 
 def _bare_value(text: str, start: int, line: str, separator: str, syntax: Syntax) -> Span:
-    """Empty if there is none."""
+    """If there is none, it is empty and says how far the text was read."""
     is_setting = syntax is Syntax.SETTINGS and separator.strip() and separator.endswith((" ", "\t"))
     if is_setting and _STARTS_LINE.fullmatch(line):
         rest = _REST_OF_LINE.match(text, start)
         return rest.span(1) if rest else (start, start)
     bare = _BARE.match(text, start)
-    if not bare or bare[2]:
+    if not bare:
         return start, start
+    if bare[2]:
+        return bare.end(), bare.end()
     is_argument = syntax is not Syntax.PROSE and (separator in ("=", ":") or separator.isspace())
     if is_argument or (len(bare[1]) >= 6 and (bare[1].isdigit() or has_letter_and_digit(bare[1]))):
         return bare.span(1)
-    return start, start
+    return bare.end(), bare.end()
 
 
 def _closes_string(before: str, quote: str) -> bool:

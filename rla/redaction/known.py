@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection
 from urllib.parse import quote, quote_plus
 
 from rla.redaction.names import MASK
+from rla.redaction.wording import is_plain_word
 
 # Masking every "root" or "1234" would wreck source files and logs, so a secret shorter than this is
 # masked only where it follows a word such as "password" on its line.
@@ -50,12 +51,20 @@ class KnownSecrets:
         long = {text for secret in secrets if len(secret) >= DISTINCTIVE_LENGTH for text in spellings(secret)}
         short = {text for secret in secrets if 0 < len(secret) < DISTINCTIVE_LENGTH for text in spellings(secret)}
         self._long = _longest_first(long)
+        self._not_words = [text for text in self._long if not is_plain_word(text)]
         self._short = None
         if any_short := "|".join(map(re.escape, _longest_first(short))):
             self._short = re.compile(rf"((?i:passw(?:or)?d|pwd)\W{{1,8}})(?:{any_short})(?!\w)")
 
     def mask(self, text: str) -> str:
-        for spelling in self._long:
+        return self._without(self._long, text)
+
+    def mask_key(self, key: str) -> str:
+        """The password `minigrid` must not rename `minigrid/return`."""
+        return MASK if key in self._long else self._without(self._not_words, key)
+
+    def _without(self, long: list[str], text: str) -> str:
+        for spelling in long:
             if spelling in text:
                 text = text.replace(spelling, MASK)
         return self._short.sub(rf"\1{MASK}", text) if self._short else text

@@ -6,6 +6,8 @@ import enum
 import functools
 import re
 
+from rla.redaction.wording import reads_as_words
+
 MASK = "********"
 
 
@@ -53,8 +55,9 @@ _OF_A_VOCABULARY = re.compile(
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 _STANDS_IN = re.compile(
-    r"(?i:none|null|nil|true|false|yes|no|on|off|auto)|~|\?\?\?|\**|\.\.\.|%s|%\(\w+\)s"
-    r"|\$[A-Z_][A-Z_0-9]*|\$\d|\$\{.*\}|\$\(.*\)|\{[\w.\[\]'\"()]*\}|\{\{.*\}\}|<[\w |/-]*>"
+    r"(?:(?i:bearer|basic|token|bot|api-?key) +)?"
+    r"(?:(?i:none|null|nil|true|false|yes|no|on|off|auto)|~|\?\?\?|\**|\.\.\.|%s|%\(\w+\)s"
+    r"|\$[A-Z_][A-Z_0-9]*|\$\d|\$\{.*\}|\$\(.*\)|\{[\w.\[\]'\"()]*\}|\{\{.*\}\}|<[\w |/-]*>)"
 )
 # A key in base64 may begin with a slash too.
 _PATH = re.compile(
@@ -106,12 +109,26 @@ def is_secret(label: str, text: str) -> bool:
     return kind is Kind.SECRET or looks_generated(text)
 
 
+def is_sure_secret(label: str, text: str) -> bool:
+    """Not by a doubtful name, which a setting of the experiment may have too."""
+    return kind_of(label) >= Kind.SECRET and is_secret(label, text)
+
+
+def is_logged_secret(label: str, text: str) -> bool:
+    """What is logged is a result, so the name is not enough: the value must look like a key."""
+    return is_secret(label, text) and looks_generated(text) and (kind_of(label) >= Kind.SECRET or len(text) >= 16)
+
+
 def is_stand_in(text: str) -> bool:
-    """Such as `null`, `${oc.env:KEY}`, `{password}` or a mask."""
+    """Such as `null`, `${oc.env:KEY}`, `{password}`, `Bearer %s` or a mask."""
     return bool(_STANDS_IN.fullmatch(text))
 
 
 def looks_generated(text: str) -> bool:
+    return could_be_key(text) and not reads_as_words(text)
+
+
+def could_be_key(text: str) -> bool:
     if not _ONE_WORD.fullmatch(text):
         return False
     return len(text) >= 16 or (len(text) >= 8 and has_letter_and_digit(text))

@@ -8,7 +8,8 @@ from typing import Any
 
 from rla.redaction import MASK, Masker, is_secret_number, knows_remote_password, secrets_in
 from rla.redaction.commands import mask_command, secrets_of
-from rla.redaction.names import kind_of
+from rla.redaction.finding import Rule
+from rla.redaction.names import is_secret, kind_of
 
 _NUMBERS = (int, float, bool, type(None))
 
@@ -44,18 +45,18 @@ def _is_clean_text(text: str) -> bool:
     return not secrets_in("", text)
 
 
-def secrets_within(value: Any, label: str = "") -> Iterator[str]:
+def secrets_within(value: Any, label: str = "", rule: Rule = is_secret) -> Iterator[str]:
     if isinstance(value, str):
-        yield from secrets_in(label, value)
+        yield from secrets_in(label, value, rule)
     elif isinstance(value, dict):
         for key, item in value.items():
-            yield from secrets_in("", key)
-            yield from secrets_within(item, f"{label}.{key}")
+            yield from secrets_in("", key, rule)
+            yield from secrets_within(item, f"{label}.{key}", rule)
     elif isinstance(value, list):
         if _is_command(value):
-            yield from secrets_of(value)
+            yield from secrets_of(value, rule)
         for item in value:
-            yield from secrets_within(item, label)
+            yield from secrets_within(item, label, rule)
     elif is_secret_number(label, value):
         yield str(value)
 
@@ -70,7 +71,7 @@ def mask_with(masker: Masker, value: Any, label: str = "") -> Any:
         return MASK if is_secret_number(label, value) else value
     masked: dict[str, Any] = {}
     for key, item in value.items():
-        name = masker.value("", key)
+        name = masker.key(key)
         if name != key and (name in masked or name in value):
             name = f"{name} ({len(masked) + 1})"
         masked[name] = mask_with(masker, item, f"{label}.{name}")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import PurePath
 
+from rla.decoding import decode_text
 from rla.redaction.names import Kind, kind_of
 
 _WELL_KNOWN = re.compile(
@@ -18,17 +19,17 @@ _SETTINGS = re.compile(
     r"(\.(json|ya?ml|toml|ini|cfg|conf|properties|xml|txt|csv|sh))?(\.bak|\.old|~)?"
 )
 _ALSO_SECRET = re.compile(r"(?i)token|auth|.*[_-]secrets?")
-_REMOTE_SETTING = re.compile(rb"(?im)^\W{0,3}remote_setting\W?\s*:")
-_PASSWORD_SET = re.compile(rb"(?i)password\W?[ \t]*:[ \t]*(?!''|\"\"|#\s|\$\{|null\b)\S")
+_REMOTE_SETTING = re.compile(r"(?im)^\W{0,3}remote_setting\W?\s*:")
+_PASSWORD_SET = re.compile(r"(?i)password\W?[ \t]*:[ \t]*(?!''|\"\"|#\s|\$\{|null\b)\S")
 
 
 def has_remote_setting(name: str, data: bytes) -> bool:
-    return bool(re.search(r"(?i)\.ya?ml", name) and _REMOTE_SETTING.search(data))
+    return bool(re.search(r"(?i)\.ya?ml", name) and _REMOTE_SETTING.search(decode_text(data)))
 
 
 def is_private_yaml(name: str, data: bytes) -> bool:
     """rla's settings for another machine, or a backup of the file in use, with a password."""
-    return has_remote_setting(name, data) and bool(_PASSWORD_SET.search(data))
+    return has_remote_setting(name, data) and bool(_PASSWORD_SET.search(decode_text(data)))
 
 
 def is_credentials_file(place: PurePath) -> bool:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
 import os
 import re
 from collections.abc import Callable
 from pathlib import Path
 
 from rla.notices import Warn
-from rla.redaction import redact_bytes
+from rla.redaction import Masker, redact_bytes, secrets_in_file
+from rla.redaction.encoded import rewritten
+from rla.store import reader
 
 MAX_DIFF_BYTES = 10 << 20
 
@@ -29,11 +32,21 @@ def publishable(diff: bytes, top: Path, may_show: Callable[[Path], bool], warn: 
             continue
         file = top / os.fsdecode(header[1] or codecs.decode(header[2], "unicode_escape").encode("latin-1"))
         if _SUBMODULE.match(part) or may_show(file):
-            parts.append((part, file.name))
+            parts.append((part, file))
     size = sum(len(part) for part, _ in parts)
     if size > MAX_DIFF_BYTES:
         warn(f"the uncommitted changes exceed {MAX_DIFF_BYTES >> 20} MB, so git.diff omits the largest files.")
         parts.sort(key=lambda entry: len(entry[0]))
         while size > MAX_DIFF_BYTES:
             size -= len(parts.pop()[0])
-    return b"".join(redact_bytes(part, name) for part, name in parts)
+    return b"".join(_masked(part, file) for part, file in parts)
+
+
+def _masked(part: bytes, file: Path) -> bytes:
+    """The key that makes a YAML's nested value a secret may lie above the lines that the diff shows."""
+    part = redact_bytes(part, file.name)
+    if file.suffix in (".yaml", ".yml"):
+        with contextlib.suppress(OSError):
+            if secrets := secrets_in_file(reader.read_bytes(file, MAX_DIFF_BYTES), file.name):
+                return rewritten(part, Masker(secrets).text)
+    return part

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +12,8 @@ from rla.config import Config
 from rla.notices import Warn, first_of
 from rla.redaction import holds_remote_password, redact_bytes, redact_remote_password
 from rla.redaction.commands import redact_command
+from rla.redaction.encoded import rewritten
+from rla.redaction.refilling import Masking, describe_masking
 from rla.snapshot.credentials import is_credentials_file, is_private_yaml
 from rla.snapshot.environment import FIRST_DIRECTORY, main_script
 from rla.snapshot.git import Repository
@@ -20,7 +22,7 @@ from rla.snapshot.selection import Selection
 from rla.store import reader
 from rla.store.assignment import SOURCE_FILES, SOURCE_RECORD, Assignment, current_assignment
 from rla.store.atomic import write_atomically
-from rla.store.manifest import read_json
+from rla.store.manifest import read_json, read_manifest
 from rla.store.paths import RunPaths
 from rla.store.takeover import attempt_directory
 
@@ -34,8 +36,8 @@ class _Chosen(NamedTuple):
     git: dict[str, Any] | None
     diff: bytes
     launch: dict[str, Any]
-    #: The places of the files that were masked before they got here.
-    masked: Collection[str] = ()
+    #: By place, the files that were masked before they got here.
+    masked: dict[str, Masking]
 
 
 def take_snapshot(
@@ -49,11 +51,11 @@ def take_snapshot(
         assignment = current_assignment()
         chosen = _of_trial(assignment, config) if assignment else _of_project(paths, config, options, warn)
         files, script, git, diff, launch, _ = chosen
-        masked = set(chosen.masked)
+        masked = dict(chosen.masked)
         folder = "." if earlier is None else earlier
         if earlier is None:
             _copy(files, paths.code, masked, warn)
-        elif changed := _changes(files, paths.code / earlier, masked):
+        elif changed := _changes(files, paths.code / earlier, masked) or _changed_under_masks(paths, masked):
             folder = f"{RESUMED_PREFIX}{attempt}"
             _copy(files, paths.code / folder, masked, warn)
             # A run that was pulled without its code has nothing to compare with.
@@ -67,6 +69,8 @@ def take_snapshot(
         source: dict[str, Any] = {"snapshot": folder, "script": script}
         if masked:
             source["masked"] = sorted(masked)
+        if masking := {place: details for place, details in masked.items() if details}:
+            source["masking"] = masking
         return {"source": source, "git": git, "launch": launch}
     except Exception as error:
         warn(f"the source snapshot is incomplete ({type(error).__name__}: {error}). The run goes on.")
@@ -82,7 +86,7 @@ def without_secrets(place: Path, data: bytes) -> bytes:
     """A file of secrets is here only if it was asked for, and then keeps all but the remote's password."""
     if not is_credentials_file(place):
         return redact_bytes(data, place.name)
-    return redact_remote_password("", data.decode("utf-8", "surrogateescape")).encode("utf-8", "surrogateescape")
+    return rewritten(data, lambda text: redact_remote_password("", text))
 
 
 def _of_project(paths: RunPaths, config: Config, options: SourceOptions, warn: Warn) -> _Chosen:
@@ -94,7 +98,7 @@ def _of_project(paths: RunPaths, config: Config, options: SourceOptions, warn: W
     script = next((target.as_posix() for target, source in files.items() if source == project.script), None)
     left_out = [Path(os.path.realpath(path)) for path in (paths.root, *config.private_files)]
     git, diff = repository.state(left_out, selection.may_show_changes) if repository else (None, b"")
-    return _Chosen(files, script, git, diff, {"project": str(project.root), "cwd": FIRST_DIRECTORY})
+    return _Chosen(files, script, git, diff, {"project": str(project.root), "cwd": FIRST_DIRECTORY}, {})
 
 
 def _of_trial(assignment: Assignment, config: Config) -> _Chosen:
@@ -108,7 +112,8 @@ def _of_trial(assignment: Assignment, config: Config) -> _Chosen:
     script = next((place.as_posix() for place in files if workspace / place == running), None)
     diff = redact_bytes(stored_diff(source))
     launch = {"project": record["project"], "cwd": record["cwd"], "command": redact_command(assignment.command)}
-    return _Chosen(files, script, record["git"], diff, launch, record.get("masked", ()))
+    masked = {place: record.get("masking", {}).get(place, {}) for place in record.get("masked", ())}
+    return _Chosen(files, script, record["git"], diff, launch, masked)
 
 
 def stored_diff(folder: Path) -> bytes:
@@ -118,8 +123,8 @@ def stored_diff(folder: Path) -> bytes:
         return b""
 
 
-def _contents(files: dict[Path, Path], masked: set[str], warn: Warn) -> Iterator[tuple[Path, bytes]]:
-    """Adds to `masked` the places of the files in which it masks something."""
+def _contents(files: dict[Path, Path], masked: dict[str, Masking], warn: Warn) -> Iterator[tuple[Path, bytes]]:
+    """Adds to `masked` the files in which it masks something."""
     with_secrets = []
     for target, source in files.items():
         try:
@@ -131,7 +136,7 @@ def _contents(files: dict[Path, Path], masked: set[str], warn: Warn) -> Iterator
             continue
         stored = without_secrets(target, data)
         if stored != data:
-            masked.add(target.as_posix())
+            masked.setdefault(target.as_posix(), describe_masking(data, stored, target.name))
             if holds_remote_password(data):
                 warn(f"{target} contains the remote password. It is masked in the source snapshot.")
             else:
@@ -141,7 +146,7 @@ def _contents(files: dict[Path, Path], masked: set[str], warn: Warn) -> Iterator
         warn(f"the source snapshot masks secrets in {first_of(with_secrets)}. A rerun takes them from the project.")
 
 
-def _copy(files: dict[Path, Path], destination: Path, masked: set[str], warn: Warn) -> None:
+def _copy(files: dict[Path, Path], destination: Path, masked: dict[str, Masking], warn: Warn) -> None:
     for target, data in _contents(files, masked, warn):
         copy = destination / target
         try:
@@ -153,7 +158,16 @@ def _copy(files: dict[Path, Path], destination: Path, masked: set[str], warn: Wa
             warn(f"the source snapshot leaves out {target}: {error.strerror}.")
 
 
-def _changes(files: dict[Path, Path], earlier: Path, masked: set[str]) -> list[str]:
+def _changed_under_masks(paths: RunPaths, masked: dict[str, Masking]) -> list[str]:
+    """The files in which a masked value that may be a setting is not what it was at the last start."""
+    now = {place: details["checksum"] for place, details in masked.items() if "checksum" in details}
+    if not now:
+        return []
+    before = (read_manifest(paths.log).get("source") or {}).get("masking", {})
+    return sorted(place for place in now if before.get(place, {}).get("checksum", now[place]) != now[place])
+
+
+def _changes(files: dict[Path, Path], earlier: Path, masked: dict[str, Masking]) -> list[str]:
     """A snapshot by an earlier version holds secrets that today's does not. That is no change."""
     before = {path for path in files_in(earlier) if not path.parts[0].startswith(RESUMED_PREFIX)}
     changed = []

@@ -14,7 +14,7 @@ from typing import Any
 
 from rla import notices
 from rla.errors import RunNotFoundError, StorageError
-from rla.redaction import MASK, is_remote_password_number, redact_remote_password, redact_value
+from rla.redaction import MASK, is_remote_password_number, redact_parameter_key, redact_remote_password, redact_value
 from rla.store import reader
 from rla.store.atomic import write_atomically
 from rla.store.manifest import FORMAT_VERSION
@@ -58,7 +58,7 @@ def pack_params(values: Mapping[Any, Any]) -> Packed:
 
 
 def _masked_key(key: Any) -> Any:
-    return redact_value("", key) if type(key) is str else key
+    return redact_parameter_key(key) if type(key) is str else key
 
 
 def _pack_param(key: Any, value: Any) -> Any:

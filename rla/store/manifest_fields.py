@@ -20,9 +20,16 @@ class _Parent(_Origin, total=False):
     params_changed: dict[str, Any]
 
 
+class _Masking(TypedDict, total=False):
+    as_written: list[int]
+    checksum: str
+
+
 class _Source(TypedDict, total=False):
     snapshot: str | None
     script: str | None
+    masked: list[str]
+    masking: dict[str, _Masking]
 
 
 class _Process(TypedDict, total=False):

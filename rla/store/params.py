@@ -13,7 +13,9 @@ from typing import Any
 
 from rla.config import hydra
 from rla.errors import ConfigError, did_you_mean
-from rla.redaction import MASK, Secret, learn, redact
+from rla.notices import Warn, first_of
+from rla.redaction import MASK, Secret, learn, redact, redact_remote_password, secrets_in
+from rla.redaction.names import is_sure_secret
 from rla.redaction.values import mask_json, secrets_within
 from rla.store.param_limits import MAX_DEPTH as MAX_DEPTH
 from rla.store.param_limits import Budget, refuse_early
@@ -80,6 +82,23 @@ def mask_stored(stored: Mapping[str, Any]) -> dict[str, Any]:
 def masked_keys(stored: Mapping[str, Any]) -> list[str]:
     """The dotted keys whose stored value holds a mask, and so is not what the script gave."""
     return [key for key, value in flatten(stored).items() if MASK in json.dumps([key, value])]
+
+
+def warn_of_masked_settings(params: Mapping[Any, Any], stored: Mapping[str, Any], warn: Warn) -> None:
+    """Names the parameters that only a doubtful name, such as `action_token`, has had masked."""
+    if MASK not in json.dumps(stored):
+        return
+    clear = _to_json(params)
+    sure = set(secrets_within(clear, rule=is_sure_secret))
+
+    def is_doubtful(secret: str) -> bool:
+        return secret not in sure and not secrets_in("", secret) and redact_remote_password("", secret) == secret
+
+    if keys := [key for key, value in flatten(clear).items() if any(map(is_doubtful, secrets_within(value, key)))]:
+        warn(
+            f"{first_of(keys)} may hold a secret, so it is masked and not compared: runs that differ only there "
+            "look alike, and resume each other. If it is a setting, rename it."
+        )
 
 
 def secrets_of(params: Mapping[Any, Any]) -> set[str]:

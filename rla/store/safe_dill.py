@@ -15,7 +15,10 @@ from rla.redaction import (
     MASK,
     is_remote_password_number,
     is_secret_number,
+    knows_remote_password,
     redact,
+    redact_known,
+    redact_parameter_key,
     redact_remote_password,
     redact_value,
 )
@@ -41,12 +44,14 @@ class Pickler(dill.Pickler):  # type: ignore[misc]
         # With `recurse`, a function takes along the globals it uses instead of its whole module.
         super().__init__(file, protocol, recurse=True)
         self._last_text = ""
+        #: Keys that hold no secret, though one that is a plain word may be a part of them.
+        self._kept_keys: set[str] = set()
 
     def save(self, obj: Any, save_persistent_id: bool = True) -> None:
         if type(obj) is str:
             # In a dict, the text saved just before a value is its key.
             masked, self._last_text = redact_remote_password(self._last_text, obj), obj
-            obj = obj if masked == obj else masked
+            obj = obj if masked == obj or obj in self._kept_keys else masked
         elif is_remote_password_number(self._last_text, obj):
             obj = MASK
         elif is_handle(obj):
@@ -58,6 +63,14 @@ class Pickler(dill.Pickler):  # type: ignore[misc]
             return
         super().save(obj, save_persistent_id)
 
+    def _batch_setitems(self, items: Iterable[tuple[Any, Any]], *owner: Any) -> None:
+        """pickle writes every dict through this, an object's attributes included."""
+        if knows_remote_password():
+            items = list(items)
+            keys = (key for key, _ in items if type(key) is str and redact_known(key) != key)
+            self._kept_keys.update(key for key in keys if redact_parameter_key(key) == key)
+        super()._batch_setitems(items, *owner)
+
 
 class _ParameterPickler(Pickler):
     """Masks every secret, also in attributes that no repr shows."""
@@ -68,7 +81,7 @@ class _ParameterPickler(Pickler):
         self._secrets = {secret for secret in secrets if not (secret.isidentifier() and kind_of(secret))}
 
     def save(self, obj: Any, save_persistent_id: bool = True) -> None:
-        if type(obj) is str:
+        if type(obj) is str and obj not in self._kept_keys:
             masked = MASK if obj in self._secrets else redact_value("", obj)
             obj = obj if masked == obj else masked
         elif type(obj) is int and 1000 <= obj < 2**64 and str(obj) in self._secrets:
@@ -76,7 +89,6 @@ class _ParameterPickler(Pickler):
         super().save(obj, save_persistent_id)
 
     def _batch_setitems(self, items: Iterable[tuple[Any, Any]], *owner: Any) -> None:
-        """pickle writes every dict through this, an object's attributes included."""
         super()._batch_setitems([(key, MASK if _is_secret(key, item) else item) for key, item in items], *owner)
 
 

@@ -87,8 +87,8 @@ def _recipe(
     is_at = Path(os.path.realpath(project or (stored.project if stored.project.is_dir() else ".")))
     command, cwd = stored.words_in(is_at, arguments), stored.cwd_in(is_at)
     stored.point_at_script(command, is_at)
-    masked = manifest["source"].get("masked", [])
-    return command, Source(str(is_at), str(cwd), manifest.get("git"), [], import_paths(is_at), None, masked)
+    masks = manifest["source"].get("masked", []), manifest["source"].get("masking", {})
+    return command, Source(str(is_at), str(cwd), manifest.get("git"), [], import_paths(is_at), None, *masks)
 
 
 def _unpack(original: StoredRun, manifest: Manifest, source: Source, folder: Path) -> Blueprint:

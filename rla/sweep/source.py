@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from rla import notices
 from rla.config import Config
 from rla.errors import ConfigError
 from rla.redaction import MASK, holds_remote_password, learn, secrets_in_file
-from rla.redaction.refilling import refilled
+from rla.redaction.refilling import Masking, checksum, describe_masking, refilled
 from rla.snapshot.credentials import has_remote_setting
 from rla.snapshot.git import Repository
 from rla.snapshot.project import Origin, Project, is_shared_folder
@@ -24,6 +24,8 @@ from rla.store.assignment import SOURCE_FILES, SOURCE_RECORD
 from rla.sweep.folder import read_record, write_record
 from rla.sweep.imports import import_paths
 from rla.sweep.passwords import learn_passwords
+
+_trouble = notices.Trouble(notices.warn)
 
 
 class Source(NamedTuple):
@@ -41,6 +43,7 @@ class Source(NamedTuple):
     unfrozen: list[str] | None
     #: The files in which secrets are masked.
     masked: Sequence[str] = ()
+    masking: Mapping[str, Masking] = {}
 
     @classmethod
     def read(cls, folder: Path) -> Source:
@@ -49,20 +52,27 @@ class Source(NamedTuple):
 
     def with_secrets(self, place: Path, data: bytes) -> bytes:
         """A frozen file as it is to run, with its masked secrets taken from the project's copy."""
-        if place.as_posix() not in self.masked or MASK.encode() not in data:
+        if place.as_posix() not in self.masked:
             return data
         file = Path(self.project, place)
         try:
             live = reader.read_bytes(file)
         except FileNotFoundError:
             live = b""
-        whole = refilled(data, live)
+        masking = self.masking.get(place.as_posix(), {})
+        whole = refilled(data, live, masking.get("as_written", ()))
         if whole is None:
             notices.warn(
                 f"{place.as_posix()} held a secret, which was not stored, so it runs with {MASK} in its place. "
                 f"If it needs the secret, put that line back into {file}, and start again."
             )
             return data
+        if "checksum" in masking and checksum(whole, place.name) != masking["checksum"]:
+            _trouble.once(
+                (file, masking["checksum"]),
+                f"a value in {place.as_posix()} was masked, as it may be a secret, and has changed since. It is taken "
+                f"from {file} as it is now. If it is a setting, put it back, and rename it for new runs.",
+            )
         learn(secrets_in_file(whole, place.name))
         return whole
 
@@ -102,7 +112,11 @@ class LiveSource:
         # Masked, a file that holds the password would not work. It is used from the project, like data.
         frozen = {p: data for p, data in contents.items() if p not in secret and not holds_remote_password(data)}
         self.files = {place: without_secrets(place, data) for place, data in frozen.items()}
-        self._masked = sorted(place.as_posix() for place in frozen if self.files[place] != frozen[place])
+        self._masking = {
+            place.as_posix(): describe_masking(data, self.files[place], place.name)
+            for place, data in frozen.items()
+            if self.files[place] != data
+        }
         self._with_password = sorted(contents.keys() - self.files.keys() - set(secret))
 
     def changes_since(self, folder: Path) -> list[str]:
@@ -130,7 +144,8 @@ class LiveSource:
             ],
             imports=import_paths(self._root),
             unfrozen=sorted(place.as_posix() for place in modules - self.files.keys()),
-            masked=self._masked,
+            masked=sorted(self._masking),
+            masking={place: details for place, details in self._masking.items() if details},
         )
         with _staged(folder) as staging:
             write_source(staging, source, self.files, diff)

@@ -12,7 +12,7 @@ import rla
 from rla.errors import ConfigError
 from rla.redaction import MASK, keep_secret, redact, redact_bytes
 from rla.redaction.commands import fill_command, mask_command
-from rla.redaction.refilling import refilled
+from rla.redaction.refilling import describe_masking, refilled
 from rla.store import params
 from tests.analysis.building import logged
 from tests.support import manifest
@@ -126,6 +126,23 @@ def test_an_ordinary_word_is_masked_only_where_it_is_the_secret():
         ("a.py", 'key = os.environ.get("OPENAI_API_KEY", "%s")'),
         ("a.py", "password: str = '%s'"),
         ("a.py", 'wandb.login(key="%s")'),
+        ("a.py", 'api_key: Optional[str] = "%s"'),
+        ("a.py", 'def f(hf_token: str | None = "%s", mode="fast"): ...'),
+        ("a.py", 'password: str = field(repr=False, default="%s")'),
+        ("a.py", 'api_key = os.getenv("K") or "%s"'),
+        ("a.py", 'API_KEY = (\n    "%s"\n)'),
+        ("a.py", 'credentials = {"user": "ada", "hf": "%s"}'),
+        ("a.py", 'add_argument(\n    "--wandb-api-key", "-k", help="a key (yours)",\n    default="%s",\n)'),
+        ("a.py", 'flags.DEFINE_string("api_key", "%s", "help")'),
+        ("a.py", 'subprocess.run(["wandb", "login", "%s"])'),
+        ("a.sh", "wandb login --relogin --host https://example.invalid %s"),
+        ("a.sh", "huggingface-cli login --token %s"),
+        ("a.sh", "export KEY=${WANDB_API_KEY:-%s}"),
+        ("a.yaml", "\ufeffpassword: %s\r\n"),
+        ("a.yaml", "api_keys:\n- %s\nseeds:\n- first"),
+        ("a.yaml", "api_keys: [%s]"),
+        ("a.yaml", "api_key: >-\n  %s\nname: mine"),
+        ("a.yaml", "credentials:\n  user: ada\n  hub:\n    hf: '%s'\nname: mine"),
         ("a.yaml", "wandb:\n  project: p\n  key: %s  # mine"),
         ("a.json", '{"api_key": "%s"}'),
         ("a.ipynb", r'"hf_token = \"%s\"\n",'),
@@ -139,8 +156,26 @@ def test_an_ordinary_word_is_masked_only_where_it_is_the_secret():
 )
 def test_a_secret_in_a_file_is_masked_and_can_be_put_back(name, line):
     text = line % (f"\n{KEY * 3}\n{KEY}\n" if "PRIVATE" in line else KEY * 2)
-    assert redact_bytes(text.encode(), name) == (line % MASK).encode()
-    assert refilled((line % MASK).encode(), text.encode()) == text.encode()
+    for mark, encoding in [("", "utf-8"), ("\ufeff", "utf-16-le"), ("\ufeff", "utf-16-be"), ("\ufeff", "utf-32-le")]:
+        whole, stored = ((mark + each).encode(encoding) for each in (text, line % MASK))
+        assert redact_bytes(whole, name) == stored
+        assert refilled(stored, whole) == whole
+
+
+@given(st.binary(max_size=12), st.sampled_from([b"", b"\xff\xfe", b"\xfe\xff", b"\0\0", b"a\0"]))
+def test_a_binary_file_changes_only_where_it_has_a_secret(middle, start):
+    data = start + middle + b'\napi_key = "%s"'
+    assert redact_bytes(start + middle) == start + middle
+    assert redact_bytes(data.replace(b'"%s"', b'"madeUp1"')) == data.replace(b'"%s"', b'"********"')
+
+
+def test_stars_that_the_author_wrote_are_not_filled_in():
+    whole = f'print("{MASK}")\nprint("training")\nAPI_KEY = "{KEY}"\n'.encode()
+    stored = redact_bytes(whole, "a.py")
+    as_written = describe_masking(whole, stored, "a.py")["as_written"]
+    for live in (whole, whole.replace(MASK.encode(), b"edited")):
+        assert refilled(stored, live, as_written) == whole
+    assert refilled(stored, stored, as_written) is None
 
 
 def test_code_that_handles_secrets_is_left_alone():
@@ -153,8 +188,17 @@ parser.add_argument("--password", "-p", help="the password")
 API_KEY = "OPENAI_API_KEY"
 url = f"postgres://{user}:{password}@{host}"
 if password == "x": pass
+headers={"Authorization":"Bearer "+args.hf_token}
+headers = {"Authorization": "Bearer %s" % token, "api_key": "Key {}".format(key)}
+def connect(password: str, mode="fast", api_key: Optional[str] = None, kind: str = "plain"): ...
+api_key: str = field(default_factory=str, metadata={"help": "yours"})
+parser.add_argument("--api-key", help="the default is none"); parser.add_argument("--env", default="Hopper-v4")
+api_keys = [first, second]
+print("wandb login succeeded")
 """
     assert redact_bytes(code, "a.py") == code
+    script = b'wandb login $KEY2\nA=${API_KEY:-}\nB=${API_KEY:?missing}\ncurl -H "Authorization: Bearer $TOKEN"\n'
+    assert redact_bytes(script, "a.sh") == script
 
 
 @given(st.text(st.characters(codec="utf-8", exclude_characters="*"), min_size=1, max_size=12))

@@ -104,6 +104,31 @@ def test_no_planted_secret_is_in_the_root_the_remote_or_a_report(project, tmp_pa
     assert rla.tester.load_tester(run.record_date, "task", "runs").hyper_param["hidden"].size == 3
 
 
+def test_secrets_in_other_encodings_and_long_lists_reach_neither_snapshot_nor_diff(project):
+    keys = "hub:\n  api_keys:\n" + "".join(f"    - madeUp{number}listed\n" for number in range(8))
+    project.write("keys.yaml", keys)
+    project.script('rla.start("task", {}).finish()')
+    project.commit_all()
+    folder = project.write("keys.yaml", keys + "    - madeUp9added\n").parent
+    (folder / "wide.yaml").write_text("lr: 1\nwandb_api_key: madeUp1wide\n", "utf-16")
+    (folder / "cluster.yaml").write_text("REMOTE_SETTING:\n  password: madeUp2wide\n", "utf-16")
+    project.run()
+    run = project.only_run()
+    assert leaks(["madeUp"], project.root) == [] and f"+    - {MASK}" in (run.log_dir / "git.diff").read_text()
+    assert (run.code_dir / "wide.yaml").read_text("utf-16") == f"lr: 1\nwandb_api_key: {MASK}\n"
+    assert not (run.code_dir / "cluster.yaml").exists()
+
+
+def test_a_resume_tells_of_a_changed_value_that_may_be_a_setting(project):
+    script = 'action_token = "%s"\napi_key = "%s"\n'
+    script += 'rla.start("task", {}, resume="auto")\nos._exit(9)'
+    told = []
+    for values in [("x7Kq2mZp9", "madeUp1"), ("x7Kq2mZp9", "madeUp2"), ("x8Kq2mZp9", "madeUp2")]:
+        project.script(script % values)
+        told.append("the source changed" in project.run(status=9).stderr)
+    assert told == [False, False, True]
+
+
 def test_a_resume_with_a_new_key_restores_state_as_it_was(project):
     project.script("""
         tester.set_hyper_param(api_key=sys.argv[1], lr=0.1)

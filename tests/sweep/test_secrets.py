@@ -74,6 +74,27 @@ def test_a_rerun_asks_for_the_commands_secrets_and_finds_those_of_the_source(pro
     assert len(rla.runs(project.root)) == 3 and leaks(["madeUp"], project.root) == []
 
 
+def test_a_masked_value_that_may_be_a_setting_does_not_change_in_silence(project, sweeps):
+    script = """
+        action_token = "%s"
+        API_KEY = "%s"
+        print("********")
+        print("training")
+        rla.start("task", {}, config={"SYSTEM_METRICS": False}).log({"y": len(API_KEY)})
+    """
+    warning = "a value in train.py was masked, as it may be a secret, and has changed"
+    project.script(script % ("x7Kq2mZp9", "madeUp1first"))
+    assert "warning" not in sweeps.run("--seeds", 1, command=["train.py"])
+    first = project.only_run()
+    assert first.summary["y"]["last"] == len("madeUp1first")
+    project.script(script % ("x7Kq2mZp9", "madeUp2other"))
+    assert "warning" not in cli("rerun", first.record_date).stderr
+    project.script(script % ("x8Kq2mZp9", "madeUp2other"))
+    assert warning in cli("rerun", first.record_date).stderr
+    assert sweeps.run("--seeds", 2, command=["train.py"]).count(warning) == 1
+    assert leaks(["madeUp", "Kq2m"], project.root) == []
+
+
 def test_a_secret_in_a_slurm_option_is_refused(project, sweeps, monkeypatch):
     prepare(project, monkeypatch)
     options = ["--backend", "slurm", "--option", "export=ALL,WANDB_API_KEY=madeUp4"]

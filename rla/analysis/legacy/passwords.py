@@ -14,7 +14,7 @@ from typing import Any
 from rla.analysis.legacy import inert
 from rla.analysis.reading.text_files import read_bounded
 from rla.errors import StorageError
-from rla.redaction import DISTINCTIVE_LENGTH, MASK, finding, redact_value, syntax_of
+from rla.redaction import DISTINCTIVE_LENGTH, MASK, finding, redact_logged, syntax_of
 from rla.redaction.known import known_secrets
 from rla.redaction.names import is_distinctive, is_secret
 from rla.store.atomic import replacing
@@ -55,7 +55,7 @@ def masked_text(text: str, passwords: Collection[str] = (), file_name: str = "")
 
 def masked_logged(key: str, value: Any, passwords: Collection[str]) -> Any:
     """A metric's value as it would be logged today."""
-    return redact_value(key, _without(value, passwords)) if isinstance(value, str) else value
+    return redact_logged(key, _without(value, passwords)) if isinstance(value, str) else value
 
 
 def scrubbed(archive: Path) -> bytes | None:
