@@ -57,6 +57,11 @@ def departures(root: Path) -> dict[Key, Departure]:
     return found
 
 
+def former_tasks(root: Path, record_date: str) -> list[str]:
+    """The folders of the tasks that a run has been moved out of. Raises UnreadableError."""
+    return sorted(task for (task, date), left in departures(root).items() if date == record_date and left.how == MOVED)
+
+
 def record(root: Path, key: Key, departure: Departure) -> None:
     file = _file(root, key)
     file.parent.mkdir(parents=True, exist_ok=True)

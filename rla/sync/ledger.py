@@ -58,12 +58,14 @@ class RemoteCheckpoints(NamedTuple):
 
 def remote_checkpoints_of(run: RunPaths) -> list[RemoteCheckpoints]:
     """For each remote that is known to have the run's checkpoint folder. Raises UnreadableError."""
-    folder = _folder(run)
-    names = [
-        name for name in reader.names(folder) if name.startswith(run.name[:TIME_LENGTH]) and name.endswith(".json")
-    ]
-    found = [_read(folder / name)[1] for name in names]
+    found = [_read(file)[1] for file in ledgers_of(run)]
     return [checkpoints for checkpoints in found if checkpoints]
+
+
+def ledgers_of(run: RunPaths) -> list[Path]:
+    """One for each remote that it was synced with under this task. Raises UnreadableError."""
+    folder, time = _folder(run), run.name[:TIME_LENGTH]
+    return [folder / name for name in reader.names(folder) if name.startswith(time) and name.endswith(".json")]
 
 
 class Ledger:

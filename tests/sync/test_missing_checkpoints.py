@@ -85,6 +85,33 @@ def test_the_command_also_fetches_what_a_pattern_left_out(remote, pattern, is_co
     finishes_exactly("copy", after=14)
 
 
+@pytest.mark.parametrize("history", ["moved", "moved twice", "pushed since", "older one here", "by the release"])
+def test_the_command_works_for_a_run_that_was_moved_here_and_not_on_the_remote(remote, history):
+    train("a", stop_at=7), remote.rla("push", "--root", "a")
+    if history == "older one here":
+        remote.rla("pull")
+    train("a", stop_at=17), remote.rla("push", "--root", "a"), remote.rla("pull", "--kinds", "log")
+    if history == "by the release":
+        as_the_release_left_it("runs")
+    for task in ["between"] * (history == "moved twice") + ["new task"]:
+        remote.rla("mv", "latest", "--to", task, "--yes")
+    if history == "pushed since":
+        remote.rla("push")
+    moved = rla.runs("runs")[0].task
+
+    def start():
+        rla.start(moved, resume=rla.runs("runs")[0].record_date, config="rla_config.yaml")
+
+    with pytest.raises(CheckpointNotFoundError) as raised:
+        start()
+    (line,) = [line for line in str(raised.value).splitlines() if " rla pull " in line]
+    for command in line.split(" && "):
+        remote.rla(*shlex.split(command)[1:])
+    assert [run.task for run in rla.runs("runs")] == [moved]
+    remote.rla("mv", "latest", "--to", "task", "--yes")
+    finishes_exactly("runs", after=14)
+
+
 def test_a_pull_that_broke_off_after_the_rows_is_no_licence_to_go_back(remote, monkeypatch):
     train(stop_at=7), remote.rla("push"), remote.rla("pull", "--root", "copy")
     train(stop_at=17), remote.rla("push")

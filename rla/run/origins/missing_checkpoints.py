@@ -5,6 +5,7 @@ Such a start would supersede the history and train from the beginning, or from f
 
 from __future__ import annotations
 
+import contextlib
 import shlex
 from collections.abc import Iterable
 
@@ -16,10 +17,11 @@ from rla.errors import CheckpointNotFoundError, ConfigError, DamagedError, SyncE
 from rla.metrics.history import RECORD_FILE
 from rla.run.saving.resume_state import resumable
 from rla.store import reader
+from rla.store.departures import former_tasks
 from rla.store.manifest import MANIFEST_FILE, Manifest
 from rla.store.paths import PathLike, RunPaths
 from rla.sync.commands import command_for
-from rla.sync.ledger import RemoteCheckpoints, remote_checkpoints_of
+from rla.sync.ledger import LEDGER_DIR, RemoteCheckpoints, ledgers_of, remote_checkpoints_of
 from rla.sync.link import Link, explained
 from rla.sync.remote import remote_of
 from rla.sync.selection import Selection
@@ -42,12 +44,12 @@ def require_checkpoint(paths: RunPaths, config: Config, which: str | int = "late
     if not remotes and not whole and has_saved is None:
         remotes = _ask_remote(paths, config)
 
-    for remote in remotes:
+    for place, remote in remotes:
         stems = set(remote.stems)
         if whole or has_saved is False:
             stems &= set(remote.left_out)  # what this root once held, it may have dropped on purpose
         if needed := _needed(_parsed(paths, stems), whole, which):
-            pull = _pull_command(paths, remote.config_file or config.path, remote.has_ignore_rules)
+            pull = _pull_command(paths, manifest, place, remote.config_file or config.path, remote.has_ignore_rules)
             raise CheckpointNotFoundError(
                 f"The run {paths.record_date} has {needed.stem} on the remote, but not in {paths.checkpoint}. "
                 f"Nothing was changed. Fetch it with:\n  {pull}\n{_other_ways(paths, whole)}"
@@ -65,9 +67,16 @@ def require_checkpoint(paths: RunPaths, config: Config, which: str | int = "late
         raise _not_here(paths, config, manifest, f"has rows, but its folder {paths.checkpoint} is missing", hint)
 
 
-def _known_remotes(paths: RunPaths, may_be_unreadable: bool) -> list[RemoteCheckpoints]:
+def _places(paths: RunPaths) -> list[RunPaths]:
+    """Where a remote may have the run: `rla mv` changes only this root."""
+    return [paths, *(paths._replace(task_folder=task) for task in former_tasks(paths.root, paths.record_date))]
+
+
+def _known_remotes(paths: RunPaths, may_be_unreadable: bool) -> list[tuple[RunPaths, RemoteCheckpoints]]:
     try:
-        return remote_checkpoints_of(paths)
+        if not reader.exists(paths.root / LEDGER_DIR):
+            return []
+        return [(place, remote) for place in _places(paths) for remote in remote_checkpoints_of(place)]
     except UnreadableError as error:
         if not may_be_unreadable:
             raise
@@ -75,22 +84,21 @@ def _known_remotes(paths: RunPaths, may_be_unreadable: bool) -> list[RemoteCheck
         return []
 
 
-def _ask_remote(paths: RunPaths, config: Config) -> list[RemoteCheckpoints]:
+def _ask_remote(paths: RunPaths, config: Config) -> list[tuple[RunPaths, RemoteCheckpoints]]:
     """Earlier versions noted nothing about checkpoints, neither in the run nor when pulling it."""
     if not config.values["REMOTE_SETTING"]["remote_data_root"] or not _has_rows(paths):
         return []
+    found, places = [], _places(paths)
     try:
         remote = remote_of(config)
         with explained(remote), Link(paths.root, remote, is_push=False) as link:
-            try:
-                names = link.ends.remote.list(Selection(paths, remote).checkpoints)
-            except FileNotFoundError:
-                return []
+            for place in places:
+                with contextlib.suppress(FileNotFoundError):
+                    stems = sorted(stems_in(link.ends.remote.list(Selection(place, remote).checkpoints)))
+                    found.append((place, RemoteCheckpoints(stems, stems, remote.config_file, bool(remote.ignore))))
     except (ConfigError, SyncError) as error:
         notices.warn(f"the run has no checkpoint here, and the remote cannot be asked for one. {error}")
-        return []
-    stems = sorted(stems_in(names))
-    return [RemoteCheckpoints(stems, stems, remote.config_file, bool(remote.ignore))]
+    return found
 
 
 def _parsed(paths: RunPaths, stems: Iterable[str]) -> list[Checkpoint]:
@@ -117,7 +125,9 @@ def _has_rows(paths: RunPaths) -> bool:
 def _not_here(
     paths: RunPaths, config: Config, manifest: Manifest, cause: str, hint: str = ""
 ) -> CheckpointNotFoundError:
-    pull = _pull_command(paths, config.path, bool(config.values["REMOTE_SETTING"]["ignore"]))
+    # The machine that trained it knows nothing of a move here.
+    place = next((former for former in _places(paths)[1:] if ledgers_of(former)), paths)
+    pull = _pull_command(paths, manifest, place, config.path, bool(config.values["REMOTE_SETTING"]["ignore"]))
     return CheckpointNotFoundError(
         f"The run {paths.record_date} {cause}. Nothing was changed. If a remote has its checkpoints, fetch them with:\n"
         f"  {pull}\n"
@@ -126,11 +136,23 @@ def _not_here(
     )
 
 
-def _pull_command(paths: RunPaths, config_file: PathLike | None, has_ignore_rules: bool) -> str:
+def _pull_command(
+    paths: RunPaths, manifest: Manifest, place: RunPaths, config_file: PathLike | None, has_ignore_rules: bool
+) -> str:
+    """`place` is where the remote has the run. If that is a former task, the run goes back there for the pull."""
     options = ["--kinds", "log,checkpoint,code"]  # a resume compares the source with its snapshot
     if has_ignore_rules:
         options += ["--ignore", "!/checkpoint/", "--ignore", "!/checkpoint/**"]
-    return command_for("pull", paths, config_file, *options)
+    pull = command_for("pull", place, config_file, *options)
+    if place == paths:
+        return pull
+    task = paths.task_name(manifest.get("task"))
+    return " && ".join([_move_command(paths, place.task_folder), pull, _move_command(place, task)])
+
+
+def _move_command(paths: RunPaths, task: str) -> str:
+    run = ["--root", str(paths.root), "--task", paths.task_folder, paths.record_date]
+    return shlex.join(["rla", "mv", *run, "--to", task, "--yes"])
 
 
 def _other_ways(paths: RunPaths, whole: list[Checkpoint]) -> str:
