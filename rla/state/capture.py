@@ -10,7 +10,7 @@ import contextlib
 import itertools
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from rla.errors import CheckpointError, RlaError
@@ -18,6 +18,7 @@ from rla.state import arrays, code, graph, kinds, modules, natives, registry
 from rla.state.descent import Descent, Steps
 from rla.state.kinds import ATOMS
 from rla.state.problems import Problem, reporting_to
+from rla.state.secrets import Secrets, shown
 from rla.state.snapshot import Entry
 
 SAVE_REMEDY = "Give it state_dict and load_state_dict methods, use rla.register_state, or track only its state."
@@ -25,6 +26,8 @@ SAVE_REMEDY = "Give it state_dict and load_state_dict methods, use rla.register_
 #: With these, an instance that is only a copy could not be unpickled, or would close what the original uses.
 _UNSAFE_IN_A_COPY = ("__del__", "__getattr__", "__getattribute__")
 _MAX_PROBLEMS = 50
+#: A longer container is data, and is not searched for secrets.
+_MAX_SEARCHED = 1000
 
 SUBMODULE = "submodule"
 
@@ -51,7 +54,9 @@ class Submodule(NamedTuple):
 
 
 class Capture(Descent):
-    def __init__(self, named: graph.Graph, roots: list[Any], is_rehearsal: bool = False) -> None:
+    def __init__(
+        self, named: graph.Graph, roots: list[Any], is_rehearsal: bool = False, secrets: Secrets | None = None
+    ) -> None:
         """A rehearsal only looks for what cannot be saved: it copies no array, and asks no object for its state."""
         super().__init__()
         self.objects = named.objects()
@@ -76,6 +81,9 @@ class Capture(Descent):
         # A copy is faithful if nothing in it stands in for something else. Only then may a class's own code see it.
         self.stand_ins = 0
         self._unfaithful: set[int] = set()
+        self.secrets = secrets
+        #: The atoms that need no look.
+        self._plain = ATOMS - {str} if secrets else ATOMS
 
     def find_unchanged_settings(self, tracked: set[int]) -> None:
         for index, first in self.graph.settings.items():
@@ -91,6 +99,8 @@ class Capture(Descent):
     def copy(self, name: str, obj: Any, must_be_saved: bool = False) -> Any:
         """`must_be_saved`: it is an error if it cannot be, though training made it."""
         self.name, self._required = name, obj if must_be_saved else None
+        if self.secrets and type(obj) is str:
+            return self.without_secrets([obj], [name])[0]
         try:
             return self.descend(obj)
         except RlaError:
@@ -124,8 +134,13 @@ class Capture(Descent):
 
     def start(self, obj: Any) -> Any:
         cls = type(obj)
-        if cls in ATOMS or (cls is tuple and ATOMS.issuperset(map(type, obj))):
+        if cls in self._plain or (cls is tuple and self._plain.issuperset(map(type, obj))):
             return obj
+        if self.secrets:
+            if cls is str:
+                return self.without_secrets([obj])[0]
+            if cls is tuple and ATOMS.issuperset(map(type, obj)):
+                return tuple(self.without_secrets(obj))
         if id(obj) in self.memo:
             self.stand_ins += id(obj) in self._unfaithful
             return self.memo[id(obj)]
@@ -172,7 +187,30 @@ class Capture(Descent):
             contents["module"] = obj.__name__  # training may have imported it
         return shell
 
+    def without_secrets(self, items: Any, names: Sequence[Any] = ()) -> Any:
+        """The items, with a label for each text that holds a secret. The same sequence if none does."""
+        secrets = self.secrets
+        if secrets is None or len(items) > _MAX_SEARCHED:
+            return items
+        for item in items:
+            if type(item) is str and secrets.may_be_in(item):
+                break
+        else:
+            return items
+        return [self._hide(secrets, item, name) for item, name in itertools.zip_longest(items, names)]
+
+    def _hide(self, secrets: Secrets, item: Any, name: Any) -> Any:
+        recipe = type(item) is str and secrets.may_be_in(item) and secrets.recipe_for(item, name)
+        if not recipe:
+            return item
+        self.stand_ins += 1
+        shell = shown(recipe)
+        self.contents_of(shell, item, kinds.HANDLE)["secret"] = recipe
+        return shell
+
     def values(self, values: dict[Any, Any]) -> Steps:
+        if self.secrets and str in map(type, values.values()):
+            values = dict(zip(values, self.without_secrets(list(values.values()), list(values)), strict=True))
         copies = {}
         for name, value in values.items():
             copies[name] = value if type(value) in ATOMS else (yield value)

@@ -11,10 +11,10 @@ import re
 import types
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from rla.errors import CheckpointError, RlaError
-from rla.state import arrays, code, graph, kinds, set_order
+from rla.state import arrays, code, graph, kinds, secrets, set_order
 from rla.state.descent import Descent, Steps, as_result
 from rla.state.matching import RESTORE_REMEDY, Matching
 from rla.state.problems import Problem, Refusal, reporting_to
@@ -52,6 +52,14 @@ class Detached:
         self.shell, self.copies = shell, copies
 
 
+class _Filled(NamedTuple):
+    """A text that was saved without its secrets."""
+
+    text: str
+    recipe: secrets.Recipe
+    fillings: list[str]
+
+
 class Restore(Descent):
     def __init__(
         self,
@@ -60,8 +68,13 @@ class Restore(Descent):
         source: str,
         data_root: Path | None,
         report_later: Callable[[Problem], None],
+        own_secrets: secrets.Secrets | None,
     ) -> None:
         super().__init__()
+        self._secrets = own_secrets
+        #: Both by the id of the text. It lacks a secret until its place turns out to have one.
+        self._filled: dict[int, _Filled] = {}
+        self.lacking: dict[int, Problem] = {}
         self.report_later = report_later
         self.problems: list[Problem] = []
         #: The nodes that only later `track` calls will pair, and those of them that something referred to.
@@ -120,6 +133,8 @@ class Restore(Descent):
         """What a place gets that holds `present` in this process."""
         if saved is MISSING or (present is None and id(saved) in self.hollow):
             return present
+        if id(saved) in self._filled:
+            return self._choose_secret(present, self._filled[id(saved)])
         if kinds.kind_of_class(type(present)) is kinds.COMPILED and present._orig_mod is saved:
             return present
         if self._data_root and isinstance(present, str | Path) and isinstance(saved, str | Path):
@@ -128,6 +143,22 @@ class Restore(Descent):
             if is_ours and (Path(saved).name == Path(present).name or os.path.isdir(present)):
                 return present
         return saved
+
+    def _choose_secret(self, present: Any, filled: _Filled) -> Any:
+        if filled.fillings:
+            return present if type(present) is str and present in filled.fillings else filled.text
+        if secrets.fits(filled.recipe, present):
+            self.lacking.pop(id(filled.text), None)
+        return filled.text if present is MISSING else present
+
+    def _fill_in_secrets(self, shell: str, recipe: secrets.Recipe) -> str:
+        fillings = self._secrets.fillings(recipe) if self._secrets else []
+        text = self.memo[id(shell)] = fillings[0] if fillings else shell
+        self._filled[id(text)] = _Filled(text, recipe, fillings)
+        if not fillings:
+            what = f"held {secrets.origins_in(recipe)}, which was not saved and which this start lacks"
+            self.lacking[id(text)] = Problem(self.path(), what, "Give it again, if the script needs it.")
+        return text
 
     def start(self, shell: Any) -> Any:
         cls = type(shell)
@@ -140,6 +171,8 @@ class Restore(Descent):
         entry = self.entries.get(id(shell))
         if entry is None:
             return self._without_entry(shell)
+        if "secret" in entry.contents:
+            return self._fill_in_secrets(shell, entry.contents["secret"])
         live = self.live.get(entry.node, MISSING)  # type: ignore[arg-type]
         if entry.node in self.pending and live is MISSING:
             self.awaited.add(entry.node)

@@ -11,7 +11,7 @@ import rla.state.by_kind
 import rla.state.handlers  # noqa: F401 (registers them)
 from rla import notices
 from rla.errors import CheckpointError, ConfigError, did_you_mean
-from rla.state import code, graph, kinds, natives, registry
+from rla.state import code, graph, kinds, natives, registry, secrets
 from rla.state.capture import Capture
 from rla.state.matching import Matching
 from rla.state.problems import Problem
@@ -34,7 +34,10 @@ class _Tracked(NamedTuple):
 
 
 class Tracker:
-    def __init__(self) -> None:
+    def __init__(self, stores_secrets: bool = False) -> None:
+        self._stores_secrets = stores_secrets
+        #: As they were at the last `add`. A resume would not know later ones by the time that it restores.
+        self.secrets: secrets.Secrets | None = None
         self.objects: dict[str, Any] = {}
         self.graph = graph.Graph()
         self.nodes: dict[str, int] = {}
@@ -54,6 +57,7 @@ class Tracker:
                 check_can_be_refilled(name, obj)
         self.nodes |= self.graph.add(dict(objects), is_incidental)
         self.objects |= objects
+        self._find_secrets()
 
     def add_variables(self, variables: Variables) -> None:
         values = variables.read()
@@ -63,6 +67,11 @@ class Tracker:
         constants = {name: value for name, value in values.items() if name not in nodes}
         constants |= dict.fromkeys(variables.derived & constants.keys(), MISSING)
         self.scopes.append(_Tracked(variables, nodes, constants))
+        self._find_secrets()
+
+    def _find_secrets(self) -> None:
+        if not self._stores_secrets:
+            self.secrets = secrets.of_this_process()
 
     def end_set_up(self) -> None:
         """What the script has done since it tracked them, it does again at every start."""
@@ -96,7 +105,7 @@ class Tracker:
 
     def _capture(self, is_rehearsal: bool) -> Snapshot:
         readings = [scope.variables.read() for scope in self.scopes]
-        capture = Capture(self.graph, list(self.objects.values()), is_rehearsal)
+        capture = Capture(self.graph, list(self.objects.values()), is_rehearsal, self.secrets)
         capture.find_unchanged_settings(set(self.nodes.values()))
         roots = {name: (self.nodes[name], capture.copy(name, obj)) for name, obj in self.objects.items()}
         payload = {name: _shown(capture, shell) for name, (_, shell) in roots.items()}
@@ -146,7 +155,7 @@ class Restorer:
         self._tracker, self._record, self._source, self._data_root = tracker, snapshot.record, source, data_root
         self._scopes = [Scope(*scope) for scope in snapshot.record.scopes]
         self._matching = Matching(tracker.graph, snapshot.record, source)
-        self._restore = Restore(snapshot.record, self._matching, source, data_root, tracker.report_later)
+        self._restore = self._new_restore()
         self._claimed: list[str] = []
         #: Names that were restored by other means.
         self.left_out: set[str] = set()
@@ -200,13 +209,17 @@ class Restorer:
         """Nothing more will be tracked, so what was waited for is made anew."""
         if self._restore.awaited:
             self._fill(anew=True, is_last=True)
-        return [*self._matching.problems, *self._restore.problems]
+        return [*self._matching.problems, *self._restore.problems, *self._restore.lacking.values()]
+
+    def _new_restore(self) -> Restore:
+        tracker = self._tracker
+        return Restore(
+            self._record, self._matching, self._source, self._data_root, tracker.report_later, tracker.secrets
+        )
 
     def _fill(self, anew: bool = False, is_last: bool = False) -> None:
         if anew or not self._restore.awaited.isdisjoint(self._matching.live):
-            self._restore = Restore(
-                self._record, self._matching, self._source, self._data_root, self._tracker.report_later
-            )
+            self._restore = self._new_restore()
             self._bound_scopes = 0
         restore = self._restore
         restore.pending = set() if is_last else self._pending()

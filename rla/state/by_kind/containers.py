@@ -19,7 +19,10 @@ _PLAIN = (list, dict, set, collections.deque, collections.OrderedDict, collectio
 @saves(kinds.TUPLE)
 def save_tuple(capture: Capture, obj: Any) -> Steps:
     cls = type(obj)
-    items = yield from capture.items(obj if cls is tuple else kinds.items_of(obj))
+    items = obj if cls is tuple else kinds.items_of(obj)
+    if capture.secrets and cls is not frozenset:
+        items = capture.without_secrets(items, getattr(cls, "_fields", ())[: len(items)])
+    items = yield from capture.items(items)
     if id(obj) in capture.memo:  # it holds something that holds it
         return capture.memo[id(obj)]
     is_real = cls is tuple or (hasattr(cls, "_fields") and code.is_importable_class(cls) and not kinds.own_dict(obj))
@@ -40,7 +43,10 @@ def save_list(capture: Capture, obj: Any) -> Steps:
     base = kinds.container_base(type(obj))
     if base in (list, collections.deque):
         shell = capture.open(obj, [] if base is list else base(maxlen=obj.maxlen), type(obj) is base)
-        shell.extend((yield from capture.items(kinds.items_of(obj))))
+        items = kinds.items_of(obj)
+        if capture.secrets:
+            items = capture.without_secrets(items)
+        shell.extend((yield from capture.items(items)))
     else:
         shell = capture.memo[id(obj)] = bytearray(obj) if base is bytearray else base(obj.typecode, obj)
     yield from _note_container(capture, shell, obj, kinds.LIST)
@@ -66,6 +72,8 @@ def save_dict(capture: Capture, obj: Any) -> Steps:
     before_all = capture.stand_ins
     keys, values = list(kinds.container_base(cls).keys(obj)), list(kinds.container_base(cls).values(obj))
     yield from _note_ids(capture, shell, obj, kinds.DICT, keys)
+    if capture.secrets:
+        values = capture.without_secrets(values, keys)
     before_keys = capture.stand_ins
     keys = yield from capture.items(keys)
     has_faithful_keys = capture.stand_ins == before_keys
