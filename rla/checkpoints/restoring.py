@@ -93,7 +93,7 @@ def _is_whole(saved: Any, obj: Any) -> bool:
 
 
 def _capture(objects: Mapping[str, Any]) -> Snapshot:
-    tracker = Tracker()
+    tracker = Tracker(stores_secrets=True)
     tracker.add(objects)
     tracker.graph.constants.clear()  # these objects are not as a set-up makes them
     return tracker.capture()

@@ -36,7 +36,7 @@ def restore(loaded: Any, snapshot: Snapshot | None) -> None:
 
 def _tracker_of(saved: Any) -> Tracker:
     by_name = saved if isinstance(saved, Mapping) else {"model_dict": saved}
-    tracker = Tracker()
+    tracker = Tracker(stores_secrets=True)
     tracker.add({str(name): obj for name, obj in by_name.items() if not graph.is_atom(obj)}, is_incidental=True)
     tracker.graph.constants.clear()  # these objects are not as a set-up makes them
     return tracker

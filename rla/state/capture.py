@@ -28,6 +28,8 @@ _UNSAFE_IN_A_COPY = ("__del__", "__getattr__", "__getattribute__")
 _MAX_PROBLEMS = 50
 #: A longer container is data, and is not searched for secrets.
 _MAX_SEARCHED = 1000
+#: Only so many objects in one container are. What they all share, such as the arguments, is met in the first.
+_MAX_SEARCHED_WITHIN = 200
 
 SUBMODULE = "submodule"
 
@@ -219,9 +221,25 @@ class Capture(Descent):
     def items(self, items: Any) -> Steps:
         if ATOMS.issuperset(map(type, items)):
             return list(items)
+        if self.secrets and len(items) > _MAX_SEARCHED_WITHIN:
+            return (yield from self._many_items(items))
         copies = []
         for item in items:
             copies.append(item if type(item) in ATOMS else (yield item))
+        return copies
+
+    def _many_items(self, items: Any) -> Steps:
+        searching = self.secrets, self._plain
+        copies, searched = [], 0
+        for item in items:
+            if type(item) in ATOMS:
+                copies.append(item)
+                continue
+            if searched == _MAX_SEARCHED_WITHIN:
+                self.secrets, self._plain = None, ATOMS
+            searched += 1
+            copies.append((yield item))
+        self.secrets, self._plain = searching
         return copies
 
     @contextlib.contextmanager

@@ -14,6 +14,7 @@ from rla.checkpoints.listing import DEFAULT_NAME
 from rla.checkpoints.restoring import AnyRestorer, restorer_for
 from rla.errors import CheckpointError, ConfigError, did_you_mean
 from rla.run.core import RunCore
+from rla.run.saving.given_secrets import note_secrets
 from rla.run.saving.late_resets import LateResets
 from rla.run.saving.per_rank import PerRankState
 from rla.run.saving.rebinding import Bindings, script_frame
@@ -27,6 +28,7 @@ from rla.state.variables import Variables, is_users_function
 class TrackedState:
     def __init__(self, core: RunCore) -> None:
         self._core = core
+        note_secrets(core.params, core.description.params.as_json)
         self._tracker = Tracker()
         self._restorer: AnyRestorer | None = None
         self._own = PerRankState(core, self._object_to)
