@@ -21,6 +21,7 @@ from rla.metrics.log_folder import LogFolder
 from rla.metrics.rows import AFTER_CHECKPOINT
 from rla.notices import Trouble
 from rla.run.position import Position
+from rla.run.saving import stored_secrets
 from rla.run.saving.problem_log import ProblemLog
 from rla.run.saving.resume_state import ResumeState
 from rla.store.archive import Packed
@@ -99,6 +100,8 @@ class Saver:
 
         def write_if_still_owner(prefix: Path) -> str:
             format_name = write(prefix)
+            stored_secrets.check_checkpoint(prefix, self._folder.text.trouble)
+            stored_secrets.check_custom_data(custom_data, self._folder.text.trouble)
             if gather_parts:
                 gather_parts(prefix)
             if self._is_displaced():
