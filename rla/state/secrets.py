@@ -17,7 +17,8 @@ from urllib.parse import quote, quote_plus, unquote
 
 from rla.redaction import MASK, redact, secrets_in
 from rla.redaction.finding import Syntax, find
-from rla.redaction.names import has_letter_and_digit, kind_of
+from rla.redaction.in_state import is_unmistakable
+from rla.redaction.names import kind_of
 
 #: Text as it is, or the origins of a secret and its spelling. Plain values, as it is stored.
 Recipe = list[str | tuple[list[str], str]]
@@ -31,7 +32,6 @@ _SPELLINGS: dict[str, Callable[[str], str]] = {
     "quoted_path": functools.partial(quote, errors="replace"),
     "quoted_form": functools.partial(quote_plus, errors="replace"),
 }
-_WORD_AND_NUMBER = re.compile(r"[A-Za-z_-]+[0-9]{0,4}\W?")
 
 
 class Given(NamedTuple):
@@ -67,15 +67,6 @@ def _arguments() -> Iterator[Given]:
             yield Given(f"the argument {name}", name, value)
         else:
             yield Given("an argument", "", word)
-
-
-def is_unmistakable(secret: str) -> bool:
-    """Whether no vocabulary or data set holds it by chance, as one may hold "hunter2" or "reinforcement"."""
-    if len(secret) >= 24:
-        return " " not in secret or has_letter_and_digit(secret)
-    if not has_letter_and_digit(secret) or _WORD_AND_NUMBER.fullmatch(secret):
-        return False
-    return len(secret) >= 16 or (len(secret) >= 12 and not secret.islower())
 
 
 class Secrets:

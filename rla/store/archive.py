@@ -15,6 +15,7 @@ from typing import Any
 from rla import notices
 from rla.errors import RunNotFoundError, StorageError
 from rla.redaction import MASK, is_remote_password_number, redact_parameter_key, redact_remote_password, redact_value
+from rla.redaction.in_state import IN_THE_CLEAR, secrets_in_state
 from rla.store import reader
 from rla.store.atomic import write_atomically
 from rla.store.manifest import FORMAT_VERSION
@@ -30,7 +31,12 @@ Packed = dict[Any, Any]
 
 def pack(values: Mapping[Any, Any], trouble: notices.Trouble | None = None) -> Packed:
     """For state, which must come back as it was. Only the remote's password is masked."""
-    return {key: _pack_value(key, value, trouble) for key, value in list(values.items())}
+    packed = {key: _pack_value(key, value, trouble) for key, value in list(values.items())}
+    for key, item in packed.items():
+        saved = item[0] if type(item) is tuple else item
+        if trouble and isinstance(saved, bytes | str) and secrets_in_state(saved):
+            trouble.once(("stored secret", key), f"the custom data {key!r} holds a secret. {IN_THE_CLEAR}")
+    return packed
 
 
 def _pack_value(key: Any, value: Any, trouble: notices.Trouble | None) -> Any:

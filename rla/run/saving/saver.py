@@ -101,7 +101,6 @@ class Saver:
         def write_if_still_owner(prefix: Path) -> str:
             format_name = write(prefix)
             stored_secrets.check_checkpoint(prefix, self._folder.text.trouble)
-            stored_secrets.check_custom_data(custom_data, self._folder.text.trouble)
             if gather_parts:
                 gather_parts(prefix)
             if self._is_displaced():
