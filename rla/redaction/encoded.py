@@ -27,7 +27,7 @@ def rewritten(data: bytes, change: Callable[[str], str]) -> bytes:
 
 def as_wide_text(data: bytes) -> tuple[str, str, bytes] | None:
     """For UTF-16 and UTF-32: the text with its byte-order mark, the encoding, and the bytes of a cut-off character."""
-    encoding = unicode_encoding(data)
+    encoding: str = unicode_encoding(data)
     if encoding.startswith("utf-8"):
         return None
     if encoding in ("utf-16", "utf-32"):

@@ -8,9 +8,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from rla.errors import UnreadableError
 from rla.redaction import learn, secrets_in
 from rla.redaction.commands import redact_command
 from rla.redaction.names import Kind, kind_of
+from rla.store import reader
 
 
 def _working_directory() -> str | None:
@@ -27,8 +29,12 @@ FIRST_DIRECTORY = _working_directory()
 def main_script() -> Path | None:
     """None in a shell or notebook, and when an installed tool such as pytest is the main program."""
     file = getattr(sys.modules.get("__main__"), "__file__", None)
-    if not isinstance(file, str) or not os.path.isfile(file):
+    if not isinstance(file, str):
         return None
+    # It is running, so in doubt it is there.
+    with contextlib.suppress(UnreadableError):
+        if not reader.is_file(Path(file)):
+            return None
     script = Path(os.path.realpath(file))
     is_installed = {"site-packages", "dist-packages"} & set(script.parts) or script.parent in (
         Path(os.path.realpath(os.path.dirname(sys.executable))),
