@@ -241,6 +241,7 @@ class RunCore:
             self.newest_checkpoint = resumption.checkpoint
         elif manifest.get("earlier_attempts", [{}])[-1].get("status") == FINISHED:
             text.warn("this finished run has no checkpoint, so it starts over. Its rows remain only in metrics.jsonl.")
+        params.warn_of_masked_settings(opened.params, manifest["params"], text.warn)
         earlier = (manifest.get("source") or {}).get("snapshot")
         provenance = take_snapshot(paths, request.config, request.source, manifest["attempt"], earlier, text.warn)
         self.description.write_archive()
