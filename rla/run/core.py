@@ -111,11 +111,13 @@ class RunCore:
         return self._was_forked_at(self.resumed_from)
 
     @property
-    def changed_by_fork(self) -> dict[str, tuple[Any, Any]]:
-        """At the fork point: by dotted key, the parent's value and this run's."""
-        if not self.is_at_fork_point:
-            return {}
+    def changed_params(self) -> dict[str, tuple[Any, Any]]:
+        """By dotted key, the value before this start or the fork, and the value now."""
         own = params.flatten(self._keeper.manifest["params"])
+        if not self.is_at_fork_point:
+            last = [{}, *self._keeper.manifest.get("earlier_attempts", [])][-1]
+            earlier = params.flatten(last.get("params") or {})
+            return {key: (old, own[key]) for key, old in earlier.items() if own.get(key, old) != old}
         return {key: (old, own.get(key)) for key, old in self._keeper.manifest["parent"]["params_changed"].items()}
 
     @property

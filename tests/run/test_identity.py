@@ -252,6 +252,12 @@ def test_a_secret_is_no_part_of_the_identity():
     assert stop_early({"api_key": "made-up-key-0002", "db": Config(password="made-up-0002", port=1)}) == first
 
 
+def test_a_masked_parameter_that_may_be_a_setting_is_named(capsys):
+    stop_early({"action_token": "x7Kq9Zr2Lm4Vb8Np1Tc6", "api_key": "made-up-key-0001"})
+    (warning,) = warnings_in(capsys.readouterr().err)
+    assert "action_token may hold a secret" in warning and "api_key" not in warning
+
+
 def test_a_parameter_too_large_to_compare_is_named(capsys):
     stop_early({"data": Config(rows=[[index] for index in range(150_000)])})
     (warning,) = warnings_in(capsys.readouterr().err)
@@ -306,6 +312,21 @@ def test_what_may_change_is_not_compared_and_gives_a_finished_run_more_to_do(pro
     continued, straight = rla.runs("runs")
     assert history(continued).equals(history(straight))
     assert [attempt["params"]["steps"] for attempt in manifest(continued)["earlier_attempts"]] == [6, 8]
+
+
+@pytest.mark.parametrize("tracking", ["track(args=args)", "track_variables()"])
+def test_a_change_that_the_checkpoint_undoes_is_reported(project, tracking):
+    project.script(f"""
+        import argparse
+        args = argparse.Namespace(steps=int(sys.argv[1]), lr=1.0)
+        run = rla.start("task", args, resume="auto", may_change="steps")
+        run.{tracking}
+        for step in run.steps(args.steps, checkpoint_every=1):
+            args.lr /= 2
+            run.log({{"lr": args.lr}})
+    """).run(3)
+    (warning,) = warnings_in(project.run(5).stderr)
+    assert "sets steps to 5, but the checkpoint put args.steps back to 3" in warning
 
 
 def test_may_change_covers_what_is_nested_and_prefers_an_equal_run(capsys):

@@ -69,7 +69,7 @@ class TrackedState:
         if self._core.resumption is not None:
             restorer = self._load()
             self._object_to(restorer.unknown(shared), "Track what was tracked when it was saved, or fork the run.")
-            before = self._settings_before_fork(shared)
+            before = self._settings_if_changed(shared)
             with self._restoring():
                 restorer.restore(shared)
             self._warn_of_undone_changes(before, shared)
@@ -90,7 +90,7 @@ class TrackedState:
 
     def _add_variables(self, variables: Variables) -> None:
         self._variables.append(variables)
-        before = self._settings_before_fork(variables.read())
+        before = self._settings_if_changed(variables.read())
         # Each rank has variables of its own. One that is new to the run starts from those of rank 0.
         with self._restoring():
             is_restored = bool(self._core.rank) and self._own.track_variables(variables)
@@ -216,15 +216,16 @@ class TrackedState:
         if (resumption := self._core.resumption) and not resumption.state.loop_totals:
             resumption.restore_generators()
 
-    def _settings_before_fork(self, objects: Mapping[str, Any]) -> dict[str, Any]:
-        return graph.find_constants(objects) if self._core.changed_by_fork and self._core.resumption else {}
+    def _settings_if_changed(self, objects: Mapping[str, Any]) -> dict[str, Any]:
+        return graph.find_constants(objects) if self._core.changed_params and self._core.resumption else {}
 
     def _warn_of_undone_changes(self, before: dict[str, Any], objects: Mapping[str, Any]) -> None:
-        after = self._settings_before_fork(objects)
-        for key, (old, new) in self._core.changed_by_fork.items():
+        after = self._settings_if_changed(objects)
+        who = "the fork" if self._core.is_at_fork_point else "this start"
+        for key, (old, new) in self._core.changed_params.items():
             if path := next((at for at, value in before.items() if value == new != old == after.get(at)), None):
                 self._core.folder.text.warn(
-                    f"the fork sets {key} to {new!r}, but the checkpoint put {path} back to {old!r}. "
+                    f"{who} sets {key} to {new!r}, but the checkpoint put {path} back to {old!r}. "
                     "Set it again after run.track."
                 )
 
