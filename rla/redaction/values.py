@@ -11,6 +11,7 @@ from rla.redaction.commands import mask_command, secrets_of
 from rla.redaction.finding import Rule
 from rla.redaction.names import is_secret, kind_of
 
+_MOST_PASSES = 5
 _NUMBERS = (int, float, bool, type(None))
 
 
@@ -18,7 +19,12 @@ def mask_json(value: Any) -> Any:
     """Also masks a distinctive secret where it recurs under another name. The same in every process."""
     if not knows_remote_password() and _is_plainly_clean(value, ""):
         return value
-    return mask_with(Masker(secrets_within(value)), value)
+    # A mask can bare another shape, and what is stored must not change when it is masked again.
+    for _ in range(_MOST_PASSES):
+        earlier, value = value, mask_with(Masker(secrets_within(value)), value)
+        if value == earlier:
+            break
+    return value
 
 
 def _is_plainly_clean(value: Any, label: str) -> bool:

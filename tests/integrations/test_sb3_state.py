@@ -224,4 +224,7 @@ def test_a_run_of_format_1_goes_on(project, launch, algorithm):
     assert not warnings_in(output) and run.resumes == [{"step": step, "problems": []} for step in (32, 64)]
     # Approximate, because another processor may round differently from the one that made the root.
     rows, expected = (history(one).drop(columns=WALL_CLOCK) for one in (run, whole))
+    # Of several dumps at one timestep, the version that made the root kept only the last.
+    steps = expected["time-step"]
+    expected = expected[(steps > 32) | ~steps.duplicated(keep="last")].reset_index(drop=True)
     pd.testing.assert_frame_equal(rows, expected, rtol=1e-3, atol=1e-4, check_like=True)

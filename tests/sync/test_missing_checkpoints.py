@@ -75,7 +75,7 @@ def test_after_a_pull_of_the_logs_the_start_is_refused_with_the_command_that_fet
     assert_same_outcome(remote.root, "reference")
 
 
-@pytest.mark.parametrize("pattern", ["checkpoint-14.*", "*.pkl", "checkpoint/"])
+@pytest.mark.parametrize("pattern", ["checkpoint-14.*", "checkpoint-*.p*", "checkpoint/"])
 @pytest.mark.parametrize("is_configured", [False, True])
 def test_the_command_also_fetches_what_a_pattern_left_out(remote, pattern, is_configured):
     train(stop_at=17), remote.rla("push")
@@ -157,7 +157,7 @@ def test_without_a_remote_an_unmounted_folder_is_named_and_removing_the_run_star
 
 
 def test_checkpoints_that_were_never_pushed_are_asked_for(remote):
-    train(stop_at=12), remote.rla("push", "--ignore", "*.pkl"), remote.rla("pull", "--root", "copy")
+    train(stop_at=12), remote.rla("push", "--ignore", "checkpoint-*.p*"), remote.rla("pull", "--root", "copy")
     message = refusal("copy")
     assert "from where the run last trained" in message
     remote.rla("push"), remote.rla(*suggested(message, "pull"))
@@ -174,7 +174,7 @@ def test_a_run_that_never_saved_restarts_after_a_pull_of_its_logs(remote, is_of_
     assert "from its beginning" in next(Path("copy/log").rglob("log.txt")).read_text()
 
 
-@pytest.mark.parametrize("options", [["--kinds", "log"], ["--ignore", "*.pkl"]])
+@pytest.mark.parametrize("options", [["--kinds", "log"], ["--ignore", "checkpoint-*.p*"]])
 def test_for_a_run_that_the_release_pulled_the_remote_is_asked(remote, options):
     train(stop_at=12), remote.rla("push"), remote.rla("pull", "--root", "copy", *options)
     as_the_release_left_it("copy")
@@ -203,7 +203,7 @@ def test_a_fork_needs_only_the_checkpoint_that_it_asks_for(remote):
 
 def test_a_newest_checkpoint_that_is_damaged_on_the_remote_is_not_waited_for(remote):
     train(stop_at=17), remote.rla("push"), remote.rla("pull", "--root", "copy", "--kinds", "log")
-    with next(remote.root.rglob("checkpoint-14.pkl")).open("r+b") as file:
+    with next(remote.root.rglob("checkpoint-14.p*")).open("r+b") as file:
         file.write(b"damage")
     assert "checksums" in remote.rla(*suggested(refusal("copy"), "pull"), status=1)
     finishes_exactly("copy", after=9)
