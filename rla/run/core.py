@@ -115,7 +115,7 @@ class RunCore:
         """By dotted key, the value before this start or the fork, and the value now."""
         own = params.flatten(self._keeper.manifest["params"])
         if not self.is_at_fork_point:
-            last = [{}, *self._keeper.manifest.get("earlier_attempts", [])][-1]
+            last: dict[str, Any] = [{}, *self._keeper.manifest.get("earlier_attempts", [])][-1]
             earlier = params.flatten(last.get("params") or {})
             return {key: (old, own[key]) for key, old in earlier.items() if own.get(key, old) != old}
         return {key: (old, own.get(key)) for key, old in self._keeper.manifest["parent"]["params_changed"].items()}

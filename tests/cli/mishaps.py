@@ -6,6 +6,7 @@ import errno
 import io
 import itertools
 import os
+import pathlib
 import shutil
 import signal
 import sys
@@ -135,6 +136,11 @@ def _is_write(name, mode="r"):
     return mode & os.O_CREAT if isinstance(mode, int) else "r" not in mode
 
 
+# Python 3.10's pathlib keeps the functions that it found at import.
+_ACCESSOR = getattr(pathlib, "_normal_accessor", None)
+_PATHLIB_LOOKS = [(_ACCESSOR, name) for name in ("open", "stat", "listdir", "scandir") if _ACCESSOR]
+
+
 @contextlib.contextmanager
 def failing_looks(first=-1, times=0, code=errno.EIO):
     """Fails look number `first` in the root, and the next looks at its path. Yields the paths looked at."""
@@ -156,6 +162,6 @@ def failing_looks(first=-1, times=0, code=errno.EIO):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(reader, "RETRY_WAITS", (0,) * len(reader.RETRY_WAITS))
-        for module, name in [*_LOOKS, (io, "open"), (builtins, "open")]:
+        for module, name in [*_LOOKS, (io, "open"), (builtins, "open"), *_PATHLIB_LOOKS]:
             patch.setattr(module, name, failing(name, getattr(module, name)))
         yield seen
