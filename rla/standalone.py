@@ -9,8 +9,8 @@ from rla.config import VIEW_NAMES
 from rla.config.schema import read_views
 from rla.errors import ConfigError, StorageError
 from rla.metrics.log_folder import LogFolder
-from rla.run.core import format_error
 from rla.run.reporting import exits
+from rla.run.reporting.ending import format_error
 from rla.store.paths import PathLike, absolute
 
 

@@ -6,7 +6,7 @@ import enum
 import functools
 import re
 
-from rla.redaction.wording import reads_as_words
+from rla.redaction.wording import WORD, reads_as_words
 
 MASK = "********"
 
@@ -52,7 +52,6 @@ _OF_A_VOCABULARY = re.compile(
     r"_(?:pad|padding|[be]os|eo[dtp]|sos|unk|unknown|oov|sep|cls|class|mask|stop|start|end|begin|blank|special|image"
     r"|video|audio|placeholder|initializer|instance|delimiter|prefix|suffix|middle|first|last|next|per|to)_token_$"
 )
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 _STANDS_IN = re.compile(
     r"(?:(?i:bearer|basic|token|bot|api-?key) +)?"
@@ -93,7 +92,7 @@ def kind_of(label: str) -> Kind:
 
 
 def _words(label: str) -> str:
-    return f"_{'_'.join(_WORD.findall(label)).lower()}_"
+    return f"_{'_'.join(WORD.findall(label)).lower()}_"
 
 
 def is_secret(label: str, text: str) -> bool:

@@ -10,7 +10,7 @@ _SHORT_PIECE = re.compile(
     r"|[a-z0-9]{1,4}|[A-Za-z]{1,4}[0-9][A-Za-z]|[a-z]{3,4}2[a-z]{3,4}"  # e4m3, gpt4o, seq2seq
 )
 _NUMBERED_WORDS = re.compile(r"[0-9]{0,6}([A-Za-z]{1,30})[0-9]{0,6}")
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _UNPRONOUNCEABLE = re.compile(r"(?i)[^aeiouy]{6}|.{25}")
 _HEXADECIMAL = re.compile(r"(?:-?[0-9a-fA-F]){16,}")
 
@@ -31,7 +31,7 @@ def _is_readable(piece: str) -> bool:
     letters = _NUMBERED_WORDS.fullmatch(piece)
     if not letters:
         return False
-    words = _WORD.findall(letters[1])
+    words = WORD.findall(letters[1])
     # Random letters change their case every two or three.
     is_choppy = len(words) > 2 and len(letters[1]) < 3.5 * len(words)
     return not is_choppy and not any(map(_UNPRONOUNCEABLE.search, words))

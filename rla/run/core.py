@@ -25,8 +25,7 @@ from rla.run.origins.trial_watch import watch_trial
 from rla.run.position import Position
 from rla.run.reporting import exits
 from rla.run.reporting.description import Description
-from rla.run.reporting.ending import Ending
-from rla.run.reporting.ending import format_error as format_error
+from rla.run.reporting.ending import Ending, format_error
 from rla.run.reporting.heartbeat import ManifestKeeper
 from rla.run.reporting.scope import Scope
 from rla.run.request import RunRequest

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from rla.analysis.stored import StoredRun
 from rla.config import Config
 from rla.snapshot.project import SourceOptions
+from rla.store.params import is_within
 
 AUTO = "auto"
 
@@ -38,7 +39,7 @@ class RunRequest(NamedTuple):
         return bool(self.config.values["SEND_LOG_FILE"]) and not self.is_master_node
 
     def is_free_to_change(self, key: str) -> bool:
-        return any(key == free or key.startswith(f"{free}.") for free in self.may_change)
+        return any(is_within(key, free) for free in self.may_change)
 
 
 def as_keys(keys: str | Iterable[str] | None) -> list[str]:

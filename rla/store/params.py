@@ -184,6 +184,11 @@ def flatten(params: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def is_within(key: str, name: str) -> bool:
+    """Whether the dotted key is `name`, or is nested in it."""
+    return key == name or key.startswith(f"{name}.")
+
+
 def canonical(value: Any) -> str:
     """A stored value as text that is the same in every process."""
     return _ADDRESS.sub("", json.dumps(value, sort_keys=True))

@@ -9,10 +9,9 @@ from pathlib import Path
 
 from rla import notices
 from rla.analysis.stored import StoredRun, paths_of
-from rla.checkpoints.listing import scan
 from rla.errors import RunIsLiveError, UsageError
 from rla.redaction.commands import redact_command
-from rla.run.origins.missing_checkpoints import HAS_CHECKPOINT
+from rla.run.origins.missing_checkpoints import has_checkpoint
 from rla.run.origins.resume_order import ResumeOrder
 from rla.store import liveness
 from rla.store.manifest import FINISHED, RUNNING, Manifest, read_manifest
@@ -53,7 +52,7 @@ def _check_resumable(paths: RunPaths, manifest: Manifest) -> None:
             f"{name} has {manifest['ranks']} ranks, and their launcher's command is not stored. "
             f"Launch it as before, with resume='auto' or resume={name!r} in the script."
         )
-    if manifest["status"] == FINISHED and not (manifest.get(HAS_CHECKPOINT) or scan(paths.checkpoint)):
+    if manifest["status"] == FINISHED and not has_checkpoint(paths, manifest):
         raise UsageError(
             f"{name} is finished, and has no checkpoint here to go on from. "
             "If the remote has one, fetch it with `rla pull`. To repeat the run, use `rla rerun`."

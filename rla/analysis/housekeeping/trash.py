@@ -14,9 +14,7 @@ from rla.analysis.reading import cache
 from rla.errors import RunNotFoundError, StorageError
 from rla.notices import warn
 from rla.store import atomic, departures, reader
-from rla.store.departures import ARCHIVE_FOLDER as ARCHIVE_FOLDER
-from rla.store.departures import MOVES_FILE
-from rla.store.departures import TRASH_FOLDER as TRASH_FOLDER
+from rla.store.departures import MOVES_FILE, TRASH_FOLDER
 
 
 def restore(entry: Entry) -> None:

@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 from rla.analysis.housekeeping.parts import PartFinder, size_on_disk
-from rla.analysis.housekeeping.trash import ARCHIVE_FOLDER, TRASH_FOLDER
 from rla.analysis.progress import with_progress
 from rla.analysis.reading.cache import CACHE_FOLDER
 from rla.analysis.selecting.fields import FACTS, Fields
@@ -18,6 +17,7 @@ from rla.cli.output import cell, say, say_json, say_table
 from rla.cli.selection import Selection, json_option, runs_argument, selecting, split_names
 from rla.config import KINDS
 from rla.memory import format_bytes
+from rla.store.departures import ARCHIVE_FOLDER, TRASH_FOLDER
 
 MAX_PARAMETER_COLUMNS = 8
 

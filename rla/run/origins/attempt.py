@@ -107,7 +107,7 @@ def _set_after_start(manifest: Manifest, changed: list[str], is_singleton: bool)
         return {}
     later = {}
     for key, value in manifest["params"].items():
-        if any(name == key or name.startswith(f"{key}.") for name in changed):
+        if any(params.is_within(name, key) for name in changed):
             continue
         if key not in at_start or (is_singleton and at_start[key] != value and not params.masked_keys({key: value})):
             later[key] = value

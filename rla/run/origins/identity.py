@@ -7,6 +7,7 @@ parameters by their reprs and simple attributes.
 from __future__ import annotations
 
 import collections
+import functools
 import json
 import os
 import re
@@ -59,11 +60,10 @@ class Identity:
         old = params.mask_stored(params_at_start(manifest))
         if "identity" not in manifest:
             attributes = params.mask_stored(manifest.get("param_attributes", {}))
-            hidden = params.mask_stored(params.hidden_attributes(self.values))
-            keys = params.differences(old, self.stored) + params.differences(attributes, hidden)
+            keys = params.differences(old, self.stored) + params.differences(attributes, self._hidden_attributes)
             return list(dict.fromkeys(key.removesuffix(".$float") for key in keys))
         then = _comparable(_flatten(old), _digests_of(manifest))
-        now = _comparable(self._flat, self._digests)
+        now = self._comparable
         keys = [key for key in then | now if then.get(key) != now.get(key)]
         return [key for key in keys if not self._has_only_moved(manifest, then.get(key), now.get(key))]
 
@@ -78,12 +78,15 @@ class Identity:
 
     def continued(self, manifest: Manifest, keys: list[str]) -> Manifest:
         """The entries that change when this start continues that run with other values for these keys."""
-        names = [name for name in {*self.stored, *params_at_start(manifest), *keys} if _covers_any(name, keys)]
+        candidates = {*self.stored, *params_at_start(manifest), *keys}
+        names = [name for name in candidates if any(params.is_within(key, name) for key in keys)]
+
+        def is_renewed(key: str) -> bool:
+            return any(params.is_within(key, name) for name in names)
 
         def renewed(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, Any]:
-            mine = {key: value for key, value in new.items() if any(_covers_any(name, [key]) for name in names)}
-            kept = {key: value for key, value in old.items() if not any(_covers_any(name, [key]) for name in names)}
-            return {key: (mine | kept)[key] for key in {**old, **mine} if key in mine or key in kept}
+            mine = {key: value for key, value in new.items() if is_renewed(key)}
+            return {key: value for key, value in {**old, **mine}.items() if key in mine or not is_renewed(key)}
 
         entries = {
             name: renewed(manifest[name], self.stored) for name in ("params", "params_at_start") if name in manifest
@@ -99,6 +102,14 @@ class Identity:
             "contents": renewed(_digests_of(manifest), self._digests),
         }
         return entries | {"identity": manifest["identity"] | identity}
+
+    @functools.cached_property
+    def _comparable(self) -> dict[str, str]:
+        return _comparable(self._flat, self._digests)
+
+    @functools.cached_property
+    def _hidden_attributes(self) -> dict[str, Any]:
+        return params.mask_stored(params.hidden_attributes(self.values))
 
     def _own_script_in(self, manifest: Manifest) -> Script | None:
         return next((old for old in scripts_of(manifest) if self.script and self.script.is_same_as(old)), None)
@@ -134,10 +145,6 @@ def _comparable(flat: Mapping[str, Any], digests: Mapping[str, Any]) -> dict[str
     return {key: params.canonical(value) for key, value in flat.items()} | {
         key: f"#{digest}" for key, digest in digests.items()
     }
-
-
-def _covers_any(name: str, keys: list[str]) -> bool:
-    return any(key == name or key.startswith(f"{name}.") for key in keys)
 
 
 def _shown(flat: Mapping[str, Any], key: str) -> str:

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rla import notices
-from rla.checkpoints.listing import scan
 from rla.errors import StorageError, UnreadableError, did_you_mean
 from rla.run.origins.identity import Identity, scripts_of
-from rla.run.origins.missing_checkpoints import HAS_CHECKPOINT
+from rla.run.origins.missing_checkpoints import has_checkpoint
 from rla.run.request import RunRequest
 from rla.store import finder, liveness, params, reader
 from rla.store.manifest import FINISHED, RUNNING, Manifest, read_manifest
@@ -55,7 +54,7 @@ class Search:
         yield from sorted((found for found in matches if not found.is_finished), key=lambda found: bool(found.changed))
         # After an equal run, this start is a repetition.
         if all(found.changed for found in matches):
-            yield from (found for found in matches if found.is_finished and _has_checkpoint(found))
+            yield from (found for found in matches if found.is_finished and has_checkpoint(found.paths, found.manifest))
 
     def near_miss(self) -> str | None:
         """One line on why this start does not continue the run that it most resembles."""
@@ -71,8 +70,8 @@ class Search:
         if found.manifest.get("process") == liveness.this_process():
             return False  # an earlier job of this very loop
         if found.is_finished:
-            return found.is_match and bool(found.changed) and not _has_checkpoint(found)
-        return 0 < len(found.conflicts) <= NEAR if found.has_same_script else not found.conflicts
+            return found.is_match and bool(found.changed) and not has_checkpoint(found.paths, found.manifest)
+        return bool(found.conflicts) if found.has_same_script else not found.conflicts
 
     def _why_not(self, found: Candidate) -> str:
         if found.is_match:
@@ -126,13 +125,8 @@ class Search:
         """A name may also be that of a parameter which comes later, so only a likely typo is reported."""
         keys = list(params.flatten(self._identity.stored))
         for name in self._request.may_change:
-            is_known = any(key == name or key.startswith(f"{name}.") for key in keys)
+            is_known = any(params.is_within(key, name) for key in keys)
             nested = [key for key in keys if key.endswith(f".{name}")]
             hint = f" Did you mean {nested[0]!r}?" if nested else did_you_mean(name, keys)
             if not is_known and hint.startswith(" Did you mean"):
                 notices.warn(f"may_change names {name!r}, which is not a parameter.{hint}")
-
-
-def _has_checkpoint(found: Candidate) -> bool:
-    """Without one, a finished run would start over, and its history would be superseded."""
-    return bool(found.manifest.get(HAS_CHECKPOINT) or scan(found.paths.checkpoint))

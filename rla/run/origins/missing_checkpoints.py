@@ -31,6 +31,11 @@ from rla.sync.stems import name_and_step, stems_in
 HAS_CHECKPOINT = "has_checkpoint"
 
 
+def has_checkpoint(paths: RunPaths, manifest: Manifest) -> bool:
+    """Here or elsewhere. Without one, a finished run would start over, and its history would be superseded."""
+    return bool(manifest.get(HAS_CHECKPOINT) or scan(paths.checkpoint))
+
+
 def require_checkpoint(paths: RunPaths, config: Config, which: str | int = "latest") -> None:
     """Changes nothing. Passes if the checkpoint is here, or if the run never saved one."""
     try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -198,7 +198,7 @@ def _resume(request: RunRequest, paths: RunPaths, is_meant: bool) -> Opened:
         values = _inherit(params.from_json(params_at_start(claim.manifest)), request)
         identity = Identity(request.task, values, paths.root, request.unstored or {})
         given = params.flatten(params.from_json(params.to_json(request.params)))
-        changed = [key for key in identity.differences(claim.manifest) if any(map(_within(key), given))]
+        changed = [key for key in identity.differences(claim.manifest) if _overlaps(key, given)]
     return _continue_with_changes(request, claim, identity, is_meant, changed)
 
 
@@ -218,5 +218,5 @@ def _continue_with_changes(
     return opened
 
 
-def _within(key: str) -> Callable[[str], bool]:
-    return lambda given: key == given or key.startswith(f"{given}.") or given.startswith(f"{key}.")
+def _overlaps(key: str, others: Iterable[str]) -> bool:
+    return any(params.is_within(key, other) or params.is_within(other, key) for other in others)

@@ -8,7 +8,7 @@ from typing import Any
 from rla.errors import RlaError, StorageError
 from rla.metrics.clock import TimeStepHolder
 from rla.metrics.recorder import RowCallback
-from rla.run.core import RunCore, format_error
+from rla.run.core import RunCore
 from rla.run.ranks.application import Application
 from rla.run.ranks.follower import Follower
 from rla.run.ranks.intent import describe
@@ -16,6 +16,7 @@ from rla.run.ranks.launch import Launch
 from rla.run.ranks.leader import Leader
 from rla.run.ranks.member import MemberCore
 from rla.run.ranks.patience import read_patience
+from rla.run.reporting.ending import format_error
 from rla.run.request import AUTO, RunRequest
 from rla.store.assignment import current_assignment
 from rla.store.manifest import FAILED
