@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import re
 from collections import Counter
 from collections.abc import Collection
@@ -37,6 +36,8 @@ def describe_masking(original: bytes, stored: bytes, file_name: str) -> Masking:
 
 def checksum(data: bytes, file_name: str) -> str:
     """Blind to what is surely a secret. Its 16 bits show that another masked value has changed, but not what it is."""
+    import hashlib
+
     return hashlib.sha256(_without_sure_secrets(data, file_name)).hexdigest()[:4]
 
 

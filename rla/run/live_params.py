@@ -26,13 +26,8 @@ class LiveParams:
         """What the script takes out of the dict, as with `pop`, stays in the run, and is in the next dict."""
         with self._lock:
             self.store()
-            values = self._core.params
-            if self._lent_keys - self._lent.keys():
-                self._lent, self._seen = {}, {}
-            new = {key: value for key, value in values.items() if key not in self._lent}
-            self._lent |= new
-            self._seen |= _copy(new)
-            self._lent_keys = set(self._lent)
+            if not self._lent.keys() == self._lent_keys == self._core.params.keys():
+                self._complete()
             hooks = self._core.folder.recorder.after_row
             if self._store_if_asked_for not in hooks:
                 hooks.append(self._store_if_asked_for)
@@ -41,15 +36,24 @@ class LiveParams:
 
     def store(self) -> None:
         with self._lock:
+            if not _assignments(self._seen, self._lent):
+                return
+            # Again on a copy, as another thread may be assigning.
             now = _copy(self._lent)
             changes = _assignments(self._seen, now)
-            if not changes:
-                return
             stored = overlay(self._seen, changes)
             self._seen = now
             self._core.params.update({key: self._lent.get(key, now[key]) for key in changes})
             if self._core.is_open:
                 self._core.description.add_params({key: stored[key] for key in changes})
+
+    def _complete(self) -> None:
+        if self._lent_keys - self._lent.keys():
+            self._lent, self._seen = {}, {}
+        new = {key: value for key, value in self._core.params.items() if key not in self._lent}
+        self._lent |= new
+        self._seen |= _copy(new)
+        self._lent_keys = set(self._lent)
 
     def _store_if_asked_for(self) -> None:
         if self._was_asked_for:
@@ -68,10 +72,12 @@ def _copy(value: Any, depth: int = 0) -> Any:
 
 def _assignments(before: dict[Any, Any], now: dict[Any, Any]) -> dict[Any, Any]:
     changes = {}
-    for key, value in now.items():
+    for key, value in list(now.items()):
         if key not in before:
             changes[key] = value
-        elif type(value) is dict and type(before[key]) is dict and value is not before[key]:
+        elif value is before[key]:
+            continue
+        elif type(value) is dict and type(before[key]) is dict:
             if inner := _assignments(before[key], value):
                 changes[key] = inner
         elif not _is_same(before[key], value):
@@ -81,8 +87,8 @@ def _assignments(before: dict[Any, Any], now: dict[Any, Any]) -> dict[Any, Any]:
 
 def _is_same(old: Any, new: Any) -> bool:
     """Without `==` on what may be an array."""
-    if old is new or type(old) is not type(new):
-        return old is new
+    if type(old) is not type(new):
+        return False
     if type(old) is list:
         return len(old) == len(new) and all(map(operator.is_, old, new))
     return type(old) in (int, float, str) and old == new

@@ -42,9 +42,10 @@ class Jobs:
         (self._set_by_next if self.has_next_begun else self._set_by_last).update(keys)
 
     def note_replaced(self, line: Line, keys: Iterable[str], values: Mapping[str, Any]) -> None:
+        last_job = self._last_job()
         for key in keys:
             # `values` still has the last job's.
-            before = next((job[key] for job in self._last_job() if key in job), values.get(key, _ABSENT))
+            before = next((job[key] for job in last_job if key in job), values.get(key, _ABSENT))
             self._recent[line].setdefault(key, before)
 
     def _last_job(self) -> list[dict[str, Any]]:
