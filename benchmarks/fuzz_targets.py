@@ -15,15 +15,15 @@ import dill
 import numpy
 
 import rla
-from rla.analysis.legacy import inert, parameters, passwords
-from rla.analysis.reading import columns, sources, summary
-from rla.analysis.reading.frames import metrics_frame
 from rla.analysis.selecting import filters
 from rla.metrics import history, rows
 from rla.metrics.views.csv_view import CsvView
 from rla.metrics.views.json_view import JsonView
 from rla.metrics.views.tensorboard_view import TensorBoardView
 from rla.store import names, params
+from rla.stored.legacy import inert, parameters, passwords
+from rla.stored.reading import columns, sources, summary
+from rla.stored.reading.frames import metrics_frame
 from rla.sync.transports import ftp_listing
 
 Check = Callable[[bytes], None]

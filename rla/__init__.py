@@ -5,14 +5,14 @@ from types import ModuleType as _Module
 
 from rla import errors, logger, timing
 from rla.analysis.catalog import Runs, runs
-from rla.analysis.stored import StoredRun
 from rla.attaching import attach
 from rla.metrics.values import Histogram
+from rla.monitor.timers import time_record, time_record_end, time_tracker, time_used_wrap
 from rla.run.handle import Run
 from rla.starting import start
 from rla.state.registry import register_state
+from rla.stored.run import StoredRun
 from rla.tester import Tester, exp_manager, tester
-from rla.timers import time_record, time_record_end, time_tracker, time_used_wrap
 from rla.version import VERSION
 
 __version__ = VERSION

@@ -6,11 +6,12 @@ import os
 import sys
 from pathlib import Path
 
-from rla import current, notices
 from rla.errors import RunNotFoundError, UsageError
 from rla.metrics.clock import TimeStepHolder
+from rla.run import current
 from rla.run.handle import Run
 from rla.store.paths import PathLike, absolute
+from rla.text import notices
 
 _attached: dict[Path, Run] = {}
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import Any
 
 from rla.analysis.catalog import runs
-from rla.analysis.stored import StoredRun, paths_of
 from rla.checkpoints import formats
 from rla.checkpoints.listing import DEFAULT_NAME
 from rla.checkpoints.retention import given_rules
@@ -25,6 +24,7 @@ from rla.store import finder
 from rla.store.names import task_folder
 from rla.store.params import as_dict
 from rla.store.paths import DEFAULT_ROOT, PathLike, absolute
+from rla.stored.run import StoredRun, paths_of
 
 __all__ = ["Experiment"]
 

@@ -7,9 +7,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from rla import current as _current
-from rla import sb3_protocol as _sb3
-from rla import standalone as _standalone
 from rla.checkpoints.listing import DEFAULT_NAME
 from rla.errors import ConfigError, UsageError
 from rla.metrics.board_writer import BoardWriter, record_summary_scalars
@@ -17,15 +14,18 @@ from rla.metrics.recorder import Exclude
 from rla.metrics.table import format_pairs
 from rla.metrics.text_log import DEBUG, DISABLED, ERROR, INFO, WARN
 from rla.metrics.values import to_cells
+from rla.monitor import sb3_protocol as _sb3
+from rla.monitor import standalone as _standalone
 from rla.monitor.indicators import add_indicator, store, write
 from rla.monitor.interrupts import delayed_keyboard_interrupt
 from rla.monitor.loops import finish_loop, loop, new_line, set_global_step
 from rla.monitor.sections import progress, section, set_successful
+from rla.monitor.timers import log_timing, time_tracker
 from rla.monitor.trial import save_progress
+from rla.run import current as _current
 from rla.run.saving import direct
 from rla.run.saving.other_step import at_step
 from rla.store.paths import PathLike
-from rla.timers import log_timing, time_tracker
 
 __all__ = [
     "DEBUG",

@@ -24,7 +24,7 @@ keepers: weakref.WeakKeyDictionary[RunCore, ProfileKeeper] = weakref.WeakKeyDict
 
 
 def attach(core: RunCore) -> None:
-    keeper = keepers[core] = ProfileKeeper(core.folder.journal.path.parent, core.folder.text.trouble)
+    keeper = keepers[core] = ProfileKeeper(core.folder.journal.path.parent, core.folder.text.warn_once)
     # Or a slow heartbeat could replace the final profile with an older one.
     lock = threading.RLock()
 
@@ -54,7 +54,7 @@ def _is_ours(core: RunCore) -> bool:
 class _SystemLog:
     def __init__(self, core: RunCore) -> None:
         self._core = core
-        self._file = AppendFile(core.folder.journal.path.with_name(SYSTEM_FILE), core.folder.text.trouble)
+        self._file = AppendFile(core.folder.journal.path.with_name(SYSTEM_FILE), core.folder.text.warn_once)
         self._machine = Machine(core.paths.log)
         self._due = -math.inf
         self._sampler: threading.Thread | None = None
@@ -83,7 +83,7 @@ class _SystemLog:
             values |= self._machine.sample()
             values |= sample_gpus() if with_gpus else {}
         except Exception as error:
-            self._core.folder.text.trouble.once(
+            self._core.folder.text.warn_once(
                 SYSTEM_FILE, f"cannot read system metrics ({error!r}). SYSTEM_METRICS: false switches them off."
             )
         cells = {STEP: self._core.position.clock.time, TIMESTAMP: time.time(), "format_version": FORMAT_VERSION}

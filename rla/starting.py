@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from rla import current
 from rla.checkpoints.retention import DEFAULT_KEEP, Retention, given_rules
 from rla.config import ConfigSource, load_config
 from rla.metrics.clock import TimeStepHolder
+from rla.run import current
 from rla.run.core import RunCore
 from rla.run.entry import enter_run
 from rla.run.handle import Run

@@ -8,13 +8,12 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from rla import current
-from rla.analysis import legacy
 from rla.config import ConfigSource, load_config
 from rla.errors import ConfigError, StorageError, UsageError
 from rla.metrics.clock import TimeStepHolder
 from rla.metrics.pace import Pace
 from rla.metrics.recorder import RowCallback
+from rla.run import current
 from rla.run.core import RunCore
 from rla.run.entry import enter_run
 from rla.run.reporting import frames, scope
@@ -26,6 +25,7 @@ from rla.store import archive, finder, params
 from rla.store.manifest import check_version
 from rla.store.names import task_folder
 from rla.store.paths import DEFAULT_ROOT, PathLike, RunPaths, absolute
+from rla.stored import legacy
 
 __all__ = ["Tester", "exp_manager", "tester"]
 
@@ -199,7 +199,7 @@ class Tester(Savers, Measurements):
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "time_step_holder" in state:
             # A bare `dill.load` of RLAssistant's pickle, which finds this class under the name that it stored.
-            from rla.analysis.legacy.loading import converted
+            from rla.stored.legacy.loading import converted
 
             state = converted(state)
         check_version(state.get("format_version"), Path("The archive"))

@@ -7,8 +7,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import rla
-from rla import current, redaction
+from rla.run import current
 from rla.run.reporting import exits
+from rla.text import redaction
 from tests.support import Project
 
 pytest_plugins = ["tests.left_out", "tests.quick"]

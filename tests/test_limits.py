@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 import rla
 from benchmarks.oversized import CASES, OLD_RUN, RUN, Case, attempt, prepare
-from rla.analysis.legacy import inert
 from rla.config import load_config
 from rla.errors import ConfigError
 from rla.store import param_limits, params
+from rla.stored.legacy import inert
 
 
 def tried(case, folder):

@@ -6,15 +6,15 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, overload
 
-from rla.analysis.stored import StoredRun
 from rla.errors import RlaError, RunNotFoundError, UnreadableError, did_you_mean
 from rla.metrics.rows import STEP
-from rla.notices import warn
 from rla.store import reader
 from rla.store.finder import list_runs, list_tasks
 from rla.store.manifest import MANIFEST_FILE
 from rla.store.names import matches_date
 from rla.store.paths import DEFAULT_ROOT, LOG, PathLike, RunPaths, absolute
+from rla.stored.run import StoredRun
+from rla.text.notices import warn
 
 if TYPE_CHECKING:
     import pandas

@@ -8,14 +8,14 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from rla.analysis.legacy.passwords import masked_logged, masked_text
-from rla.analysis.reading.logs import known_passwords
-from rla.analysis.reading.text_files import read_text
 from rla.analysis.selecting.groups import sort_key
-from rla.analysis.stored import StoredRun, manifest_of
 from rla.snapshot.credentials import is_credentials_file
 from rla.snapshot.take import RESUMED_PREFIX
 from rla.store.params import flatten
+from rla.stored.legacy.passwords import masked_logged, masked_text
+from rla.stored.reading.logs import known_passwords
+from rla.stored.reading.text_files import read_text
+from rla.stored.run import StoredRun, manifest_of
 
 MAX_DIFF_BYTES = 1 << 20
 

@@ -9,19 +9,19 @@ from typing import Any, BinaryIO
 
 import pandas
 
-from rla.analysis.legacy.passwords import masked_logged
 from rla.analysis.progress import with_progress
-from rla.analysis.reading.logs import known_passwords
 from rla.analysis.run_table import runs_table
 from rla.analysis.selecting.fields import PARAMETER_PREFIX, Fields
 from rla.analysis.selecting.groups import differing_params, spell
-from rla.analysis.stored import StoredRun, stored_summary
 from rla.errors import ConfigError
-from rla.extras import check_installed
 from rla.metrics.values import clean_text
 from rla.metrics.views.csv_lines import csv_line
-from rla.notices import warn
+from rla.runtime.extras import check_installed
 from rla.store.atomic import replacing
+from rla.stored.legacy.passwords import masked_logged
+from rla.stored.reading.logs import known_passwords
+from rla.stored.run import StoredRun, stored_summary
+from rla.text.notices import warn
 
 _CHUNK_ROWS = 10_000
 

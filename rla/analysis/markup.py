@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 from rich.cells import cell_len
 
-from rla.notices import printable
+from rla.text.notices import printable
 
 FORMATS = ("text", "markdown", "latex")
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas
 
-from rla.analysis.reading.notes import read_notes
 from rla.analysis.selecting.fields import FACTS, Fields
-from rla.analysis.stored import StoredRun
+from rla.stored.reading.notes import read_notes
+from rla.stored.run import StoredRun
 
 
 def runs_table(runs: Sequence[StoredRun]) -> pandas.DataFrame:

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from rla.analysis.progress import with_progress
-from rla.analysis.reading.sources import metrics_file, read_rows
 from rla.analysis.selecting.fields import Fields
 from rla.analysis.selecting.groups import differing_params, spell
-from rla.analysis.stored import StoredRun, paths_of
 from rla.metrics.history import RECORD_FILE
 from rla.metrics.rows import STEP, TIMESTAMP, encode
-from rla.notices import warn
 from rla.store.names import legal_name
+from rla.stored.reading.sources import metrics_file, read_rows
+from rla.stored.run import StoredRun, paths_of
+from rla.text.notices import warn
 
 
 def write_events(run: StoredRun, record: Path, folder: Path) -> None:

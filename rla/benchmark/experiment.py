@@ -10,15 +10,15 @@ from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
-from rla import current
 from rla.benchmark.chrono import MultiStageChrono, Stage
 from rla.benchmark.reports import call_remote, log_metrics, make_report, version_of
-from rla.extras import require
 from rla.metrics.text_log import INFO
 from rla.metrics.values import to_value
+from rla.run import current
+from rla.runtime.extras import require
 from rla.store import params
 from rla.store.paths import PathLike, absolute
-from rla.tables import format_clock, format_seconds, shown
+from rla.text.tables import format_clock, format_seconds, shown
 
 _ARGUMENTS: list[tuple[str, str, dict[str, Any]]] = [
     ("--batch-size", "items per batch", {"type": int, "default": 1}),

@@ -8,14 +8,14 @@ import json
 from pathlib import Path
 from typing import Any
 
-from rla.decoding import decode_text
 from rla.errors import DamagedError, UnreadableError
-from rla.notices import Warn
 from rla.store import reader
 from rla.store.atomic import unique_token
 from rla.store.json_limits import check_collections
 from rla.store.lock import locked
 from rla.store.manifest import write_json
+from rla.text.decoding import decode_text
+from rla.text.notices import Warn
 
 MAX_FILE_BYTES = 64 << 20
 MAX_WAIT_SECONDS = 60.0

@@ -9,11 +9,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rla import notices
 from rla.benchmark.files import read_reports
 from rla.errors import StorageError
 from rla.store.manifest import check_version
-from rla.tables import shown
+from rla.text import notices
+from rla.text.tables import shown
 
 
 class Result(NamedTuple):

@@ -10,10 +10,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from rla import current
 from rla.benchmark.chrono import MultiStageChrono, Stage
 from rla.benchmark.files import add_report
 from rla.metrics.text_log import INFO
+from rla.run import current
 from rla.snapshot.environment import main_script
 from rla.store import params
 from rla.store.liveness import host_name
@@ -88,7 +88,7 @@ def call_remote(remote_logger: Any, method: str, *arguments: Any) -> None:
         if remote_logger is not None:
             getattr(remote_logger, method)(*arguments)
     except Exception as error:
-        current.recorder.text.trouble.once(
+        current.recorder.text.warn_once(
             ("remote logger", method), f"the remote logger's {method} raised {error!r}. The benchmark goes on."
         )
 

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable
 
 from rla.check.state import Suspect, Suspects
-from rla.notices import first_of
 from rla.run.probing.picture import (
     GLOBAL_GENERATOR,
     SAVED,
@@ -20,6 +19,7 @@ from rla.run.probing.picture import (
     scope_of,
     spell,
 )
+from rla.text.notices import first_of
 
 _MOST_SUSPECTS = 8
 _MOST_PARTS = 3

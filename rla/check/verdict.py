@@ -13,10 +13,10 @@ from rla.check.series import Difference, first_differences, series
 from rla.check.starts import CannotCheck, Start
 from rla.check.state import Resumed, Straight
 from rla.metrics.rows import STEP, TIMESTAMP, Row
-from rla.notices import first_of
 from rla.run.probing.orders import FIRST, KILLED, OWN_LOOP, RESUMED, SECOND, Orders, as_turn
 from rla.run.probing.window import ALL_WEIGHTS
 from rla.store import params
+from rla.text.notices import first_of
 
 #: The exit statuses.
 EXACT, NOT_EXACT, NOT_CHECKED, NOT_DETERMINISTIC = 0, 1, 2, 3

@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from rla import notices
 from rla.checkpoints import pickles
 from rla.checkpoints.by_position.restorer import PER_RANK, Layout
 from rla.checkpoints.listing import STATE_SUFFIX, Checkpoint, rank_stem
@@ -18,8 +17,9 @@ from rla.checkpoints.store import Writer
 from rla.checkpoints.tf import objects
 from rla.checkpoints.tf.sessions import SessionSaver, default_session
 from rla.errors import CheckpointError, ConfigError, RlaError
-from rla.extras import loaded
+from rla.runtime.extras import loaded
 from rla.store import reader
+from rla.text import notices
 
 
 def pickle_writer(payload: Any, framework: str | None) -> Writer:

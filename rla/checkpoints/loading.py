@@ -7,10 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rla import notices
 from rla.checkpoints.listing import Checkpoint, scan
 from rla.checkpoints.retention import best_of
 from rla.errors import CheckpointDamagedError, CheckpointNotFoundError, ConfigError, did_you_mean
+from rla.text import notices
 
 Result = TypeVar("Result")
 

@@ -15,10 +15,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from rla import notices
 from rla.checkpoints import simulators
-from rla.extras import loaded, require
+from rla.runtime.extras import loaded, require
 from rla.state.snapshot import Record, Snapshot
+from rla.text import notices
 
 _CANNOT_PICKLE = (pickle.PicklingError, AttributeError, TypeError)
 _STREAMED_ARRAY_BYTES = 1 << 20

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rla import notices
 from rla.checkpoints.by_position import parts
 from rla.checkpoints.by_position.restorer import Layout
 from rla.checkpoints.by_position.restorer import Restorer as RestorerByPosition
@@ -16,6 +15,7 @@ from rla.state.graph import Node
 from rla.state.problems import Problem
 from rla.state.snapshot import Snapshot
 from rla.state.tracker import Restorer, Tracker
+from rla.text import notices
 
 AnyRestorer = Restorer | RestorerByPosition
 

@@ -10,25 +10,25 @@ import random
 from collections.abc import Callable
 from typing import Any
 
-from rla.extras import loaded
-from rla.notices import Trouble
+from rla.runtime.extras import loaded
+from rla.text.notices import WarnOnce
 
 
-def capture(trouble: Trouble) -> dict[str, Any]:
+def capture(warn_once: WarnOnce) -> dict[str, Any]:
     states = {}
     for name, (get, _) in _LIBRARIES.items():
         try:
             if (module := loaded(name)) and (state := get(module)) is not None:
                 states[name] = state
         except Exception as error:
-            trouble.once(
+            warn_once(
                 ("rng", name),
                 f"the random state of {name} cannot be saved ({error!r}). A resume will not be exact.",
             )
     return states
 
 
-def restore(states: dict[str, Any], trouble: Trouble) -> None:
+def restore(states: dict[str, Any], warn_once: WarnOnce) -> None:
     # Importing a library may draw from another's generator, so all imports come first.
     for apply in (False, True):
         for name, state in states.items():
@@ -37,7 +37,7 @@ def restore(states: dict[str, Any], trouble: Trouble) -> None:
                 if apply:
                     _LIBRARIES[name][1](module, state)
             except Exception as error:
-                trouble.once(
+                warn_once(
                     ("rng", name),
                     f"the random state of {name} cannot be restored ({error}). This resume is not exact.",
                 )

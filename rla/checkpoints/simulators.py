@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from rla import notices
 from rla.state import graph, kinds, problems
 from rla.state.problems import Problem
 from rla.state.snapshot import Snapshot
 from rla.state.tracker import Tracker
+from rla.text import notices
 
 _WITHOUT_STATE = ("gymnasium.utils.ezpickle.EzPickle", "gym.utils.ezpickle.EzPickle")
 

@@ -16,11 +16,11 @@ from rla.checkpoints import listing
 from rla.checkpoints.listing import COMMITTED_PREFIX, RECEIPT_SUFFIX, STAGING_PREFIX, STATE_SUFFIX, Checkpoint
 from rla.checkpoints.retention import Retention
 from rla.errors import ConfigError, UnreadableError
-from rla.notices import Trouble
 from rla.store import atomic, reader
 from rla.store.atomic import sync_directory, sync_file, unique_token
 from rla.store.manifest import json_bytes
 from rla.store.names import legal_name
+from rla.text.notices import WarnOnce
 
 DAMAGED_DIR = "damaged"
 _SERIALS_PER_ATTEMPT = 10**9
@@ -36,11 +36,11 @@ def check_name(name: str) -> None:
 
 
 class CheckpointStore:
-    def __init__(self, folder: Path, trouble: Trouble, attempt: int) -> None:
+    def __init__(self, folder: Path, warn_once: WarnOnce, attempt: int) -> None:
         self.folder = folder
         # A later attempt's checkpoints are newer even than those it never saw, left on another machine.
         self._serial_floor = (attempt - 1) * _SERIALS_PER_ATTEMPT
-        self._trouble = trouble
+        self._warn_once = warn_once
         #: The last serial, and by name the last number. Cached, so that keeping all does not get slower.
         self._counters: tuple[int, dict[str, int]] | None = None
 
@@ -96,9 +96,9 @@ class CheckpointStore:
             for checkpoint in retention.expired(found):
                 self._discard(checkpoint)
         except UnreadableError as error:
-            self._trouble.once("unread", f"old checkpoints are kept until all of them can be read. {error}")
+            self._warn_once("unread", f"old checkpoints are kept until all of them can be read. {error}")
         except OSError as error:
-            self._trouble.once("prune", f"an old checkpoint cannot be deleted ({error}). The next save tries again.")
+            self._warn_once("prune", f"an old checkpoint cannot be deleted ({error}). The next save tries again.")
 
     def recover(self) -> None:
         """Finishes or discards what a killed process left. Only the run's owner may call this."""
@@ -120,9 +120,7 @@ class CheckpointStore:
         if checkpoint.problem and not any(checkpoint.files.values()):
             # Without a receipt its score is unknown, so it may be the best.
             place = self.set_aside(checkpoint)
-            self._trouble.once(
-                place, f"{checkpoint.stem} is damaged: {checkpoint.problem}. Its files are now in {place}"
-            )
+            self._warn_once(place, f"{checkpoint.stem} is damaged: {checkpoint.problem}. Its files are now in {place}")
             return
         # The receipt goes last, so that an interrupted pruning is recognised and finished.
         for file_name in checkpoint.file_names:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import click
 
-from rla.decoding import unicode_encoding
 from rla.snapshot.ignore import is_ignored, read_rules
 from rla.store.paths import DEFAULT_ROOT, absolute
+from rla.text.decoding import unicode_encoding
 
 CONFIG_FILE = "rla_config.yaml"
 _TEMPLATE = "config_template.yaml"

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from rla.metrics.rows import spell_non_finite
-from rla.notices import printable_lines
+from rla.text.notices import printable_lines
 
 MAX_CELL_LENGTH = 60
 

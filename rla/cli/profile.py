@@ -9,11 +9,11 @@ from typing import Any
 
 import click
 
-from rla import notices
-from rla.analysis.stored import StoredRun
 from rla.cli.selection import LATEST, Selection, json_option, selecting
 from rla.errors import RunNotFoundError
-from rla.tables import format_columns, format_seconds, shown
+from rla.stored.run import StoredRun
+from rla.text import notices
+from rla.text.tables import format_columns, format_seconds, shown
 from rla.timing.comparison import Change, changes, per_call
 from rla.timing.profile import Line, Profile, read_profile
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import click
 
-from rla import notices
 from rla.cli.selection import explained, json_option
-from rla.tables import format_columns
+from rla.text import notices
+from rla.text.tables import format_columns
 
 
 @click.command()

@@ -14,11 +14,11 @@ import click
 from rla.analysis import catalog
 from rla.analysis.catalog import Runs
 from rla.analysis.housekeeping.choosing import listed, open_checked, runs_and_remains, undamaged
-from rla.analysis.stored import StoredRun, paths_of, without_manifest
 from rla.errors import RlaError, RunNotFoundError, did_you_mean
-from rla.notices import printable_lines
 from rla.store.names import matches_date
 from rla.store.paths import DEFAULT_ROOT, absolute
+from rla.stored.run import StoredRun, paths_of, without_manifest
+from rla.text.notices import printable_lines
 
 Command = Callable[..., None]
 

@@ -9,17 +9,17 @@ from typing import Any
 
 import click
 
-from rla import notices
-from rla.analysis.stored import paths_of
 from rla.cli.init import CONFIG_FILE
 from rla.cli.selection import Selection, explained, selecting
 from rla.config import KINDS, load_config
 from rla.config.schema import read_kinds
 from rla.errors import ConnectionLostError, RunNotFoundError, SignInError, SyncError
 from rla.store.atomic import unique_token
+from rla.stored.run import paths_of
 from rla.sync.remote import Remote, remote_of
 from rla.sync.transports import connect
 from rla.sync.transports.base import PART_SUFFIX
+from rla.text import notices
 
 _config_option = click.option("--config", default=CONFIG_FILE, show_default=True, help="The private YAML.")
 

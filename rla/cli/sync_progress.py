@@ -6,11 +6,11 @@ from rich.console import Console
 from rich.filesize import decimal
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn, TransferSpeedColumn
 
-from rla import notices
 from rla.cli.output import counted
-from rla.notices import printable
 from rla.sync.observer import Observer
 from rla.sync.remote import Remote
+from rla.text import notices
+from rla.text.notices import printable
 
 
 class TransferDisplay(Observer):

@@ -13,9 +13,9 @@ import click
 from rla.cli.output import say
 from rla.cli.selection import Selection, selecting, split_names
 from rla.errors import RunNotFoundError, StorageError
-from rla.memory import format_bytes
-from rla.notices import warn
+from rla.monitor.memory import format_bytes
 from rla.store.atomic import write_atomically
+from rla.text.notices import warn
 
 if TYPE_CHECKING:
     from rla.viewer.site import Site

@@ -8,19 +8,20 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any
 
-from rla import current, logger
-from rla.analysis import legacy
-from rla.analysis.stored import StoredRun
+from rla import logger
 from rla.checkpoints import formats, loading
 from rla.checkpoints.listing import DEFAULT_NAME, STATE_SUFFIX
 from rla.checkpoints.tf.sessions import SessionSaver
 from rla.compat._selection import as_list
 from rla.errors import ConfigError, UsageError, did_you_mean
 from rla.metrics.rows import STEP
+from rla.run import current
 from rla.run.origins.continuation import continue_history
 from rla.run.saving.resume_state import read_state
 from rla.store import archive, finder, params
 from rla.store.paths import PathLike, RunPaths, absolute
+from rla.stored import legacy
+from rla.stored.run import StoredRun
 from rla.tester import Tester, tester
 
 _POINTERS = ("loaded_task_name", "loaded_date")
@@ -110,7 +111,7 @@ class ExperimentLoader:
     def _find(self) -> RunPaths | None:
         task, date = self._target()
         if date and not task:
-            current.recorder.text.trouble.once("loader", f"{date} is not loaded, because loaded_task_name is empty.")
+            current.recorder.text.warn_once("loader", f"{date} is not loaded, because loaded_task_name is empty.")
         return finder.find_run(absolute(self.data_root or tester.data_root), task, date) if task and date else None
 
 

@@ -7,12 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from rla import notices
 from rla.analysis.housekeeping import relocation
 from rla.analysis.housekeeping.choosing import is_surely_short
 from rla.analysis.housekeeping.parts import PartFinder, live_runs
-from rla.analysis.reading import logs
-from rla.analysis.stored import StoredRun, paths_of
 from rla.compat._selection import matching_checked, nothing_found
 from rla.errors import ConfigError
 from rla.metrics.text_log import BACKUP_FILE
@@ -21,6 +18,9 @@ from rla.store.departures import ARCHIVE_FOLDER
 from rla.store.manifest import PARAMETER_FILE, write_json
 from rla.store.names import task_folder
 from rla.store.paths import PathLike, RunPaths, absolute
+from rla.stored.reading import logs
+from rla.stored.run import StoredRun, paths_of
+from rla.text import notices
 
 _ABOUT_THE_TRASH = "`rla restore` undoes this and `rla trash --empty` frees the space. Both take --root."
 

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rla.analysis.figures import Formula
-from rla.analysis.stored import StoredRun
 from rla.compat._selection import as_list, matching, nothing_found
 from rla.compat.const import DEFAULT_X_NAME
 from rla.errors import ConfigError, RunNotFoundError, did_you_mean
 from rla.store.names import task_folder
 from rla.store.params import flatten
 from rla.store.paths import LOG, PathLike, absolute
+from rla.stored.run import StoredRun
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

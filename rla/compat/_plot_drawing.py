@@ -13,18 +13,18 @@ import numpy
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 
-from rla import notices
 from rla.analysis.aggregating import series
 from rla.analysis.aggregating.curves import Curve, CurveOptions, curve_of
 from rla.analysis.figures import Formula, canvas
 from rla.analysis.figures.panels import Level, Look, Panel, caption_of, render, run_count
-from rla.analysis.reading.columns import Floats
 from rla.analysis.selecting.groups import Group
-from rla.analysis.stored import StoredRun
 from rla.compat._recorders import PRETTY_SCALE
 from rla.compat.const import DEFAULT_X_NAME, OTHER_RESULTS
 from rla.errors import ConfigError, did_you_mean
 from rla.store.paths import PathLike
+from rla.stored.reading.columns import Floats
+from rla.stored.run import StoredRun
+from rla.text import notices
 
 _WINDOWLESS_BACKENDS = ("agg", "cairo", "pdf", "pgf", "ps", "svg", "template")
 _NOTICEABLE_CUT = 0.9

@@ -6,15 +6,15 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from rla.analysis import legacy
 from rla.analysis.housekeeping.parts import PartFinder
-from rla.analysis.stored import StoredRun, paths_of
 from rla.compat._selection import matching, nothing_found
 from rla.compat.const import ARCHIVE_TESTER, HYPARAMETER, LOG
 from rla.config import KINDS
 from rla.errors import ConfigError, did_you_mean
 from rla.store.names import task_folder
 from rla.store.paths import PathLike, absolute
+from rla.stored import legacy
+from rla.stored.run import StoredRun, paths_of
 from rla.tester import Tester
 
 

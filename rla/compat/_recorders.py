@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from rla import current
 from rla.metrics.media.writer import MediaWriter
 from rla.metrics.values import as_array
+from rla.run import current
 
 #: How much larger the type is with `pretty=True`.
 PRETTY_SCALE = 1.4

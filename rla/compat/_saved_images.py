@@ -8,11 +8,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from rla.analysis.stored import paths_of
 from rla.compat._selection import as_list, matching, nothing_found
 from rla.errors import ConfigError, RunNotFoundError
 from rla.store.names import task_folder
 from rla.store.paths import PathLike, absolute
+from rla.stored.run import paths_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -6,8 +6,6 @@ import weakref
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rla import current
-from rla.analysis.legacy import scan_either_kind
 from rla.checkpoints import loading
 from rla.checkpoints.listing import DEFAULT_NAME
 from rla.checkpoints.retention import Retention, given_rules
@@ -15,12 +13,14 @@ from rla.checkpoints.store import CheckpointStore
 from rla.checkpoints.tf.files import point_to_latest
 from rla.checkpoints.tf.sessions import SessionSaver, default_session
 from rla.errors import UsageError
-from rla.extras import require
+from rla.run import current
 from rla.run.saving import direct
 from rla.run.saving.other_step import at_step
+from rla.runtime.extras import require
 from rla.singleton.savers import pick_variables
 from rla.store.names import TIME_PATTERN
 from rla.store.paths import PathLike, absolute
+from rla.stored.legacy import scan_either_kind
 from rla.tester import Tester, exp_manager
 
 
@@ -58,7 +58,7 @@ def save_checkpoint(saver: Any, iter: Any = None) -> None:
     sessions, rules, folder = _settings_of(saver)
     step = core.position.clock.time if iter is None else iter
     if not folder and _first_saver.setdefault(core, sessions) is not sessions:
-        core.folder.text.trouble.once(
+        core.folder.text.warn_once(
             "savers", "two savers replace each other's checkpoints. Give each a checkpoint_path of its own."
         )
     earlier = core.saver.sessions, core.saver.retention
@@ -71,7 +71,7 @@ def save_checkpoint(saver: Any, iter: Any = None) -> None:
         core.saver.sessions, core.saver.retention = earlier
     # Saving into a stored run would prune its checkpoints.
     if folder and not TIME_PATTERN.match(folder.name):
-        store = CheckpointStore(folder, core.folder.text.trouble, attempt=1)
+        store = CheckpointStore(folder, core.folder.text.warn_once, attempt=1)
         point_to_latest(store.commit(DEFAULT_NAME, step, sessions.write, b"", Retention(**rules)))
 
 

@@ -8,12 +8,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from rla.analysis.housekeeping.choosing import listed, open_checked, runs_and_remains
-from rla.analysis.stored import StoredRun, paths_of
 from rla.errors import ConfigError, RlaError, RunNotFoundError, did_you_mean
-from rla.notices import warn
 from rla.store.finder import list_runs, list_tasks
 from rla.store.names import TIME_LENGTH
 from rla.store.paths import LOG, PathLike, RunPaths, absolute
+from rla.stored.run import StoredRun, paths_of
+from rla.text.notices import warn
 
 
 def matching(root: PathLike, task: str | None, pattern: str, with_remains: bool = False) -> list[StoredRun]:

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from rla.errors import did_you_mean
-from rla.redaction import keep_secret
+from rla.text.redaction import keep_secret
 
 VIEW_NAMES = ("stdout", "log", "csv", "json", "tensorboard")
 #: The top-level folders of a data root.

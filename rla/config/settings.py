@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rla import notices
 from rla.config import hydra
 from rla.config.entries import Entry, entries_of
 from rla.config.schema import SCHEMA, Section, Setting
 from rla.errors import ConfigError, did_you_mean
+from rla.text import notices
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
 

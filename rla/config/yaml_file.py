@@ -13,8 +13,8 @@ from typing import Any
 
 import yaml
 
-from rla.decoding import decode_text
 from rla.errors import ConfigError
+from rla.text.decoding import decode_text
 
 MAX_DEPTH = 32
 MAX_VALUES = 100_000

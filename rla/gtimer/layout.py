@@ -11,7 +11,7 @@ from rla.errors import ConfigError, did_you_mean
 from rla.gtimer.errors import ArgumentError
 from rla.metrics.table import padded, width
 from rla.metrics.views.csv_lines import as_text
-from rla.tables import shown
+from rla.text.tables import shown
 
 _WIDTHS = {
     "stamp_name_width": 20,

@@ -9,7 +9,7 @@ from rla.gtimer import stack
 from rla.gtimer.layout import Cell, Layout
 from rla.gtimer.timer import STOPPED
 from rla.gtimer.times import UNASSIGNED, Times, checked, checked_list, subdivisions
-from rla.tables import shown
+from rla.text.tables import shown
 from rla.timing.stats import Spread
 
 

@@ -10,10 +10,10 @@ from typing import Any
 from rla.errors import StorageError
 from rla.gtimer.stack import get_times
 from rla.gtimer.times import Interval, Times, checked, checked_list, hang, subdivisions
-from rla.redaction import redact
 from rla.store.atomic import write_atomically
 from rla.store.manifest import FORMAT_VERSION, check_version
 from rla.store.paths import PathLike, absolute
+from rla.text.redaction import redact
 
 
 def save_pkl(filename: PathLike | None = None, times: Times | Sequence[Times] | None = None) -> bytes | None:

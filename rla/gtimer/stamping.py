@@ -5,14 +5,14 @@ from __future__ import annotations
 import numbers
 from typing import Any
 
-from rla import current as current_run
 from rla.gtimer import stack
 from rla.gtimer.errors import ArgumentError, BackdateError, LoopError, PausedError, StartError
 from rla.gtimer.stack import innermost
 from rla.gtimer.timer import PAUSED, RUNNING, Timer
 from rla.gtimer.times import UNASSIGNED
 from rla.metrics.text_log import INFO
-from rla.tables import shown
+from rla.run import current as current_run
+from rla.text.tables import shown
 from rla.timing.settings import settings
 
 

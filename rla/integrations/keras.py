@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from rla.errors import UsageError
-from rla.extras import require
 from rla.integrations import frames
 from rla.integrations.session import Adapter
 from rla.integrations.training import Training
+from rla.runtime.extras import require
 from rla.state import registry
 
 __all__ = ["RlaCallback"]

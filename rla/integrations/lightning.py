@@ -9,11 +9,11 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from rla.extras import require
 from rla.integrations import frames
 from rla.integrations.session import Adapter, Session
 from rla.integrations.training import Training
 from rla.run.handle import Run
+from rla.runtime.extras import require
 from rla.store.params import as_dict
 
 __all__ = ["RlaLogger"]

@@ -12,8 +12,8 @@ import logging
 import threading
 from typing import Any
 
-from rla import current
 from rla.errors import ConfigError, did_you_mean
+from rla.run import current
 
 FORMAT = "%(asctime)s %(levelname)s %(name)s: %(message)s"
 

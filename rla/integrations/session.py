@@ -6,10 +6,10 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from rla import current
 from rla.checkpoints.retention import count_or_none
 from rla.errors import ConfigError, UsageError, did_you_mean
 from rla.integrations.attachment import Attachment, attach
+from rla.run import current
 from rla.run.handle import Run
 from rla.run.reporting import scope
 from rla.snapshot.environment import main_script

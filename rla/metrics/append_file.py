@@ -9,8 +9,8 @@ import os
 from collections import deque
 from pathlib import Path
 
-from rla.notices import Trouble
 from rla.store import reader
+from rla.text.notices import WarnOnce
 
 MAX_BACKLOG_BYTES = 256 << 20
 
@@ -21,9 +21,9 @@ class AppendFile:
     What cannot be written waits in memory, in order, for the next call. The caller holds a lock.
     """
 
-    def __init__(self, path: Path, trouble: Trouble) -> None:
+    def __init__(self, path: Path, warn_once: WarnOnce) -> None:
         self.path = path
-        self._trouble = trouble
+        self._warn_once = warn_once
         self._file: io.FileIO | None = None
         self._backlog: deque[bytes] = deque()
         self._backlog_bytes = 0
@@ -43,7 +43,7 @@ class AppendFile:
             except OSError:
                 self.close()  # perhaps a stale handle, which opening anew cures
         if self._backlog_bytes + len(data) > MAX_BACKLOG_BYTES and not self.drain():
-            self._trouble.once(
+            self._warn_once(
                 self.path,
                 f"{MAX_BACKLOG_BYTES >> 20} MB are waiting for {self.path.name}. "
                 "Further lines are lost until it can be written.",
@@ -64,7 +64,7 @@ class AppendFile:
                 self._write_oldest()
         except OSError as error:
             self.close()
-            self._trouble.cannot_write(self.path.name, error)
+            self._warn_once.cannot_write(self.path.name, error)
         finally:
             self._is_draining = False
         return not self._backlog

@@ -367,7 +367,7 @@ class BoardWriter:
             with open(path, "w", encoding="utf-8") as file:
                 json.dump(found, file)
         except Exception as error:
-            self._recorder.text.trouble.once("export", f"the scalars are not exported to {path}: {error}.")
+            self._recorder.text.warn_once("export", f"the scalars are not exported to {path}: {error}.")
 
     def flush(self) -> None:
         """Each call above writes at once, so this matters only after a write failed."""
@@ -443,7 +443,7 @@ def _events() -> Any:
 
 def _cannot_show(recorder: Recorder, label: Any, cause: object) -> None:
     heading = f"TensorBoard cannot show {label!s:.200}"
-    recorder.text.trouble.once(heading, f"{heading}: {str(cause).rstrip('.') or repr(cause)}.")
+    recorder.text.warn_once(heading, f"{heading}: {str(cause).rstrip('.') or repr(cause)}.")
 
 
 def _first(*values: Any) -> Any:
@@ -457,7 +457,7 @@ def record_summary_scalars(recorder: Recorder, summary: Any, name: str) -> None:
     try:
         scalars = events.scalars_of(events.summary_event(summary))
     except Exception as error:
-        recorder.text.trouble.once(("summary", name), f"expected a serialised TensorFlow summary ({error}).")
+        recorder.text.warn_once(("summary", name), f"expected a serialised TensorFlow summary ({error}).")
         return
     for tag, value in scalars.items():
         recorder.record(f"{name}/{tag}" if name else tag, value)

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rla.metrics.rows import MAX_LINE_BYTES
-from rla.notices import warn
 from rla.store import reader
+from rla.text.notices import warn
 
 #: Small enough for the allocator to reuse, which a larger piece would not be.
 BLOCK_BYTES = 1 << 18

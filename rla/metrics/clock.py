@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from rla import notices
+from rla.text import notices
 
 STEP_LIMIT = 2**62
-_trouble = notices.Trouble(notices.warn)
+_warn_once = notices.WarnOnce(notices.warn)
 
 
 def as_step(value: Any, fallback: int) -> int:
@@ -19,10 +19,10 @@ def as_step(value: Any, fallback: int) -> int:
         if abs(step) >= STEP_LIMIT:
             raise OverflowError
     except Exception:
-        _trouble.once("not a step", f"{value!r:.80} cannot be a step, so the step stays {fallback}. Use an integer.")
+        _warn_once("not a step", f"{value!r:.80} cannot be a step, so the step stays {fallback}. Use an integer.")
         return fallback
     if not isinstance(value, str) and step != value:
-        _trouble.once("fraction", f"steps are whole numbers, so {value} counts as {step}.")
+        _warn_once("fraction", f"steps are whole numbers, so {value} counts as {step}.")
     return step
 
 

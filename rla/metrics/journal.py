@@ -15,9 +15,9 @@ from rla.metrics.append_file import AppendFile
 from rla.metrics.chunks import end_of_whole_lines
 from rla.metrics.rows import MAX_WRITTEN_BYTES, RESUME_AFTER, STEP, TIMESTAMP, Row, encode, split
 from rla.metrics.views.base import View
-from rla.notices import Trouble
 from rla.store import reader
 from rla.store.atomic import sync_file
+from rla.text.notices import WarnOnce
 
 # After a failure, retries may take up this share of the time.
 _RETRY_SHARE = 0.05
@@ -26,11 +26,11 @@ _RETRY_SHARE = 0.05
 class Journal:
     """The caller holds a lock around every method but `line_number` and `sync`."""
 
-    def __init__(self, folder: Path, views: Sequence[View], trouble: Trouble) -> None:
+    def __init__(self, folder: Path, views: Sequence[View], warn_once: WarnOnce) -> None:
         self.path = folder / history.RECORD_FILE
-        self._record = AppendFile(self.path, trouble)
+        self._record = AppendFile(self.path, warn_once)
         self._views = views
-        self._trouble = trouble
+        self._warn_once = warn_once
         self._counted = (0, 0)
         self._retry_at = 0.0
         self._is_updating = False
@@ -44,7 +44,7 @@ class Journal:
 
     def write(self, row: Row) -> None:
         if len(row.line) > MAX_WRITTEN_BYTES:
-            for part in split(row, lambda text: self._trouble.once(text, text)):
+            for part in split(row, lambda text: self._warn_once(text, text)):
                 self.write(part)
             return
         end = self._record.append(row.line)
@@ -89,7 +89,7 @@ class Journal:
         except OSError as error:
             for view in self._views:
                 view.offset = None
-            self._trouble.once("unread", f"the views wait until the record can be read. Training goes on. {error}")
+            self._warn_once("unread", f"the views wait until the record can be read. Training goes on. {error}")
             self._retry_at = began + (time.monotonic() - began) / _RETRY_SHARE
         finally:
             self._is_updating = False
@@ -122,9 +122,9 @@ class Journal:
             view.stop_deferring()
         self.catch_up(thorough=True)
         if waiting := self._record.lines_waiting:
-            self._trouble.once("lost", f"{self.path} still cannot be written: its last {waiting:,} rows are lost.")
+            self._warn_once("lost", f"{self.path} still cannot be written: its last {waiting:,} rows are lost.")
         elif behind := ", ".join(view.label for view in self._views if view.offset is None):
-            self._trouble.once("behind", f"no row is lost, but some are missing from {behind}. Run: rla repair")
+            self._warn_once("behind", f"no row is lost, but some are missing from {behind}. Run: rla repair")
         self.let_go_of_views()
         self._record.close()
 
@@ -141,4 +141,4 @@ class Journal:
 
     def _fail(self, view: View, error: Exception) -> None:
         view.close()
-        self._trouble.cannot_write(view.label, error)
+        self._warn_once.cannot_write(view.label, error)

@@ -52,7 +52,7 @@ class LogFolder:
             else:
                 self._board = TensorBoardView(path, params)
                 followers.append(self._board)
-        self.journal = Journal(path, followers, self.text.trouble)
+        self.journal = Journal(path, followers, self.text.warn_once)
         self.recorder = Recorder(clock, self.text, self.journal, callback)
 
     def flush(self) -> dict[str, Any]:

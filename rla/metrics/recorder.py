@@ -18,7 +18,7 @@ from rla.metrics.pending import PendingRow, PendingRows
 from rla.metrics.rows import RESERVED_KEYS, STEP, TIMESTAMP, Row, decode, encode
 from rla.metrics.text_log import TextLog
 from rla.metrics.values import SCALAR_TYPES, as_number, clean_key, plain_float, to_cells, to_value
-from rla.redaction import redact_known
+from rla.text.redaction import redact_known
 
 Exclude = str | Iterable[str] | None
 RowCallback = Callable[[dict[str, Any]], object]
@@ -91,7 +91,7 @@ class Recorder:
     ) -> None:
         name, number = str(key), to_value(value)
         if not isinstance(number, int | float):
-            self.text.trouble.once(
+            self.text.warn_once(
                 ("average", name), f"{name!r} needs numbers for its moving average, not {number!s:.80}."
             )
             return
@@ -205,7 +205,7 @@ class Recorder:
             try:
                 row.exclude.setdefault(key, []).extend(read_views(name))
             except ValueError as error:
-                self.text.trouble.once(("exclude", str(name)), f"exclude {error}")
+                self.text.warn_once(("exclude", str(name)), f"exclude {error}")
 
     def _write_pending(self, pending: PendingRow, step: Any) -> Row | None:
         cells, exclude = pending.cells, pending.exclude
@@ -239,7 +239,7 @@ class Recorder:
                 step = self._step(value)
             elif key in RESERVED_KEYS:
                 cleaned[f"user/{key}"] = value
-                self.text.trouble.once(
+                self.text.warn_once(
                     ("reserved", key), f"every row has its own {key!r}, so yours is logged as 'user/{key}'."
                 )
             else:
@@ -254,12 +254,12 @@ class Recorder:
             for hook in self.after_row:
                 hook()
         except Exception as error:
-            self.text.trouble.once("after_row", f"the run's status or parameters may be out of date ({error!r}).")
+            self.text.warn_once("after_row", f"the run's status or parameters may be out of date ({error!r}).")
         if self._callback:
             try:
                 self._callback(dict(row.cells))
             except Exception as error:
-                self.text.trouble.once("callback", f"log_callback_fn raised {error!r}. Training goes on.")
+                self.text.warn_once("callback", f"log_callback_fn raised {error!r}. Training goes on.")
 
     def _after_fork(self) -> None:
         # Another thread may have held the lock, and the parent will dump what is pending.

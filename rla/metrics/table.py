@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from rla.metrics.rows import STEP, TIMESTAMP
 from rla.metrics.values import Value
-from rla.notices import printable
+from rla.text.notices import printable
 
 _MAX_VALUE_WIDTH = 80
 

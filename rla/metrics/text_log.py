@@ -7,11 +7,11 @@ import threading
 from collections.abc import Collection
 from pathlib import Path
 
-from rla import notices
 from rla.metrics.append_file import AppendFile
 from rla.metrics.rows import Row
 from rla.metrics.table import format_table
-from rla.redaction import redact
+from rla.text import notices
+from rla.text.redaction import redact
 
 DEBUG, INFO, WARN, ERROR, DISABLED = 10, 20, 30, 40, 50
 
@@ -26,13 +26,13 @@ class TextLog:
     def __init__(self, folder: Path | None, views: Collection[str]) -> None:
         self.level = INFO
         self.prefixes: list[str] = []
-        self.trouble = notices.Trouble(self.warn)
+        self.warn_once = notices.WarnOnce(self.warn)
         self._to_console = "stdout" in views
         self._tables_to_file = "log" in views and folder is not None
         self.shows_tables = self._to_console or self._tables_to_file
         self._lock = threading.RLock()
         names = (LOG_FILE, WARN_FILE, BACKUP_FILE)
-        self._files = {name: AppendFile(folder / name, self.trouble) for name in names} if folder else {}
+        self._files = {name: AppendFile(folder / name, self.warn_once) for name in names} if folder else {}
 
     @property
     def shows_messages(self) -> bool:

@@ -10,9 +10,9 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from rla import notices
-from rla.redaction import MASK, is_remote_password_number, redact_key, redact_logged
 from rla.store.params import safe_repr
+from rla.text import notices
+from rla.text.redaction import MASK, is_remote_password_number, redact_key, redact_logged
 
 MAX_DEPTH = 16
 MAX_KEYS_PER_VALUE = 100_000
@@ -23,7 +23,7 @@ HISTOGRAM_BINS = 30
 # Narrower than `float`, which also takes 2026_01 and the digits of other scripts.
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d{1,3})?|nan|inf|infinity)", re.ASCII | re.IGNORECASE)
 _BLANK = re.compile(r"\s*|\[\]|\(\)|(?:array|tensor|deque)\(\[\].*\)")
-_trouble = notices.Trouble(notices.warn)
+_warn_once = notices.WarnOnce(notices.warn)
 
 
 class Histogram(NamedTuple):
@@ -103,7 +103,7 @@ def _convert(value: Any, key: str) -> Value:
         return float(value)
     if isinstance(value, str):
         if len(value) > MAX_TEXT:
-            _trouble.once("text", f"text under {key[:80]!r} is cut to {MAX_TEXT:,} characters. Save it as a file.")
+            _warn_once("text", f"text under {key[:80]!r} is cut to {MAX_TEXT:,} characters. Save it as a file.")
         return clean_text(redact_logged(key, value)[:MAX_TEXT])
     if isinstance(value, numbers.Integral):
         return int(value) if -(2**63) <= int(value) < 2**63 else float(value)

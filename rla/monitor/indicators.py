@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from rla import current
 from rla.checkpoints.retention import count_or_none
 from rla.errors import ConfigError
 from rla.metrics.board_writer import BoardWriter
@@ -14,7 +13,8 @@ from rla.metrics.rows import RESERVED_KEYS, Row
 from rla.metrics.table import format_value
 from rla.metrics.values import as_array
 from rla.monitor import loops
-from rla.redaction import redact
+from rla.run import current
+from rla.text.redaction import redact
 
 
 class _Indicator(NamedTuple):
@@ -45,7 +45,7 @@ def store(*args: Any, **values: Any) -> None:
         try:
             numbers = [float(value)] if isinstance(value, int | float) else _numbers_in(value)
         except Exception:
-            recorder.text.trouble.once(("store", name), f"store needs numbers for {name!r}, not {value!r:.80}.")
+            recorder.text.warn_once(("store", name), f"store needs numbers for {name!r}, not {value!r:.80}.")
             continue
         with recorder.lock:
             _values(name, _indicators.setdefault(name, _Indicator())).extend(numbers)

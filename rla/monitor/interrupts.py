@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterator
 from types import FrameType
 
-from rla import notices
+from rla.text import notices
 
 
 @contextlib.contextmanager

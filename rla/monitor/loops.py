@@ -6,10 +6,10 @@ import numbers
 from collections.abc import Iterable, Iterator, Sized
 from typing import Any, TypeVar
 
-from rla import current
 from rla.metrics.clock import TimeStepHolder
 from rla.monitor import screen, status
-from rla.tables import format_clock, format_seconds, shown
+from rla.run import current
+from rla.text.tables import format_clock, format_seconds, shown
 from rla.timing.settings import settings
 
 Item = TypeVar("Item")

@@ -8,7 +8,7 @@ from typing import Any
 from rla.errors import ConfigError, UsageError
 from rla.monitor import loops, screen, status
 from rla.monitor.loops import Loop, Work
-from rla.tables import format_seconds, shown
+from rla.text.tables import format_seconds, shown
 from rla.timing.settings import settings
 from rla.timing.tree import Span, Tree
 

@@ -7,11 +7,12 @@ import sys
 import threading
 from typing import Any
 
-from rla import current, notices
 from rla.metrics.table import width
 from rla.metrics.text_log import INFO
+from rla.run import current
 from rla.run.stepping.progress import is_terminal
-from rla.tables import shown
+from rla.text import notices
+from rla.text.tables import shown
 
 _ERASE = "\r\x1b[K"
 

@@ -10,14 +10,15 @@ import weakref
 from pathlib import Path
 from typing import Any
 
-from rla import current, notices
 from rla.errors import UsageError
-from rla.redaction import redact
+from rla.run import current
 from rla.run.core import RunCore
 from rla.snapshot.git import Repository
 from rla.store.atomic import replacing, write_atomically
 from rla.store.manifest import FORMAT_VERSION, now
 from rla.store.paths import PathLike, absolute
+from rla.text import notices
+from rla.text.redaction import redact
 
 TRIAL_FILE = "trial.yaml"
 #: Starts every line that rla writes into a script, and no other line is ever touched.
@@ -53,7 +54,7 @@ def save_progress(script: PathLike | None = None) -> None:
         if path := scripts.get(core) if script is None else absolute(script):
             _annotate(target := Path(os.path.realpath(path)), trial)
     except OSError as error:
-        core.folder.text.trouble.once(target, f"save_progress cannot write {target} ({error.strerror}).")
+        core.folder.text.warn_once(target, f"save_progress cannot write {target} ({error.strerror}).")
 
 
 def check_committed(script: Path) -> None:

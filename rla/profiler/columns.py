@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from rla.tables import format_seconds
+from rla.text.tables import format_seconds
 
 __all__ = [
     "Column",

@@ -6,13 +6,13 @@ import sys
 from collections.abc import Iterable
 from typing import Any, Protocol, TextIO
 
-from rla import notices
 from rla.errors import ConfigError, did_you_mean
 from rla.metrics.views.csv_lines import csv_line
 from rla.profiler import columns as known
 from rla.profiler.columns import Column, Slice
-from rla.redaction import redact
-from rla.tables import format_columns
+from rla.text import notices
+from rla.text.redaction import redact
+from rla.text.tables import format_columns
 from rla.timing.tree import Node
 
 Columns = Iterable[Column | str] | None

@@ -7,13 +7,13 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from rla import notices
 from rla.errors import ConfigError
 from rla.profiler.regions import tree
 from rla.profiler.reporters import ConsoleReporter, Reporter
 from rla.profiler.timer import Timer
 from rla.profiler.trace import ChromeTrace
 from rla.store.paths import PathLike, absolute
+from rla.text import notices
 from rla.timing.settings import Clock, settings
 
 

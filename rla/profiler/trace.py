@@ -12,11 +12,11 @@ from typing import Any
 
 import orjson
 
-from rla import notices
 from rla.errors import StorageError
 from rla.metrics.values import clean_text
 from rla.profiler.regions import Fetch
-from rla.redaction import redact
+from rla.text import notices
+from rla.text.redaction import redact
 from rla.timing.profile import MAX_NAME
 from rla.timing.tree import Span
 

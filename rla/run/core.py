@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from rla.analysis.reading.notes import change_tags
 from rla.checkpoints.listing import Checkpoint
 from rla.checkpoints.retention import Retention
 from rla.checkpoints.store import CheckpointStore
@@ -39,6 +38,7 @@ from rla.store import archive, params, reader
 from rla.store.atomic import remove_leftovers
 from rla.store.manifest import FAILED, FINISHED, INTERRUPTED, now
 from rla.store.resumes import OLDER_LOG_SIZE
+from rla.stored.reading.notes import change_tags
 
 if TYPE_CHECKING:
     from rla.run.probing.probe import Probe
@@ -188,7 +188,7 @@ class RunCore:
         except Exception as error:
             if not skip_error:
                 raise
-            self.folder.text.trouble.once(("sync", str(error)), f"the run was not sent. {error}")
+            self.folder.text.warn_once(("sync", str(error)), f"the run was not sent. {error}")
 
     def mark_cut_short(self) -> None:
         self._keeper.update(is_last=True, status=(self.scope.verdict or Ending(INTERRUPTED)).status, end=now())
@@ -227,10 +227,10 @@ class RunCore:
         log_size = reader.retried(log_file, log_file.stat).st_size if manifest["attempt"] > 1 else 0
         self._keeper.manifest.setdefault(OLDER_LOG_SIZE, log_size)
         self._open_outputs(manifest["attempt"])
-        self._keeper.trouble = text.trouble
+        self._keeper.warn_once = text.warn_once
         self.description = Description(paths, request, opened.params, self._keeper, self.folder)
         self.description.custom_data = custom_data
-        store = CheckpointStore(paths.checkpoint, text.trouble, manifest["attempt"])
+        store = CheckpointStore(paths.checkpoint, text.warn_once, manifest["attempt"])
         self.saver = Saver(store, self.folder, self.position, self.problems, self._keeper.was_taken_over)
         self.saver.after_save.append(self._note_checkpoint)
         if opened.has_history:
@@ -297,7 +297,7 @@ class RunCore:
     def _beat(self) -> None:
         if self._keeper.is_displaced:
             self.folder.abandon()
-            self.folder.text.trouble.once(
+            self.folder.text.warn_once(
                 "displaced",
                 "this process stood still for so long that another took over its run. "
                 "It records nothing more: stop it.",
@@ -351,7 +351,7 @@ class RunCore:
         try:
             change_tags(self.paths.log, add=[PRUNED_TAG])
         except OSError as error:
-            self.folder.text.trouble.cannot_write("the run's tags", error)
+            self.folder.text.warn_once.cannot_write("the run's tags", error)
 
     def _give_up(self, error: BaseException) -> None:
         self.has_ended = True

@@ -7,10 +7,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rla.analysis.stored import StoredRun
 from rla.config import Config
 from rla.snapshot.project import SourceOptions
 from rla.store.params import is_within
+from rla.stored.run import StoredRun
 
 AUTO = "auto"
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from rla import memory, timers
 from rla.metrics.board_writer import BoardWriter, record_summary_scalars
 from rla.metrics.pace import Pace
 from rla.metrics.text_log import INFO
+from rla.monitor import memory, timers
 from rla.singleton.places import Places
 
 

@@ -6,10 +6,10 @@ import os
 from datetime import datetime
 from pathlib import Path
 
-from rla import current
 from rla.errors import ConfigError, UsageError
 from rla.metrics.recorder import Recorder
 from rla.metrics.text_log import INFO
+from rla.run import current
 from rla.run.core import RunCore
 from rla.store import finder
 from rla.store.names import parse_record_date, task_folder
@@ -35,7 +35,7 @@ class _Directory:
     def __set__(self, tester: Places, path: PathLike) -> None:
         tester._assigned[self._kind] = absolute(path)
         if tester._core and tester._core.is_open and absolute(path) != tester._core.paths.directory(self._kind):
-            tester._recorder.text.trouble.once(
+            tester._recorder.text.warn_once(
                 ("assigned", self._kind),
                 f"tester.{self._kind}_dir was assigned, but rla goes on writing to the run's own directory. "
                 "To store runs elsewhere, pass data_root to configure.",

@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rla import extras
-from rla.analysis import legacy
 from rla.checkpoints import formats, loading
 from rla.checkpoints.listing import DEFAULT_NAME
 from rla.checkpoints.retention import Retention, as_score, given_rules
@@ -16,8 +14,10 @@ from rla.metrics.recorder import Recorder
 from rla.metrics.text_log import INFO
 from rla.run.core import RunCore
 from rla.run.saving import direct
+from rla.runtime import extras
 from rla.singleton.values import Values
 from rla.store import params
+from rla.stored import legacy
 
 
 class Savers(Values):

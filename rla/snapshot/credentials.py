@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from pathlib import PurePath
 
-from rla.decoding import decode_text
-from rla.redaction.names import Kind, kind_of
+from rla.text.decoding import decode_text
+from rla.text.redaction.names import Kind, kind_of
 
 _WELL_KNOWN = re.compile(
     r"(?i)[._]netrc|\.(envrc|pypirc|npmrc|pgpass|my\.cnf|git-credentials|s3cfg|boto|htpasswd|comet\.config|neptune)"

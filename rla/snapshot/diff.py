@@ -9,10 +9,10 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from rla.notices import Warn
-from rla.redaction import Masker, redact_bytes, secrets_in_file
-from rla.redaction.encoded import rewritten
 from rla.store import reader
+from rla.text.notices import Warn
+from rla.text.redaction import Masker, redact_bytes, secrets_in_file
+from rla.text.redaction.encoded import rewritten
 
 MAX_DIFF_BYTES = 10 << 20
 

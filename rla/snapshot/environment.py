@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from rla.errors import UnreadableError
-from rla.redaction import learn, secrets_in
-from rla.redaction.commands import redact_command
-from rla.redaction.names import Kind, kind_of
 from rla.store import reader
+from rla.text.redaction import learn, secrets_in
+from rla.text.redaction.commands import redact_command
+from rla.text.redaction.names import Kind, kind_of
 
 
 def _working_directory() -> str | None:

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from rla.notices import Warn
 from rla.snapshot.diff import publishable
+from rla.text.notices import Warn
 
 TIME_LIMIT_SECONDS = 10.0
 

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from rla.decoding import decode_text
 from rla.errors import UnreadableError
-from rla.notices import warn
 from rla.store import reader
+from rla.text.decoding import decode_text
+from rla.text.notices import warn
 
 MAX_FILE_BYTES = 1 << 20
 

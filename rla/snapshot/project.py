@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rla.config import Config, hydra
-from rla.notices import Warn
 from rla.snapshot.environment import main_script
 from rla.store.paths import PathLike
+from rla.text.notices import Warn
 
 
 class SourceOptions(NamedTuple):

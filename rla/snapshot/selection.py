@@ -14,13 +14,13 @@ from typing import NamedTuple
 
 from rla.config import KINDS, Config
 from rla.errors import UnreadableError
-from rla.notices import Warn, first_of
 from rla.snapshot.credentials import is_credentials_file, is_private_yaml
 from rla.snapshot.git import Repository
 from rla.snapshot.ignore import Rule, deciding_rule, is_ignored, parse_rules, read_rules
 from rla.snapshot.project import Origin, Project
 from rla.store import reader
 from rla.store.paths import ARCHIVE, LOG
+from rla.text.notices import Warn, first_of
 
 MAX_FILES = 20_000
 MAX_BYTES = 500 << 20

@@ -9,11 +9,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rla.config import Config
-from rla.notices import Warn, first_of
-from rla.redaction import holds_remote_password, redact_bytes, redact_remote_password
-from rla.redaction.commands import redact_command
-from rla.redaction.encoded import rewritten
-from rla.redaction.refilling import Masking, describe_masking
 from rla.snapshot.credentials import is_credentials_file, is_private_yaml
 from rla.snapshot.environment import FIRST_DIRECTORY, main_script
 from rla.snapshot.git import Repository
@@ -25,6 +20,11 @@ from rla.store.atomic import write_atomically
 from rla.store.manifest import read_json, read_manifest
 from rla.store.paths import RunPaths
 from rla.store.takeover import attempt_directory
+from rla.text.notices import Warn, first_of
+from rla.text.redaction import holds_remote_password, redact_bytes, redact_remote_password
+from rla.text.redaction.commands import redact_command
+from rla.text.redaction.encoded import rewritten
+from rla.text.redaction.refilling import Masking, describe_masking
 
 DIFF_FILE = "git.diff"
 RESUMED_PREFIX = "rla-resume-"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from typing import Any, NamedTuple
 
-from rla.extras import loaded
+from rla.runtime.extras import loaded
 from rla.state import kinds
 
 #: A small part of a larger tensor, such as a batch of a data set, is saved without the rest.

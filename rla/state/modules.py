@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rla.extras import loaded
+from rla.runtime.extras import loaded
 from rla.state import kinds
 
 #: The dicts in which a module keeps what it has registered.

@@ -7,7 +7,7 @@ import contextvars
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from rla import notices
+from rla.text import notices
 
 
 class Problem(NamedTuple):

@@ -15,10 +15,10 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 from urllib.parse import quote, quote_plus, unquote
 
-from rla.redaction import MASK, redact, secrets_in
-from rla.redaction.finding import Syntax, find
-from rla.redaction.in_state import is_unmistakable
-from rla.redaction.names import kind_of
+from rla.text.redaction import MASK, redact, secrets_in
+from rla.text.redaction.finding import Syntax, find
+from rla.text.redaction.in_state import is_unmistakable
+from rla.text.redaction.names import kind_of
 
 #: Text as it is, or the origins of a secret and its spelling. Plain values, as it is stored.
 Recipe = list[str | tuple[list[str], str]]

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import rla.state.by_kind
 import rla.state.handlers  # noqa: F401 (registers them)
-from rla import notices
 from rla.errors import CheckpointError, ConfigError, did_you_mean
 from rla.state import code, graph, kinds, natives, registry, secrets
 from rla.state.capture import Capture
@@ -18,6 +17,7 @@ from rla.state.problems import Problem
 from rla.state.restore import MISSING, Restore
 from rla.state.snapshot import MAX_NESTING, Record, Scope, Snapshot
 from rla.state.variables import Variables
+from rla.text import notices
 
 _VARIABLE_REMEDY = (
     "If training depends on it, keep its position or state in something that can be, or use rla.register_state. "

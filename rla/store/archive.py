@@ -12,15 +12,21 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rla import notices
 from rla.errors import RunNotFoundError, StorageError
-from rla.redaction import MASK, is_remote_password_number, redact_parameter_key, redact_remote_password, redact_value
-from rla.redaction.in_state import IN_THE_CLEAR, secrets_in_state
 from rla.store import reader
 from rla.store.atomic import write_atomically
 from rla.store.manifest import FORMAT_VERSION
 from rla.store.params import safe_repr, secrets_of, to_json
 from rla.store.paths import RunPaths
+from rla.text import notices
+from rla.text.redaction import (
+    MASK,
+    is_remote_password_number,
+    redact_parameter_key,
+    redact_remote_password,
+    redact_value,
+)
+from rla.text.redaction.in_state import IN_THE_CLEAR, secrets_in_state
 
 _TESTER_CLASS = "rla.tester:Tester"
 _MAX_REPR = 2000
@@ -29,17 +35,17 @@ _MAX_REPR = 2000
 Packed = dict[Any, Any]
 
 
-def pack(values: Mapping[Any, Any], trouble: notices.Trouble | None = None) -> Packed:
+def pack(values: Mapping[Any, Any], warn_once: notices.WarnOnce | None = None) -> Packed:
     """For state, which must come back as it was. Only the remote's password is masked."""
-    packed = {key: _pack_value(key, value, trouble) for key, value in list(values.items())}
+    packed = {key: _pack_value(key, value, warn_once) for key, value in list(values.items())}
     for key, item in packed.items():
         saved = item[0] if type(item) is tuple else item
-        if trouble and isinstance(saved, bytes | str) and secrets_in_state(saved):
-            trouble.once(("stored secret", key), f"the custom data {key!r} holds a secret. {IN_THE_CLEAR}")
+        if warn_once and isinstance(saved, bytes | str) and secrets_in_state(saved):
+            warn_once(("stored secret", key), f"the custom data {key!r} holds a secret. {IN_THE_CLEAR}")
     return packed
 
 
-def _pack_value(key: Any, value: Any, trouble: notices.Trouble | None) -> Any:
+def _pack_value(key: Any, value: Any, warn_once: notices.WarnOnce | None) -> Any:
     if value is None or type(value) in (bool, int, float):
         return MASK if is_remote_password_number(key, value) else value
     if type(value) is str:
@@ -51,8 +57,8 @@ def _pack_value(key: Any, value: Any, trouble: notices.Trouble | None) -> Any:
     try:
         return safe_dill.dumps(value), safe_repr(value)[:_MAX_REPR]
     except Exception as error:
-        if trouble:
-            trouble.once(("archive", key), f"{key!r} cannot be pickled ({error}), so the archive keeps its repr.")
+        if warn_once:
+            warn_once(("archive", key), f"{key!r} cannot be pickled ({error}), so the archive keeps its repr.")
         return None, safe_repr(value)[:_MAX_REPR]
 
 

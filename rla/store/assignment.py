@@ -8,13 +8,13 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rla import notices
 from rla.errors import ConfigError, DamagedError
 from rla.store import reader
 from rla.store.atomic import make_folder
 from rla.store.manifest import FORMAT_VERSION, read_json, write_json
 from rla.store.names import TIME_LENGTH
 from rla.store.paths import RunPaths
+from rla.text import notices
 
 VARIABLE = "RLA_TRIAL"
 #: In a frozen source's folder.
@@ -22,7 +22,7 @@ SOURCE_FILES, SOURCE_RECORD = "files", "source.json"
 
 _LINKS = "runs"
 
-_damage = notices.Trouble(notices.warn)
+_damage = notices.WarnOnce(notices.warn)
 
 
 class Assignment(NamedTuple):
@@ -94,7 +94,7 @@ def read_links(trial_folder: Path) -> list[RunLink]:
         except FileNotFoundError:
             continue
         except DamagedError as error:
-            _damage.once(file, f"a trial has lost track of one of its runs. {error}")
+            _damage(file, f"a trial has lost track of one of its runs. {error}")
     return links
 
 

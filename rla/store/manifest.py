@@ -7,10 +7,10 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from rla import notices
 from rla.errors import DamagedError, StorageError
 from rla.store.atomic import write_atomically
 from rla.store.reader import read_json as read_json
+from rla.text import notices
 
 FORMAT_VERSION = 1
 MANIFEST_FILE = "run.json"
@@ -24,7 +24,7 @@ CRASHED = "crashed"
 
 Manifest = dict[str, Any]
 
-_damage = notices.Trouble(notices.warn)
+_damage = notices.WarnOnce(notices.warn)
 
 
 def now() -> str:
@@ -65,7 +65,7 @@ def read_sound_manifest(log_dir: Path) -> Manifest:
     """For looking. Warns once of fields of a wrong type and leaves them out, so that the rest can be shown."""
     manifest, wrong = _read(log_dir / MANIFEST_FILE)
     if wrong:
-        _damage.once((log_dir, *sorted(wrong)), _describe_damage(log_dir, wrong))
+        _damage((log_dir, *sorted(wrong)), _describe_damage(log_dir, wrong))
     return {name: value for name, value in manifest.items() if name not in wrong}
 
 

@@ -13,12 +13,12 @@ from typing import Any
 
 from rla.config import hydra
 from rla.errors import ConfigError, did_you_mean
-from rla.notices import Warn, first_of
-from rla.redaction import MASK, Secret, learn, redact, redact_remote_password, secrets_in
-from rla.redaction.names import is_sure_secret
-from rla.redaction.values import mask_json, secrets_within
 from rla.store.param_limits import MAX_DEPTH as MAX_DEPTH
 from rla.store.param_limits import Budget, refuse_early
+from rla.text.notices import Warn, first_of
+from rla.text.redaction import MASK, Secret, learn, redact, redact_remote_password, secrets_in
+from rla.text.redaction.names import is_sure_secret
+from rla.text.redaction.values import mask_json, secrets_within
 
 _FLOAT_TAG = "$float"
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")

@@ -11,7 +11,7 @@ from typing import Any
 
 import dill
 
-from rla.redaction import (
+from rla.text.redaction import (
     MASK,
     is_remote_password_number,
     is_secret_number,
@@ -22,7 +22,7 @@ from rla.redaction import (
     redact_remote_password,
     redact_value,
 )
-from rla.redaction.names import is_secret, kind_of
+from rla.text.redaction.names import is_secret, kind_of
 
 #: The arguments of `types.CodeType`, in their order.
 _CODE_FIELDS = """

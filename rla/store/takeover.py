@@ -12,10 +12,10 @@ import time
 from pathlib import Path
 
 from rla.errors import DamagedError, RunIsLiveError, StorageError
-from rla.notices import Warn
 from rla.store import atomic, liveness, reader
 from rla.store.claim import claim_folder
 from rla.store.manifest import MANIFEST_FILE, RUNNING, Manifest, now, read_json, read_manifest, write_json
+from rla.text.notices import Warn
 
 _OWNER_FILE = "owner.json"
 

@@ -9,16 +9,16 @@ import zlib
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from rla import notices
 from rla.errors import DamagedError, UnreadableError
 from rla.store import reader
 from rla.store.departures import TRASH_FOLDER, Key, key_of
 from rla.store.names import TIME_LENGTH
 from rla.store.paths import LOG
+from rla.text import notices
 
 PLAN_SUFFIX = ".unfinished"
 
-_warnings = notices.Trouble(notices.warn)
+_warnings = notices.WarnOnce(notices.warn)
 
 
 class Unfinished(NamedTuple):
@@ -88,7 +88,7 @@ def warn_of_half_moved(root: Path, task_folder: str | None = None) -> None:
         dates = sorted({record_date for task, record_date in keys if task_folder in (None, task)})
         if dates:
             text = f"half-moved runs are left out of {root}: {notices.first_of(dates, 3)}. {work.advice}"
-            _warnings.once(text, text)
+            _warnings(text, text)
 
 
 def _is_log_of(place: str, task_folder: str) -> bool:

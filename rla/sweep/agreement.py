@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from rla.analysis.reading.sources import metrics_file, read_rows
-from rla.analysis.stored import StoredRun
 from rla.metrics.rows import STEP, TIMESTAMP
 from rla.store.manifest import FINISHED
+from rla.stored.reading.sources import metrics_file, read_rows
+from rla.stored.run import StoredRun
 
 #: What rla and common frameworks log from the wall clock.
 CLOCK_METRICS = ("time_used/*", "fph", "fps", "sps", "*/fps", "*/sps", "time/time_elapsed")

@@ -8,13 +8,13 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rla import notices
 from rla.errors import DamagedError, RunNotFoundError, did_you_mean
 from rla.store import reader
 from rla.store.atomic import make_folder, unique_token
 from rla.store.manifest import FORMAT_VERSION, check_version, read_json, write_json
 from rla.store.paths import ARCHIVE, LOG
 from rla.sweep.space import Trial, identifying
+from rla.text import notices
 
 SWEEPS = "sweeps"
 

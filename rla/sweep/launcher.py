@@ -8,12 +8,8 @@ import threading
 import time
 from collections.abc import Sequence
 
-from rla import notices
 from rla.config import Config
 from rla.errors import ConfigError
-from rla.redaction import knows_remote_password, learn, redact_remote_password, secrets_in
-from rla.redaction.commands import mask_command, secrets_of
-from rla.redaction.values import mask_json
 from rla.snapshot.environment import learn_environment
 from rla.store import liveness
 from rla.store.assignment import read_links
@@ -27,6 +23,10 @@ from rla.sweep.process import POLL_SECONDS, Order, stop_tree
 from rla.sweep.settings import Settings
 from rla.sweep.source import LiveSource, check_command
 from rla.sweep.space import Trial, identifying
+from rla.text import notices
+from rla.text.redaction import knows_remote_password, learn, redact_remote_password, secrets_in
+from rla.text.redaction.commands import mask_command, secrets_of
+from rla.text.redaction.values import mask_json
 
 
 def prepare(settings: Settings, config: Config, trials: list[Trial], new_source: bool) -> Launch:

@@ -11,13 +11,13 @@ from pathlib import Path
 
 from rla.config import load_config
 from rla.errors import ConfigError
-from rla.redaction import MASK, learn, redact_bytes, secrets_in_file
-from rla.redaction.commands import mask_command, secrets_of
 from rla.snapshot.credentials import is_credentials_file
 from rla.snapshot.environment import learn_environment
 from rla.store import reader
 from rla.store.atomic import replacing
 from rla.sweep.space import Trial
+from rla.text.redaction import MASK, learn, redact_bytes, secrets_in_file
+from rla.text.redaction.commands import mask_command, secrets_of
 
 #: A JSON list of the commands' secret words. Slurm copies the launcher's environment to its jobs.
 VARIABLE = "RLA_SWEEP_SECRETS"

@@ -11,20 +11,20 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from rla import notices
-from rla.analysis.stored import StoredRun, is_legacy, paths_of
 from rla.errors import UsageError
 from rla.snapshot.environment import package_versions
 from rla.snapshot.take import RESUMED_PREFIX, files_in, stored_diff
 from rla.store import params, reader
 from rla.store.assignment import SOURCE_FILES, Assignment
 from rla.store.manifest import Manifest, read_manifest
+from rla.stored.run import StoredRun, is_legacy, paths_of
 from rla.sweep.execution import WORK, own_environment
 from rla.sweep.imports import import_paths
 from rla.sweep.outcome import Outcome, judge, runs_of
 from rla.sweep.source import Source, write_source
 from rla.sweep.stored_command import StoredCommand, run_in_foreground
 from rla.sweep.workspace import Blueprint, Workspace
+from rla.text import notices
 
 
 class Rerun(NamedTuple):

@@ -7,17 +7,17 @@ import shlex
 import sys
 from pathlib import Path
 
-from rla import notices
-from rla.analysis.stored import StoredRun, paths_of
 from rla.errors import RunIsLiveError, UsageError
-from rla.redaction.commands import redact_command
 from rla.run.origins.missing_checkpoints import has_checkpoint
 from rla.run.origins.resume_order import ResumeOrder
 from rla.store import liveness
 from rla.store.manifest import FINISHED, RUNNING, Manifest, read_manifest
 from rla.store.paths import RunPaths
+from rla.stored.run import StoredRun, paths_of
 from rla.sweep.execution import own_environment
 from rla.sweep.stored_command import StoredCommand, run_in_foreground
+from rla.text import notices
+from rla.text.redaction.commands import redact_command
 
 
 def resume(run: StoredRun, arguments: list[str], project: Path | None) -> int:

@@ -9,11 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rla import notices
 from rla.config import Config
 from rla.errors import ConfigError
-from rla.redaction import MASK, holds_remote_password, learn, secrets_in_file
-from rla.redaction.refilling import Masking, checksum, describe_masking, refilled
 from rla.snapshot.credentials import has_remote_setting
 from rla.snapshot.git import Repository
 from rla.snapshot.project import Origin, Project, is_shared_folder
@@ -24,8 +21,11 @@ from rla.store.assignment import SOURCE_FILES, SOURCE_RECORD
 from rla.sweep.folder import read_record, write_record
 from rla.sweep.imports import import_paths
 from rla.sweep.passwords import learn_passwords
+from rla.text import notices
+from rla.text.redaction import MASK, holds_remote_password, learn, secrets_in_file
+from rla.text.redaction.refilling import Masking, checksum, describe_masking, refilled
 
-_trouble = notices.Trouble(notices.warn)
+_warn_once = notices.WarnOnce(notices.warn)
 
 
 class Source(NamedTuple):
@@ -68,7 +68,7 @@ class Source(NamedTuple):
             )
             return data
         if "checksum" in masking and checksum(whole, place.name) != masking["checksum"]:
-            _trouble.once(
+            _warn_once(
                 (file, masking["checksum"]),
                 f"a value in {place.as_posix()} was masked, as it may be a secret, and has changed since. It is taken "
                 f"from {file} as it is now. If it is a setting, put it back, and rename it for new runs.",

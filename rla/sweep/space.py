@@ -14,10 +14,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from rla.errors import ConfigError
-from rla.redaction import Masker
-from rla.redaction.commands import mask_command, secrets_of
 from rla.sweep.settings import Settings
 from rla.sweep.values import Cell, Value, arguments, check_count, check_size, split_values
+from rla.text.redaction import Masker
+from rla.text.redaction.commands import mask_command, secrets_of
 
 _DISTRIBUTION = re.compile(r"(?is)\s*(uniform|loguniform|int|choice)\s*\((.*)\)\s*")
 

@@ -8,7 +8,6 @@ from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
-from rla import notices
 from rla.errors import UnreadableError
 from rla.metrics.history import RECORD_FILE
 from rla.metrics.rows import STEP, decode
@@ -18,6 +17,7 @@ from rla.sweep.attempts import OUTPUT_FILE, QUEUED, State, read_state
 from rla.sweep.folder import Sweep
 from rla.sweep.space import Trial
 from rla.sweep.values import Cell
+from rla.text import notices
 
 STATUSES = (FINISHED, RUNNING, QUEUED, INTERRUPTED, FAILED)
 LAST_LINES = 6
@@ -46,7 +46,7 @@ class Watcher:
     def __init__(self, sweep: Sweep, trials: Sequence[Trial]) -> None:
         self.sweep, self._trials = sweep, trials
         self._known: dict[str, Standing] = {}
-        self._trouble = notices.Trouble(notices.warn)
+        self._warn_once = notices.WarnOnce(notices.warn)
 
     def look(self) -> list[Standing]:
         for trial in self._trials:
@@ -58,7 +58,7 @@ class Watcher:
             except UnreadableError as error:
                 if known is None:
                     raise
-                self._trouble.once(trial.id, f"a trial is shown as it last stood. {error}")
+                self._warn_once(trial.id, f"a trial is shown as it last stood. {error}")
         return list(self._known.values())
 
     def _standing(self, trial: Trial, state: State) -> Standing:

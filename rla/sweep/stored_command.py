@@ -11,10 +11,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rla.errors import UsageError
-from rla.redaction.commands import fill_command
 from rla.run.reporting.exits import FORWARDED
 from rla.store.manifest import Manifest
 from rla.sweep.space import is_python
+from rla.text.redaction.commands import fill_command
 
 
 class StoredCommand:

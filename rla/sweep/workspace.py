@@ -14,7 +14,6 @@ import stat
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from rla import notices
 from rla.errors import UnreadableError
 from rla.snapshot.take import files_in
 from rla.store import reader
@@ -22,6 +21,7 @@ from rla.store.assignment import SOURCE_FILES
 from rla.store.atomic import make_folder, write_atomically
 from rla.sweep.passwords import learn_passwords
 from rla.sweep.source import Source
+from rla.text import notices
 
 #: How far a path such as `../../data` may climb.
 LEVELS_ABOVE = 2

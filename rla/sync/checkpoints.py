@@ -19,7 +19,6 @@ from rla.checkpoints.listing import (
 )
 from rla.checkpoints.retention import Retention
 from rla.errors import StorageError, UnreadableError
-from rla.notices import Warn
 from rla.store.paths import LOG
 from rla.sync.files import FileMirror
 from rla.sync.lineage import Lineage
@@ -28,6 +27,7 @@ from rla.sync.selection import Selection
 from rla.sync.seniority import read_object
 from rla.sync.transports.base import CannotReadError
 from rla.sync.tree import Tree
+from rla.text.notices import Warn
 
 #: In a checkpoint folder: those whose name and step a later attempt took, without having gone on from them.
 REPLACED_DIR = "replaced"

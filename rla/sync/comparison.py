@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import xxhash
 
-from rla.notices import Warn
 from rla.sync.ledger import Agreement, Ledger
 from rla.sync.link import Ends
 from rla.sync.selection import Selection
 from rla.sync.transports.base import Entry
+from rla.text.notices import Warn
 
 SAMPLE_BYTES = 4096
 #: Up to this size, reading a remote file is preferred to guessing about it.

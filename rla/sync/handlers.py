@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TypeVar
 
 from rla.errors import SyncError
-from rla.redaction import keep_secret
 from rla.snapshot.ignore import is_ignored, parse_rules, read_rules
 from rla.store.atomic import replacing, unique_token
 from rla.store.paths import PathLike, absolute
@@ -18,6 +17,7 @@ from rla.sync.remote import Remote, parse_address
 from rla.sync.transports import connect
 from rla.sync.transports.base import PART_SUFFIX
 from rla.sync.transports.local import LocalTransport
+from rla.text.redaction import keep_secret
 
 Self = TypeVar("Self", bound="_Handler")
 

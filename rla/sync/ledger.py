@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 from rla.checkpoints.listing import RECEIPT_SUFFIX, stem_of
 from rla.errors import DamagedError, SyncError, UnreadableError
-from rla.notices import Warn
 from rla.store import reader
 from rla.store.lock import locked
 from rla.store.manifest import FORMAT_VERSION, write_json
@@ -22,6 +21,7 @@ from rla.store.names import TIME_LENGTH
 from rla.store.paths import RunPaths
 from rla.sync.remote import Remote
 from rla.sync.transports.base import Entry
+from rla.text.notices import Warn
 
 LEDGER_DIR = ".rla-sync"
 MAX_WAIT_SECONDS = 600

@@ -16,7 +16,6 @@ from rla.checkpoints.listing import Checkpoint
 from rla.config import Config
 from rla.errors import SyncError
 from rla.metrics.history import RECORD_FILE
-from rla.notices import Warn
 from rla.store.manifest import MANIFEST_FILE
 from rla.store.paths import RunPaths
 from rla.sync.checkpoints import CheckpointMirror
@@ -32,6 +31,7 @@ from rla.sync.seniority import is_sound, is_target_ahead, read_object, standing_
 from rla.sync.stems import stems_under
 from rla.sync.transports.base import PART_SUFFIX, CannotReadError, Entry
 from rla.sync.tree import Tree, walk
+from rla.text.notices import Warn
 
 
 def push_run(config: Config, run: RunPaths, warn: Warn) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rla.notices import Warn
+from rla.text.notices import Warn
 
 
 class Observer:

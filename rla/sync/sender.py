@@ -11,12 +11,12 @@ import sys
 import threading
 from collections.abc import Callable
 
-from rla import notices
 from rla.config import Config
 from rla.errors import ConfigError
 from rla.store.paths import RunPaths
 from rla.sync.commands import command_for
 from rla.sync.remote import remote_of
+from rla.text import notices
 
 # The job comes through the pipe, because other users can read a command line. It is read unbuffered, so
 # that the next byte, which says that the run has ended, stays in the pipe.

@@ -16,14 +16,14 @@ import time
 from pathlib import Path
 from typing import Any
 
-from rla import notices
 from rla.errors import SignInError
-from rla.redaction import keep_secret, redact
 from rla.store.paths import RunPaths
 from rla.sync.link import Link
 from rla.sync.mirror import mirror_run
 from rla.sync.observer import Observer
 from rla.sync.remote import Remote
+from rla.text import notices
+from rla.text.redaction import keep_secret, redact
 
 MAX_PAUSE_SECONDS = 900.0
 
@@ -40,8 +40,8 @@ def main(job: dict[str, Any]) -> None:
         with contextlib.suppress(OSError):
             os.nice(5)
     has_ended = _watch_trainer(job["parent"], job["exit_seconds"])
-    trouble = notices.Trouble(lambda text: notices.show(sys.stdout, ascii(redact(text)) + "\n"))
-    observer = Observer(lambda text: trouble.once(text, text))
+    warn_once = notices.WarnOnce(lambda text: notices.show(sys.stdout, ascii(redact(text)) + "\n"))
+    observer = Observer(lambda text: warn_once(text, text))
     failures = 0
     while True:
         is_last = has_ended.is_set()
@@ -53,7 +53,7 @@ def main(job: dict[str, Any]) -> None:
             failures = 0
         except Exception as error:
             failures += 1
-            trouble.once(type(error).__name__, f"the run is not being sent. Training goes on. {error}")
+            warn_once(type(error).__name__, f"the run is not being sent. Training goes on. {error}")
             # Servers ban addresses that keep failing to sign in.
             pause = max(MAX_PAUSE_SECONDS, pause) if isinstance(error, SignInError) else back_off(pause, failures)
         if is_last:

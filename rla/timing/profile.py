@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rla.errors import StorageError, UnreadableError
-from rla.notices import Trouble
-from rla.redaction import redact
 from rla.store import reader
 from rla.store.manifest import FORMAT_VERSION, check_version, read_json, write_json
+from rla.text.notices import WarnOnce
+from rla.text.redaction import redact
 from rla.timing import totals
 from rla.timing.totals import Place, Total, Totals
 
@@ -86,9 +86,9 @@ def _amount(value: Any) -> float:
 class ProfileKeeper:
     """Gives a run what was timed while it was open, on top of what its earlier attempts left."""
 
-    def __init__(self, log_dir: Path, trouble: Trouble) -> None:
+    def __init__(self, log_dir: Path, warn_once: WarnOnce) -> None:
         self._log_dir = log_dir
-        self._trouble = trouble
+        self._warn_once = warn_once
         self._began = time.monotonic()
         self._baseline = totals.of_every_api()
         self._earlier = Profile(0.0, {})
@@ -104,7 +104,7 @@ class ProfileKeeper:
         except UnreadableError:
             raise
         except StorageError as error:
-            self._trouble.once(PROFILE_FILE, f"the run's timing starts afresh. {error}")
+            self._warn_once(PROFILE_FILE, f"the run's timing starts afresh. {error}")
         self._knows_earlier = True
 
     def profile(self) -> Profile:
@@ -125,12 +125,12 @@ class ProfileKeeper:
                 stored = {"format_version": FORMAT_VERSION, "seconds": profile.seconds, "trees": trees}
                 write_json(self._log_dir / PROFILE_FILE, stored)
         except Exception as error:
-            self._trouble.cannot_write(PROFILE_FILE, error)
+            self._warn_once.cannot_write(PROFILE_FILE, error)
 
     def _entries(self, api: str, tree: Totals) -> list[dict[str, Any]]:
         entries = list(tree.items())
         if len(entries) > MAX_PLACES:
-            self._trouble.once(
+            self._warn_once(
                 (PROFILE_FILE, api),
                 f"{PROFILE_FILE} keeps the {MAX_PLACES:,} longest blocks of {api}. Leave counters out of their names.",
             )

@@ -7,8 +7,8 @@ import re
 
 from flask import Blueprint, Flask, Response, abort, request, send_file, send_from_directory
 
-from rla.analysis.reading.media import DOWNLOAD_TYPES, media_type
 from rla.errors import RlaError
+from rla.stored.reading.media import DOWNLOAD_TYPES, media_type
 from rla.viewer import export, page, wire
 from rla.viewer.questions import QUESTIONS, ask
 from rla.viewer.run_parts import media_file

@@ -7,7 +7,7 @@ import numpy
 from rla.analysis.aggregating.curves import Curve
 from rla.analysis.catalog import FIGURE_POINTS
 from rla.analysis.figures import MAX_GROUPS
-from rla.analysis.stored import StoredRun, stored_summary
+from rla.stored.run import StoredRun, stored_summary
 from rla.viewer.command import plot_command
 from rla.viewer.site import Site
 from rla.viewer.view import View

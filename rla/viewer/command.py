@@ -11,10 +11,10 @@ from collections.abc import Iterable, Sequence
 from rla.analysis.catalog import FIGURE_POINTS
 from rla.analysis.figures import MAX_GROUPS
 from rla.analysis.selecting.groups import Group
-from rla.analysis.stored import StoredRun
 from rla.errors import ConfigError
 from rla.metrics.rows import STEP
 from rla.store.paths import RunPaths
+from rla.stored.run import StoredRun
 from rla.viewer.site import Scene, Site
 from rla.viewer.view import View
 

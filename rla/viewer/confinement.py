@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
-from rla.analysis import legacy
-from rla.analysis.legacy.parameters import YAML_FILE
-from rla.analysis.reading.notes import NOTES_FILE
 from rla.errors import StorageError
 from rla.metrics.history import RECORD_FILE
 from rla.metrics.views.csv_view import CSV_FILE
 from rla.store.manifest import MANIFEST_FILE, PARAMETER_FILE
 from rla.store.paths import RunPaths
+from rla.stored import legacy
+from rla.stored.legacy.parameters import YAML_FILE
+from rla.stored.reading.notes import NOTES_FILE
 
 _READ_FOR_LISTING = {MANIFEST_FILE, RECORD_FILE, CSV_FILE, NOTES_FILE, PARAMETER_FILE, YAML_FILE}
 

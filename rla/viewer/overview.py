@@ -8,8 +8,8 @@ from collections import Counter
 from rla.analysis.catalog import Runs
 from rla.analysis.selecting.fields import PARAMETER_PREFIX, Fields
 from rla.analysis.selecting.groups import Group
-from rla.analysis.stored import listed_status, stored_summary
 from rla.store.manifest import RUNNING
+from rla.stored.run import listed_status, stored_summary
 from rla.viewer.site import MAX_DISTINCTIONS, Scene, Site, run_id
 from rla.viewer.view import View
 from rla.viewer.wire import Answer, cell, logged_cell

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from rla.analysis.legacy.passwords import masked_text
 from rla.errors import RlaError
+from rla.stored.legacy.passwords import masked_text
 from rla.viewer import charts, overview, run_parts
 from rla.viewer.site import Site
 from rla.viewer.view import View

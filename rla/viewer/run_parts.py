@@ -12,19 +12,19 @@ from typing import Any
 
 import numpy
 
-from rla.analysis import legacy
 from rla.analysis.catalog import FIGURE_POINTS
 from rla.analysis.differences import differences, source_files, source_lines
-from rla.analysis.reading import logs
-from rla.analysis.reading.media import DOWNLOAD_TYPES, MediaFile, list_media, media_type
-from rla.analysis.reading.readings import read_readings
-from rla.analysis.stored import StoredRun, listed_status, manifest_of, paths_of, resume_history
 from rla.errors import RunNotFoundError, StorageError
 from rla.metrics.text_log import LOG_FILE
 from rla.metrics.values import clean_text
 from rla.recording import SYSTEM_FILE
 from rla.run.ranks.guest import RANKS_DIR
 from rla.store.params import flatten
+from rla.stored import legacy
+from rla.stored.reading import logs
+from rla.stored.reading.media import DOWNLOAD_TYPES, MediaFile, list_media, media_type
+from rla.stored.reading.readings import read_readings
+from rla.stored.run import StoredRun, listed_status, manifest_of, paths_of, resume_history
 from rla.timing.profile import PROFILE_FILE, read_profile
 from rla.viewer.site import Site, run_id
 from rla.viewer.view import View

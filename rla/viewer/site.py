@@ -14,14 +14,14 @@ from rla.analysis.aggregating.curves import Curve, CurveOptions, curve_of
 from rla.analysis.catalog import Runs
 from rla.analysis.live.live_catalog import LiveCatalog
 from rla.analysis.live.live_series import LiveSeries
-from rla.analysis.reading.sources import metrics_file
 from rla.analysis.selecting.fields import Fields
 from rla.analysis.selecting.groups import Group, differing_params, group_runs, settings, sort_key, spell
-from rla.analysis.stored import StoredRun, paths_of
 from rla.errors import RunNotFoundError
 from rla.metrics.values import clean_text
 from rla.store.names import task_folder
 from rla.store.params import flatten
+from rla.stored.reading.sources import metrics_file
+from rla.stored.run import StoredRun, paths_of
 from rla.viewer.confinement import Confinement
 from rla.viewer.view import View
 

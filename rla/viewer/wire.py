@@ -8,11 +8,11 @@ from typing import Any
 
 import orjson
 
-from rla.analysis.legacy.passwords import masked_logged, masked_text
-from rla.analysis.reading.logs import known_passwords
 from rla.analysis.selecting.groups import spell
-from rla.analysis.stored import StoredRun, is_legacy
 from rla.metrics.values import clean_text
+from rla.stored.legacy.passwords import masked_logged, masked_text
+from rla.stored.reading.logs import known_passwords
+from rla.stored.run import StoredRun, is_legacy
 
 MAX_CELL_LENGTH = 10_000
 

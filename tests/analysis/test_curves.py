@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 import rla
 from rla.analysis.aggregating import estimators, series
-from rla.analysis.reading import cache
 from rla.errors import ConfigError, RunNotFoundError
+from rla.stored.reading import cache
 from tests.analysis.building import OldRun, logged
 
 REFERENCE = {

@@ -14,9 +14,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rla
-from rla.analysis.legacy import inert
 from rla.errors import CheckpointNotFoundError, StorageError
-from rla.redaction import MASK
+from rla.stored.legacy import inert
+from rla.text.redaction import MASK
 from tests.analysis.building import OLD_DATE, OldRun, cli, copy_real_old_runs, logged
 from tests.support import PASSWORD, files_under, warnings_in
 

@@ -9,8 +9,8 @@ from tensorboard.context import RequestContext
 
 import rla
 from rla import logger
-from rla.analysis.reading import cache
 from rla.metrics.values import as_number
+from rla.stored.reading import cache
 from rla.viewer import charts, overview
 from rla.viewer.site import Site
 from rla.viewer.view import View
@@ -111,7 +111,7 @@ def test_a_cache_of_an_earlier_version_is_not_used(monkeypatch):
     logged(MIXED)
     with monkeypatch.context() as earlier:
         earlier.setattr(cache, "_MAKER", rla.version.VERSION)
-        earlier.setattr("rla.analysis.reading.columns.as_number", lambda value: value if value == 7 else None)
+        earlier.setattr("rla.stored.reading.columns.as_number", lambda value: value if value == 7 else None)
         assert curve() == [(0, 3), (5, 7)]
     assert curve() == POINTS
 

@@ -14,8 +14,8 @@ from PIL import Image
 
 import rla
 from rla import logger
-from rla.analysis.reading.media import list_media
 from rla.metrics.media.files import place_of
+from rla.stored.reading.media import list_media
 from tests.ranks.jobs import Job
 from tests.support import QUIET, REPOSITORY, board, files_under, warnings_in
 

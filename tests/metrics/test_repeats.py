@@ -11,8 +11,8 @@ from PIL import Image
 
 import rla
 from rla import logger
-from rla.analysis.reading.media import list_media
 from rla.store import reader
+from rla.stored.reading.media import list_media
 from rla.viewer import run_parts
 from rla.viewer.site import Site, run_id
 from rla.viewer.view import View
@@ -40,7 +40,7 @@ def test_values_of_one_key_and_step_are_all_kept_across_a_kill(project):
                     logger.dump()
                     logger.get_tbx_writer().add_scalar("writer", value)
                     if sys.argv[1:] and (step, index) == (2, 1):
-                        rla.current.run.saver.wait()
+                        rla.run.current.run.saver.wait()
                         os.kill(os.getpid(), signal.SIGKILL)
     """)
     project.run("kill", status=-9)

@@ -10,10 +10,10 @@ from omegaconf import OmegaConf
 
 import rla
 from rla.errors import ConfigError
-from rla.redaction import MASK, keep_secret, redact, redact_bytes
-from rla.redaction.commands import fill_command, mask_command
-from rla.redaction.refilling import describe_masking, refilled
 from rla.store import params
+from rla.text.redaction import MASK, keep_secret, redact, redact_bytes
+from rla.text.redaction.commands import fill_command, mask_command
+from rla.text.redaction.refilling import describe_masking, refilled
 from tests.analysis.building import logged
 from tests.support import manifest
 

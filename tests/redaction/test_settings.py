@@ -5,9 +5,9 @@ import string
 import uuid
 
 import rla
-from rla.redaction import MASK, keep_secret
-from rla.redaction.names import is_secret
 from rla.store import archive, params
+from rla.text.redaction import MASK, keep_secret
+from rla.text.redaction.names import is_secret
 from tests.analysis.building import logged
 from tests.support import manifest
 

@@ -5,7 +5,7 @@ import sys
 from urllib.parse import quote
 
 import rla
-from rla.redaction import MASK
+from rla.text.redaction import MASK
 from tests.analysis.building import cli, logged
 from tests.redaction.searching import leaks
 from tests.support import edit_manifest, manifest

@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 import rla
-from rla import redaction
+from rla.text import redaction
 from tests.analysis.building import OldRun, cli
 from tests.ranks.jobs import Job, training
 from tests.run.training import Stop

@@ -3,7 +3,7 @@ import json
 import sys
 
 import rla
-from rla.redaction import MASK
+from rla.text.redaction import MASK
 from tests.analysis.building import cli
 from tests.redaction.searching import leaks
 

@@ -12,12 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rla
-from rla import redaction
 from rla.benchmark import Experiment, MultiStageChrono, files, make_report
 from rla.cli import main
 from rla.errors import ConfigError
 from rla.store import reader
 from rla.store.lock import locked
+from rla.text import redaction
 from tests.support import PASSWORD, strict_json, warnings_in
 
 

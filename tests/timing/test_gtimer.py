@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import rla.gtimer as gt
-from rla import redaction
 from rla.errors import ConfigError, StorageError
+from rla.text import redaction
 from tests.support import PASSWORD
 
 

@@ -9,9 +9,10 @@ from click.testing import CliRunner
 
 import rla
 import rla.gtimer as gt
-from rla import current, logger, profiler, recording
+from rla import logger, profiler, recording
 from rla.benchmark import MultiStageChrono, make_report
 from rla.cli import main
+from rla.run import current
 from rla.timing import profile
 from tests.support import PASSWORD, files_under, json_rows, strict_json, wait_until, warnings_in
 

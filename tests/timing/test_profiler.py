@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from rla import profiler, redaction
+from rla import profiler
 from rla.errors import ConfigError, StorageError, UsageError
 from rla.profiler import columns, trace
+from rla.text import redaction
 from tests.support import PASSWORD, strict_json, wait_for_line, warnings_in
 
 

@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 
 import rla
-from rla.analysis.reading.media import MEDIA_TYPES
 from rla.metrics.media.files import EXTENSIONS
+from rla.stored.reading.media import MEDIA_TYPES
 from rla.viewer import export, site
 from tests.analysis.building import OldRun, cli, logged
 from tests.ranks.jobs import Job

@@ -12,7 +12,7 @@ from playwright.sync_api import expect
 
 import rla
 from rla import logger, profiler
-from rla.analysis.reading.notes import change_tags, set_note
+from rla.stored.reading.notes import change_tags, set_note
 from tests.analysis.building import OldRun, cli, logged
 from tests.support import edit_manifest
 from tests.viewer.asking import stored_in

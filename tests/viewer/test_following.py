@@ -11,8 +11,8 @@ from rla.analysis.live import following
 from rla.analysis.live.following import GrowingColumns, GrowingSummary
 from rla.analysis.live.live_catalog import LiveCatalog
 from rla.analysis.live.live_series import LiveSeries
-from rla.analysis.reading.columns import read_columns
-from rla.analysis.reading.summary import summarise
+from rla.stored.reading.columns import read_columns
+from rla.stored.reading.summary import summarise
 from tests.analysis.building import OldRun, logged
 from tests.support import QUIET, wait_for_line
 from tests.viewer.asking import Viewer

@@ -12,10 +12,10 @@ import numpy
 from numpy.typing import NDArray
 
 from rla.analysis.aggregating import estimators, series, thinning
-from rla.analysis.reading.columns import Floats
 from rla.analysis.selecting.groups import Group, Names, group_columns, group_runs
-from rla.analysis.stored import StoredRun
 from rla.errors import ConfigError
+from rla.stored.reading.columns import Floats
+from rla.stored.run import StoredRun
 
 if TYPE_CHECKING:
     import pandas

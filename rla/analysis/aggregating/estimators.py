@@ -13,8 +13,8 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
-from rla.analysis.reading.columns import Floats
 from rla.errors import ConfigError, did_you_mean
+from rla.stored.reading.columns import Floats
 
 STATS = ("mean", "median", "iqm")
 BANDS = ("ci", "std", "sem", "range", "none")

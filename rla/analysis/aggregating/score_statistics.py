@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy
 
 from rla.analysis.aggregating import estimators
-from rla.analysis.reading.columns import Floats
+from rla.stored.reading.columns import Floats
 
 AGGREGATES = ("iqm", "mean", "median", "optimality_gap")
 

@@ -11,7 +11,7 @@ from rla.analysis import markup
 from rla.analysis.aggregating import score_statistics
 from rla.analysis.aggregating.estimators import check_choice
 from rla.analysis.aggregating.score_statistics import AGGREGATES, Bootstrap
-from rla.analysis.reading.columns import Floats
+from rla.stored.reading.columns import Floats
 
 if TYPE_CHECKING:
     from rla.analysis.aggregating.scores import Scores

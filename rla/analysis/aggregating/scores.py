@@ -12,12 +12,12 @@ import pandas
 
 from rla.analysis.aggregating import estimators, score_statistics, series
 from rla.analysis.aggregating.score_statistics import AGGREGATES, Bootstrap
-from rla.analysis.reading.columns import Floats
 from rla.analysis.selecting.groups import Group, Names, group_columns, group_runs, spell
-from rla.analysis.stored import StoredRun
 from rla.errors import ConfigError, did_you_mean
-from rla.notices import warn
 from rla.store.paths import PathLike
+from rla.stored.reading.columns import Floats
+from rla.stored.run import StoredRun
+from rla.text.notices import warn
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 import numpy
 
 from rla.analysis.progress import with_progress
-from rla.analysis.reading.cache import cached
-from rla.analysis.reading.columns import Floats, read_columns
-from rla.analysis.reading.sources import metrics_file
 from rla.analysis.selecting.fields import Fields
-from rla.analysis.stored import StoredRun, paths_of
 from rla.errors import ConfigError
 from rla.metrics.rows import STEP, TIMESTAMP
-from rla.notices import warn
+from rla.stored.reading.cache import cached
+from rla.stored.reading.columns import Floats, read_columns
+from rla.stored.reading.sources import metrics_file
+from rla.stored.run import StoredRun, paths_of
+from rla.text.notices import warn
 
 #: As x: seconds since the run's first row.
 WALL_TIME = "wall-time"

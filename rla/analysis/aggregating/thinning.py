@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy
 from numpy.typing import NDArray
 
-from rla.analysis.reading.columns import Floats
+from rla.stored.reading.columns import Floats
 
 #: x, rising, and y.
 Pair = tuple[Floats, Floats]

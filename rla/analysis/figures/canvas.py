@@ -22,9 +22,9 @@ from matplotlib.mathtext import MathTextParser
 
 from rla.analysis.figures import MAX_GROUPS, Formula
 from rla.errors import ConfigError, StorageError
-from rla.notices import printable
 from rla.store.atomic import replacing
 from rla.store.paths import PathLike, absolute
+from rla.text.notices import printable
 
 FORMATS = ("png", "pdf", "svg")
 MAX_PANELS = 64

@@ -10,9 +10,9 @@ from rla.analysis.aggregating.curves import Curve, CurveOptions, compute_curves
 from rla.analysis.figures import canvas
 from rla.analysis.figures.panels import Look, Panel, caption_of, render, run_count
 from rla.analysis.selecting.groups import Group, Names, as_names, group_runs, spell
-from rla.analysis.stored import StoredRun
 from rla.errors import ConfigError
 from rla.store.paths import PathLike
+from rla.stored.run import StoredRun
 
 __all__ = ["Look", "draw"]
 

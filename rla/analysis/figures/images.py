@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from rla.analysis.figures import canvas
-from rla.notices import warn
+from rla.text.notices import warn
 
 MAX_TILES = 256
 

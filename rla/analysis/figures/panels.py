@@ -15,8 +15,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from rla.analysis.aggregating.curves import Curve, CurveOptions
 from rla.analysis.aggregating.series import WALL_TIME
 from rla.analysis.figures import canvas
-from rla.analysis.reading.columns import Floats
-from rla.notices import warn
+from rla.stored.reading.columns import Floats
+from rla.text.notices import warn
 
 _PANEL_SIZE = (2.9, 2.3)
 _SINGLE_SIZE = (4.6, 3.0)

@@ -13,9 +13,9 @@ from matplotlib.ticker import MaxNLocator
 from rla.analysis.aggregating.estimators import check_choice
 from rla.analysis.aggregating.score_tables import TITLES, estimates_of, likelier_pairs
 from rla.analysis.figures import canvas
-from rla.analysis.reading.columns import Floats
 from rla.errors import ConfigError
 from rla.store.paths import PathLike
+from rla.stored.reading.columns import Floats
 
 if TYPE_CHECKING:
     from rla.analysis.aggregating.scores import Scores

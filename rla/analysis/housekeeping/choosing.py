@@ -11,19 +11,19 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rla.analysis.legacy import progress_csv
 from rla.analysis.progress import with_progress
-from rla.analysis.reading import cache, summary
-from rla.analysis.reading.notes import Notes, read_notes
-from rla.analysis.stored import StoredRun, without_manifest
 from rla.errors import ConfigError, DamagedError, RlaError, StorageError, UnreadableError
 from rla.metrics import history, rows
 from rla.metrics.views.csv_view import CSV_FILE
-from rla.notices import warn
 from rla.store import params, reader
 from rla.store.finder import list_runs, list_runs_without_log
 from rla.store.manifest import MANIFEST_FILE, RUNNING
 from rla.store.paths import RunPaths
+from rla.stored.legacy import progress_csv
+from rla.stored.reading import cache, summary
+from rla.stored.reading.notes import Notes, read_notes
+from rla.stored.run import StoredRun, without_manifest
+from rla.text.notices import warn
 
 T = TypeVar("T")
 
@@ -35,7 +35,7 @@ class CheckedRun(StoredRun):
 
     @functools.cached_property
     def params(self) -> dict[str, Any]:
-        from rla.analysis.legacy.parameters import read_params
+        from rla.stored.legacy.parameters import read_params
 
         if "params" in self._manifest:
             return super().params

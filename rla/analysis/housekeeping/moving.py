@@ -9,12 +9,12 @@ from rla.analysis.housekeeping.entries import Entry
 from rla.analysis.housekeeping.parts import other_parts, refuse_live, run_of_log, runs_at
 from rla.analysis.housekeeping.transfer import Transfer
 from rla.errors import RunIsLiveError, StorageError, UnreadableError
-from rla.notices import warn
 from rla.store import atomic, departures, reader
 from rla.store.departures import DEPARTURES_FOLDER, MOVES_FILE, key_of
 from rla.store.liveness import observed_status
 from rla.store.manifest import RUNNING
 from rla.store.unfinished import half_moved
+from rla.text.notices import warn
 
 
 def carry_out(entry: Entry) -> None:

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from rla.analysis.housekeeping.choosing import open_checked
 from rla.analysis.housekeeping.transfer import Step
-from rla.analysis.stored import StoredRun, is_legacy
 from rla.config import KINDS
 from rla.errors import RunIsLiveError
 from rla.store import reader
@@ -17,6 +16,7 @@ from rla.store.departures import ARCHIVE_FOLDER, TRASH_FOLDER
 from rla.store.manifest import RUNNING
 from rla.store.names import TIME_LENGTH
 from rla.store.paths import LOG, RUN_DIRECTORY_KINDS, RunPaths
+from rla.stored.run import StoredRun, is_legacy
 
 
 class PartFinder:

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from rla.analysis.housekeeping import entries, moving, transfer
 from rla.analysis.housekeeping.entries import Entry
 from rla.analysis.housekeeping.parts import PartFinder, refuse_live
-from rla.analysis.stored import StoredRun, paths_of
 from rla.errors import ConfigError, RlaError, StorageError
 from rla.store.departures import ARCHIVE_FOLDER
 from rla.store.finder import MAX_TASK_DEPTH
 from rla.store.names import task_folder
 from rla.store.paths import RunPaths
+from rla.stored.run import StoredRun, paths_of
 
 REMOVAL = "rm"
 ARCHIVING = "archive"

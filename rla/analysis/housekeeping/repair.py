@@ -11,16 +11,16 @@ from rla.analysis.housekeeping.entries import REPAIR, Entry
 from rla.analysis.housekeeping.parts import refuse_live
 from rla.analysis.housekeeping.views import is_edited_again, rebuild_keeping_old
 from rla.analysis.progress import with_progress
-from rla.analysis.reading import cache, summary
-from rla.analysis.reading.text_files import whole_lines
-from rla.analysis.stored import StoredRun, paths_of
 from rla.analysis.tensorboard_events import write_events
 from rla.metrics.history import RECORD_FILE
 from rla.metrics.views.csv_view import CSV_FILE
 from rla.metrics.views.json_view import JSON_FILE
-from rla.redaction import DISTINCTIVE_LENGTH
 from rla.store import atomic, reader
 from rla.store.manifest import MANIFEST_FILE, read_manifest, write_json
+from rla.stored.reading import cache, summary
+from rla.stored.reading.text_files import whole_lines
+from rla.stored.run import StoredRun, paths_of
+from rla.text.redaction import DISTINCTIVE_LENGTH
 
 VIEWS = ("csv", "json", "tensorboard")
 

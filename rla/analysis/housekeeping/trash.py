@@ -10,11 +10,11 @@ from rla.analysis.housekeeping.entries import Entry
 from rla.analysis.housekeeping.parts import refuse_live, runs_at
 from rla.analysis.housekeeping.views import is_edited_again
 from rla.analysis.progress import with_progress
-from rla.analysis.reading import cache
 from rla.errors import RunNotFoundError, StorageError
-from rla.notices import warn
 from rla.store import atomic, departures, reader
 from rla.store.departures import MOVES_FILE, TRASH_FOLDER
+from rla.stored.reading import cache
+from rla.text.notices import warn
 
 
 def restore(entry: Entry) -> None:

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy
 
-from rla.analysis.reading.columns import Floats, has_resume_marker, read_between, read_columns
 from rla.metrics import history
 from rla.metrics.chunks import end_of_whole_lines, read_chunks
 from rla.metrics.rows import STEP
 from rla.metrics.views.summary_view import SummaryView
+from rla.stored.reading.columns import Floats, has_resume_marker, read_between, read_columns
 
 _SEAM_BYTES = 256
 

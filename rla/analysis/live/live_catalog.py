@@ -10,11 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rla.analysis.catalog import Runs
-from rla.analysis.legacy.passwords import masked_text
 from rla.analysis.live.following import GrowingSummary, Stamp, stamp_of
-from rla.analysis.reading import summary
-from rla.analysis.reading.notes import NOTES_FILE, read_notes
-from rla.analysis.stored import StoredRun, listed_status
 from rla.errors import RlaError
 from rla.metrics.history import RECORD_FILE
 from rla.metrics.views.csv_view import CSV_FILE
@@ -22,6 +18,10 @@ from rla.store.finder import list_runs
 from rla.store.manifest import MANIFEST_FILE, RUNNING
 from rla.store.names import matches_date
 from rla.store.paths import RunPaths
+from rla.stored.legacy.passwords import masked_text
+from rla.stored.reading import summary
+from rla.stored.reading.notes import NOTES_FILE, read_notes
+from rla.stored.run import StoredRun, listed_status
 
 
 class _FollowedRun(StoredRun):

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from rla.analysis.aggregating import series
 from rla.analysis.live.following import GrowingColumns, Stamp, stamp_of
-from rla.analysis.reading.columns import Floats
-from rla.analysis.reading.sources import metrics_file
-from rla.analysis.stored import StoredRun, listed_status
 from rla.metrics.history import RECORD_FILE
 from rla.store.manifest import RUNNING
+from rla.stored.reading.columns import Floats
+from rla.stored.reading.sources import metrics_file
+from rla.stored.run import StoredRun, listed_status
 
 MAX_BYTES = 512 << 20
 

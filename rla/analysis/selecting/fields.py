@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rla.analysis.progress import with_progress
-from rla.analysis.stored import StoredRun, as_logged, listed_status, stored_summary
 from rla.errors import ConfigError, did_you_mean
 from rla.metrics.values import clean_text
-from rla.notices import warn
 from rla.store.params import flatten
+from rla.stored.run import StoredRun, as_logged, listed_status, stored_summary
+from rla.text.notices import warn
 
 FACTS: dict[str, Callable[[StoredRun], Any]] = {
     "record_date": lambda run: run.record_date,

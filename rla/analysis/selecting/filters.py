@@ -8,12 +8,12 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from rla.analysis.legacy import UNKNOWN
 from rla.analysis.selecting.fields import FACT_PREFIX, Fields
 from rla.analysis.selecting.filter_syntax import Node, parse
-from rla.analysis.stored import StoredRun
 from rla.errors import ConfigError, did_you_mean
 from rla.store.manifest import CRASHED, FAILED, FINISHED, INTERRUPTED, RUNNING
+from rla.stored.legacy import UNKNOWN
+from rla.stored.run import StoredRun
 
 STATUSES = (RUNNING, FINISHED, FAILED, INTERRUPTED, CRASHED, UNKNOWN)
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from rla.analysis.selecting.fields import PARAMETER_PREFIX, Fields
-from rla.analysis.stored import StoredRun
 from rla.errors import RunNotFoundError
 from rla.metrics.values import clean_text
+from rla.stored.run import StoredRun
 
 Names = str | Iterable[str] | None
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from rla.checkpoints.by_position import plain, stateful
 from rla.checkpoints.by_position.stateful import Kind
-from rla.extras import loaded
+from rla.runtime.extras import loaded
 
 
 def is_module(obj: Any) -> bool:

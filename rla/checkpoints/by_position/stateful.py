@@ -10,7 +10,7 @@ import random
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from rla.extras import loaded
+from rla.runtime.extras import loaded
 from rla.state.registry import handler_for
 
 

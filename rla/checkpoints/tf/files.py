@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from rla.checkpoints.listing import Checkpoint
-from rla.extras import require
+from rla.runtime.extras import require
 from rla.state.handlers.tensorflow import PATTERN_CHARACTERS, plain_temporary_directory
 from rla.store.atomic import write_atomically
 

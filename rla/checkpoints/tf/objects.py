@@ -10,7 +10,7 @@ from rla.checkpoints import pickles
 from rla.checkpoints.listing import Checkpoint
 from rla.checkpoints.tf.files import read_arrays, readable, writable
 from rla.errors import CheckpointError
-from rla.extras import loaded, require
+from rla.runtime.extras import loaded, require
 
 _KERAS_VARIABLES = "rla_keras_variables"
 

@@ -8,8 +8,8 @@ from typing import Any
 from rla.checkpoints.listing import Checkpoint
 from rla.checkpoints.tf.files import read_arrays, readable, writable
 from rla.errors import CheckpointError, UsageError
-from rla.extras import loaded
-from rla.notices import warn
+from rla.runtime.extras import loaded
+from rla.text.notices import warn
 
 
 def default_session() -> Any:

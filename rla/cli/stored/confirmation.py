@@ -10,11 +10,11 @@ import click
 from rla.analysis.catalog import Runs
 from rla.analysis.housekeeping.parts import PartFinder, size_on_disk
 from rla.analysis.progress import with_progress
-from rla.analysis.stored import StoredRun, is_legacy, paths_of
 from rla.cli.output import cell, counted, say, say_table
 from rla.cli.selection import Command, Selection
-from rla.memory import format_bytes
+from rla.monitor.memory import format_bytes
 from rla.store.names import TIME_LENGTH
+from rla.stored.run import StoredRun, is_legacy, paths_of
 
 
 def asking(command: Command) -> Command:

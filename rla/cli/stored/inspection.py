@@ -9,15 +9,15 @@ from typing import Any
 
 import click
 
-from rla.analysis import legacy
 from rla.analysis.selecting.fields import FACTS
-from rla.analysis.stored import StoredRun, is_legacy, manifest_of, paths_of, resume_history
 from rla.cli.output import cell, counted, say, say_heading, say_json, say_table
 from rla.cli.selection import LATEST, Selection, json_option, selecting
 from rla.metrics.rows import TIMESTAMP
 from rla.metrics.text_log import LOG_FILE
 from rla.store.manifest import RUNNING
 from rla.store.params import flatten
+from rla.stored import legacy
+from rla.stored.run import StoredRun, is_legacy, manifest_of, paths_of, resume_history
 
 _run_argument = click.argument("name", metavar="[RUN]", default=LATEST)
 _FROM_MANIFEST = ("start", "end", "host", "attempt", "command", "python", "git", "parent", "traceback", "packages")
@@ -85,8 +85,8 @@ def _say_problems(problems: list[str], indent: str) -> None:
 
 def _summary(run: StoredRun) -> dict[str, dict[str, Any]]:
     """RLAssistant and earlier versions logged text as it came, secrets included."""
-    from rla.analysis.legacy.passwords import masked_logged
-    from rla.analysis.reading.logs import known_passwords
+    from rla.stored.legacy.passwords import masked_logged
+    from rla.stored.reading.logs import known_passwords
 
     passwords = known_passwords(run)
     return {
@@ -117,8 +117,8 @@ def _describe(run: StoredRun) -> dict[str, Any]:
 @click.option("--metrics", "as_rows", is_flag=True, help="The last logged rows instead of log.txt.")
 def tail(selection: Selection, name: str, lines: int, follow: bool, as_rows: bool) -> None:
     """Print the end of a run's log, by default the latest run's."""
-    from rla.analysis.legacy.passwords import masked_logged
-    from rla.analysis.reading import logs, sources
+    from rla.stored.legacy.passwords import masked_logged
+    from rla.stored.reading import logs, sources
 
     run = selection.one(name)
     log = run.log_dir / LOG_FILE

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import click
 
-from rla.analysis.reading import notes
 from rla.cli.output import counted, say
 from rla.cli.selection import Selection, runs_argument, selecting, split_names
 from rla.cli.stored.confirmation import chosen_runs
+from rla.stored.reading import notes
 
 
 @click.command()

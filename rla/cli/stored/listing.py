@@ -9,15 +9,15 @@ import click
 
 from rla.analysis.housekeeping.parts import PartFinder, size_on_disk
 from rla.analysis.progress import with_progress
-from rla.analysis.reading.cache import CACHE_FOLDER
 from rla.analysis.selecting.fields import FACTS, Fields
 from rla.analysis.selecting.groups import differing_params, sort_key
-from rla.analysis.stored import paths_of
 from rla.cli.output import cell, say, say_json, say_table
 from rla.cli.selection import Selection, json_option, runs_argument, selecting, split_names
 from rla.config import KINDS
-from rla.memory import format_bytes
+from rla.monitor.memory import format_bytes
 from rla.store.departures import ARCHIVE_FOLDER, TRASH_FOLDER
+from rla.stored.reading.cache import CACHE_FOLDER
+from rla.stored.run import paths_of
 
 MAX_PARAMETER_COLUMNS = 8
 

@@ -9,13 +9,13 @@ import click
 from rla.analysis.housekeeping.entries import Entry
 from rla.analysis.housekeeping.parts import refuse_live
 from rla.analysis.progress import with_progress
-from rla.analysis.stored import StoredRun, is_legacy, paths_of
 from rla.cli.output import counted, say
 from rla.cli.selection import Selection, runs_argument, selecting
 from rla.cli.stored.confirmation import as_typed, asking, may_proceed, preview
 from rla.errors import StorageError
-from rla.notices import warn
 from rla.store import reader
+from rla.stored.run import StoredRun, is_legacy, paths_of
+from rla.text.notices import warn
 
 
 @click.command()
@@ -65,7 +65,7 @@ def _runs_of(entry: Entry, selection: Selection) -> list[StoredRun]:
 
 def _scrub(runs: Sequence[StoredRun], yes: bool, dry_run: bool) -> None:
     from rla.analysis.housekeeping.repair import other_files_with
-    from rla.analysis.legacy import passwords
+    from rla.stored.legacy import passwords
 
     found, unreadable = {}, 0
     for run in with_progress(runs, "Searching"):

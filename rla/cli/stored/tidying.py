@@ -13,14 +13,14 @@ from rla.analysis.housekeeping.choosing import is_surely_short
 from rla.analysis.housekeeping.parts import size_on_disk
 from rla.analysis.progress import with_progress
 from rla.analysis.selecting.filters import STATUSES
-from rla.analysis.stored import StoredRun
 from rla.cli.output import cell, counted, say, say_json, say_table
 from rla.cli.selection import Selection, explained, json_option, root_option, runs_argument, selecting
 from rla.cli.stored.confirmation import as_typed, asking, insist_on_choice, may_proceed, preview
 from rla.errors import RunNotFoundError
-from rla.memory import format_bytes
+from rla.monitor.memory import format_bytes
 from rla.store.departures import ARCHIVE_FOLDER
 from rla.store.paths import absolute
+from rla.stored.run import StoredRun
 
 _copy_option = click.option("--copy", is_flag=True, help="Leave the originals where they are.")
 

@@ -83,12 +83,12 @@ def launch(file: str | None, new_source: bool, detach: bool, dry_run: bool, **gi
 def status(name: str | None, named: str | None, root: str, watch: bool, as_json: bool) -> None:
     """Show the trials of a sweep, by default of the one launched last."""
     from rla.cli.sweep.display import Display, show_report
-    from rla.redaction.values import mask_json
     from rla.sweep.folder import find_sweep, list_sweeps
     from rla.sweep.passwords import learn_passwords
     from rla.sweep.process import POLL_SECONDS
     from rla.sweep.source import Source
     from rla.sweep.status import Watcher
+    from rla.text.redaction.values import mask_json
 
     with explained():
         found = find_sweep(absolute(root), name or named)

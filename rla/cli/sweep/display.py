@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 
 from rla.analysis.markup import render
 from rla.cli.output import cell, counted, say
-from rla.notices import printable_lines
 from rla.store.manifest import FAILED, FINISHED, INTERRUPTED, RUNNING
 from rla.sweep.attempts import QUEUED
 from rla.sweep.folder import Sweep
 from rla.sweep.status import STATUSES, Standing, Watcher
 from rla.sweep.values import describe
-from rla.tables import format_clock
+from rla.text.notices import printable_lines
+from rla.text.tables import format_clock
 
 if TYPE_CHECKING:
     from rich.live import Live

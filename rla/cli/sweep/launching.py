@@ -15,7 +15,6 @@ from rla.cli.output import counted, say
 from rla.cli.sweep.display import Display, show_report
 from rla.config import load_config
 from rla.errors import ConfigError
-from rla.redaction.commands import mask_command
 from rla.store.manifest import FAILED, FINISHED
 from rla.store.paths import absolute
 from rla.sweep import launcher
@@ -31,6 +30,7 @@ from rla.sweep.space import trials_of
 from rla.sweep.status import Standing, Watcher
 from rla.sweep.values import split_cell, split_pair, split_values
 from rla.sweep.workspace import Blueprint
+from rla.text.redaction.commands import mask_command
 
 MAX_REPORT_ROWS = 40
 

@@ -1,7 +1,7 @@
 """The singleton's step."""
 
-from rla import current
 from rla.metrics.clock import TimeStepHolder
+from rla.run import current
 
 __all__ = ["TimeStepHolder", "time_step_holder"]
 

@@ -1,5 +1,5 @@
 """Timers."""
 
-from rla.timers import time_record, time_record_end, time_tracker, time_used_wrap
+from rla.monitor.timers import time_record, time_record_end, time_tracker, time_used_wrap
 
 __all__ = ["time_record", "time_record_end", "time_tracker", "time_used_wrap"]

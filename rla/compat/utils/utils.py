@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from rla.analysis.legacy.parameters import MAX_BYTES
-from rla.analysis.legacy.yaml_parameters import parse
-from rla.analysis.reading.text_files import read_text
 from rla.store.paths import PathLike, absolute
+from rla.stored.legacy.parameters import MAX_BYTES
+from rla.stored.legacy.yaml_parameters import parse
+from rla.stored.reading.text_files import read_text
 
 __all__ = ["load_yaml"]
 

@@ -1,6 +1,6 @@
 """stable-baselines3: `model.learn(total_timesteps, callback=RlaCallback("task"))`."""
 
-from rla.extras import require as _require
+from rla.runtime.extras import require as _require
 
 _require("stable_baselines3", needed_by=__name__)
 

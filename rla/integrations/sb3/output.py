@@ -7,12 +7,13 @@ from typing import Any
 
 from stable_baselines3.common.logger import KVWriter, SeqWriter
 
-from rla import current, sb3_protocol
 from rla.config import VIEW_NAMES
 from rla.integrations.attachment import Attachment, attach
 from rla.metrics.recorder import Recorder
 from rla.metrics.text_log import INFO
 from rla.metrics.values import to_cells
+from rla.monitor import sb3_protocol
+from rla.run import current
 from rla.run.core import RunCore
 
 _ITERATIONS = "time/iterations"

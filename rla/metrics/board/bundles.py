@@ -16,9 +16,9 @@ from rla.metrics.board import images
 from rla.metrics.media.pictures import bytes_of
 from rla.metrics.values import as_array, clean_text
 from rla.metrics.views import side_files
-from rla.redaction import redact
 from rla.store import params
 from rla.store.names import legal_name
+from rla.text.redaction import redact
 
 
 def add_session(event: Any, name: str | None, hparams: Any, scores: Mapping[str, float], step: int) -> None:

@@ -11,10 +11,10 @@ from pathlib import Path
 
 from rla.metrics import history
 from rla.metrics.rows import decode
-from rla.notices import warn
 from rla.store import reader
 from rla.store.atomic import TEMPORARY_SUFFIX, copy_file, make_folder, remove_leftovers
 from rla.store.names import legal_name
+from rla.text.notices import warn
 
 #: In a line's meta entry: the file's place in the results directory.
 MEDIA = "media"

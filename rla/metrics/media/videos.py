@@ -12,9 +12,9 @@ from typing import Any
 import numpy
 from PIL import Image
 
-from rla.extras import how_to_install
 from rla.metrics.media.pictures import Converter, Encoded, bytes_of
-from rla.notices import Trouble
+from rla.runtime.extras import how_to_install
+from rla.text.notices import WarnOnce
 
 MAX_FPS = 1000
 #: TensorBoard plays only GIFs, which are large and slow to make. It gets at most this many frames, this large.
@@ -29,25 +29,25 @@ _CODECS = {
 _LEAST_GIF_DELAY = 0.02
 
 
-def encode_video(frames: Iterable[Any], extension: str, fps: float, layout: str | None, trouble: Trouble) -> Encoded:
+def encode_video(frames: Iterable[Any], extension: str, fps: float, layout: str | None, warn_once: WarnOnce) -> Encoded:
     if extension not in (*_CODECS, "gif"):
         raise ValueError(f"a video cannot be stored as .{extension}. End the name with .mp4, .webm or .gif")
     if not 0.01 <= (fps := float(fps)) <= MAX_FPS:
         raise ValueError(f"fps lies between 0.01 and {MAX_FPS}, so it cannot be {fps:g}")
     preview = _Preview()
     pictures = map(preview.watch, _of_one_size(frames, layout))
-    if extension != "gif" and (av := _import_av(trouble)):
+    if extension != "gif" and (av := _import_av(warn_once)):
         data = _compress(av, pictures, extension, fps)
     else:
         extension, data = "gif", encode_gif(pictures, 1 / fps)
     return Encoded(extension, data, encode_gif(iter(preview.frames), preview.stride / fps))
 
 
-def _import_av(trouble: Trouble) -> Any:
+def _import_av(warn_once: WarnOnce) -> Any:
     try:
         return importlib.import_module("av")
     except ImportError:
-        trouble.once(
+        warn_once(
             "no av",
             "videos are saved as GIF, which is larger and has 256 colours. " + how_to_install("av", "MP4"),
         )

@@ -12,8 +12,8 @@ from rla.metrics.clock import as_step
 from rla.metrics.media import files
 from rla.metrics.recorder import Recorder
 from rla.metrics.values import clean_text
-from rla.redaction import redact
 from rla.store import atomic, reader
+from rla.text.redaction import redact
 
 if TYPE_CHECKING:
     from rla.metrics.media.pictures import Encoded
@@ -47,21 +47,21 @@ class MediaWriter(NamedTuple):
     ) -> Path | None:
         from rla.metrics.media.videos import encode_video
 
-        trouble = self.recorder.text.trouble
+        warn_once = self.recorder.text.warn_once
         source = _passing_errors_on(frames) if isinstance(frames, Iterator) else frames
         try:
-            return self._save(key, "mp4", step, lambda extension: encode_video(source, extension, fps, layout, trouble))
+            return self._save(
+                key, "mp4", step, lambda extension: encode_video(source, extension, fps, layout, warn_once)
+            )
         except _RolloutError as carrier:
             error: Exception = carrier.args[0]
         raise error
 
     def _save(self, key: Any, default: str, step: Any, encode: Callable[[str], Encoded]) -> Path | None:
-        recorder, trouble = self.recorder, self.recorder.text.trouble
+        recorder, warn_once = self.recorder, self.recorder.text.warn_once
         tag, extension = files.split_extension(clean_text(redact(str(key))), default)
         if (journal := recorder.journal) is None:
-            trouble.once(
-                "media", f"{tag!r} is not saved: this process writes to no run. Start one before logging media."
-            )
+            warn_once("media", f"{tag!r} is not saved: this process writes to no run. Start one before logging media.")
             return None
         step = recorder.clock.time if step is None else as_step(step, recorder.clock.time)
         try:
@@ -69,7 +69,7 @@ class MediaWriter(NamedTuple):
             place = files.place_of(tag, step if self.names_by_step else None, encoded.extension)
             event = _event(tag, encoded.preview)
         except Exception as error:
-            trouble.once(("media", tag), f"{tag[:200]!r} is not saved: {str(error).rstrip('.') or repr(error)}.")
+            warn_once(("media", tag), f"{tag[:200]!r} is not saved: {str(error).rstrip('.') or repr(error)}.")
             return None
         results = self.results_dir or journal.path.parent / "results"
         try:
@@ -91,7 +91,7 @@ class MediaWriter(NamedTuple):
                     temporary.unlink()
                 raise
         except OSError as error:
-            trouble.once(
+            warn_once(
                 ("media", error.errno),
                 f"cannot write {place[:200]} ({error.strerror or error}). "
                 "Training goes on, without the media files that fail.",

@@ -6,13 +6,13 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from rla import notices
-from rla.redaction.manifests import mask_manifest
 from rla.run.origins.identity import Identity
 from rla.snapshot.environment import describe_environment
 from rla.store import liveness, params, takeover
 from rla.store.manifest import CRASHED, MANIFEST_FILE, RUNNING, Manifest, now, write_json
 from rla.store.paths import RunPaths
+from rla.text import notices
+from rla.text.redaction.manifests import mask_manifest
 from rla.version import VERSION
 
 _PER_ATTEMPT = (

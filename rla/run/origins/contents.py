@@ -17,11 +17,11 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rla.config import hydra
-from rla.redaction import is_secret_number, redact_value
 from rla.state import kinds
 from rla.state.code import cell_contents, class_attributes, is_importable
 from rla.state.registry import handler_for
 from rla.store import params
+from rla.text.redaction import is_secret_number, redact_value
 
 MAX_OBJECTS = 200_000
 MAX_DEPTH = 100

@@ -13,9 +13,6 @@ from array import array
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from rla.analysis import legacy
-from rla.analysis.reading.sources import metrics_file, read_rows
-from rla.analysis.stored import StoredRun, paths_of
 from rla.checkpoints.listing import DEFAULT_NAME, STATE_SUFFIX, Checkpoint
 from rla.errors import StorageError, UsageError
 from rla.metrics import attachments, history
@@ -27,6 +24,9 @@ from rla.run.saving.resume_state import read_state
 from rla.store import params, reader
 from rla.store.atomic import copy_file, make_folder
 from rla.store.paths import RunPaths
+from rla.stored import legacy
+from rla.stored.reading.sources import metrics_file, read_rows
+from rla.stored.run import StoredRun, paths_of
 
 
 def continue_history(core: RunCore, parent: StoredRun) -> None:

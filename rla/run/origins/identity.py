@@ -15,12 +15,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rla import notices
-from rla.redaction import MASK, redact
 from rla.run.origins.contents import Contents
 from rla.run.origins.script import Script, this_script
 from rla.store import params
 from rla.store.manifest import Manifest, params_at_start
+from rla.text import notices
+from rla.text.redaction import MASK, redact
 
 _SHOWN_LENGTH = 40
 

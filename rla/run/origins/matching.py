@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from rla import notices
 from rla.errors import StorageError, UnreadableError, did_you_mean
 from rla.run.origins.identity import Identity, scripts_of
 from rla.run.origins.missing_checkpoints import has_checkpoint
@@ -17,6 +16,7 @@ from rla.store.manifest import FINISHED, RUNNING, Manifest, read_manifest
 from rla.store.names import task_folder
 from rla.store.paths import RunPaths
 from rla.store.unfinished import half_moved_logs
+from rla.text import notices
 
 #: A run that differs in more parameters is another experiment, and not worth a line.
 NEAR = 5

@@ -9,7 +9,6 @@ import contextlib
 import shlex
 from collections.abc import Iterable
 
-from rla import notices
 from rla.checkpoints.listing import Checkpoint, scan
 from rla.checkpoints.store import DAMAGED_DIR
 from rla.config import Config
@@ -26,6 +25,7 @@ from rla.sync.link import Link, explained
 from rla.sync.remote import remote_of
 from rla.sync.selection import Selection
 from rla.sync.stems import name_and_step, stems_in
+from rla.text import notices
 
 #: In the manifest: whether the current history has a checkpoint. Runs of earlier versions do not say.
 HAS_CHECKPOINT = "has_checkpoint"

@@ -8,9 +8,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from rla import notices
-from rla.analysis import legacy
-from rla.analysis.stored import StoredRun, paths_of
 from rla.errors import ConfigError, RlaError, RunIsLiveError, StorageError
 from rla.metrics.history import RECORD_FILE
 from rla.metrics.media.files import copy_history
@@ -36,6 +33,9 @@ from rla.store.manifest import (
 )
 from rla.store.names import run_name, task_folder
 from rla.store.paths import LOG, RunPaths
+from rla.stored import legacy
+from rla.stored.run import StoredRun, paths_of
+from rla.text import notices
 
 
 def open_run(request: RunRequest) -> Opened:

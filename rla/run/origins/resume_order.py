@@ -8,7 +8,6 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from rla import notices
 from rla.errors import ConfigError, DamagedError, UsageError
 from rla.run.origins.identity import Identity
 from rla.run.request import RunRequest
@@ -16,6 +15,7 @@ from rla.store import finder, params, reader
 from rla.store.manifest import Manifest, params_at_start, read_manifest
 from rla.store.names import task_folder
 from rla.store.paths import RunPaths
+from rla.text import notices
 
 VARIABLE = "RLA_RESUME"
 

@@ -9,12 +9,12 @@ import traceback
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
-from rla import notices
 from rla.config import hydra
 from rla.snapshot.environment import FIRST_DIRECTORY, main_script
 from rla.snapshot.git import Repository
 from rla.state.code import is_installed
 from rla.store import reader
+from rla.text import notices
 
 _MAX_SCRIPT_BYTES = 64 * 2**20
 

@@ -13,7 +13,6 @@ from pathlib import Path
 
 from rla.checkpoints.listing import scan
 from rla.errors import DamagedError, RunIsLiveError
-from rla.redaction.commands import mask_command
 from rla.run.origins.attempt import Claim
 from rla.run.origins.identity import Identity, scripts_of
 from rla.run.origins.missing_checkpoints import require_checkpoint
@@ -32,6 +31,7 @@ from rla.store.manifest import (
 )
 from rla.store.names import TIME_LENGTH, task_folder
 from rla.store.paths import RunPaths
+from rla.text.redaction.commands import mask_command
 
 _starts = itertools.count()
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy
 import xxhash
 
-from rla.extras import loaded
 from rla.run.probing.picture import ARRAY, DATA, GENERATOR, VALUE, WEIGHTS, Node
+from rla.runtime.extras import loaded
 from rla.state import registry
 
 _SIMPLE = (type(None), bool, int, float, complex, str, bytes, bytearray, range, slice, enum.Enum, PurePath, numpy.dtype)

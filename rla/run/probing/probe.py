@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from rla.analysis.stored import StoredRun
 from rla.checkpoints.listing import DEFAULT_NAME
 from rla.config import Config
 from rla.errors import UsageError
@@ -25,6 +24,7 @@ from rla.run.probing.walk import take_picture
 from rla.run.probing.window import Window
 from rla.run.request import RunRequest
 from rla.store.manifest import FINISHED
+from rla.stored.run import StoredRun
 
 if TYPE_CHECKING:
     from rla.run.core import RunCore

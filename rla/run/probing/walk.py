@@ -18,12 +18,12 @@ from typing import Any
 import numpy
 
 import rla.state.handlers  # noqa: F401 (registers them)
-from rla import notices
 from rla.checkpoints import rng
 from rla.run.probing import leaves
 from rla.run.probing.picture import CUSTOM, GLOBAL_GENERATOR, OBJECT, VALUE, Node, Picture, root_key
 from rla.run.probing.scopes import Script
 from rla.state import graph, kinds, problems, registry
+from rla.text import notices
 
 Members = list[tuple[str, Any]]
 
@@ -40,7 +40,7 @@ def take_picture(script: Script, held: Mapping[str, Any]) -> Picture:
     with warnings.catch_warnings(), problems.reporting_to(lambda what, remedy: None):
         warnings.simplefilter("ignore")
         roots = {root: walk.add(obj) for root, obj in {**held, **variables}.items()}
-        for library, state in rng.capture(notices.Trouble(lambda text: None)).items():
+        for library, state in rng.capture(notices.WarnOnce(lambda text: None)).items():
             roots[root_key(GLOBAL_GENERATOR, library)] = walk.add(leaves.generator(state))
         is_whole = walk.finish()
     return Picture(walk.nodes, roots, unread, not is_whole)

@@ -7,7 +7,6 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from rla import notices
 from rla.errors import RankError
 from rla.run.ranks import exchange
 from rla.run.ranks.admission import ALONE_FILE, ANSWER, REQUEST, root_notice
@@ -18,6 +17,7 @@ from rla.run.ranks.patience import VARIABLE, Patience, polls
 from rla.run.request import RunRequest
 from rla.store import liveness, reader
 from rla.store.atomic import unique_token
+from rla.text import notices
 
 # Rank 0 may have caught its failure, and be starting the run again.
 _SECONDS_FOR_RETRY = 2.0
@@ -62,7 +62,7 @@ class Application:
         return outcome
 
     def _await_answer(self) -> Outcome:
-        limit, trouble = self._limit(), notices.Trouble(notices.warn)
+        limit, warn_once = self._limit(), notices.WarnOnce(notices.warn)
         for waited in polls(0.2):
             names = exchange.names_in(self._job)
             if outcome := self._read_answer(names) or self._compare_roots():
@@ -73,7 +73,7 @@ class Application:
             if waited > (self._patience.maybe if note and not self._is_bound else limit):
                 break
             if waited > self._patience.silent:
-                trouble.once(
+                warn_once(
                     None,
                     f"rank {self._launch.rank} is waiting up to {limit:.0f} s for rank 0 to start the run. "
                     "If this process is on its own, set RLA_RANKS=separate.",

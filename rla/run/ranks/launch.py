@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rla.errors import ConfigError
-from rla.extras import loaded
+from rla.runtime.extras import loaded
 from rla.store import liveness
 
 AUTO, TOGETHER, SEPARATE = MODES = ("auto", "together", "separate")

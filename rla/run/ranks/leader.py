@@ -197,7 +197,7 @@ class Leader(Team):
     def _check_size(self, core: RunCore) -> None:
         text = core.folder.text
         if self._peers and (missing := self._missing()):
-            text.trouble.once("missing", f"ranks {missing} have not started the run, so it goes on without them.")
+            text.warn_once("missing", f"ranks {missing} have not started the run, so it goes on without them.")
         core.record_world_size(size := len(self._peers) + 1)
         if self._peers and not self._has_counted:
             self._has_counted = True
@@ -226,7 +226,7 @@ class Leader(Team):
         began = time.monotonic()
         for _ in self._wait_for(peer, save, self._patience.known if is_regular else first_limit):
             if time.monotonic() - began > self._patience.likely:
-                self._core.folder.text.trouble.once(
+                self._core.folder.text.warn_once(
                     ("awaited", save.kind), f"rank 0 is waiting for rank {peer.rank} to save {stem} too. {remedy}"
                 )
             state, taken = peer.state, self._says["taken"].get(str(peer.rank), 0)
@@ -240,7 +240,7 @@ class Leader(Team):
         if is_regular or self._insists or peer.state.get("has_own_objects"):
             raise CheckpointError(f"{stem} was not saved, because rank {peer.rank} did not save it. {remedy}")
         self._absent.add((peer.rank, save.kind))
-        self._core.folder.text.trouble.once(
+        self._core.folder.text.warn_once(
             ("absent", save.kind),
             f"rank {peer.rank} did not save {stem}, so its random state is not in it and a resume from it will not "
             f"be exact. {remedy}",

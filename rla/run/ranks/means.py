@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rla import notices
 from rla.metrics.append_file import AppendFile
 from rla.metrics.recorder import Recorder
 from rla.metrics.rows import STEP, TIMESTAMP, Row, decode, encode
 from rla.metrics.values import to_cells
 from rla.run.ranks.exchange import Message, Peer
+from rla.text import notices
 
 _LOCK_SECONDS = 1.0
 
@@ -31,7 +31,7 @@ class Moment(NamedTuple):
 class MeanStream:
     def __init__(self, folder: Path, rank: int) -> None:
         self.size = 0
-        self._file = AppendFile(_stream_path(folder, rank), notices.Trouble(notices.warn))
+        self._file = AppendFile(_stream_path(folder, rank), notices.WarnOnce(notices.warn))
 
     def add(self, values: Mapping[Any, Any], moment: Moment) -> None:
         """The caller holds the recorder's lock."""

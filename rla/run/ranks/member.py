@@ -62,7 +62,7 @@ class MemberCore(GuestCore):
 
 class _PartSaver(Saver):
     def __init__(self, core: MemberCore, team: Follower) -> None:
-        store = CheckpointStore(core.paths.checkpoint, core.folder.text.trouble, 1)
+        store = CheckpointStore(core.paths.checkpoint, core.folder.text.warn_once, 1)
         super().__init__(store, core.folder, core.position, core.problems, lambda: False)
         self.team, self._follower = team, team
 

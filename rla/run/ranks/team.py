@@ -18,7 +18,6 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from rla import notices
 from rla.errors import CheckpointError, RankError
 from rla.metrics.clock import as_step
 from rla.run.position import Position
@@ -28,6 +27,7 @@ from rla.run.ranks.launch import Launch
 from rla.run.ranks.means import MeanStream, Moment
 from rla.run.ranks.patience import Patience, Standstill, polls
 from rla.store import liveness
+from rla.text import notices
 
 if TYPE_CHECKING:
     from rla.run.core import RunCore
@@ -196,7 +196,7 @@ class Team(ABC):
         threading.Thread(target=self._keep_in_touch, name="rla-ranks", daemon=True).start()
 
     def _keep_in_touch(self) -> None:
-        trouble = notices.Trouble(notices.warn)
+        warn_once = notices.WarnOnce(notices.warn)
         while not self._is_over:
             try:
                 self._look()
@@ -208,7 +208,7 @@ class Team(ABC):
                     exchange.post(self._folder / f"{self.rank}.json", state)
                     self._said = state
             except Exception as error:
-                trouble.once(
+                warn_once(
                     type(error).__name__, f"rank {self.rank} cannot reach the others in {self._folder} ({error!r})."
                 )
             self._looks += 1

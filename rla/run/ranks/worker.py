@@ -39,7 +39,7 @@ class WorkerCore(GuestCore):
         folder = LogFolder(log_dir, {"stdout", "log"} & set(views), clock)
         folder.journal.let_go_of_views()
         super().__init__(request, paths, manifest, folder, int(log_dir.name) if is_ranks else 0)
-        store = CheckpointStore(paths.checkpoint, folder.text.trouble, 1)
+        store = CheckpointStore(paths.checkpoint, folder.text.warn_once, 1)
         self.saver = Saver(store, folder, self.position, self.problems, bool)
 
     def check_can_save(self, call: str) -> None:

@@ -6,12 +6,12 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from rla.metrics.log_folder import LogFolder
-from rla.notices import first_of
 from rla.run.reporting.heartbeat import ManifestKeeper
 from rla.run.request import RunRequest
 from rla.store import archive, params
 from rla.store.manifest import PARAMETER_FILE, params_at_start, write_json
 from rla.store.paths import RunPaths
+from rla.text.notices import first_of
 
 
 class FrozenParams(NamedTuple):
@@ -38,7 +38,7 @@ class Description:
         self._request = request
         self._keeper = keeper
         self._folder = folder
-        self._trouble = folder.text.trouble
+        self._warn_once = folder.text.warn_once
         self._unwritten_archive: dict[str, Any] | None = None
         self._archives_written = 0
         self._params_are_written = False
@@ -67,7 +67,7 @@ class Description:
         stored = {key: value for key, value in self.params.as_json.items() if key in values and key not in at_start}
         changed = params.differences(stored, params.to_json({key: values[key] for key in stored}))
         if changed := [key for key in changed if not self._request.is_free_to_change(key)]:
-            self._trouble.once(
+            self._warn_once(
                 "late parameters",
                 f"the run continues with other values for: {first_of(changed)}. Set them before the run starts, "
                 "so that a change starts a new one, or name them in may_change.",
@@ -99,7 +99,7 @@ class Description:
             self.retry()
 
     def pack_custom_data(self) -> archive.Packed:
-        return archive.pack(self.custom_data, self._trouble)
+        return archive.pack(self.custom_data, self._warn_once)
 
     def write_archive(self, custom_data: archive.Packed | None = None) -> None:
         request = self._request
@@ -128,4 +128,4 @@ class Description:
                     archive.write_archive(self._paths.archive, state)
                     self._unwritten_archive = None
             except OSError as error:
-                self._trouble.cannot_write("the archive or parameter.json", error)
+                self._warn_once.cannot_write("the archive or parameter.json", error)

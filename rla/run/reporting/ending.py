@@ -6,9 +6,9 @@ import signal
 import traceback
 from typing import NamedTuple
 
-from rla.redaction import redact
 from rla.state.kinds import lineage
 from rla.store.manifest import FAILED, FINISHED, INTERRUPTED
+from rla.text.redaction import redact
 
 _STOP_STATUSES = {128 + getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)}
 _PRUNED = "optuna.exceptions.TrialPruned"

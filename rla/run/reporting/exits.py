@@ -16,9 +16,9 @@ from traceback import walk_stack
 from types import FrameType, TracebackType
 from typing import Any, NoReturn, Protocol
 
-from rla import notices
 from rla.errors import CheckpointError
 from rla.run.reporting import exit_request, scope
+from rla.text import notices
 
 #: Set by a parent that passes its signals on. One that is sent to both processes then arrives twice.
 FORWARDED = "RLA_SIGNALS_FORWARDED"

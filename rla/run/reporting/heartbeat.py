@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from rla.errors import UnreadableError
-from rla.notices import Trouble, warn
 from rla.store import liveness, takeover
 from rla.store.manifest import MANIFEST_FILE, Manifest, now, write_json
+from rla.text.notices import WarnOnce, warn
 
 
 class ManifestKeeper:
     def __init__(self, log_dir: Path, manifest: Manifest) -> None:
         self.manifest = manifest
-        self.trouble = Trouble(warn)
+        self.warn_once = WarnOnce(warn)
         #: Called regularly, also while training logs nothing.
         self.beat: Callable[[], None] = self.update
         self._log_dir = log_dir
@@ -40,7 +40,7 @@ class ManifestKeeper:
                 try:
                     self.beat()
                 except Exception as error:
-                    self.trouble.cannot_write(MANIFEST_FILE, error)
+                    self.warn_once.cannot_write(MANIFEST_FILE, error)
 
         threading.Thread(target=loop, name="rla-heartbeat", daemon=True).start()
 
@@ -58,4 +58,4 @@ class ManifestKeeper:
             except OSError as error:
                 if is_last:
                     liveness.disown(self.manifest)
-                self.trouble.cannot_write(MANIFEST_FILE, error)
+                self.warn_once.cannot_write(MANIFEST_FILE, error)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from rla.redaction import MASK
 from rla.state import secrets
 from rla.store.params import fields_of
+from rla.text.redaction import MASK
 
 
 def note_secrets(params: Mapping[str, Any], stored: Mapping[str, Any]) -> None:

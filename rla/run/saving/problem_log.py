@@ -7,8 +7,8 @@ import threading
 from rla.metrics.append_file import AppendFile
 from rla.metrics.log_folder import LogFolder
 from rla.metrics.values import clean_text
-from rla.redaction import redact
 from rla.store.resumes import RESUMES_FILE, Line
+from rla.text.redaction import redact
 
 
 class ProblemLog:
@@ -20,7 +20,7 @@ class ProblemLog:
         self._of_restore: list[str] = []
         self._attempt = attempt
         self._text = folder.text
-        self._file = AppendFile(folder.journal.path.with_name(RESUMES_FILE), folder.text.trouble)
+        self._file = AppendFile(folder.journal.path.with_name(RESUMES_FILE), folder.text.warn_once)
         self._lock = threading.RLock()
 
     def begin_resume(self, step: int, saved_with: list[str]) -> None:

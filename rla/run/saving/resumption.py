@@ -11,10 +11,10 @@ from rla.checkpoints.listing import Checkpoint, scan
 from rla.checkpoints.store import CheckpointStore
 from rla.errors import CheckpointDamagedError
 from rla.metrics.log_folder import LogFolder
-from rla.notices import Trouble
 from rla.run.position import Position
 from rla.run.saving.problem_log import ProblemLog
 from rla.run.saving.resume_state import ResumeState, read_state, resumable
+from rla.text.notices import WarnOnce
 
 
 class Resumption:
@@ -26,7 +26,7 @@ class Resumption:
         #: `run.steps` goes on from it though nothing is tracked, so whatever the script had learnt is gone.
         self.is_empty = False
         self._folder = folder
-        self._lost_generators = Trouble(problems.on_restore)
+        self._lost_generators = WarnOnce(problems.on_restore)
         self._line, self._kept_keys = state.rest_of_step(folder.journal.path)
         if (missing := state.record_line - folder.journal.line_number(folder.position())) > 0:
             problems.on_restore(

@@ -19,12 +19,12 @@ from rla.checkpoints.tf.sessions import SessionSaver
 from rla.errors import CheckpointError, RlaError, StorageError
 from rla.metrics.log_folder import LogFolder
 from rla.metrics.rows import AFTER_CHECKPOINT
-from rla.notices import Trouble
 from rla.run.position import Position
 from rla.run.saving import stored_secrets
 from rla.run.saving.problem_log import ProblemLog
 from rla.run.saving.resume_state import ResumeState
 from rla.store.archive import Packed
+from rla.text.notices import WarnOnce
 
 if TYPE_CHECKING:
     from rla.run.ranks.team import Team
@@ -50,7 +50,7 @@ class Saver:
         self._folder = folder
         self._position = position
         self._problems = problems
-        self._lost_generators = Trouble(problems.on_save)
+        self._lost_generators = WarnOnce(problems.on_save)
         self._is_displaced = is_displaced
         self._background = BackgroundWriter()
         self._pid = os.getpid()
@@ -100,7 +100,7 @@ class Saver:
 
         def write_if_still_owner(prefix: Path) -> str:
             format_name = write(prefix)
-            stored_secrets.check_checkpoint(prefix, self._folder.text.trouble)
+            stored_secrets.check_checkpoint(prefix, self._folder.text.warn_once)
             if gather_parts:
                 gather_parts(prefix)
             if self._is_displaced():
@@ -149,7 +149,7 @@ class Saver:
             return score
         is_for_good = earlier.keep_every and earlier.number % earlier.keep_every == 0
         if earlier.score is not None or is_for_good or not earlier.keep:
-            self._folder.text.trouble.once(
+            self._folder.text.warn_once(
                 "step of an earlier loop",
                 f"{earlier.stem} of an earlier loop is replaced, because this loop has step {step:,} too. "
                 "To keep both, give the loops ranges that do not overlap.",

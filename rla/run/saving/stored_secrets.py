@@ -6,13 +6,13 @@ import contextlib
 import os
 from pathlib import Path
 
-from rla.notices import Trouble
-from rla.redaction import known_texts
-from rla.redaction.in_state import IN_THE_CLEAR, SEARCHED_BYTES, secrets_in_state
 from rla.state import secrets
+from rla.text.notices import WarnOnce
+from rla.text.redaction import known_texts
+from rla.text.redaction.in_state import IN_THE_CLEAR, SEARCHED_BYTES, secrets_in_state
 
 
-def check_checkpoint(prefix: Path, trouble: Trouble) -> None:
+def check_checkpoint(prefix: Path, warn_once: WarnOnce) -> None:
     """`prefix` is the path of its files without their suffix. The search fails no save."""
     if not known_texts():
         return
@@ -20,7 +20,7 @@ def check_checkpoint(prefix: Path, trouble: Trouble) -> None:
         for path in prefix.parent.iterdir():
             if path.name.startswith(prefix.name) and path.suffix in (".pt", ".pkl"):
                 for secret in secrets_in_state(_read_ends(path)):
-                    trouble.once(("stored secret", secret), f"{prefix.name} holds {_name_of(secret)}. {IN_THE_CLEAR}")
+                    warn_once(("stored secret", secret), f"{prefix.name} holds {_name_of(secret)}. {IN_THE_CLEAR}")
 
 
 def _read_ends(path: Path) -> bytes:

@@ -10,8 +10,8 @@ import threading
 from types import FrameType
 from typing import Any
 
-from rla import notices
 from rla.run.reporting import exits
+from rla.text import notices
 
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1", "SIGINT") if hasattr(signal, name)]
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from rla.metrics.rows import Row
 from rla.metrics.text_log import TextLog
-from rla.tables import format_clock
+from rla.text.tables import format_clock
 
 _SECONDS_BETWEEN_TABLES = 5.0
 _SECONDS_BETWEEN_REDRAWS = 0.2

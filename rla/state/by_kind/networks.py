@@ -7,7 +7,7 @@ import contextlib
 import copy
 from typing import Any
 
-from rla.extras import loaded
+from rla.runtime.extras import loaded
 from rla.state import arrays, code, kinds, modules
 from rla.state.capture import SUBMODULE, Capture, Submodule, saves
 from rla.state.descent import Steps

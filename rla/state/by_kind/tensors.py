@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rla.extras import loaded
+from rla.runtime.extras import loaded
 from rla.state import arrays, code, kinds
 from rla.state.capture import Capture, saves
 from rla.state.descent import Steps

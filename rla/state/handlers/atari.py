@@ -17,7 +17,7 @@ from typing import Any
 
 import xxhash
 
-from rla.extras import loaded
+from rla.runtime.extras import loaded
 from rla.state.problems import report
 from rla.state.registry import Handler, register
 

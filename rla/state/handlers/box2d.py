@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from rla.extras import loaded
+from rla.runtime.extras import loaded
 from rla.state.handlers import box2d_tree, global_generators
 from rla.state.handlers.replays import MAX_CALLS, is_plain, report_mismatch, report_too_long, scalar_types
 from rla.state.registry import Handler, register

@@ -10,7 +10,7 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
-from rla.extras import loaded
+from rla.runtime.extras import loaded
 
 _NODE_FIELDS = [("box", "f4", 4), ("user_data", "uintp"), ("next", "i4"), ("children", "i4", 2), ("height", "i4")]
 _NO_NODE = -1

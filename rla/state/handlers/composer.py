@@ -12,7 +12,7 @@ from typing import Any
 
 import xxhash
 
-from rla.extras import loaded
+from rla.runtime.extras import loaded
 from rla.state.handlers.replays import MAX_CALLS, is_plain, report_mismatch, report_too_long
 from rla.state.problems import report
 from rla.state.registry import HANDLE, Handler, register

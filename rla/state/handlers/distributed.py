@@ -8,7 +8,7 @@ from __future__ import annotations
 import pickle
 from typing import Any
 
-from rla.extras import loaded
+from rla.runtime.extras import loaded
 from rla.state.problems import report
 from rla.state.registry import Handler, handler_for, register
 

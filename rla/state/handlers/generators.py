@@ -6,7 +6,7 @@ import copy
 import random
 from typing import Any
 
-from rla.extras import loaded, require
+from rla.runtime.extras import loaded, require
 from rla.state.registry import HANDLE, Handler, register
 
 #: Beside numpy's own state: `spawn` draws on it.

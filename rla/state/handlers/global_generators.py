@@ -5,7 +5,7 @@ from __future__ import annotations
 import random
 from typing import Any
 
-from rla.extras import loaded
+from rla.runtime.extras import loaded
 
 
 def capture() -> dict[str, Any]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import copy
 from typing import Any
 
-from rla.extras import loaded
+from rla.runtime.extras import loaded
 from rla.state.registry import HANDLE, Handler, register
 
 _SIZES = ("nq", "nv", "nu", "nbody", "ngeom", "nbuffer")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from rla.extras import loaded
+from rla.runtime.extras import loaded
 from rla.state.problems import report
 
 #: Steps and frames of one episode. gymnasium's own time limits end one of Box2D after at most 2,000 steps.

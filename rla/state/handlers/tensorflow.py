@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from rla.extras import loaded
+from rla.runtime.extras import loaded
 from rla.state.problems import Refusal
 from rla.state.registry import HANDLE, Handler, handler_for, known_objects, register
 

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from rla import notices
 from rla.config import Config
 from rla.store.assignment import RunLink
 from rla.store.paths import LOG
@@ -14,6 +13,7 @@ from rla.sync.link import Link
 from rla.sync.mirror import mirror_run
 from rla.sync.observer import Observer
 from rla.sync.remote import Remote, remote_of
+from rla.text import notices
 
 
 class Carrier(NamedTuple):

@@ -10,10 +10,9 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from rla import notices
 from rla.config import Config
 from rla.errors import ConfigError, SyncError, UnreadableError, UsageError
-from rla.extras import check_installed
+from rla.runtime.extras import check_installed
 from rla.store.assignment import RunLink, read_links
 from rla.store.departures import departures
 from rla.store.manifest import FAILED, INTERRUPTED, RUNNING
@@ -26,6 +25,7 @@ from rla.sweep.outcome import Outcome
 from rla.sweep.process import POLL_SECONDS, Order
 from rla.sweep.settings import CLUSTER_JOBS, Settings
 from rla.sweep.space import Trial
+from rla.text import notices
 
 
 class RayBackend:
@@ -88,7 +88,7 @@ class _RayDriver(Driver):
 
         super().__init__(launch)
         self._carrier = carrier
-        self._trouble = notices.Trouble(notices.warn)
+        self._warn_once = notices.WarnOnce(notices.warn)
         # Ray's own retry would hide the new attempt from the records.
         self._task = ray.remote(run_task).options(max_retries=0, **needs)
         self._parcel = ray.put(Parcel.pack(launch, carrier))
@@ -156,7 +156,7 @@ class _RayDriver(Driver):
             if self._carrier and (not is_push or attempt.number > 1):
                 self._carrier.carry(self.launch.sweep.root, self._links(attempt), is_push)
         except (SyncError, ConfigError, UnreadableError) as error:
-            self._trouble.once(str(error), str(error))
+            self._warn_once(str(error), str(error))
             return False
         return True
 

@@ -13,9 +13,7 @@ import threading
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rla import notices
 from rla.errors import SyncError, UnreadableError
-from rla.redaction import keep_secret
 from rla.snapshot.take import files_in
 from rla.store import atomic, liveness, reader
 from rla.store.assignment import SOURCE_FILES, RunLink, read_links
@@ -29,6 +27,8 @@ from rla.sweep.process import Order
 from rla.sweep.source import Source
 from rla.sweep.space import Trial
 from rla.sweep.workspace import Blueprint, contents_and_mode, with_secrets
+from rla.text import notices
+from rla.text.redaction import keep_secret
 
 MAX_OUTPUT_BYTES = 1 << 20
 
@@ -172,14 +172,14 @@ class _Task:
         return blueprint
 
     def _run_and_send(self, blueprint: Blueprint, carrier: Carrier) -> Outcome:
-        has_ended, trouble = threading.Event(), notices.Trouble(notices.warn)
+        has_ended, warn_once = threading.Event(), notices.WarnOnce(notices.warn)
 
         def send() -> None:
             while not has_ended.wait(carrier.interval):
                 try:
                     carrier.carry(self.launch.sweep.root, read_links(self._folder), is_push=True)
                 except (SyncError, UnreadableError) as error:
-                    trouble.once(str(error), f"a trial's runs are not being sent. {error}")
+                    warn_once(str(error), f"a trial's runs are not being sent. {error}")
 
         sender = threading.Thread(target=send, daemon=True)
         sender.start()

@@ -12,10 +12,9 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from rla import notices
 from rla.config import Config
 from rla.errors import ConfigError, UsageError
-from rla.extras import check_installed
+from rla.runtime.extras import check_installed
 from rla.store import reader
 from rla.store.lock import locked
 from rla.sweep.backends.slurm_job import CANCEL_SIGNAL, TIME_SIGNAL, run_job
@@ -23,6 +22,7 @@ from rla.sweep.driver import Job
 from rla.sweep.folder import Launch, Sweep, read_record, write_record
 from rla.sweep.passwords import in_environment
 from rla.sweep.settings import CLUSTER_JOBS, Settings
+from rla.text import notices
 
 #: Slurm's MaxArraySize is 1,001 unless it was changed.
 ARRAY_SIZE = 1000

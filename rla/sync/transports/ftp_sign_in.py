@@ -8,8 +8,8 @@ import ssl
 from typing import Any
 
 from rla.errors import ConnectionLostError, SignInError
-from rla.redaction import redact
 from rla.sync.remote import Remote
+from rla.text.redaction import redact
 
 
 class _SessionReusingFtp(ftplib.FTP_TLS):

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 
 import paramiko
 
-from rla.decoding import decode_text
 from rla.errors import SignInError
+from rla.text.decoding import decode_text
 
 
 class _Line(NamedTuple):

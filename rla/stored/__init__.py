@@ -1,0 +1,1 @@
+"""One stored run, and the readers of its files."""

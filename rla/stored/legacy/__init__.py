@@ -1,0 +1,63 @@
+"""Runs that RLAssistant stored, read in place."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from rla.checkpoints import listing
+from rla.metrics.history import RECORD_FILE
+from rla.store import reader
+from rla.store.manifest import MANIFEST_FILE
+from rla.store.paths import RunPaths
+
+#: RLAssistant does not record how a run ended.
+UNKNOWN = "unknown"
+
+_OLD_NAME = re.compile(r"[-0-9]+( |_([0-9.]+|noip)_)")
+
+
+def is_legacy(log_dir: Path) -> bool:
+    """A folder with a record but no manifest is not: it is a run of rla's that is damaged, or still being sent.
+
+    Nor is one that has no file yet, unless it is named as RLAssistant names them.
+    """
+    if any(reader.exists(log_dir / name) for name in (MANIFEST_FILE, RECORD_FILE)):
+        return False
+    if _OLD_NAME.match(log_dir.name) or not reader.is_folder(log_dir):
+        return True
+    return any(not entry.is_folder and not entry.name.startswith(".") for entry in reader.entries(log_dir))
+
+
+def has_legacy_archive(paths: RunPaths) -> bool:
+    """Without the log directory, only the class that the pickle starts with tells."""
+    if reader.is_folder(paths.log) or not paths.archive.is_file():
+        return is_legacy(paths.log)
+    with paths.archive.open("rb") as file:
+        return b"rla.tester" not in file.read(200)
+
+
+def checkpoint_scanner(paths: RunPaths) -> Callable[[Path], list[listing.Checkpoint]]:
+    from rla.stored.legacy import checkpoints
+
+    if not reader.is_folder(paths.log):
+        return scan_either_kind
+    return checkpoints.scan if is_legacy(paths.log) else listing.scan
+
+
+def scan_either_kind(folder: Path) -> list[listing.Checkpoint]:
+    """For a folder of checkpoints that comes without its run. Only rla's have receipts."""
+    from rla.stored.legacy import checkpoints
+
+    found = listing.scan(folder)
+    has_receipts = any(checkpoint.problem or any(checkpoint.files.values()) for checkpoint in found)
+    return found if has_receipts else checkpoints.scan(folder)
+
+
+def tester_state(paths: RunPaths) -> dict[str, Any]:
+    """What rla's own archive of this run would hold. Runs the pickle."""
+    from rla.stored.legacy import loading
+
+    return loading.tester_state(paths)

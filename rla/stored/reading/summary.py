@@ -1,0 +1,57 @@
+"""The last, least and greatest value of each metric, for a run whose `run.json` does not have them yet."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+from rla.metrics.rows import STEP, TIMESTAMP, Row
+from rla.metrics.views.json_view import plain_json
+from rla.metrics.views.summary_view import SummaryView, as_last
+from rla.store import reader
+from rla.store.paths import RunPaths
+from rla.stored.reading.cache import cached
+from rla.stored.reading.sources import metrics_file, read_rows
+from rla.text.notices import warn
+
+# A live run with a longer record is described by its last heartbeat, at most ten seconds old.
+MAX_LIVE_BYTES = 4 << 20
+
+
+def is_quick_to_read(log_dir: Path) -> bool:
+    status = reader.status(metrics_file(log_dir))
+    return status is None or status.st_size <= MAX_LIVE_BYTES
+
+
+def read_summary(paths: RunPaths) -> dict[str, Any]:
+    """The manifest's `step` and `summary`. Both are empty, with a warning, if the metrics cannot be read."""
+    file = metrics_file(paths.log)
+    try:
+        found: dict[str, Any] = json.loads(
+            cached(paths.root, file, "summary", lambda: json.dumps(summarise(file)).encode())
+        )
+    except OSError as error:
+        warn(f"the metrics of a run are left out. {error}")
+        return {}
+    return found
+
+
+def brought_up_to_date(paths: RunPaths, report: dict[str, Any]) -> dict[str, Any]:
+    """A finished run's `step` and `summary`. Earlier versions left histograms and numbers in text out of the latter."""
+    lasts = (facts.get("last") for facts in report["summary"].values())
+    if not any(type(last) is str and _is_outdated(last) for last in lasts):
+        return report
+    return report | {"summary": read_summary(paths).get("summary") or report["summary"]}
+
+
+def _is_outdated(last: str) -> bool:
+    return last.startswith("histogram(n=") or plain_json(as_last(last)) != last
+
+
+def summarise(file: Path) -> dict[str, Any]:
+    view, step = SummaryView(), 0
+    for cells in read_rows(file):
+        step = max(step, cells[STEP])
+        view.add(Row({STEP: 0, TIMESTAMP: 0} | cells, None, b"", False), 0)
+    return {"step": step, "summary": view.as_json()}

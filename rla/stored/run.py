@@ -1,0 +1,209 @@
+"""One run on disk, live or not, stored by rla or by RLAssistant."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rla.checkpoints import formats, loading
+from rla.checkpoints.listing import DEFAULT_NAME
+from rla.store import params as stored_params
+from rla.store.liveness import observed_status
+from rla.store.manifest import RUNNING, Manifest, read_sound_manifest
+from rla.store.paths import RunPaths
+from rla.stored import legacy
+from rla.text.redaction.manifests import mask_manifest
+
+if TYPE_CHECKING:
+    import pandas
+
+    from rla.stored.reading.resumes import Resume, ResumeHistory
+
+_NON_FINITE = ("NaN", "Infinity", "-Infinity")
+
+
+class StoredRun:
+    """Comes from `rla.runs`."""
+
+    def __init__(self, paths: RunPaths) -> None:
+        from rla.stored.reading.excerpt import read_excerpt
+
+        self._paths = paths
+        self._log_dir = paths.log
+        try:
+            self._manifest = read_excerpt(self._log_dir)
+        except FileNotFoundError:
+            if not legacy.is_legacy(self._log_dir):
+                raise
+            self._manifest = {"status": legacy.UNKNOWN}
+
+    def __repr__(self) -> str:
+        return f"<StoredRun {self.task} {self.record_date}>"
+
+    @property
+    def record_date(self) -> str:
+        return self._paths.record_date
+
+    @property
+    def task(self) -> str:
+        recorded = self._manifest.get("task")
+        return self._paths.task_folder if recorded == self._paths.task_folder else self._paths.task_name(recorded)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        params: dict[str, Any] = stored_params.from_json(self._masked_params)
+        return params
+
+    @property
+    def status(self) -> str:
+        """`running`, `finished`, `failed`, `interrupted` or `crashed`, as of now. `unknown` for RLAssistant's."""
+        return legacy.UNKNOWN if is_legacy(self) else observed_status(self._log_dir)
+
+    @property
+    def parent(self) -> dict[str, Any] | None:
+        """For a fork: the `task`, `record_date` and `step` it came from."""
+        parent: dict[str, Any] | None = self._manifest.get("parent")
+        return parent and mask_manifest({"parent": parent})["parent"]
+
+    @property
+    def sweep(self) -> str | None:
+        """The name of the sweep that started the run."""
+        entry = self._manifest.get("sweep")
+        return entry.get("name") if isinstance(entry, dict) else None
+
+    @property
+    def rerun_of(self) -> dict[str, Any] | None:
+        """For a run that `rla rerun` started: the `task` and `record_date` of the original."""
+        return self._manifest.get("rerun_of")
+
+    @property
+    def resumes(self) -> list[Resume]:
+        """Per resume, oldest first: the checkpoint's `step`, and the `problems` that rla knew it could not restore."""
+        return resume_history(self).resumes
+
+    @property
+    def step(self) -> int | None:
+        """How far the run got. None if its metrics cannot be read."""
+        return self._progress.get("step")
+
+    @property
+    def summary(self) -> dict[str, dict[str, Any]]:
+        """Per metric: `count`, `last` and its `step`; for numbers also `min` and `max`."""
+        return {
+            key: {name: as_logged(value) for name, value in facts.items()}
+            for key, facts in stored_summary(self).items()
+        }
+
+    @property
+    def tags(self) -> list[str]:
+        from rla.stored.reading.notes import read_notes
+
+        return read_notes(self._log_dir).tags
+
+    @property
+    def note(self) -> str:
+        from rla.stored.reading.notes import read_notes
+
+        return read_notes(self._log_dir).note
+
+    @property
+    def log_dir(self) -> Path:
+        return self._log_dir
+
+    @property
+    def code_dir(self) -> Path:
+        return self._paths.code
+
+    @property
+    def checkpoint_dir(self) -> Path:
+        return self._paths.checkpoint
+
+    @property
+    def results_dir(self) -> Path:
+        return self._paths.directory("results")
+
+    def metrics(self, keys: str | Iterable[str] | None = None) -> pandas.DataFrame:
+        """One row per logged row. With `keys`: `time-step`, those columns, and the rows that have any."""
+        from rla.stored.reading.frames import metrics_frame
+
+        return metrics_frame(self._log_dir, keys)
+
+    def checkpoints(self, name: str = DEFAULT_NAME) -> list[int]:
+        return loading.steps_in(self._paths.checkpoint, name, legacy.checkpoint_scanner(self._paths))
+
+    def load_checkpoint(
+        self,
+        which: str | int = "latest",
+        name: str = DEFAULT_NAME,
+        *,
+        into: Mapping[str, Any] | None = None,
+        rank: int | None = None,
+    ) -> tuple[int, Any]:
+        """`(step, object)` for "latest", "best" or a step. Runs a pickle: load only what you trust."""
+        read, scan = functools.partial(formats.read, into=into, rank=rank), legacy.checkpoint_scanner(self._paths)
+        checkpoint, payload = loading.load(self._paths.checkpoint, name, which, read, scan)
+        return checkpoint.step, payload
+
+    @functools.cached_property
+    def _masked_params(self) -> dict[str, Any]:
+        if "params" in self._manifest:
+            return stored_params.mask_stored(self._manifest["params"])
+        from rla.stored.legacy.parameters import read_params
+
+        return stored_params.mask_stored(read_params(self._paths))
+
+    @functools.cached_property
+    def _progress(self) -> dict[str, Any]:
+        """`step` and `summary`. Only a run that recorded its end has their final values in the manifest."""
+        from rla.stored.reading import summary
+
+        has_report = self._manifest.get("summary") is not None
+        if has_report and self._manifest["status"] != RUNNING:
+            return summary.brought_up_to_date(self._paths, self._manifest)
+        if has_report and not summary.is_quick_to_read(self._log_dir) and self.status == RUNNING:
+            return self._manifest
+        return summary.read_summary(self._paths)
+
+
+def without_manifest(paths: RunPaths) -> StoredRun:
+    """Read as RLAssistant's runs are: from whatever files there are."""
+    stored = StoredRun.__new__(StoredRun)
+    stored._paths, stored._log_dir, stored._manifest = paths, paths.log, {"status": legacy.UNKNOWN}
+    return stored
+
+
+def paths_of(stored: StoredRun) -> RunPaths:
+    return stored._paths
+
+
+def is_legacy(stored: StoredRun) -> bool:
+    return bool(stored._manifest["status"] == legacy.UNKNOWN)
+
+
+def manifest_of(stored: StoredRun) -> Manifest:
+    """All of `run.json`, as of now. Empty for RLAssistant's runs."""
+    return {} if is_legacy(stored) else mask_manifest(read_sound_manifest(stored.log_dir))
+
+
+def resume_history(stored: StoredRun) -> ResumeHistory:
+    from rla.stored.reading.resumes import read_resumes
+
+    return read_resumes(stored.log_dir, manifest_of(stored))
+
+
+def listed_status(stored: StoredRun) -> str:
+    """Like `status`, without another look at a run that had ended when it was listed."""
+    status: str = stored._manifest["status"]
+    return stored.status if status == RUNNING else status
+
+
+def stored_summary(stored: StoredRun) -> dict[str, dict[str, Any]]:
+    """Like `summary`, without the copy: pass its values through `as_logged`."""
+    found: dict[str, dict[str, Any]] = stored._progress.get("summary", {})
+    return found
+
+
+def as_logged(value: Any) -> Any:
+    return float(value) if type(value) is str and value in _NON_FINITE else value

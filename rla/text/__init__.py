@@ -1,0 +1,1 @@
+"""Text for people: warnings, tables, encodings, and keeping secrets out of it."""

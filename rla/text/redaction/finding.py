@@ -1,0 +1,198 @@
+"""Finds secrets in text, by their own form or by the name written before them."""
+
+from __future__ import annotations
+
+import enum
+import re
+import string
+from collections.abc import Callable, Iterable, Iterator
+
+from rla.text.redaction import literals
+from rla.text.redaction.names import MASK, could_be_key, has_letter_and_digit, is_secret, is_stand_in, kind_of
+from rla.text.redaction.nesting import nested_values
+
+Span = tuple[int, int]
+#: Whether a name and its value make a secret.
+Rule = Callable[[str, str], bool]
+
+
+class Syntax(enum.Enum):
+    """Says when a word without quotes, after a secret's name, is a secret."""
+
+    #: Never: it is a variable.
+    CODE = enum.auto()
+    #: If it is long enough and has a digit. Logs hold both prose and lines of code.
+    PROSE = enum.auto()
+    #: Also where no space follows the name's `=` or `:`, as in a connection string, and after a flag.
+    VALUE = enum.auto()
+    #: Always, as in YAML or a shell script.
+    SETTINGS = enum.auto()
+
+
+_LOGS_IN = r"""(?<=wandb login)|(?<=swanlab login)|(?<=wandb["'], ["']login)"""
+_GAP = r"""[ \t"',]{1,8}"""
+_OPTION = r"--?[\w-]{1,30}(?:=\S{1,200}| https?://\S{1,200})?"
+_TYPED_KEY = r"((?=[\w-]{0,40}[0-9])\w[\w-]{7,})"
+
+# The first group is the secret. A pattern is compiled and tried only for text that has its clue, and starts with fixed
+# text, for speed.
+_FORMS = {
+    "://": [
+        r"""://[^\s/:"]{0,200}:([^\s/"]{1,500})@(?!sha256:)[\w\[{$%<]""",
+        r"""://[\w.%+-]{1,200}:(?![0-9]+\W|[{$])([^\s/"'@]{0,200}/[^\s"'@]{0,200})@(?!sha256:)\w""",
+        r"://(?<=[ps]://)((?=[a-zA-Z_-]{0,200}[0-9])[\w-]{20,500})(?::|:x-oauth-basic)?@",
+    ],
+    "?": [r"\?(?:[^\s?]{0,1000}?&)?(?i:key|sig|(?:x-\w+-)?signature)=([\w%+/=-]{16,})"],
+    "hooks": [r"hooks(?:\.slack\.com/services|(?<=/api/webhooks))/([\w/-]{20,})"],
+    "Bearer ": [r"Bearer ((?=[^\s0-9]{0,200}[0-9])[\w.~+/=-]{12,})"],
+    "login": [
+        r"""login\(\s{0,40}(?:key ?= ?)["']([\w-]{16,})["']""",
+        rf"login(?:{_LOGS_IN})(?:{_GAP}{_OPTION}){{0,4}}{_GAP}{_TYPED_KEY}",
+        rf"""login [^\n;&|]{{0,100}}?--token[ =]{{1,8}}["']?{_TYPED_KEY}""",
+    ],
+    "hf_": [r"(hf_(?<!\whf_)[A-Za-z0-9]{30,})"],
+    "sk-": [r"(sk-(?<![\w-]sk-)(?=[\w-]{0,40}[A-Za-z0-9]{20})[\w-]{32,})"],
+    "gh": [r"(gh(?<!\wgh)[pousr]_[A-Za-z0-9]{30,})"],
+    "github_pat_": [r"(github_pat_\w{30,})"],
+    "glpat-": [r"(glpat-[\w-]{20,})"],
+    "xox": [r"(xox[abps]-[0-9][\w-]{20,})"],
+    "AKIA": [r"(AKIA(?<![\w+/]AKIA)[A-Z0-9]{16})(?![\w+/])"],
+    "AIza": [r"(AIza(?<![\w+/]AIza)[\w-]{35})(?![\w+/-])"],
+    "PRIVATE KEY-----": [r"PRIVATE KEY-----((?:[\w+/=\s\\:,]|-(?!----)){40,20000})-?-----END"],
+}
+
+_SEPARATOR = r"""(?:\\?["']\]?)?[ \t]{0,40}(?:=(?!=)|:(?![:=]))[ \t]{0,40}|\\?["'], ?|[ \t]{1,40}"""
+_STEMS = ("key", "token", "secret", "pass", "pw", "cred", "auth", "webhook")
+_NAMES = [(stem, re.compile(rf"{stem}[\w-]{{0,30}}(?![\w-])(?P<separator>{_SEPARATOR})")) for stem in _STEMS]
+_ANY_STEM = re.compile("|".join(_STEMS))
+_NAME_CHARACTERS = string.ascii_letters + string.digits + "_.-"
+_LONGEST_NAME = 200
+#: Calls whose second argument is the default for the name in the first.
+_TAKES_DEFAULT = re.compile(r"""(?:\.get|getenv|setdefault|DEFINE_string)\(\s*["']$""")
+_JOINED = re.compile(r"""\\?["'] ?(?:[+%]|\.format\(|\.join\()""")
+_BARE = re.compile(r"""(?:(?:Bearer|Basic|Token) )?([^\s,;&'"`\\()\[\]{}<>]{1,4000})([(\[{]?)""")
+_REST_OF_LINE = re.compile(r"""([^\s#'"\[{|>&*!][^\r\n]{0,8000}?)[ \t]{0,200}(?:[ \t]#|\r|\n|\Z)""")
+_STARTS_LINE = re.compile(r"[-+#; \t\ufeff]*")
+_VARIABLE_NAME = re.compile(r"[A-Za-z_]+")
+
+
+def find(text: str, syntax: Syntax, rule: Rule = is_secret) -> list[Span]:
+    spans = []
+    for clue, forms in _FORMS.items():
+        if clue in text:
+            matches = (match for form in forms for match in re.finditer(form, text))
+            spans += [match.span(1) for match in matches if not is_stand_in(match[1])]
+    # Beyond ASCII, `lower` may shift positions.
+    lowered = (text if text.isascii() else text.encode("ascii", "replace").decode()).lower()
+    patterns = [pattern for stem, pattern in _NAMES if stem in lowered]
+    for pattern in patterns:
+        spans += _after_names(text, pattern.finditer(lowered), syntax, rule)
+    if patterns and syntax is Syntax.SETTINGS:
+        for label, start, end in nested_values(text):
+            if _ANY_STEM.search(label.lower()) and _holds_secret(label, text[start:end], rule):
+                spans.append((start, end))
+    return spans
+
+
+def masked(text: str, spans: Iterable[Span]) -> str:
+    parts, done = [], 0
+    for start, end in sorted(spans):
+        if start >= done:
+            parts += [text[done:start], MASK]
+        done = max(done, end)
+    return "".join(parts) + text[done:]
+
+
+def _after_names(text: str, names: Iterable[re.Match[str]], syntax: Syntax, rule: Rule) -> Iterator[Span]:
+    done = 0
+    for match in names:
+        if match.start() < done:
+            continue
+        before = text[max(match.start() - _LONGEST_NAME, 0) : match.start("separator")]
+        lead = before.rstrip(_NAME_CHARACTERS)
+        name, separator = before[len(lead) :], match["separator"]
+        if (separator.isspace() and not name.startswith("--")) or not kind_of(name):
+            continue
+        for label, start, end in _values(text, match.end(), lead, name, separator, syntax):
+            if _holds_secret(label, text[start:end], rule):
+                done = end
+                yield start, end
+            # So that one long word is not read again for each name in it.
+            done = max(done, end - _LONGEST_NAME)
+
+
+def _holds_secret(label: str, value: str, rule: Rule) -> bool:
+    return rule(label, value) and not _is_code(value)
+
+
+def _values(
+    text: str, position: int, lead: str, name: str, separator: str, syntax: Syntax
+) -> Iterator[tuple[str, int, int]]:
+    """The label, start and end of what is given to a name. `lead` stands before the name."""
+    line = lead.rpartition("\n")[2]
+    if "," in separator:
+        yield from ((name, *span) for span in _next_argument(text, position, lead, name))
+        return
+    if lead.endswith("${") and separator == ":":  # ${API_KEY:-default}
+        if text.startswith("-", position):
+            yield name, *_bare_value(text, position + 1, line, separator, syntax)
+        return
+    if separator.isspace() and text.startswith("-", position):
+        return
+    in_code = syntax is Syntax.CODE
+    if separator.strip() == ":" and (value := literals.after_annotation(text, position)):
+        position, in_code = value, True
+    position = literals.unwrapped(text, position)
+    if quoted := literals.QUOTED.match(text, position):
+        start, end = quoted.span(quoted.lastindex or 0)
+        is_fragment = _JOINED.match(text, end) and not could_be_key(text[start:end])
+        if not (in_code and (is_fragment or _closes_string(line + name + separator, text[start - 1]))):
+            yield name, start, end
+    elif text.startswith(("[", "(", "{"), position):
+        with_bare = syntax is Syntax.SETTINGS and text[position] != "("
+        for key, start, end in literals.items(text, position + 1, with_bare):
+            yield (f"{name}.{key}" if key else name), start, end
+    elif not in_code:
+        yield name, *_bare_value(text, position, line, separator, syntax)
+
+
+def _next_argument(text: str, position: int, lead: str, name: str) -> Iterator[Span]:
+    """After a quoted name and a comma: a flag's value in a list, or a default."""
+    is_flag = name.startswith("--")
+    if is_flag and lead[:-1].rstrip().endswith("(") and (default := literals.after_default(text, position)):
+        position = literals.unwrapped(text, default)
+    if not (quoted := literals.QUOTED.match(text, position)):
+        return
+    value = quoted[quoted.lastindex or 0]
+    is_default = (name.isupper() or _TAKES_DEFAULT.search(lead)) and could_be_key(value)
+    if (is_flag or is_default) and not value.startswith("-"):
+        yield quoted.span(quoted.lastindex or 0)
+
+
+def _bare_value(text: str, start: int, line: str, separator: str, syntax: Syntax) -> Span:
+    """If there is none, it is empty and says how far the text was read."""
+    is_setting = syntax is Syntax.SETTINGS and separator.strip() and separator.endswith((" ", "\t"))
+    if is_setting and _STARTS_LINE.fullmatch(line):
+        rest = _REST_OF_LINE.match(text, start)
+        return rest.span(1) if rest else (start, start)
+    bare = _BARE.match(text, start)
+    if not bare:
+        return start, start
+    if bare[2]:
+        return bare.end(), bare.end()
+    is_argument = syntax is not Syntax.PROSE and (separator in ("=", ":") or separator.isspace())
+    if is_argument or (len(bare[1]) >= 6 and (bare[1].isdigit() or has_letter_and_digit(bare[1]))):
+        return bare.span(1)
+    return bare.end(), bare.end()
+
+
+def _closes_string(before: str, quote: str) -> bool:
+    """As the second quote of `print("password: " + text + "!")` does."""
+    return before.count(quote) % 2 == 1
+
+
+def _is_code(value: str) -> bool:
+    """What lies between two strings, or the name of the variable that holds the secret."""
+    if value[0] in " ,)]}" or value.startswith(".format("):
+        return True
+    return bool(_VARIABLE_NAME.fullmatch(value) and kind_of(value) and (value.isupper() or value.count("_") < 2))
