@@ -27,7 +27,7 @@ import rla
 
 SCRIPTS = Path(__file__).parent / "kills"
 #: The first is what torch's optimizers import when one is made.
-IMPORTS = ["torch._dynamo", "gymnasium.envs.mujoco", "ale_py", "cv2", "rla.run.entry"]
+IMPORTS = ["torch._dynamo", "gymnasium.envs.mujoco", "ale_py", "cv2", "rla.run.starting"]
 AIMS = ("anywhere", "save", "resume")
 #: The first table of metrics shows that a start is past its set-up.
 TRAINING = "| time-step"

@@ -13,13 +13,11 @@ from rla.checkpoints.retention import given_rules
 from rla.config import ConfigSource, load_config
 from rla.errors import CheckpointNotFoundError, ConfigError, UsageError
 from rla.monitor import trial
-from rla.run.core import RunCore
-from rla.run.handle import Run
-from rla.run.origins.forking import find_checkpoint
+from rla.run.lifecycle import OpenRun
+from rla.run.opening.forking import find_checkpoint
 from rla.run.request import RunReference, RunRequest
-from rla.run.saving import direct
+from rla.run.run import Run, open_for_steps
 from rla.snapshot.project import SourceOptions
-from rla.starting import open_core
 from rla.store import finder
 from rla.store.names import task_folder
 from rla.store.params import as_dict
@@ -53,12 +51,12 @@ class Experiment(Run):
             trial.check_committed(self._script)
         values = as_dict(params) | ({"comment": str(comment)} if comment else {})
         source = SourceOptions(self._script.parent, [self._script])
-        self._request = RunRequest(name, values, absolute(root), load_config(config), (), source, None, None, "latest")
+        self._request = RunRequest(name, values, absolute(root), load_config(config), (), source)
         self._retention = given_rules("keep", keep, None, None)
         self._annotates_script = is_log_python_file
         self._early_objects: dict[str, Any] = {}
         self._session: Any = None
-        self._started: RunCore | None = None
+        self._started: OpenRun | None = None
 
     def __repr__(self) -> str:
         return (
@@ -66,14 +64,14 @@ class Experiment(Run):
         )
 
     @property
-    def _core(self) -> RunCore:
+    def _open(self) -> OpenRun:
         if self._started is None:
             raise UsageError("The experiment has no run yet. Call start() or start_train() first.")
         return self._started
 
-    @_core.setter
-    def _core(self, core: RunCore) -> None:
-        self._started = core
+    @_open.setter
+    def _open(self, run: OpenRun) -> None:
+        self._started = run
 
     def track(self, /, **objects: Any) -> None:
         """As for any run. Before the start too, and then the start restores them."""
@@ -93,9 +91,9 @@ class Experiment(Run):
         request = self._request
         if run is not None or checkpoint is not None:
             request = request._replace(fork=self._earlier(run), fork_at=_which(checkpoint))
-        super().__init__(core := open_core(request, self._retention))
+        super().__init__(open_for_steps(request, self._retention))
         if self._annotates_script:
-            trial.scripts[core] = self._script
+            trial.scripts[self._open] = self._script
         if self._early_objects:
             self.track(**self._early_objects)
         return self
@@ -109,7 +107,7 @@ class Experiment(Run):
                 if is_init:
                     session.run([variable.initializer for variable in session.graph.get_collection("variables")])
                 else:
-                    direct.load(self._core, DEFAULT_NAME, "latest", None)
+                    self._open.checkpointer.load_object(DEFAULT_NAME, "latest", None, may_resume=True)
         return self
 
     def start_replay(self, session: Any = None) -> tuple[int, Any]:
@@ -127,8 +125,9 @@ class Experiment(Run):
         if self._session is None:
             self.checkpoint(wait=True)
         else:
+            self._open.check_can_save("save_checkpoint")
             with _as_default(self._session):
-                direct.save(self._core, None, DEFAULT_NAME)
+                self._open.checkpointer.save_object(None, DEFAULT_NAME)
 
     def _earlier(self, run: RunReference | int | None) -> StoredRun:
         root, task = self._request.root, self._request.task

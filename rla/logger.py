@@ -17,14 +17,12 @@ from rla.metrics.values import to_cells
 from rla.monitor import sb3_protocol as _sb3
 from rla.monitor import standalone as _standalone
 from rla.monitor.indicators import add_indicator, store, write
-from rla.monitor.interrupts import delayed_keyboard_interrupt
 from rla.monitor.loops import finish_loop, loop, new_line, set_global_step
 from rla.monitor.sections import progress, section, set_successful
 from rla.monitor.timers import log_timing, time_tracker
 from rla.monitor.trial import save_progress
 from rla.run import current as _current
-from rla.run.saving import direct
-from rla.run.saving.other_step import at_step
+from rla.runtime.process import delayed_keyboard_interrupt
 from rla.store.paths import PathLike
 
 __all__ = [
@@ -105,8 +103,9 @@ def logkv_mean(key: Any, val: Any, exclude: Exclude = None) -> None:
 
 def dump_mean(step: Any = None) -> None:
     """Like `dump_tabular`, but each key gets its mean over what all ranks dump for it at this step."""
-    if (core := _current.run) and core.team and core.is_open:
-        core.team.contribute(core.folder.recorder.take_pending(), step)
+    run = _current.run
+    if run and run.group and run.status.is_open:
+        run.contribute_means(run.folder.recorder.take_pending(), step)
     else:
         dump_tabular(step)
 
@@ -255,7 +254,8 @@ def log_from_tf_summary(summary: Any, name: str = "") -> None:
 
 def save_itr_params(itr: Any, params: Any) -> None:
     """Saves `params` as the current run's checkpoint of step `itr`."""
-    if (core := _current.run) is None:
+    if (run := _current.run) is None:
         raise UsageError("There is no run to save a checkpoint in. Call rla.start() or tester.log_files_gen() first.")
-    with at_step(core, itr):
-        direct.save(core, params, DEFAULT_NAME)
+    run.check_can_save("save_checkpoint")
+    with run.position.at_step(itr):
+        run.checkpointer.save_object(params, DEFAULT_NAME)

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 
 import rla
 from rla.run import current
-from rla.run.reporting import exits
+from rla.runtime.process import end_all
 from rla.text import redaction
 from tests.support import Project
 
@@ -40,7 +40,7 @@ def project(tmp_path, monkeypatch):
         process.kill()
         process.wait()
     monkeypatch.undo()
-    exits._end_all(None)
+    end_all(None)
     rla.logger.set_level("info")
     current.recorder.text.prefixes.clear()
     current.recorder.dump()

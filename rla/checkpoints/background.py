@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 import threading
 import traceback
@@ -31,6 +32,7 @@ class BackgroundWriter:
         self._idle = threading.Event()
         self._idle.set()
         self._error: BaseException | None = None
+        self._pid = os.getpid()
 
     def start(self, job: Callable[[], object]) -> None:
         """The previous job must have been waited for."""
@@ -59,6 +61,8 @@ class BackgroundWriter:
 
     def wait(self) -> None:
         """Raises what the last job raised, once."""
+        if self._pid != os.getpid():  # a forked child does not have the parent's thread
+            BackgroundWriter.__init__(self)
         self._idle.wait()
         error, self._error = self._error, None
         if error is not None:

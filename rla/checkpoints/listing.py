@@ -199,3 +199,9 @@ def _find_problem(checkpoint: Checkpoint, read: bool) -> str | None:
 
 def _checksum(receipt: dict[str, Any]) -> int:
     return zlib.crc32(json.dumps(receipt, sort_keys=True).encode())
+
+
+def resumable(found: list[Checkpoint]) -> list[Checkpoint]:
+    """Of several names, the default one marks where training stands, and one such as "best" does not."""
+    default = [checkpoint for checkpoint in found if checkpoint.name == DEFAULT_NAME]
+    return default or [checkpoint for checkpoint in found if "best" not in checkpoint.name.lower()] or found

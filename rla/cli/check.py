@@ -10,6 +10,7 @@ import click
 
 from rla.cli.output import say
 from rla.cli.selection import split_names
+from rla.runtime.process import FATAL_SIGNALS, handle
 
 _INTERRUPTED = 128 + signal.SIGINT
 
@@ -43,9 +44,7 @@ def check(command: tuple[str, ...], steps: int | None, ignore: tuple[str, ...], 
     from rla.check.verdict import EXACT, NOT_CHECKED, Check, Verdict
 
     # The command has a session of its own, so only the clean-up below can end it.
-    for name in ("SIGINT", "SIGTERM", "SIGHUP"):
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), signal.default_int_handler)
+    handle([signal.SIGINT, *FATAL_SIGNALS], signal.default_int_handler)
     warnings: dict[str, None] = {}
     try:
         with tempfile.TemporaryDirectory(prefix="rla-check-", ignore_cleanup_errors=True) as scratch:

@@ -14,6 +14,7 @@ from rla.cli.output import say
 from rla.cli.selection import Selection, selecting, split_names
 from rla.errors import RunNotFoundError, StorageError
 from rla.monitor.memory import format_bytes
+from rla.runtime.process import handle
 from rla.store.atomic import write_atomically
 from rla.text.notices import warn
 
@@ -79,7 +80,7 @@ def _serve(site: Site, first: View, port: int | None) -> None:
     from rla.viewer.server import HOST, Server
 
     server = Server(site, port)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    handle([signal.SIGTERM], signal.default_int_handler)
     with contextlib.suppress(KeyboardInterrupt):
         say(f"Showing {site.root}. Ctrl-C stops it. Whoever has this address can read the runs:", err=True)
         say(server.url(first))

@@ -16,8 +16,8 @@ from rla.compat._selection import as_list
 from rla.errors import ConfigError, UsageError, did_you_mean
 from rla.metrics.rows import STEP
 from rla.run import current
-from rla.run.origins.continuation import continue_history
-from rla.run.saving.resume_state import read_state
+from rla.run.continuation import continue_history
+from rla.run.resume import read_state
 from rla.store import archive, finder, params
 from rla.store.paths import PathLike, RunPaths, absolute
 from rla.stored import legacy

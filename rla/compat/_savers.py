@@ -14,14 +14,11 @@ from rla.checkpoints.tf.files import point_to_latest
 from rla.checkpoints.tf.sessions import SessionSaver, default_session
 from rla.errors import UsageError
 from rla.run import current
-from rla.run.saving import direct
-from rla.run.saving.other_step import at_step
 from rla.runtime.extras import require
-from rla.singleton.savers import pick_variables
 from rla.store.names import TIME_PATTERN
 from rla.store.paths import PathLike, absolute
 from rla.stored.legacy import scan_either_kind
-from rla.tester import Tester, exp_manager
+from rla.tester import Tester, exp_manager, pick_variables
 
 
 class _Settings(NamedTuple):
@@ -53,25 +50,26 @@ def new_saver(
 
 def save_checkpoint(saver: Any, iter: Any = None) -> None:
     """Saves the default session at step `iter`, by default the current one."""
-    if (core := current.run) is None:
+    if (run := current.run) is None:
         raise UsageError("There is no run to save a checkpoint in. Call exp_manager.log_files_gen() first.")
+    run.check_can_save("save_checkpoint")
     sessions, rules, folder = _settings_of(saver)
-    step = core.position.clock.time if iter is None else iter
-    if not folder and _first_saver.setdefault(core, sessions) is not sessions:
-        core.folder.text.warn_once(
+    step = run.position.clock.time if iter is None else iter
+    if not folder and _first_saver.setdefault(run, sessions) is not sessions:
+        run.folder.text.warn_once(
             "savers", "two savers replace each other's checkpoints. Give each a checkpoint_path of its own."
         )
-    earlier = core.saver.sessions, core.saver.retention
+    earlier = run.checkpointer.sessions, run.checkpointer.retention
     try:
-        core.saver.sessions, core.saver.retention = sessions, Retention(**rules)
-        with at_step(core, step):
-            direct.save(core, None, DEFAULT_NAME)
-            step = core.position.clock.time
+        run.checkpointer.sessions, run.checkpointer.retention = sessions, Retention(**rules)
+        with run.position.at_step(step):
+            run.checkpointer.save_object(None, DEFAULT_NAME)
+            step = run.position.clock.time
     finally:
-        core.saver.sessions, core.saver.retention = earlier
+        run.checkpointer.sessions, run.checkpointer.retention = earlier
     # Saving into a stored run would prune its checkpoints.
-    if folder and not TIME_PATTERN.match(folder.name):
-        store = CheckpointStore(folder, core.folder.text.warn_once, attempt=1)
+    if folder and not run.resume.is_finished and not TIME_PATTERN.match(folder.name):
+        store = CheckpointStore(folder, run.folder.text.warn_once, attempt=1)
         point_to_latest(store.commit(DEFAULT_NAME, step, sessions.write, b"", Retention(**rules)))
 
 

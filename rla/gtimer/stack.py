@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import threading
 from collections.abc import Iterable
 from contextvars import ContextVar
@@ -12,6 +11,7 @@ from typing import Any
 from rla.gtimer.errors import ArgumentError, PausedError, StoppedError
 from rla.gtimer.timer import CLOSED, PAUSED, STOPPED, Timer
 from rla.gtimer.times import Times, add_to_totals
+from rla.runtime import process
 from rla.timing import totals
 from rla.timing.settings import reading_from_outside, settings
 
@@ -150,7 +150,6 @@ def _after_fork() -> None:
 
 totals.sources["gtimer"] = _totals
 settings.on_change.append(_follow_settings)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+process.after_fork(_after_fork)
 # As with gtimer, the first stamp counts from the import.
 current()

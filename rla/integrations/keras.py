@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from rla.errors import UsageError
-from rla.integrations import frames
 from rla.integrations.session import Adapter
-from rla.integrations.training import Training
+from rla.integrations.training import SaveMethod, Training
+from rla.runtime import frames
 from rla.runtime.extras import require
 from rla.state import registry
 
@@ -26,6 +26,7 @@ _CALLBACK_STATE = (
     "stopped_epoch",
     "wait",
 )
+_SAVE_METHODS = [SaveMethod(keras.Model, "save"), SaveMethod(keras.Model, "save_weights")]
 _NO_OPTIMIZER = {"built": False, "variables": []}
 
 
@@ -40,7 +41,9 @@ class RlaCallback(Adapter, keras.callbacks.Callback):  # type: ignore[misc,name-
         if (call := frames.caller("fit", having="epoch_iterator")) is None:
             raise UsageError("RlaCallback works within model.fit. In a loop of your own, use run.track and run.steps.")
         data, listed = call.f_locals["epoch_iterator"].data_adapter, call.f_locals["callbacks"].callbacks
-        training = Training(self._session, self._hyper_parameters(data), self.model, call)
+        training = Training(
+            self._session, self._hyper_parameters(data), self.model, call, _SAVE_METHODS, steps_from_zero=True
+        )
         listed[:] = [callback for callback in listed if not isinstance(callback, _Last)]
         listed.append(last := _Last(training, list(listed), data, call.f_locals["initial_epoch"]))
         last.set_model(self._model)
@@ -88,7 +91,7 @@ class _Last(keras.callbacks.Callback):  # type: ignore[misc,name-defined]
             training.slot.capture = self._capture
         training.go_on(self._done)
         training.listen()
-        self._offer_turn()
+        training.offer_turn(self._done)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self.model._initial_epoch = None
@@ -96,19 +99,14 @@ class _Last(keras.callbacks.Callback):  # type: ignore[misc,name-defined]
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self._done = epoch + 1
-        self._training.attachment.write(logs or {}, epoch, show=not self.params.get("verbose"))
+        self._training.log.write(logs or {}, epoch, show=not self.params.get("verbose"))
         if not self.model.stop_training and self._done < self.params["epochs"]:
-            self._training.pause(epoch, self._done)
-            self._offer_turn()
+            self._training.pause(self._done)
 
     def on_train_end(self, logs: Any = None) -> None:
         self.model._initial_epoch = None
         stopped_early = self.model.stop_training or self._training.ended_at is not None
-        self._training.finish(max(self._done - 1, 0), self._done, stopped_early)
-
-    def _offer_turn(self) -> None:
-        done = self._done
-        self._training.offer_turn(done, lambda: self._training.save(done - 1, done, is_planned=False))
+        self._training.finish(self._done, stopped_early)
 
     def _capture(self) -> dict[str, Any]:
         return {

@@ -9,10 +9,10 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from rla.integrations import frames
 from rla.integrations.session import Adapter, Session
-from rla.integrations.training import Training
-from rla.run.handle import Run
+from rla.integrations.training import SaveMethod, Training
+from rla.run.run import Run
+from rla.runtime import frames, process
 from rla.runtime.extras import require
 from rla.store.params import as_dict
 
@@ -23,6 +23,7 @@ torch = require("torch", needed_by=__name__)
 
 #: Only a checkpoint between epochs resumes exactly, so a save waits for an epoch's end that is this near.
 _SECONDS_TO_WAIT = 10.0
+_SAVE_METHODS = [SaveMethod(pl.Trainer, "save_checkpoint")]
 
 
 class RlaLogger(Adapter, pl.loggers.Logger):  # type: ignore[misc,name-defined]
@@ -51,7 +52,7 @@ class RlaLogger(Adapter, pl.loggers.Logger):  # type: ignore[misc,name-defined]
             can_resume = trainer.state.fn in ("fit", "validate") and _can_save(trainer)
             ranks = "together" if trainer.world_size > 1 else None
             self._session.open(_hyper_parameters(trainer) | self._reported, can_resume, ranks)
-        return self.run if self._session.attachment else None
+        return self.run if self._session.log else None
 
     @property
     def save_dir(self) -> str | None:
@@ -64,11 +65,11 @@ class RlaLogger(Adapter, pl.loggers.Logger):  # type: ignore[misc,name-defined]
 
     @pl.utilities.rank_zero_only  # type: ignore[untyped-decorator]
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
-        attachment = self._session.open(self._reported, can_resume=False)
+        log = self._session.open(self._reported, can_resume=False)
         if step is None:
-            attachment.run.log(metrics)
+            log.handle.log(metrics)
         else:
-            attachment.write(metrics, step, self._shows)
+            log.write(metrics, step, self._shows)
 
     def _running_trainer(self) -> Any:
         """Lightning gives a logger no reference to its Trainer."""
@@ -93,12 +94,21 @@ class _Resumer(pl.Callback):  # type: ignore[misc,name-defined]
 
     def on_fit_start(self, trainer: Any, module: Any) -> None:
         call = frames.caller("_run", having="ckpt_path") or sys._getframe(1)
-        training = Training(self._session, {}, module, call, _can_save(trainer), trainer.world_size)
+        training = Training(
+            self._session,
+            {},
+            module,
+            call,
+            _SAVE_METHODS,
+            steps_from_zero=True,
+            can_save=_can_save(trainer),
+            ranks=trainer.world_size,
+        )
         if not training.saves:
             return
         self._training, self._limit, self._has_begun = training, trainer.limit_train_batches, False
         self._saved_at, self._state, self._epoch_began = -1, None, (0.0, 0)
-        self._handlers = {number: signal.getsignal(number) for number in signal.valid_signals()}
+        self._handlers = process.handlers_of(process.STOP_SIGNALS)
         if training.saved:
             connector = trainer._checkpoint_connector
             # The Trainer goes on to restore its loops and optimizers from what the connector holds.
@@ -117,7 +127,7 @@ class _Resumer(pl.Callback):  # type: ignore[misc,name-defined]
             # Lightning's SIGTERM handler would raise before the checkpoint. Its signal to requeue a job stays its own.
             taken = {number for number, handler in self._handlers.items() if signal.getsignal(number) != handler}
             if signal.SIGTERM in taken:
-                signal.signal(signal.SIGTERM, self._handlers[signal.SIGTERM])
+                process.handle([signal.SIGTERM], self._handlers[signal.SIGTERM])
             self._training.listen(but=taken - {signal.SIGTERM})
 
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
@@ -164,7 +174,7 @@ class _Resumer(pl.Callback):  # type: ignore[misc,name-defined]
             trainer.limit_train_batches = self._limit
             self._go_on(training, trainer)
             has_stopped = trainer.should_stop or training.ended_at is not None
-            training.finish(max(trainer.global_step - 1, 0), trainer.global_step, has_stopped)
+            training.finish(trainer.global_step, has_stopped)
 
     def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
         training, self._training = self._training, None
@@ -193,9 +203,9 @@ class _Resumer(pl.Callback):  # type: ignore[misc,name-defined]
         if done != self._saved_at:
             self._saved_at = done
             training.keep(state)
-            training.save(done - 1, done, is_planned=bool(self._is_due))
+            training.save(done, is_planned=bool(self._is_due))
         if self._signal:
-            training.core.saver.wait()
+            training.run.checkpointer.wait()
             trainer.strategy.barrier()  # a launcher kills all ranks as soon as one has exited
             training.stop(self._signal, done)
 

@@ -1,66 +1,55 @@
-"""One call of `learn` or `fit`: what `run.steps` does for a loop, done for a loop that a framework owns.
-
-A script may train several times in one run. A resume replays the script, so each call counts as one of the
-run's loops: those that were over before the checkpoint are skipped, and the one that saved it goes on.
-"""
+"""One call of `learn` or `fit`: drives the run's step loop from a loop that a framework owns."""
 
 from __future__ import annotations
 
 import contextlib
-import math
-import signal
-import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+import functools
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any, NamedTuple
 
 from rla.errors import CheckpointError, RlaError
-from rla.integrations import frames
-from rla.integrations.attachment import Slot
-from rla.integrations.session import Session
-from rla.run.core import RunCore
-from rla.run.stepping.preemption import StopSignals
+from rla.integrations.session import Session, Slot
+from rla.run import current
+from rla.run.loop import StepLoop
+from rla.run.mistakes import source
+from rla.run.position import FRAMEWORKS_LOOP
+from rla.runtime import frames
+from rla.runtime.frames import Exit
 from rla.state.matching import RESTORE_REMEDY
 
-#: Among the totals of the run's loops.
-_FRAMEWORKS_LOOP = -1
 
+class SaveMethod(NamedTuple):
+    """One of a framework's, that writes a model to the file that its first argument names."""
 
-class CallSignals(StopSignals):
-    """Lets go once `call` is over: most frameworks do not tell their callbacks of an exception."""
-
-    def __init__(self, core: RunCore, call: FrameType) -> None:
-        super().__init__(core, core.team is not None)
-        self._call: FrameType | None = call
-
-    def __call__(self, number: int, frame: FrameType | None) -> None:
-        if self._call is not None and not frames.is_running(self._call):
-            self.release()
-        super().__call__(number, frame)
-
-    def release(self) -> None:
-        self._call = None
-        super().release()
+    owner: type
+    name: str
+    #: What the framework adds to a path that has none.
+    suffix: str = ""
 
 
 class Training:
+    """`done` counts the steps behind it. With `steps_from_zero`, the step that is done last is `done - 1`."""
+
     def __init__(
         self,
         session: Session,
         params: Mapping[str, Any],
         model: Any,
         call: FrameType,
+        save_methods: Iterable[SaveMethod],
+        steps_from_zero: bool,
         can_save: bool = True,
         ranks: int = 1,
     ) -> None:
-        self.attachment = attachment = session.open(params, can_resume=can_save)
-        self.core = core = attachment.core
-        self._session, self._tracked = session, attachment.run._tracked
+        self.log = log = session.open(params, can_resume=can_save)
+        self.run = run = log.run
         #: False within `run.steps` or another training, whose checkpoints these are.
-        self.saves = can_save and not (core.position.is_in_loop or attachment.is_busy)
-        if self.saves and ranks > 1 and not core.team:
+        self.saves = can_save and not (run.position.is_in_loop or log.is_busy)
+        if self.saves and ranks > 1 and not run.group:
             self.saves = False
-            core.folder.text.warn(
+            run.folder.text.warn(
                 f"the {ranks} ranks do not share this run, so it gets no checkpoints. "
                 "Name a task so that the logger starts the run, or launch with torchrun or srun."
             )
@@ -71,35 +60,38 @@ class Training:
         self.ended_at: int | None = None
         #: The checkpoint was saved after this training.
         self.is_earlier = False
-        self._signals = CallSignals(core, call)
-        self._due_step = self._due_time = math.inf
+        self._session = session
+        self._loops = log.handle._loops
+        self._save_methods = save_methods
+        self._steps_from_zero = steps_from_zero
+        self._call: FrameType | None = call
+        self._loop = StepLoop(run, log.handle._tracked, session.schedule, self._before_save, self._is_looping)
         if self.saves:
-            attachment.call = call
+            log.call = call
             self._enter(model)
 
     def _enter(self, model: Any) -> None:
-        loops, resumption = self.core.position.loop_totals, self.core.resumption
-        loops.append(_FRAMEWORKS_LOOP)
-        self._number = len(loops)
-        if resumption and len(resumption.state.loop_totals) < self._number:
-            self._settle()
-        self.slot = self.attachment.slot_for(model)
-        if self.core.probe:
-            self.core.probe.note_trained(model)
-        if resumption := self.core.resumption:
+        resume = self.run.resume
+        if resume.is_finished:
+            self.log.handle._mistakes.check_finished_run_had(FRAMEWORKS_LOOP)
+        self._number = self._loops.enter_frameworks_loop()
+        self.slot = self.log.slot_for(model)
+        if self.run.probe:
+            self.run.probe.note_trained(model)
+        if resume.is_replaying:
             self.saved = self.slot.saved
-            self.is_earlier = self._number < len(resumption.state.loop_totals)
-            step, stopped_early = self.attachment.progress["ends"].get(self._number, (0, False))
-            self.ended_at = step if self.is_earlier or stopped_early else None
+            self.is_earlier = self._number < len(resume.state.loop_totals)
+            step, stopped_early = self.log.progress["ends"].get(self._number, (0, False))
+            if self.is_earlier or stopped_early or (resume.is_finished and step):
+                self.ended_at = step
+        self.log.guards.close()
+        for method in self._save_methods if self.is_earlier else ():
+            self.log.guards.enter_context(self._keeping_files(method))
 
     def listen(self, but: Collection[int] = ()) -> None:
         """From here on, a stop signal waits for the next `pause`."""
         if self.saves:
-            left_alone = {number: signal.getsignal(number) for number in but}
-            self._signals.__enter__()
-            for number, handler in left_alone.items():
-                signal.signal(number, handler)
-            self.core.before_end.append(self._signals.release)
+            self._loop.listen(but)
 
     @staticmethod
     @contextlib.contextmanager
@@ -119,10 +111,10 @@ class Training:
         """The state is back in place, and `done` steps are behind it."""
         self.saved = None
         if self.saves and not self.is_earlier:
-            self._settle()
+            self._loops.go_on()
             self.slot.saved = None
-            self.attachment.progress["ends"].pop(self._number, None)
-        self._plan(done)
+            self.log.progress["ends"].pop(self._number, None)
+        self._loop.plan(done)
 
     def keep(self, state: dict[str, Any]) -> None:
         """What the next checkpoints hold of the model."""
@@ -131,64 +123,89 @@ class Training:
     def move_to(self, step: int) -> None:
         """What the program logs itself lands at the framework's step."""
         if self.saves:
-            self.core.position.clock.set_time(step)
+            self.run.position.clock.set_time(step)
 
     def is_due(self, done: int) -> bool:
-        return self.saves and (done >= self._due_step or time.monotonic() >= self._due_time)
+        return self.saves and self._loop.is_due(done)
 
     @property
     def stop_signal(self) -> int | None:
-        return self.core.stop_signal if self.saves else None
+        return self.run.status.stop_signal if self.saves else None
 
-    def offer_turn(self, done: int, save: Callable[[], None]) -> None:
-        """Where the state is whole and a step follows, `rla check` may look at it, save, or halt."""
-        if self.core.probe and self.saves and not self.is_earlier and self.ended_at is None:
-            self.core.probe.between_steps(done, save)
+    def offer_turn(self, done: int, save: Callable[[], None] | None = None) -> None:
+        """Where the state is whole and a step follows, but no save is due: `rla check` may look, save or halt."""
+        if self.run.probe and self.saves and self.ended_at is None:
+            self.run.probe.between_steps(done, save or (lambda: self.save(done, is_planned=False)))
 
-    def pause(self, step: int, done: int) -> None:
-        """Where the state is whole. Saves if it is time, and answers a stop signal."""
-        number = self.stop_signal
-        if (is_due := self.is_due(done)) or number:
-            self.save(step, done, is_due)
-        if number:
-            self.stop(number, done)
+    def pause(self, done: int) -> None:
+        """Where the state is whole and a step follows."""
+        if self.saves:
+            with self._ending_own_run():
+                self._loop.pause(done)
 
-    def save(self, step: int, done: int, is_planned: bool) -> None:
-        self.core.check_not_ended("The training's checkpoint")
-        self.move_to(step)
-        self._tracked.save_between_steps(is_planned)
-        self._plan(done)
+    def save(self, done: int, is_planned: bool) -> None:
+        self._loop.save(done, is_planned)
 
-    def finish(self, step: int, done: int, stopped_early: bool) -> None:
-        """Saves the last checkpoint. A stop signal that came meanwhile is still answered."""
-        if self.saves and not self.is_earlier:
-            self.attachment.progress["ends"][self._number] = (done, stopped_early)
-            self.save(step, done, is_planned=True)
-            self.core.saver.wait()
-        if number := self.stop_signal:
-            self.stop(number, done)
+    def finish(self, done: int, stopped_early: bool) -> None:
+        """Saves the last checkpoint."""
+        if self.saves:
+            self._loops.note_left(Exit.BREAK)
+            if not self.is_earlier:
+                self.log.progress["ends"][self._number] = (done, stopped_early)
+                self._loop.save(done)
+            with self._ending_own_run():
+                self._loop.finish(done)
         self.release()
 
-    def stop(self, number: int, done: int) -> NoReturn:
-        self.core.saver.wait()
-        self.release()
-        self.core.stop_signal = number
-        self.core.folder.text.note(f"stopped by {signal.Signals(number).name} with {done:,} steps done and saved.")
-        request = SystemExit(128 + number)
-        self._session.end_own_run(request)
-        raise request
+    def stop(self, number: int, done: int) -> None:
+        with self._ending_own_run():
+            self._loop.stop(number, done)
 
     def release(self) -> None:
-        self._signals.release()
+        self._loop.release()
+        self._call = None
         if self.saves:
-            self.attachment.call = None
+            self.log.call = None
 
-    def _plan(self, done: int) -> None:
-        every, seconds = self._session.every, self._session.seconds
-        self._due_step = (done // every + 1) * every if every else math.inf
-        self._due_time = time.monotonic() + (seconds or math.inf)
+    def _is_looping(self) -> bool:
+        return self._call is not None and frames.is_running(self._call)
 
-    def _settle(self) -> None:
-        if resumption := self.core.resumption:
-            self._tracked.finish_restoring()
-            resumption.settle()
+    def _before_save(self, done: int) -> None:
+        self.run.status.check_not_ended("The training's checkpoint")
+        self.move_to(max(done - 1, 0) if self._steps_from_zero else done)
+
+    @contextlib.contextmanager
+    def _ending_own_run(self) -> Iterator[None]:
+        try:
+            yield
+        except SystemExit as request:
+            self.release()
+            self._session.end_own_run(request)
+            raise
+
+    @contextlib.contextmanager
+    def _keeping_files(self, method: SaveMethod) -> Iterator[None]:
+        """The model has the checkpoint's weights now, not those that the script once saved at this point."""
+        save = vars(method.owner)[method.name]
+        run, guarded_saves = self.run, self.log.handle._mistakes.guarded_saves
+
+        @functools.wraps(save)
+        def save_unless_kept(model: Any, *args: Any, **kwargs: Any) -> Any:
+            given = [*args[:1], *(value for name, value in kwargs.items() if name.endswith("path"))]
+            if given and isinstance(given[0], str | os.PathLike) and run is current.run and run.resume.is_replaying:
+                guarded_saves.update(source.callers(without=source.FRAMEWORKS))
+                path = os.fspath(given[0])
+                if os.path.exists(path if os.path.splitext(path)[1] else path + method.suffix):
+                    run.folder.text.note(f"{path} stays as it was saved before the resume.")
+                    return None
+                run.folder.text.warn(
+                    f"{path} is saved after a training that the resume skips, and was not there. It gets the weights "
+                    "of the latest checkpoint. To leave it out, save it under `if not run.is_replaying:`."
+                )
+            return save(model, *args, **kwargs)
+
+        setattr(method.owner, method.name, save_unless_kept)
+        try:
+            yield
+        finally:
+            setattr(method.owner, method.name, save)

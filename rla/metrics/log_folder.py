@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from rla.metrics.clock import TimeStepHolder
 from rla.metrics.history import RECORD_FILE
 from rla.metrics.journal import Journal
-from rla.metrics.recorder import Recorder, RowCallback
+from rla.metrics.recorder import Recorder
 from rla.metrics.text_log import TextLog
 from rla.metrics.views.base import View
 from rla.metrics.views.csv_view import CSV_FILE, CsvView
@@ -23,7 +23,7 @@ _MAX_BYTES_TO_REWRITE = 4 << 20
 
 
 class LogFolder:
-    """The views are brought up to date by the first `flush` or `rewind`."""
+    """The views are brought up to date by the first `flush`, or by a resume."""
 
     def __init__(
         self,
@@ -31,14 +31,13 @@ class LogFolder:
         views: Collection[str],
         clock: TimeStepHolder,
         params: Mapping[str, Any] | None = None,
-        callback: RowCallback | None = None,
     ) -> None:
+        self.path = path
         self.text = TextLog(path, views)
         self.text.create_files()
         self._set_foreign_views_aside(path)
         self._summary = SummaryView()
         self._board = None
-        self.after_rewind: list[Callable[[], None]] = []
         followers: list[View] = [self._summary]
         if "csv" in views:
             followers.append(CsvView(path / CSV_FILE))
@@ -53,7 +52,12 @@ class LogFolder:
                 self._board = TensorBoardView(path, params)
                 followers.append(self._board)
         self.journal = Journal(path, followers, self.text.warn_once)
-        self.recorder = Recorder(clock, self.text, self.journal, callback)
+        self.recorder = Recorder(clock, self.text, self.journal)
+
+    @property
+    def is_recording(self) -> bool:
+        """False once the folder is abandoned."""
+        return self.recorder.journal is not None
 
     def flush(self) -> dict[str, Any]:
         """Retries whatever is waiting, and returns the summary of the metrics."""
@@ -69,12 +73,6 @@ class LogFolder:
     def position(self) -> int:
         with self.recorder.lock:
             return self.journal.position()
-
-    def rewind(self, line: int, step: int) -> None:
-        with self.recorder.lock:
-            self.journal.supersede_after(line, step)
-            for hook in self.after_rewind:
-                hook()
 
     def set_params(self, params: Mapping[str, Any]) -> None:
         if self._board is None:

@@ -1,9 +1,8 @@
-"""Collects values into rows, and hands each row to the record, the console and the callback."""
+"""Collects values into rows, and hands each row to the record, the console and the observers."""
 
 from __future__ import annotations
 
 import math
-import os
 import threading
 import time
 import weakref
@@ -18,10 +17,10 @@ from rla.metrics.pending import PendingRow, PendingRows
 from rla.metrics.rows import RESERVED_KEYS, STEP, TIMESTAMP, Row, decode, encode
 from rla.metrics.text_log import TextLog
 from rla.metrics.values import SCALAR_TYPES, as_number, clean_key, plain_float, to_cells, to_value
+from rla.runtime import process
 from rla.text.redaction import redact_known
 
 Exclude = str | Iterable[str] | None
-RowCallback = Callable[[dict[str, Any]], object]
 
 _recorders: weakref.WeakSet[Recorder] = weakref.WeakSet()
 
@@ -29,13 +28,7 @@ _recorders: weakref.WeakSet[Recorder] = weakref.WeakSet()
 class Recorder:
     """Without a journal it only prints."""
 
-    def __init__(
-        self,
-        clock: TimeStepHolder,
-        text: TextLog,
-        journal: Journal | None = None,
-        callback: RowCallback | None = None,
-    ) -> None:
+    def __init__(self, clock: TimeStepHolder, text: TextLog, journal: Journal | None = None) -> None:
         self.clock = clock
         self.text = text
         self.journal = journal
@@ -45,10 +38,9 @@ class Recorder:
         #: Called once, with the step of the next row, before that row is written.
         self.before_next_row: Callable[[int], None] | None = None
         #: Called after each row, without the lock.
-        self.after_row: list[Callable[[], None]] = []
+        self.on_row: Callable[[dict[str, Any]], None] = lambda cells: None
         # Reentrant because signal handlers log too.
         self.lock = threading.RLock()
-        self._callback = callback
         self._pending = PendingRows()
         self._local = self._pending.local
         self._windows: dict[str, deque[float]] = {}
@@ -139,7 +131,7 @@ class Recorder:
             return {}
         if self.text.shows_tables:
             self.text.table(row, with_prefix)
-        self._call_back(row)
+        self.on_row(row.cells)
         return row.cells
 
     def write(self, values: Mapping[Any, Any], step: Any = None, meta: dict[str, Any] | None = None) -> Row | None:
@@ -153,7 +145,7 @@ class Recorder:
         with self.lock:
             row = self._write(cells, meta, step)
         if row is not None:
-            self._call_back(row)
+            self.on_row(row.cells)
         return row
 
     def write_meta(self, meta: dict[str, Any], step: Any, timestamp: float | None) -> None:
@@ -170,8 +162,9 @@ class Recorder:
         """At the end: what any thread recorded and nobody dumped."""
         self.dump()
         with self.lock:
-            for pending in self._pending.unfinished():
-                self._write_pending(pending, None)
+            rows = [self._write_pending(pending, None) for pending in self._pending.unfinished()]
+        for row in filter(None, rows):
+            self.on_row(row.cells)
 
     def get_state(self) -> dict[str, Any]:
         with self.lock:
@@ -249,18 +242,6 @@ class Recorder:
     def _step(self, step: Any) -> int:
         return self.clock.time if step is None else as_step(step, self.clock.time)
 
-    def _call_back(self, row: Row) -> None:
-        try:
-            for hook in self.after_row:
-                hook()
-        except Exception as error:
-            self.text.warn_once("after_row", f"the run's status or parameters may be out of date ({error!r}).")
-        if self._callback:
-            try:
-                self._callback(dict(row.cells))
-            except Exception as error:
-                self.text.warn_once("callback", f"log_callback_fn raised {error!r}. Training goes on.")
-
     def _after_fork(self) -> None:
         # Another thread may have held the lock, and the parent will dump what is pending.
         self.lock = threading.RLock()
@@ -276,5 +257,4 @@ def _after_fork() -> None:
         recorder._after_fork()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+process.after_fork(_after_fork)

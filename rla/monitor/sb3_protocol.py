@@ -8,7 +8,7 @@ from typing import Any
 
 from rla.metrics.recorder import Exclude
 from rla.run import current
-from rla.run.core import RunCore
+from rla.run.lifecycle import OpenRun
 
 STEP_KEY = "time/total_timesteps"
 
@@ -29,8 +29,8 @@ def record(key: Any, val: Any = None, exclude: Exclude = None, freq: int | None 
     if type(val) is float or not is_special(val):
         recorder.record(key, val, exclude, freq)
     elif recorder.is_due(str(key), freq):
-        if current.run and _write_waiting not in current.run.before_end:
-            current.run.before_end.append(_write_waiting)
+        if current.run:
+            current.run.observers.before_end.add(_write_waiting_at_end)
         _waiting[str(key)] = val
 
 
@@ -75,19 +75,23 @@ def is_special(value: Any) -> bool:
     return type(value).__module__ == _MODULE
 
 
-def write_special(core: RunCore | None, key: str, value: Any, step: Any) -> None:
-    kind, media = type(value).__name__, core.media if core else current.media()
+def write_special(run: OpenRun | None, key: str, value: Any, step: Any) -> None:
+    kind, media = type(value).__name__, run.media if run else current.media()
     if kind == "Image":
         media.image(key, value.image, step, value.dataformats)
     elif kind == "Figure":
         media.figure(key, value.figure, step, value.close)
     elif kind == "Video":
         media.video(key, value.frames, step, value.fps, "CHW")
-    elif kind == "HParam" and core:
+    elif kind == "HParam" and run:
         given = value.hparam_dict.items()
-        core.description.add_params({name: item for name, item in given if name not in core.request.params})
+        run.description.add_params({name: item for name, item in given if name not in run.request.params})
 
 
 def _write_waiting(step: Any = None) -> None:
     while _waiting:
         write_special(current.run, *_waiting.popitem(), step)
+
+
+def _write_waiting_at_end(status: str) -> None:
+    _write_waiting()

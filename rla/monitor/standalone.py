@@ -9,23 +9,25 @@ from rla.config.schema import read_views
 from rla.errors import ConfigError, StorageError
 from rla.metrics.log_folder import LogFolder
 from rla.run import current
-from rla.run.reporting import exits
-from rla.run.reporting.ending import format_error
+from rla.run.status import format_error
+from rla.runtime import process
 from rla.store.paths import PathLike, absolute
 
 
 class _Standalone:
     def __init__(self, folder: LogFolder) -> None:
-        self.stop_signal: int | None = None
         self._folder = folder
         self._has_ended = False
         current.push(folder.recorder)
-        exits.watch(self)
+        process.watch(self)
+
+    def request_stop(self, number: int) -> None:
+        """A plain folder has no loop."""
 
     def mark_cut_short(self) -> None:
         """A plain folder has no status."""
 
-    def log_traceback(self, error: BaseException, heading: str = "") -> None:
+    def note_uncaught(self, error: BaseException, heading: str = "") -> None:
         self._folder.text.traceback(heading + format_error(error))
 
     def end(self, error: BaseException | None = None) -> None:
@@ -33,10 +35,10 @@ class _Standalone:
             return
         self._has_ended = True
         if error is not None and not isinstance(error, SystemExit):
-            self.log_traceback(error)
+            self.note_uncaught(error)
         self._folder.recorder.dump_leftovers()
         self._folder.close()
-        exits.unwatch(self)
+        process.unwatch(self)
         current.remove(self._folder.recorder)
 
 

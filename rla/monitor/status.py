@@ -10,7 +10,7 @@ from typing import Any
 from rla.metrics.table import width
 from rla.metrics.text_log import INFO
 from rla.run import current
-from rla.run.stepping.progress import is_terminal
+from rla.run.progress import is_terminal
 from rla.text import notices
 from rla.text.tables import shown
 

@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import NamedTuple, ParamSpec, TypeVar
 
-from rla import recording
 from rla.errors import UsageError
 from rla.metrics.recorder import Exclude
 from rla.run import current
@@ -117,6 +116,6 @@ time_tracker = TimeTracker()
 
 def log_timing(exclude: Exclude = None) -> None:
     """Adds the seconds so far of every timed block to the pending row, as `time_used/<api>/<path>`."""
-    profile = recording.keepers[current.run].profile() if current.run else Profile(0.0, totals.of_every_api())
+    profile = current.run.timing.keeper.profile() if current.run else Profile(0.0, totals.of_every_api())
     for line in profile.lines():
         current.recorder.record(redact("/".join(("time_used", line.api, *line.place))), line.total, exclude)

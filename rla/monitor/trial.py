@@ -12,7 +12,7 @@ from typing import Any
 
 from rla.errors import UsageError
 from rla.run import current
-from rla.run.core import RunCore
+from rla.run.lifecycle import OpenRun
 from rla.snapshot.git import Repository
 from rla.store.atomic import replacing, write_atomically
 from rla.store.manifest import FORMAT_VERSION, now
@@ -28,33 +28,33 @@ MAX_COMMENT_VALUES = 50
 _STAYS_ON_TOP = re.compile(rb"#!|[ \t\f]*#.*?coding[:=]")
 
 #: The script of each run that opted in when it started.
-scripts: weakref.WeakKeyDictionary[RunCore, Path] = weakref.WeakKeyDictionary()
+scripts: weakref.WeakKeyDictionary[OpenRun, Path] = weakref.WeakKeyDictionary()
 
 
 def save_progress(script: PathLike | None = None) -> None:
     """Writes the latest value of each metric to `trial.yaml`, and as a comment into `script` if one is given."""
     import yaml
 
-    if (core := current.run) is None:
+    if (run := current.run) is None:
         raise UsageError("There is no run to save the progress of. Call rla.start() or Experiment.start() first.")
-    if not core.is_open or core.folder.recorder.journal is None:
+    if not run.status.is_open or not run.folder.is_recording or run.resume.is_finished:
         return
-    latest = {redact(key): summary["last"] for key, summary in core.folder.flush().items()}
+    latest = {redact(key): summary["last"] for key, summary in run.folder.flush().items()}
     trial = {
         "format_version": FORMAT_VERSION,
-        "task": redact(core.request.task),
-        "record_date": core.paths.record_date,
+        "task": redact(run.request.task),
+        "record_date": run.paths.record_date,
         "saved": now(),
-        "step": core.position.clock.time,
+        "step": run.position.clock.time,
         "progress": latest,
     }
-    target = core.folder.journal.path.with_name(TRIAL_FILE)
+    target = run.folder.journal.path.with_name(TRIAL_FILE)
     try:
         write_atomically(target, yaml.safe_dump(trial, sort_keys=False, allow_unicode=True, encoding="utf-8"))
-        if path := scripts.get(core) if script is None else absolute(script):
+        if path := scripts.get(run) if script is None else absolute(script):
             _annotate(target := Path(os.path.realpath(path)), trial)
     except OSError as error:
-        core.folder.text.warn_once(target, f"save_progress cannot write {target} ({error.strerror}).")
+        run.folder.text.warn_once(target, f"save_progress cannot write {target} ({error.strerror}).")
 
 
 def check_committed(script: Path) -> None:

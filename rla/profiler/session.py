@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import os
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +11,7 @@ from rla.profiler.regions import tree
 from rla.profiler.reporters import ConsoleReporter, Reporter
 from rla.profiler.timer import Timer
 from rla.profiler.trace import ChromeTrace
+from rla.runtime import process
 from rla.store.paths import PathLike, absolute
 from rla.text import notices
 from rla.timing.settings import Clock, settings
@@ -69,13 +69,13 @@ def install(
     clock = None if timer_cls is None else _clock_of(timer_cls)
     trace = ChromeTrace(absolute(chrome_trace_file)) if chrome_trace_file and settings.is_on else None
     _installed[:] = [Profiler(reporter, trace, clock)]
-    atexit.register(uninstall)
+    process.at_exit(uninstall)
     return _installed[0]
 
 
 def uninstall() -> None:
     """Reports now rather than at exit. `install` can then be called again."""
-    atexit.unregister(uninstall)
+    process.cancel_at_exit(uninstall)
     if _installed:
         try:
             _installed.pop()._report()

@@ -5,23 +5,22 @@ A plain global rather than a ContextVar, which new threads would not see.
 
 from __future__ import annotations
 
-from rla import recording
 from rla.metrics.clock import TimeStepHolder
 from rla.metrics.media.writer import MediaWriter
 from rla.metrics.recorder import Recorder
 from rla.metrics.text_log import TextLog
-from rla.run.core import RunCore
+from rla.run.lifecycle import OpenRun
 
 #: The singleton's step, which also serves while no run is open.
 clock = TimeStepHolder()
 recorder = Recorder(clock, TextLog(None, ["stdout"]))
-run: RunCore | None = None
+run: OpenRun | None = None
 
-_stack: list[tuple[Recorder, RunCore | None]] = [(recorder, None)]
+_stack: list[tuple[Recorder, OpenRun | None]] = [(recorder, None)]
 
 
-def push(new: Recorder, core: RunCore | None = None) -> None:
-    _stack.append((new, core))
+def push(new: Recorder, owner: OpenRun | None = None) -> None:
+    _stack.append((new, owner))
     _switch()
 
 
@@ -30,11 +29,11 @@ def remove(old: Recorder) -> None:
     _switch()
 
 
-def follow(core: RunCore) -> None:
-    """Makes a run current until it ends, and keeps its timing."""
-    recording.attach(core)
-    push(core.folder.recorder, core)
-    core.after_end.append(lambda: remove(core.folder.recorder))
+def follow(new: OpenRun) -> None:
+    """Makes a run current until it ends."""
+    remove(new.folder.recorder)
+    push(new.folder.recorder, new)
+    new.observers.on_end.add(lambda status: remove(new.folder.recorder))
 
 
 def media() -> MediaWriter:

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rla.config import Config
+from rla.run.observers import Observer
 from rla.snapshot.project import SourceOptions
 from rla.store.params import is_within
 from rla.stored.run import StoredRun
 
-AUTO = "auto"
+AUTO, ALWAYS = "auto", "always"
 
 RunReference = str | datetime | StoredRun
 
@@ -24,15 +25,23 @@ class RunRequest(NamedTuple):
     config: Config
     name_by: Sequence[str]
     source: SourceOptions
-    resume: RunReference | None
-    fork: RunReference | None
-    fork_at: str | int
+    resume: RunReference | None = None
+    fork: RunReference | None = None
+    fork_at: str | int = "latest"
+    ranks: str | None = None
+    observers: tuple[Observer, ...] = ()
     is_master_node: bool = False
     #: Dotted keys, each with all that is nested in it.
     may_change: tuple[str, ...] = ()
     is_singleton: bool = False
     #: What a dataclass of parameters holds beside its fields.
     unstored: Mapping[str, Any] | None = None
+
+    @property
+    def resume_mode(self) -> str | None:
+        """AUTO or ALWAYS, if rla is to find the run itself."""
+        mode = self.resume.strip().lower() if isinstance(self.resume, str) else None
+        return mode if mode in (AUTO, ALWAYS) else None
 
     @property
     def sends(self) -> bool:

@@ -1,1 +1,1 @@
-"""The groups of calls that `Tester` inherits. None is used alone."""
+"""The rules that only `Tester` has."""

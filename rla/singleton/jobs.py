@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Collection, Iterable, Mapping, MutableMapping
 from typing import Any
 
-from rla.run.reporting.frames import Line
+from rla.runtime.frames import Line
 
 _ABSENT = object()
 

@@ -17,9 +17,9 @@ from rla.snapshot.selection import Selection
 from rla.store import reader
 from rla.store.assignment import SOURCE_FILES, SOURCE_RECORD, Assignment, current_assignment
 from rla.store.atomic import write_atomically
+from rla.store.lease import attempt_directory
 from rla.store.manifest import read_json, read_manifest
 from rla.store.paths import RunPaths
-from rla.store.takeover import attempt_directory
 from rla.text.notices import Warn, first_of
 from rla.text.redaction import holds_remote_password, redact_bytes, redact_remote_password
 from rla.text.redaction.commands import redact_command

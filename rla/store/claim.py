@@ -1,9 +1,8 @@
-"""Claims that only one process can win: a new run's record date, and the folder of an attempt."""
+"""Gives a new run a record date that no other process can get."""
 
 from __future__ import annotations
 
 import contextlib
-import errno
 import shutil
 from collections.abc import Callable, Iterator
 from datetime import datetime, timedelta
@@ -12,22 +11,6 @@ from pathlib import Path
 from rla.store import atomic, reader
 from rla.store.names import format_record_date, task_folder
 from rla.store.paths import LOG, RunPaths
-
-
-def claim_folder(target: Path, fill: Callable[[Path], None]) -> bool:
-    """Renames a filled folder to `target`, which fails for all but the first to try. False for those."""
-    staging = target.with_name(f".{atomic.unique_token()}")
-    staging.mkdir(parents=True)
-    try:
-        fill(staging)
-        atomic.rename(staging, target)
-    except OSError as error:
-        shutil.rmtree(staging, ignore_errors=True)
-        # The winner may have withdrawn since, and then only the error tells.
-        if error.errno in (errno.ENOTEMPTY, errno.EEXIST) or reader.exists(target):
-            return False
-        raise
-    return True
 
 
 @contextlib.contextmanager

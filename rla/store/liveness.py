@@ -10,6 +10,7 @@ import functools
 import os
 import sys
 import time
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -76,7 +77,7 @@ def heartbeat_age(owner: Manifest) -> float:
 
 def observed_status(log_dir: Path) -> str:
     manifest = read_sound_manifest(log_dir)
-    while manifest["status"] == RUNNING and not _seems_alive(manifest):
+    while manifest["status"] == RUNNING and not is_alive([manifest], functools.partial(heartbeat_age, manifest)):
         # The process may have recorded its end, and gone, since the manifest was read.
         earlier, manifest = manifest, read_sound_manifest(log_dir)
         if manifest.get("heartbeat") == earlier.get("heartbeat") and manifest["status"] == RUNNING:
@@ -84,9 +85,14 @@ def observed_status(log_dir: Path) -> str:
     return str(manifest["status"])
 
 
-def _seems_alive(manifest: Manifest) -> bool:
-    alive = process_is_alive(manifest)
-    return heartbeat_age(manifest) < STALE_SECONDS if alive is None else alive
+def is_alive(holders: Iterable[Manifest], seconds_since_heartbeat: Callable[[], float]) -> bool:
+    """The one rule for whether something is still held: by the process table, else by the heartbeat."""
+    answers = [process_is_alive(holder) for holder in holders]
+    if any(answers):
+        return True
+    if answers and None not in answers:
+        return False
+    return seconds_since_heartbeat() < STALE_SECONDS
 
 
 @functools.cache

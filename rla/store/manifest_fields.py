@@ -55,6 +55,7 @@ class SmallFields(TypedDict, total=False):
     param_attributes: dict[str, Any]
     identity: dict[str, Any]
     pruned: bool
+    #: Whether the current history has one. Runs of earlier versions do not say.
     has_checkpoint: bool
     parent: _Parent | None
     sweep: dict[str, Any] | None

@@ -14,6 +14,7 @@ from rla.store.names import TIME_LENGTH, task_folder
 DEFAULT_ROOT = "runs"
 LOG = "log"
 ARCHIVE = "archive_tester"
+RANKS_DIR = "ranks"
 RUN_DIRECTORY_KINDS = tuple(kind for kind in KINDS if kind != ARCHIVE)
 
 PathLike = str | os.PathLike[str]
@@ -24,6 +25,11 @@ def absolute(path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise ConfigError(f"Expected a path, not {path!r}.")
     return Path(hydra.full_path(path))
+
+
+def rank_folder(rank: int) -> str:
+    """Within each of a run's directories, where a rank's own files go."""
+    return f"{RANKS_DIR}/{rank}" if rank else ""
 
 
 class RunPaths(NamedTuple):

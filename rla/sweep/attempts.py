@@ -1,8 +1,9 @@
-"""A trial's state on disk. Attempt n is claimed by renaming a filled folder to `<n>`, which only one process can do."""
+"""A trial's state on disk: a folder for each attempt, held by a lease."""
 
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import time
 from pathlib import Path
@@ -10,8 +11,8 @@ from typing import Any, NamedTuple
 
 from rla.errors import DamagedError
 from rla.store import liveness, reader
-from rla.store.claim import claim_folder
-from rla.store.manifest import FAILED, INTERRUPTED, RUNNING, now
+from rla.store.lease import Lease
+from rla.store.manifest import FAILED, INTERRUPTED, RUNNING, Manifest, now
 from rla.sweep.folder import numbered, read_record, write_record
 
 QUEUED = "queued"
@@ -55,21 +56,21 @@ def count_failures(trial_folder: Path, source: int) -> int:
 
 
 def _is_alive(record: dict[str, Any], file: Path) -> bool:
-    alive = [liveness.process_is_alive({"process": record[key]}) for key in ("holder", "process") if key in record]
-    if any(alive):
-        return True
-    if alive and None not in alive:
-        return False
-    status = reader.status(file)
-    return status is not None and time.time() - status.st_mtime < liveness.STALE_SECONDS
+    def seconds_since_heartbeat() -> float:
+        status = reader.status(file)
+        return math.inf if status is None else time.time() - status.st_mtime
+
+    holders: list[Manifest] = [{"process": record[key]} for key in ("holder", "process") if key in record]
+    return liveness.is_alive(holders, seconds_since_heartbeat)
 
 
-class Attempt:
+class Attempt(Lease):
     """One that this process holds."""
 
     def __init__(self, trial_folder: Path, number: int, record: dict[str, Any]) -> None:
-        self.trial_folder, self.number, self.record = trial_folder, number, record
-        self.folder = trial_folder / str(number)
+        super().__init__(trial_folder, number)
+        self.trial_folder = trial_folder
+        self.record = record
         self._beaten = time.monotonic()
 
     @classmethod
@@ -77,7 +78,7 @@ class Attempt:
         """None if another process was first."""
         record = {"status": RUNNING, "start": now(), "host": liveness.host_name(), "holder": liveness.this_process()}
         attempt = cls(trial_folder, number, record | entries)
-        if claim_folder(attempt.folder, lambda folder: write_record(folder / _RECORD, attempt.record, durable=False)):
+        if attempt.acquire(lambda folder: write_record(folder / _RECORD, attempt.record, durable=False)):
             return attempt
         return None
 

@@ -10,24 +10,22 @@ from typing import NamedTuple
 
 from rla.checkpoints.listing import scan
 from rla.errors import DamagedError
+from rla.runtime.process import END_SIGNALS, signals
 from rla.store import liveness
 from rla.store.assignment import read_links
+from rla.store.lease import amend_manifest
 from rla.store.manifest import (
     FAILED,
     FINISHED,
     INTERRUPTED,
-    MANIFEST_FILE,
     RUNNING,
     Manifest,
     now,
     read_manifest,
-    write_json,
 )
 from rla.store.paths import RunPaths
 
-_STOP_SIGNALS = {
-    getattr(signal, name) for name in ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGUSR1") if hasattr(signal, name)
-}
+_STOP_SIGNALS = {*END_SIGNALS, *signals("SIGKILL")}
 
 
 class Outcome(NamedTuple):
@@ -89,9 +87,10 @@ def _end_abandoned(runs: dict[RunPaths, Manifest], status: str, traceback: str |
 
 
 def _end(paths: RunPaths, manifest: Manifest, status: str, traceback: str | None) -> None:
-    ending = {"status": status, "traceback": traceback, "end": now(), "heartbeat": now()}
     with contextlib.suppress(OSError):
-        write_json(paths.log / MANIFEST_FILE, manifest | ending, durable=True)
+        amend_manifest(
+            paths.log, manifest, {"status": status, "traceback": traceback, "end": now(), "heartbeat": now()}
+        )
 
 
 def _signal_name(number: int) -> str:

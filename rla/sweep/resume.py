@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 from rla.errors import RunIsLiveError, UsageError
-from rla.run.origins.missing_checkpoints import has_checkpoint
-from rla.run.origins.resume_order import ResumeOrder
+from rla.run.opening.missing_checkpoints import has_checkpoint
+from rla.run.opening.resume_order import ResumeOrder
 from rla.store import liveness
 from rla.store.manifest import FINISHED, RUNNING, Manifest, read_manifest
 from rla.store.paths import RunPaths

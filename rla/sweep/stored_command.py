@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rla.errors import UsageError
-from rla.run.reporting.exits import FORWARDED
+from rla.runtime.process import END_SIGNALS, FORWARDED, handling, unless_ignored
 from rla.store.manifest import Manifest
 from rla.sweep.space import is_python
 from rla.text.redaction.commands import fill_command
@@ -55,13 +55,7 @@ def run_in_foreground(command: list[str], cwd: Path, environment: Mapping[str, s
     except OSError as error:
         raise UsageError(f"Cannot run {command[0]} in {cwd} ({error.strerror}). Check that both exist.") from None
     # The terminal sends Ctrl-C to the script too. A scheduler's signals come here, and the script needs them to save.
-    earlier = {signal.SIGINT: signal.signal(signal.SIGINT, signal.SIG_IGN)}
-    for number in (getattr(signal, name) for name in ("SIGTERM", "SIGUSR1", "SIGHUP") if hasattr(signal, name)):
-        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            earlier[number] = signal.signal(number, lambda received, _: process.send_signal(received))
-    try:
+    passed_on = unless_ignored(set(END_SIGNALS) - {signal.SIGINT})
+    with handling([signal.SIGINT], signal.SIG_IGN), handling(passed_on, lambda number, _: process.send_signal(number)):
         process.wait()
-        return process
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, handler)
+    return process

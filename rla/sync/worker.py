@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from rla.errors import SignInError
+from rla.runtime.process import END_SIGNALS, handle
 from rla.store.paths import RunPaths
 from rla.sync.link import Link
 from rla.sync.mirror import mirror_run
@@ -33,9 +34,7 @@ def main(job: dict[str, Any]) -> None:
     if remote.password:
         keep_secret(remote.password)
     # A scheduler signals every process of a job. This one is needed until the trainer has saved and gone.
-    for name in ("SIGTERM", "SIGUSR1", "SIGINT", "SIGHUP"):
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), signal.SIG_IGN)
+    handle(END_SIGNALS, signal.SIG_IGN)
     if hasattr(os, "nice"):
         with contextlib.suppress(OSError):
             os.nice(5)

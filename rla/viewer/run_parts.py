@@ -17,9 +17,9 @@ from rla.analysis.differences import differences, source_files, source_lines
 from rla.errors import RunNotFoundError, StorageError
 from rla.metrics.text_log import LOG_FILE
 from rla.metrics.values import clean_text
-from rla.recording import SYSTEM_FILE
-from rla.run.ranks.guest import RANKS_DIR
+from rla.run.measuring import SYSTEM_FILE
 from rla.store.params import flatten
+from rla.store.paths import RANKS_DIR
 from rla.stored import legacy
 from rla.stored.reading import logs
 from rla.stored.reading.media import DOWNLOAD_TYPES, MediaFile, list_media, media_type

@@ -25,7 +25,7 @@ def reach(place):
         if name == "error":
             raise RuntimeError("broken")
         if name == "SIGKILL":
-            rla.run.current.run.saver.wait()  # so that it is certain which checkpoint is the newest
+            rla.run.current.run.checkpointer.wait()  # so that it is certain which checkpoint is the newest
         os.killpg(0, getattr(signal, name))
 """
 

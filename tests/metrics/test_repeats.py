@@ -40,7 +40,7 @@ def test_values_of_one_key_and_step_are_all_kept_across_a_kill(project):
                     logger.dump()
                     logger.get_tbx_writer().add_scalar("writer", value)
                     if sys.argv[1:] and (step, index) == (2, 1):
-                        rla.run.current.run.saver.wait()
+                        rla.run.current.run.checkpointer.wait()
                         os.kill(os.getpid(), signal.SIGKILL)
     """)
     project.run("kill", status=-9)

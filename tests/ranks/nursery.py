@@ -82,8 +82,7 @@ def _serve():
 if __name__ == "__main__":
     import psutil  # noqa: F401
 
-    import rla.metrics.views.tensorboard_view
-    import rla.run.ranks.joining  # noqa: F401
+    import rla.distributed.joining  # noqa: F401
 
     _serve()
     runpy.run_path("train.py", run_name="__main__")

@@ -180,12 +180,12 @@ def test_when_rank_zero_cannot_start_the_others_learn_why(project):
     training(
         project,
         """
-        from rla.run import core
+        from rla.run import starting
         def refuse(request):
             while not list(request.root.glob(".rla-ranks/*/*/1.json")):
                 time.sleep(0.01)
             raise OSError("out of quota")
-        core.open_run = refuse
+        starting.choose_run = refuse
         train()
         """,
     )

@@ -15,7 +15,7 @@ KILLED = -signal.SIGKILL
 #: The first argument is what happens at step 15, or in the save after step 19.
 FAULTS = """
 from rla.checkpoints import store
-from rla.run.ranks import parts
+from rla.distributed import parts
 fault, victim = (sys.argv[1:] + ["", ""])[:2]
 def at(step, run):
     if step == 15 and str(RANK) in victim:
@@ -114,7 +114,7 @@ def test_a_failed_rank_does_not_wait_for_rank_zero_that_has_cleared_up_and_lives
     training(
         project,
         """
-        from rla.run.ranks import exchange, follower, parts
+        from rla.distributed import exchange, follower, parts
         def fetch(path, real=exchange.fetch):
             state = real(path)
             return state and state | {"status": None}
@@ -146,7 +146,7 @@ def test_no_checkpoint_commits_before_every_part_is_there(project):
     training(
         project,
         """
-        from rla.run.ranks import parts
+        from rla.distributed import parts
         def held(*arguments, fill=parts.fill):
             while not os.path.exists("go"):
                 time.sleep(0.01)
@@ -173,7 +173,7 @@ def test_checkpoints_by_time_fall_on_the_same_step(project, reference):
 
 
 LATE_FILES = """
-from rla.run.ranks import exchange
+from rla.distributed import exchange
 from rla.store import liveness
 first_seen, shown = {}, {}
 def is_old(key):
@@ -201,7 +201,7 @@ def test_a_rank_whose_last_words_show_only_after_its_exit_has_not_died(project, 
     training(
         project,
         """
-        from rla.run.ranks import exchange
+        from rla.distributed import exchange
         from rla.store import liveness
         reads_after_exit = []
         def fetch(path, real=exchange.fetch):
@@ -223,10 +223,10 @@ def test_a_rank_killed_just_before_rank_zero_ends_fails_the_run_however_short_th
     training(
         project,
         """
-        from rla.run.ranks import joining
+        from rla.distributed import joining
         from rla.store import liveness
-        patience = joining.read_patience()
-        joining.read_patience = lambda: patience._replace(maybe=0.01)
+        timeouts = joining.read_timeouts()
+        joining.read_timeouts = lambda: timeouts._replace(maybe=0.01)
         with rla.start("task", ranks="together") as run:
             run.checkpoint(wait=True)
             other = liveness.describe_process(int(all_reduce(float(os.getpid()))) - os.getpid())
@@ -375,9 +375,9 @@ def test_rank_zero_says_whom_it_waits_for(project):
     training(
         project,
         """
-        from rla.run.ranks import joining
-        patience = joining.read_patience()
-        joining.read_patience = lambda: patience._replace(likely=0.1)
+        from rla.distributed import joining
+        timeouts = joining.read_timeouts()
+        joining.read_timeouts = lambda: timeouts._replace(likely=0.1)
         with rla.start("task", ranks="together") as run:
             run.step = 1
             while RANK and "is waiting for rank 1 to save checkpoint-1" not in (run.log_dir / "warn.txt").read_text():

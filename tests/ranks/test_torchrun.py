@@ -10,7 +10,7 @@ from tests.support import REPOSITORY, history, manifest
 # Runs the example unchanged, several times in each process, because importing torch is what takes time.
 SABOTEUR = """
 import runpy, psutil, torch.distributed as dist
-from rla.run.ranks import parts
+from rla.distributed import parts
 
 dist.init_process_group("gloo")
 dist.init_process_group = dist.destroy_process_group = lambda *_: None

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import rla
 from rla.errors import CheckpointError, DamagedError, RunIsLiveError, StorageError, UnreadableError
-from rla.store import atomic, liveness, reader, takeover
+from rla.store import atomic, lease, liveness, reader
 from rla.store.assignment import RunLink, read_links
 from rla.store.manifest_fields import Fields, wrong_fields
 from rla.sweep.attempts import Attempt, read_state
@@ -132,7 +132,7 @@ def test_a_resume_that_cannot_read_is_refused_and_loses_nothing(project, faults,
 
 def test_a_claim_that_cannot_be_read_is_not_passed_over(faults):
     run = train(stop_at=12)
-    takeover.take_over(run.log_dir, print)
+    lease.take_over(run.log_dir, print)
     faults.fail("open", "owner.json", FOR_GOOD)
     with pytest.raises(UnreadableError, match=r"owner\.json"):
         train()
@@ -145,7 +145,7 @@ def test_a_live_process_that_cannot_be_looked_at_is_judged_by_its_heartbeat(proj
         faults.fail("open", f"/proc/{os.getpid()}/stat", FOR_GOOD, errno.EMFILE)
         assert project.only_run().status == "running"
         with pytest.raises(RunIsLiveError):
-            takeover.take_over(run.log_dir, print)
+            lease.take_over(run.log_dir, print)
     assert not (run.log_dir / "attempts").exists()
 
 

@@ -17,7 +17,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rla
-from rla.run.origins.contents import Contents
+from rla.run.opening.contents import Contents
 from tests.support import edit_manifest, history, manifest, warnings_in
 
 KILLED = -signal.SIGKILL

@@ -7,7 +7,7 @@ import pytest
 
 import rla
 from rla.errors import ConfigError, UsageError
-from rla.run.stepping import progress
+from rla.run import progress
 
 
 def test_checkpoints_fall_after_each_count_and_after_the_last(project):

@@ -7,7 +7,7 @@ import textwrap
 import pytest
 
 import rla
-from rla.run.stepping.mistakes import COUNTS_FROM_THE_START, NOTHING_TRACKED
+from rla.run.mistakes.loops import COUNTS_FROM_THE_START, NOTHING_TRACKED
 from tests.support import warnings_in
 
 

@@ -144,7 +144,7 @@ def singleton(root, stop_at=None, index=None):
     step, state = (-1, {"total": 0}) if tester.resumed_from is None else tester.load_checkpoint(index)
     for step in range(step + 1, 12):  # noqa: B020
         if step == stop_at:
-            tester._core.end(KeyboardInterrupt())
+            tester._run.end(KeyboardInterrupt())
             return None
         tester.time_step_holder.set_time(step)
         state["total"] += random.random()

@@ -20,10 +20,10 @@ def attempt(stop_at=None, on_restore=(), at=None, **options):
     with contextlib.suppress(Stop), rla.start("task", config=QUIET, **{"resume": "auto"} | options) as run:
         run.track(state={})
         for text in on_restore:
-            run._core.record_problem(text)
+            run._open.resume.record_problem(text)
         for step in run.steps(9, checkpoint_every=3):
             if step in (at or {}):
-                run._core.record_problem(at[step])
+                run._open.resume.record_problem(at[step])
             if step == stop_at:
                 raise Stop
     return rla.runs("runs")[-1]
@@ -37,7 +37,7 @@ def test_problems_outlive_a_kill_and_are_read_without_a_pickle(project, monkeypa
     project.script("""
         with rla.start("task", resume="auto") as run:
             run.track(state={})
-            run._core.record_problem(sys.argv[1])
+            run._open.resume.record_problem(sys.argv[1])
             for step in run.steps(9):
                 if step == int(sys.argv[2]):
                     run.checkpoint(wait=True)
@@ -131,8 +131,8 @@ def test_each_ranks_problems_are_kept(project):
         project,
         """
         def at(step, run):
-            run._core.record_problem("on all")
-            run._core.record_problem(f"on {RANK}")
+            run._open.resume.record_problem("on all")
+            run._open.resume.record_problem(f"on {RANK}")
             if step == 15 and sys.argv[1:]:
                 raise KeyboardInterrupt
         try:

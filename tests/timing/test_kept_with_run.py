@@ -9,10 +9,10 @@ from click.testing import CliRunner
 
 import rla
 import rla.gtimer as gt
-from rla import logger, profiler, recording
+from rla import logger, profiler
 from rla.benchmark import MultiStageChrono, make_report
 from rla.cli import main
-from rla.run import current
+from rla.run import current, measuring
 from rla.timing import profile
 from tests.support import PASSWORD, files_under, json_rows, strict_json, wait_until, warnings_in
 
@@ -37,8 +37,7 @@ def timed_run(clock, **seconds):
 
 
 def beat():
-    for hook in current.run.on_beat:
-        hook()
+    current.run.observers.on_heartbeat()
 
 
 def test_every_api_is_kept_and_can_be_logged(clock, tester, project):
@@ -204,9 +203,9 @@ def driver(monkeypatch):
 def test_system_metrics_are_sampled_rarely_and_kept_apart(driver, project):
     with rla.start("task") as run:
         run.log({"reward": 1.0}, step=7), beat()
-        wait_until(lambda: (run.log_dir / recording.SYSTEM_FILE).exists() and json_rows(run, recording.SYSTEM_FILE))
+        wait_until(lambda: (run.log_dir / measuring.SYSTEM_FILE).exists() and json_rows(run, measuring.SYSTEM_FILE))
         beat(), sum(range(3_000_000))
-    first, last = json_rows(run, recording.SYSTEM_FILE)
+    first, last = json_rows(run, measuring.SYSTEM_FILE)
     card = {"percent": 87, "memory_used_bytes": 3 << 30, "memory_total_bytes": 80 << 30, "celsius": 61}
     assert {key: value for key, value in first.items() if key.startswith("gpu/")} == {
         "gpu/0/watts": 250.5,
@@ -214,7 +213,7 @@ def test_system_metrics_are_sampled_rarely_and_kept_apart(driver, project):
     }
     assert last["time-step"] == 7 and last["cpu/process_percent"] > 0 and 0 < last["cpu/machine_percent"] <= 100
     assert last["memory/process_bytes"] > 1e7 and last["disk/free_bytes"] > 0
-    assert len(pd.read_json(run.log_dir / recording.SYSTEM_FILE, lines=True)) == 2
+    assert len(pd.read_json(run.log_dir / measuring.SYSTEM_FILE, lines=True)) == 2
     assert list(project.only_run().metrics()) == ["time-step", "timestamp", "reward"]
 
 

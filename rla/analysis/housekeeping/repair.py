@@ -16,7 +16,8 @@ from rla.metrics.history import RECORD_FILE
 from rla.metrics.views.csv_view import CSV_FILE
 from rla.metrics.views.json_view import JSON_FILE
 from rla.store import atomic, reader
-from rla.store.manifest import MANIFEST_FILE, read_manifest, write_json
+from rla.store.lease import amend_manifest
+from rla.store.manifest import read_manifest
 from rla.stored.reading import cache, summary
 from rla.stored.reading.text_files import whole_lines
 from rla.stored.run import StoredRun, paths_of
@@ -92,7 +93,7 @@ def _rebuild(run: StoredRun, views: Collection[str], entry: Entry) -> None:
     manifest = read_manifest(run.log_dir)
     current = reader.retried(record, lambda: summary.summarise(record))
     if current["summary"] != manifest.get("summary"):
-        write_json(run.log_dir / MANIFEST_FILE, manifest | current, durable=True)
+        amend_manifest(run.log_dir, manifest, current)
 
 
 def other_files_with(passwords: Collection[str], run: StoredRun) -> Iterator[Path]:

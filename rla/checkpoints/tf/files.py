@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import json
 import shutil
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from rla.checkpoints.listing import Checkpoint
+from rla.runtime import process
 from rla.runtime.extras import require
 from rla.state.handlers.tensorflow import PATTERN_CHARACTERS, plain_temporary_directory
 from rla.store.atomic import write_atomically
@@ -41,7 +41,7 @@ def readable(checkpoint: Checkpoint) -> str:
     if all(path.parent == checkpoint.folder for path in paths) and not PATTERN_CHARACTERS & set(str(checkpoint.folder)):
         return str(checkpoint.folder / checkpoint.stem)
     temporary = plain_temporary_directory()
-    atexit.register(shutil.rmtree, temporary, ignore_errors=True)
+    process.at_exit(shutil.rmtree, temporary, ignore_errors=True)
     for path in paths:
         try:
             (temporary / path.name).symlink_to(path)

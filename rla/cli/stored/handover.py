@@ -12,6 +12,7 @@ import click
 
 from rla.cli.output import counted, say
 from rla.cli.selection import Selection, runs_argument, selecting
+from rla.runtime.process import handle
 from rla.store.paths import LOG, absolute
 
 
@@ -53,7 +54,7 @@ def tensorboard(selection: Selection, names: list[str], port: int | None, host: 
         say(f"Starting TensorBoard on {counted(len(runs))}.", err=True)
         options = [f"--logdir={logdir}", f"--host={host}", *([] if port is None else [f"--port={port}"])]
         # So that SIGTERM, like Ctrl-C, stops the server and removes the links.
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        handle([signal.SIGTERM], signal.default_int_handler)
         with subprocess.Popen([sys.executable, "-m", "tensorboard.main", *options]) as server:
             try:
                 status = server.wait()

@@ -6,7 +6,7 @@ import contextlib
 import os
 import shlex
 import signal
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from rla.cli.output import counted, say
 from rla.cli.sweep.display import Display, show_report
 from rla.config import load_config
 from rla.errors import ConfigError
+from rla.runtime import process
 from rla.store.manifest import FAILED, FINISHED
 from rla.store.paths import absolute
 from rla.sweep import launcher
@@ -129,14 +130,6 @@ def _advice(launch: Launch, standings: Sequence[Standing]) -> str:
     return " ".join(lines)
 
 
-@contextlib.contextmanager
-def _noting(signals: list[int]) -> Iterator[None]:
-    numbers = [signal.SIGINT, signal.SIGTERM]
-    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # which nohup sets
-        numbers.append(signal.SIGHUP)
-    earlier = {number: signal.signal(number, lambda number, frame: signals.append(number)) for number in numbers}
-    try:
-        yield
-    finally:
-        for number, handler in earlier.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+def _noting(received: list[int]) -> contextlib.AbstractContextManager[None]:
+    numbers = [signal.SIGINT, signal.SIGTERM, *process.unless_ignored(process.signals("SIGHUP"))]
+    return process.handling(numbers, lambda number, frame: received.append(number))

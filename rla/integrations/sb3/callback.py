@@ -7,24 +7,36 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, CallbackList, ProgressBarCallback
 from stable_baselines3.common.logger import HumanOutputFormat, Logger
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.policies import BaseModel
+from stable_baselines3.common.vec_env import VecNormalize
 
-from rla.integrations import frames
 from rla.integrations.sb3 import format_1
 from rla.integrations.sb3.output import RlaOutput, StepRows
 from rla.integrations.sb3.parts import find_callbacks
 from rla.integrations.sb3.settings import hyper_parameters
 from rla.integrations.sb3.state import ModelState
 from rla.integrations.session import Adapter
-from rla.integrations.training import Training
+from rla.integrations.training import SaveMethod, Training
+from rla.runtime import frames
 
 #: The callback's own attributes. Those that a subclass adds are state, like those of any other callback.
 _OF_THIS_CALL = (
     *("_session", "_training", "_state", "_rows", "_given", "_root"),
     *("_total", "_log_interval", "_is_on_policy", "_iterations", "_has_started", "_has_begun"),
 )
+
+
+_SAVE_METHODS = [
+    SaveMethod(BaseAlgorithm, "save", ".zip"),
+    SaveMethod(BaseModel, "save"),
+    SaveMethod(OffPolicyAlgorithm, "save_replay_buffer", ".pkl"),
+    SaveMethod(VecNormalize, "save"),
+]
 
 
 class RlaCallback(Adapter, BaseCallback):  # type: ignore[misc]
@@ -42,7 +54,9 @@ class RlaCallback(Adapter, BaseCallback):  # type: ignore[misc]
         self._iterations, self._has_started, self._has_begun = 0, False, False
         self._root = self.locals.get("callback")
         call = frames.caller("learn", having="callback") or sys._getframe(2)
-        self._training = training = Training(self._session, hyper_parameters(model, self._total), model, call)
+        self._training = training = Training(
+            self._session, hyper_parameters(model, self._total), model, call, _SAVE_METHODS, steps_from_zero=False
+        )
         self._take_over_logger()
         if training.saves:
             if "state" not in training.slot.notes:
@@ -72,14 +86,11 @@ class RlaCallback(Adapter, BaseCallback):  # type: ignore[misc]
 
     def _on_rollout_start(self) -> None:
         self._catch_up()
-        if self._training.stop_signal or self._training.is_due(self.model.num_timesteps):
-            try:
-                self._training.pause(self.model.num_timesteps, self.model.num_timesteps)
-            except SystemExit:
-                self._let_go()
-                raise
-        done = self.model.num_timesteps
-        self._training.offer_turn(done, lambda: self._training.save(done, done, is_planned=False))
+        try:
+            self._training.pause(self.model.num_timesteps)
+        except SystemExit:
+            self._let_go()
+            raise
 
     def _on_step(self) -> bool:
         self._training.move_to(self.num_timesteps)
@@ -100,7 +111,7 @@ class RlaCallback(Adapter, BaseCallback):  # type: ignore[misc]
         if training.ended_at is not None:
             model.num_timesteps = training.ended_at
         try:
-            training.finish(model.num_timesteps, model.num_timesteps, model.num_timesteps < self._total)
+            training.finish(model.num_timesteps, model.num_timesteps < self._total)
         finally:
             self._let_go()
 
@@ -137,8 +148,8 @@ class RlaCallback(Adapter, BaseCallback):  # type: ignore[misc]
         logger = copy.copy(given) if isinstance(given, Logger) else Logger(None, [])
         others = [output for output in logger.output_formats if not isinstance(output, RlaOutput | StepRows)]
         prints = any(isinstance(output, HumanOutputFormat) and output.file is sys.stdout for output in others)
-        self._rows = StepRows(self._training.attachment, shows=not prints)
-        self._training.core.before_end.insert(0, self._rows.flush)
+        self._rows = StepRows(self._training.log, shows=not prints)
+        self._training.run.observers.before_end.add(self._rows.flush, first=True)
         logger.output_formats = [*others, self._rows]
         self.model._logger = logger
 

@@ -50,7 +50,7 @@ def restore(saved: Mapping[str, Any], model: Any, root_callback: Any, own_callba
     if saved["envs"]["env"]["gaps"]:
         buffers.start_new_episodes(model)
     if lost := _not_saved(saved, model):
-        training.core.record_problem(
+        training.run.resume.record_problem(
             f"the checkpoint is of format 1 and lacks the state of {', '.join(lost)}, so this resume is not exact."
         )
 

@@ -8,13 +8,13 @@ from typing import Any
 from stable_baselines3.common.logger import KVWriter, SeqWriter
 
 from rla.config import VIEW_NAMES
-from rla.integrations.attachment import Attachment, attach
+from rla.integrations.session import FrameworkLog, log_of
 from rla.metrics.recorder import Recorder
 from rla.metrics.text_log import INFO
 from rla.metrics.values import to_cells
 from rla.monitor import sb3_protocol
 from rla.run import current
-from rla.run.core import RunCore
+from rla.run.lifecycle import OpenRun
 
 _ITERATIONS = "time/iterations"
 
@@ -29,10 +29,10 @@ class Collected:
         self.cells: dict[str, Any] = {}
         self.exclude: dict[str, list[str]] = {}
 
-    def add(self, core: RunCore | None, values: Mapping[str, Any], excluded: Excluded) -> None:
+    def add(self, run: OpenRun | None, values: Mapping[str, Any], excluded: Excluded) -> None:
         for key, value in values.items():
             if sb3_protocol.is_special(value):
-                sb3_protocol.write_special(core, key, value, self.step)
+                sb3_protocol.write_special(run, key, value, self.step)
                 continue
             names = excluded.get(key) or ()
             views = [name for name in ([names] if isinstance(names, str) else names) if name in VIEW_NAMES]
@@ -59,19 +59,19 @@ class RlaOutput(KVWriter, SeqWriter):  # type: ignore[misc]
         self._pending: tuple[Mapping[str, Any], Excluded] = ({}, {})
 
     def write(self, key_values: Mapping[str, Any], key_excluded: Excluded, step: int = 0) -> None:
-        recorder, core = current.recorder, current.run
-        if recorder is not self._recorder and core:
+        recorder, run = current.recorder, current.run
+        if recorder is not self._recorder and run:
             # Before the run's own hooks, one of which shows the last values.
-            core.before_end.insert(0, lambda: self._write_pending(recorder))
+            run.observers.before_end.add(lambda status: self._write_pending(recorder), first=True)
         self._pending = key_values, key_excluded
         row = Collected(step)
-        row.add(core, key_values, key_excluded)
+        row.add(run, key_values, key_excluded)
         if recorder is not self._recorder or self._written.clashes_with(row):
             self._recorder, self._written = recorder, Collected(step)
         cells = {key: cell for key, cell in row.cells.items() if self._written.cells.get(key, ...) != cell}
         self._written.take_in(row)
-        if core:
-            attach(core).write(cells, step, True, row.exclude)
+        if run:
+            log_of(run).write(cells, step, True, row.exclude)
         else:
             for key, cell in cells.items():
                 recorder.record(key, cell, row.exclude.get(key))
@@ -85,7 +85,7 @@ class RlaOutput(KVWriter, SeqWriter):  # type: ignore[misc]
 
     def _write_pending(self, recorder: Recorder) -> None:
         """SB3 never dumps the values of its last update."""
-        if recorder is self._recorder is current.recorder and current.run and not current.run.stop_signal:
+        if recorder is self._recorder is current.recorder and current.run and not current.run.status.stop_signal:
             self.write(*self._pending, self._written.step)
             self._pending = ({}, {})
 
@@ -99,11 +99,11 @@ class StepRows(KVWriter, SeqWriter):  # type: ignore[misc]
     adds those values to the step that they were computed at.
     """
 
-    def __init__(self, attachment: Attachment, shows: bool) -> None:
+    def __init__(self, log: FrameworkLog, shows: bool) -> None:
         self.row: Collected | None = None
         #: SB3 counts its iterations from 0 after a resume, and so may also dump at the wrong ones.
         self.iterations_before, self.log_interval = 0, 1
-        self._attachment, self._shows = attachment, shows
+        self._log, self._shows = log, shows
         #: Pending in the logger, but already logged or passed over.
         self._of_update: dict[str, Any] = {}
         #: The latest write's values. The one at the end of training leaves them pending.
@@ -126,13 +126,13 @@ class StepRows(KVWriter, SeqWriter):  # type: ignore[misc]
             values = {key: value for key, value in self._of_update.items() if self._latest.get(key, ...) is not value}
             self._add(values, logger.name_to_excluded, step)
 
-    def flush(self) -> None:
+    def flush(self, *_: object) -> None:
         row, self.row = self.row, None
         if row is not None:
-            self._attachment.write(row.cells, row.step, self._shows, row.exclude)
+            self._log.write(row.cells, row.step, self._shows, row.exclude)
 
     def write_sequence(self, sequence: list[str]) -> None:
-        text = self._attachment.core.folder.text
+        text = self._log.run.folder.text
         (text.message if self._shows else text.to_files)(INFO, " ".join(sequence))
 
     def close(self) -> None:
@@ -140,7 +140,7 @@ class StepRows(KVWriter, SeqWriter):  # type: ignore[misc]
 
     def _add(self, values: Mapping[str, Any], excluded: Excluded, step: int) -> None:
         new = Collected(step)
-        new.add(self._attachment.core, values, excluded)
+        new.add(self._log.run, values, excluded)
         if self.row is None or self.row.clashes_with(new):
             self.flush()
             self.row = new

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-from rla.run.origins.contents import Described
+from rla.run.opening.contents import Described
 
 #: These do not decide the result, or are state rather than settings.
 _LEFT_OUT = {"self", "policy", "env", "device", "verbose", "tensorboard_log"}

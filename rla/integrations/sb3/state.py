@@ -36,7 +36,7 @@ class ModelState:
     """One for all calls of a model's `learn` in a run."""
 
     def __init__(self, model: Any, training: Training) -> None:
-        self._model, self._core = model, training.core
+        self._model, self._run = model, training.run
         self._tracker = Tracker()
         self._setting_names = [name for name in argument_names(model) if name not in _ARGUMENTS_WITH_STATE]
         self._setting_names += _SCHEDULES
@@ -60,7 +60,7 @@ class ModelState:
             if kinds.kind_of(callback) is not kinds.HANDLE:
                 self._note(type(callback).__name__, callback, ["locals", "globals", *own])
         self._note("model.env", model.env, ())
-        if len(self._core.position.loop_totals) > 1:
+        if len(self._run.position.loop_totals) > 1:
             self._late |= self._parts.keys() - known
         replay, rollout = getattr(model, "replay_buffer", None), getattr(model, "rollout_buffer", None)
         if kinds.kind_of(replay) is kinds.OBJECT:
@@ -116,14 +116,14 @@ class ModelState:
                 buffers.put_rows(buffer, saved["replay_buffer"])
         # The objects get the saved tensors themselves, and a later call needs them as they were.
         snapshot = packing.unpack(copy.deepcopy(saved["objects"]) if training.is_earlier else saved["objects"])
-        restorer = Restorer(self._tracker, snapshot, "the checkpoint", self._core.paths.root)
+        restorer = Restorer(self._tracker, snapshot, "the checkpoint", self._run.paths.root)
         with self._only_state():
             # It passes over a callback that the checkpoint lacks.
             restorer.restore(self._tracker.objects)
             if not training.is_earlier:
                 self._record(restorer.finish())
         for label, part in self._parts.items():
-            if label not in self._late or self._core.is_at_fork_point:
+            if label not in self._late or self._run.resume.is_at_fork_point:
                 part.reset_settings(saved["unchanged"].get(label, ()))
         for name, values in pickle.loads(saved["pending_logs"]).items():
             getattr(self._model.logger, name).clear()
@@ -170,7 +170,7 @@ class ModelState:
         try:
             return pickle.dumps({name: dict(getattr(logger, name)) for name in _PENDING})
         except Exception as error:
-            self._core.record_problem(
+            self._run.resume.record_problem(
                 f"a value given to model.logger.record cannot be saved ({type(error).__name__}), so a resume loses "
                 "the values that were not yet dumped. Record numbers, texts, arrays or the logger's own types."
             )
@@ -178,7 +178,7 @@ class ModelState:
 
     def _record(self, found: list[Problem], prefix: str = "") -> None:
         for text in problems.describe(found):
-            self._core.record_problem(prefix + text)
+            self._run.resume.record_problem(prefix + text)
 
 
 def _networks(model: Any) -> dict[str, Any]:

@@ -8,14 +8,14 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
 from rla.checkpoints.listing import DEFAULT_NAME
 from rla.config import Config
 from rla.errors import UsageError
-from rla.metrics.recorder import RowCallback
 from rla.metrics.rows import STEP
-from rla.run.origins.opening import is_automatic, locate
+from rla.run.lifecycle import OpenRun
+from rla.run.opening.choice import locate
 from rla.run.probing import orders as names
 from rla.run.probing.orders import OWN_LOOP, Orders, Turn
 from rla.run.probing.picture import SAVED, TRACKED, TRAINED, Picture, root_key
@@ -26,16 +26,13 @@ from rla.run.request import RunRequest
 from rla.store.manifest import FINISHED
 from rla.stored.run import StoredRun
 
-if TYPE_CHECKING:
-    from rla.run.core import RunCore
-
 #: After this long without the kill, `rla check` itself must be gone.
 _SECONDS_TO_WAIT = 20
 
 
 def redirect(request: RunRequest, orders: Orders) -> RunRequest:
     """Whatever the script says, its runs go into the scratch root and are sent nowhere."""
-    if request.resume and not is_automatic(request.resume):
+    if request.resume and not request.resume_mode:
         raise UsageError(
             "rla check starts a run of its own, and the script asks to resume a stored one. "
             'Use resume="auto", with fork= to start from a stored checkpoint.'
@@ -51,11 +48,12 @@ def _is_first_of_its_kind(turn: Turn, last: Turn | None) -> bool:
     return last is None or (last.loop == OWN_LOOP and turn.loop != OWN_LOOP)
 
 
-class Probe:
+class CheckProbe:
     """The run's loops call `between_steps`. In a script without one, each of its own checkpoints is a turn."""
 
-    def __init__(self, orders: Orders, callback: RowCallback | None) -> None:
-        self._orders, self._role, self._callback = orders, orders.role, callback
+    def __init__(self, orders: Orders) -> None:
+        self._orders = orders
+        self._role = orders.role
         self._script = Script()
         self._held: dict[str, Any] = {}
         self._read_variables: Callable[[], Mapping[str, Any]] = dict
@@ -71,24 +69,24 @@ class Probe:
         self._beat_at = 0.0
         self._is_watching = False
 
-    def attach(self, core: RunCore) -> None:
+    def attach(self, run: OpenRun) -> None:
         """Only the first run of the command is checked. Its other ranks only join in the checkpoint."""
-        self._core = core
-        if core.rank:
-            core.probe = self
+        self._run = run
+        if run.rank:
             return
         try:
             self._orders.file("claimed").touch(exist_ok=False)
         except FileExistsError:
             return
-        core.probe, self._is_watching = self, True
-        core.saver.before_save.append(self._before_save)
-        core.before_end.append(self._before_end)
-        core.after_end.append(self._after_end)
-        opened = {"log": str(core.paths.log), "task": core.request.task, "asks_for_resume": bool(core.request.resume)}
+        self._is_watching = True
+        run.observers.on_row.add(self._on_row)
+        run.observers.before_save.add(self._before_save)
+        run.observers.before_end.add(self._before_end)
+        run.observers.on_end.add(self._on_end)
+        opened = {"log": str(run.paths.log), "task": run.request.task, "asks_for_resume": bool(run.request.resume)}
         self._orders.write(names.OPENED, opened)
-        if self._is_own_resume and core.resumed_from is not None:
-            self._await_step_after(core.resumed_from)
+        if self._is_own_resume and run.resume.resumed_from is not None:
+            self._await_step_after(run.resume.resumed_from)
 
     # What the run tells it
 
@@ -117,18 +115,16 @@ class Probe:
 
     def between_steps(self, done: int, save: Callable[[], object]) -> None:
         """A loop has `done` steps behind it and is about to make another. `save` saves a checkpoint."""
-        if not self._core.is_open:
+        if not self._run.status.is_open:
             return
-        turn = Turn(len(self._core.position.loop_totals), done)
+        turn = Turn(len(self._run.position.loop_totals), done)
         if self._is_watching:
             self._reach(turn, save)
-        elif turn == (self._orders.kill_at if self._role == names.KILLED else self._orders.stop_at):
+        elif self._run.rank and turn == (self._orders.kill_at if self._role == names.KILLED else self._orders.stop_at):
             save()
 
-    def on_row(self, row: dict[str, Any]) -> None:
+    def _on_row(self, row: dict[str, Any]) -> None:
         self._on_step(row[STEP])
-        if self._callback:
-            self._callback(row)
 
     # Turns
 
@@ -152,7 +148,7 @@ class Probe:
             self._at_checkpoint(turn, save)
         if stop_at and turn >= stop_at and self._role != names.KILLED:
             self._keep(names.AT_END)
-            if self._core.team and turn.loop != OWN_LOOP:
+            if self._run.group and turn.loop != OWN_LOOP:
                 save()  # which logs the means that still wait for other ranks
                 self._halt(has_all_rows=True)
             self._halt()
@@ -180,8 +176,8 @@ class Probe:
             self._halt()
 
     def _before_save(self) -> None:
-        position, name, self._saving = self._core.position, self._saving, DEFAULT_NAME
-        if not self._core.is_open or not self._is_resumable(name):
+        position, name, self._saving = self._run.position, self._saving, DEFAULT_NAME
+        if not self._run.status.is_open or not self._is_resumable(name):
             return
         if not position.loop_totals:
             self._reach(Turn(OWN_LOOP, position.checkpoint_step), save=lambda: None)
@@ -191,7 +187,7 @@ class Probe:
     def _await_step_after(self, step: int) -> None:
         """A script's own loop gives no sign that its set-up is over, but for setting the step or logging."""
         self._awaits_step_after = step
-        clock = self._core.position.clock
+        clock = self._run.position.clock
 
         def set_time(time: Any) -> None:
             type(clock).set_time(clock, time)
@@ -200,38 +196,38 @@ class Probe:
         vars(clock)["set_time"] = set_time
 
     def _on_step(self, step: int) -> None:
-        if self._awaits_step_after is not None and step > self._awaits_step_after and self._core.is_open:
+        if self._awaits_step_after is not None and step > self._awaits_step_after and self._run.status.is_open:
             self._awaits_step_after = None
-            del vars(self._core.position.clock)["set_time"]
+            del vars(self._run.position.clock)["set_time"]
             self._keep(names.AT_NEXT)
 
-    def _before_end(self) -> None:
-        if self._core.ending_as != FINISHED:
+    def _before_end(self, status: str) -> None:
+        if status != FINISHED:
             return
         if self._role == names.KILLED:
             self._halt()
         self._end = self._keep(names.AT_END)
 
-    def _after_end(self) -> None:
+    def _on_end(self, status: str) -> None:
         """What follows the run, such as an upload or the next seed, is no part of the check."""
-        if self._core.ending_as == FINISHED:
+        if status == FINISHED:
             self._turn = None
             self._halt(**self._window.conclude(self._end, self._rows))
 
     def _halt(self, **findings: Any) -> NoReturn:
         """Stands still until `rla check` kills the command with all its processes."""
-        core = self._core
-        core.saver.wait()
+        run = self._run
+        run.checkpointer.wait()
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(Exception):
                 stream.flush()
         stopped = {
             "turn": self._turn,
-            "step": core.position.loop_step if core.position.is_in_loop else core.position.clock.time,
-            "checkpoint": core.saver.last_step,
+            "step": run.position.loop_step if run.position.is_in_loop else run.position.clock.time,
+            "checkpoint": run.checkpointer.last_step,
             "pictures": self._taken,
             "rows_at_checkpoint": self._rows_at_checkpoint,
-            "has_all_rows": core.has_ended or not core.team,
+            "has_all_rows": run.status.has_ended or not run.group,
         }
         self._orders.write(names.STOPPED, stopped | findings)
         time.sleep(_SECONDS_TO_WAIT)
@@ -264,4 +260,4 @@ class Probe:
 
     @property
     def _rows(self) -> int:
-        return self._core.folder.recorder.rows_written
+        return self._run.folder.recorder.rows_written

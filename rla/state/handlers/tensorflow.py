@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import os
 import shutil
 import tempfile
@@ -10,6 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from rla.runtime import process
 from rla.runtime.extras import loaded
 from rla.state.problems import Refusal
 from rla.state.registry import HANDLE, Handler, handler_for, known_objects, register
@@ -143,7 +143,7 @@ def _capture_trackable(obj: Any) -> dict[str, bytes]:
 
 def _restore_trackable(obj: Any, files: dict[str, bytes]) -> None:
     folder = plain_temporary_directory()
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    process.at_exit(shutil.rmtree, folder, ignore_errors=True)
     for name, data in files.items():
         (folder / name).write_bytes(data)
     status = loaded("tensorflow").train.Checkpoint(tracked=obj).read(str(folder / "state"))

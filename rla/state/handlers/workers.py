@@ -17,6 +17,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from rla.runtime.process import STOP_SIGNALS, handle
 from rla.state import registry
 from rla.state.handlers import atari, box2d, global_generators
 from rla.state.problems import Problem, report
@@ -25,7 +26,6 @@ from rla.state.registry import Handler, register
 _HOOK = "_rla_request"
 #: State that a worker keeps in local variables, beyond the reach of its commands.
 _LOCALS = ("autoreset", "observation", "reset_info")
-_STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1", "SIGINT") if hasattr(signal, name)]
 
 #: Takes the frame of the worker's loop, and an argument.
 Request = Callable[[FrameType, Any], Any]
@@ -235,8 +235,7 @@ def _start_tracking(frame: FrameType, handlers: bytes) -> tuple[None, list[Probl
 
     global _tracker
     # Ctrl-C and schedulers signal the whole process group, but the last checkpoint needs the workers.
-    for number in _STOP_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
+    handle(STOP_SIGNALS, signal.SIG_IGN)
     for pickled in pickle.loads(handlers):
         for key, handler in pickle.loads(pickled).items():
             register(key, handler)

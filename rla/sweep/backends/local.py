@@ -19,6 +19,7 @@ from typing import Any
 
 from rla.config import Config
 from rla.errors import ConfigError, StorageError
+from rla.runtime.process import handle
 from rla.sweep.attempts import Attempt, read_state
 from rla.sweep.driver import Driver, Job, note_process
 from rla.sweep.execution import Surroundings, execute, own_environment, source_folder
@@ -84,7 +85,7 @@ def keep() -> None:
         driver.is_signalled = True
 
     threading.Thread(target=await_launcher, daemon=True).start()
-    signal.signal(signal.SIGTERM, on_signal)
+    handle([signal.SIGTERM], on_signal)
     driver.drive_all(jobs, at_a_time)
 
 

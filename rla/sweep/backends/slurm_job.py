@@ -8,6 +8,7 @@ import subprocess
 import time
 from typing import Any
 
+from rla.runtime.process import handle, signals
 from rla.store.manifest import FAILED
 from rla.sweep.attempts import Attempt, State, read_state
 from rla.sweep.driver import Driver, Job, is_due, note_process
@@ -26,8 +27,7 @@ TIME_SIGNAL, CANCEL_SIGNAL = "USR2", "USR1"
 def run_job(launch: Launch, job: Job) -> None:
     job = job._replace(trial=from_environment(job.trial))
     driver = _SlurmDriver(launch)
-    for name in ("TERM", TIME_SIGNAL, CANCEL_SIGNAL):
-        signal.signal(getattr(signal, f"SIG{name}"), driver.on_signal)
+    handle(signals("SIGTERM", f"SIG{TIME_SIGNAL}", f"SIG{CANCEL_SIGNAL}"), driver.on_signal)
     driver.drive(job)
     state = read_state(launch.sweep.trial_folder(job.trial.id))
     # After SIGTERM, Slurm itself requeues a job that it preempted, and must not get back one that was cancelled.

@@ -1,0 +1,1 @@
+"""Notices what a script does that a resume would get wrong."""

@@ -1,0 +1,132 @@
+"""What a start opens, as one value, and the manifest with which its attempt begins."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rla.checkpoints.listing import Checkpoint
+from rla.run.opening.identity import Identity
+from rla.run.request import RunRequest
+from rla.snapshot.environment import describe_environment
+from rla.store import liveness, params
+from rla.store.atomic import make_folder
+from rla.store.lease import RunLease
+from rla.store.manifest import (
+    CRASHED,
+    RUNNING,
+    Manifest,
+    now,
+    params_at_start,
+    read_manifest,
+)
+from rla.store.paths import RunPaths, rank_folder
+from rla.text.redaction.manifests import mask_manifest
+from rla.version import VERSION
+
+_PER_ATTEMPT = (
+    "attempt",
+    "attempt_start",
+    "end",
+    "heartbeat",
+    "status",
+    "traceback",
+    "host",
+    "command",
+    "python",
+    "git",
+    "source",
+)
+
+
+class Opening(NamedTuple):
+    paths: RunPaths
+    lease: RunLease
+    params: dict[str, Any]
+    #: Where this process logs, and to which views.
+    log_dir: Path
+    views: Collection[str]
+    #: The directories may already hold rows and checkpoints.
+    has_history: bool = True
+    #: For the log, once it is open.
+    remark: str | None = None
+    rank: int = 0
+    #: The one that rank 0 goes on from.
+    checkpoint: Checkpoint | None = None
+    #: The start only passes through a finished run, and changes none of its files.
+    is_finished: bool = False
+    is_worker: bool = False
+
+
+def as_guest(
+    request: RunRequest, paths: RunPaths, rank: int = 0, checkpoint: Checkpoint | None = None, is_finished: bool = False
+) -> Opening:
+    """For a run whose manifest, archive and views are not this process's to write."""
+    manifest = read_manifest(paths.log)
+    values = params.overlay(
+        params.from_json(params_at_start(manifest) if is_finished else manifest["params"]), request.params
+    )
+    if is_finished:
+        import tempfile
+
+        log_dir = Path(tempfile.mkdtemp(prefix="rla-finished-"))
+        values |= _set_after_start(manifest, [], request.is_singleton)
+    else:
+        log_dir = paths.log / rank_folder(rank)
+        make_folder(log_dir)
+    views = set(request.config.views) & {"log" if rank else "stdout"}
+    lease = RunLease(paths.log, manifest, is_owner=False)
+    return Opening(paths, lease, values, log_dir, views, rank=rank, checkpoint=checkpoint, is_finished=is_finished)
+
+
+def continue_run(
+    request: RunRequest, paths: RunPaths, lease: RunLease, identity: Identity, changed: list[str]
+) -> Opening:
+    """`changed` are the parameters for which this start gives other values."""
+    with lease.released_on_error():
+        manifest: Any = mask_manifest(lease.manifest)
+        values = identity.values | _set_after_start(manifest, changed, request.is_singleton)
+        earlier = {key: manifest.get(key) for key in _PER_ATTEMPT}
+        if earlier["status"] == RUNNING:
+            earlier["status"] = CRASHED
+        current: Any = this_attempt(lease.number) | identity.continued(manifest, changed)
+        earlier |= {key: manifest.get(key) for key in ("params", "packages") if current[key] != manifest.get(key)}
+        manifest = manifest | current | {"earlier_attempts": [*manifest.get("earlier_attempts", []), earlier]}
+        manifest.pop("pruned", None)
+        lease.begin(manifest)
+    return Opening(paths, lease, values, paths.log, request.config.views)
+
+
+def this_attempt(attempt: int) -> Manifest:
+    moment = now()
+    return {
+        "status": RUNNING,
+        "end": None,
+        "traceback": None,
+        "heartbeat": moment,
+        "attempt": attempt,
+        "attempt_start": moment,
+        "host": liveness.host_name(),
+        "process": liveness.this_process(),
+        "rla": VERSION,
+        **describe_environment(),
+    }
+
+
+def _set_after_start(manifest: Manifest, changed: list[str], is_singleton: bool) -> dict[str, Any]:
+    """What the script set later, it may not get to set again.
+
+    `rla.start` leaves the given values alone: its set-up runs again, and `run.params["lr"] /= 2` must not add up.
+    """
+    at_start = manifest.get("params_at_start")
+    if at_start is None:
+        return {}
+    later = {}
+    for key, value in manifest["params"].items():
+        if any(params.is_within(name, key) for name in changed):
+            continue
+        if key not in at_start or (is_singleton and at_start[key] != value and not params.masked_keys({key: value})):
+            later[key] = value
+    restored: dict[str, Any] = params.from_json(later)
+    return restored

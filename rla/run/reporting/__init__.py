@@ -1,1 +1,0 @@
-"""Keeps the files that describe a run true, up to its end."""
