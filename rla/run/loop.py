@@ -225,7 +225,8 @@ class Loops:
         is_retry = self._is_retry(call)
         self._last = call
         # Whoever caught the exit of a Ctrl-C and loops again wants to go on. A scheduler's signal stands.
-        if status.has_stopped_a_loop and status.stop_signal == signal.SIGINT and not self._run.group:
+        was_answered = status.has_stopped_a_loop or process.is_interactive()
+        if was_answered and status.stop_signal == signal.SIGINT and not self._run.group:
             status.stop_signal, status.has_stopped_a_loop = None, False
         if last and last.was_skipped:
             self._mistakes.check_code_between(last.callers, call.callers)

@@ -17,8 +17,7 @@ from rla.checkpoints.store import Writer
 from rla.errors import CheckpointError, ConfigError, did_you_mean
 from rla.run.checkpointer import write_nothing
 from rla.run.lifecycle import OpenRun
-from rla.run.mistakes.late_resets import LateResets
-from rla.run.mistakes.rebinding import Bindings
+from rla.run.mistakes.objects import Bindings, LateResets
 from rla.run.resume import read_state
 from rla.runtime.frames import script_frame, stack
 from rla.state import graph, kinds, problems, secrets

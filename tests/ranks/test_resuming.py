@@ -392,3 +392,13 @@ def test_rank_zero_says_whom_it_waits_for(project):
 def test_saving_on_rank_zero_alone_raises_if_it_would_lose_tracked_objects(project):
     training(project, "train(at=lambda step, run: step == 3 and RANK == 0 and run.checkpoint())")
     assert "checkpoint-3 was not saved, because rank 1 did not save it" in Job(project).end(1, 1)[0]
+
+
+def test_ranks_pass_through_a_finished_run_together(project):
+    training(project, "train(resume='always', at=lambda step, run: step == 14 and run.end_loop())")
+    Job(project, linked=True).end()
+    stored = files_under(project.root)
+    assert project.only_run().checkpoints() == [9, 14]
+    outputs = Job(project, linked=True).end()
+    assert "is finished" in outputs[0] and "warning" not in "".join(outputs)
+    assert files_under(project.root) == stored

@@ -173,7 +173,8 @@ def test_a_later_loop_that_replaces_a_scored_checkpoint_says_so_and_does_not_tak
         run.track(state={})
         for step in run.steps(range(3)):
             run.checkpoint(score=step)
-        list(run.steps(range(3)))
+        for _ in run.steps(range(3)):
+            pass
     (warning,) = warnings_in(capsys.readouterr().err)
     assert "checkpoint-2 of an earlier loop is replaced" in warning
     assert project.only_run().load_checkpoint("best")[0] == 1

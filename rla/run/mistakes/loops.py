@@ -152,7 +152,7 @@ class LoopMistakes:
         if position.loop_next > position.saved_turns:
             run.folder.text.warn(
                 f"the loop was left at step {position.loop_step:,}, which no checkpoint holds. "
-                "To keep it, call run.end_loop() in place of `break`."
+                "To keep it, call run.end_loop() before `break`."
             )
         if run.resume.is_replaying and 0 < len(position.loop_totals) < len(position.saved_totals):
             run.folder.text.warn(

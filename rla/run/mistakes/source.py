@@ -22,6 +22,8 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 FRAMEWORKS = ("rla", "tqdm", "rich", "stable_baselines3", "sb3_contrib", "lightning", "pytorch_lightning", "keras")
 _GUARDED_SAVES = {"save", "save_checkpoint", "save_replay_buffer", "save_weights"}
+#: What is done with these on the way is undone when training goes on.
+_RESTORED = {"run", "rla", "logger", "tester", "exp_manager", "random"}
 #: They only compute or print, or prepare the next loop.
 _HARMLESS_CALLS = {
     *("print", "len", "range", "int", "float", "str", "dict", "list", "min", "max", "round", "format", "join", "time"),
@@ -138,9 +140,10 @@ def _may_have_effect(node: ast.AST, trainer: set[str], is_guarded: bool) -> bool
     name = _name_of(node) or ""
     if name in _GUARDED_SAVES:
         return not (is_guarded or _receiver(node) in trainer)
+    if name == "append":
+        return any(isinstance(part, ast.Name) for argument in node.args for part in ast.walk(argument))
     is_constructor = name[:1].isupper() and not name.endswith("Writer")
-    is_rlas = _receiver(node).rpartition(".")[2] in ("run", "rla", "logger", "tester", "exp_manager")
-    return not (is_constructor or is_rlas or name in _HARMLESS_CALLS)
+    return not (is_constructor or name in _HARMLESS_CALLS or _receiver(node).rpartition(".")[2] in _RESTORED)
 
 
 def _receiver(call: ast.Call) -> str:
