@@ -11,9 +11,9 @@ import math
 import os
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict
 
 from rla.errors import ConfigError
 from rla.store import liveness
@@ -25,7 +25,94 @@ _ABANDONED_SECONDS = 24 * 3600
 # What a process wrote last can show after its exit, and a read can fail once.
 _SECONDS_FOR_LATE_STATUS = 1.0
 
-Message = dict[str, Any]
+
+class Intent(TypedDict):
+    """The run that a rank means."""
+
+    task: str
+    params: dict[str, Any]
+    origin: list[str]
+    insists: bool
+    has_group: bool
+
+
+class Request(Intent):
+    rank: int
+    process: Any
+    #: The folders of the runs that the rank has joined before.
+    joined: list[str]
+
+
+class Answer(TypedDict):
+    folder: str
+    joins: bool
+    differs: list[str]
+
+
+class AloneNote(Intent):
+    """Rank 0 has had this run without sharing it."""
+
+    folder: str
+    failure: str | None
+
+
+class RunNotice(TypedDict):
+    """The run that rank 0 has opened."""
+
+    root: str | None
+    paths: list[str]
+    checkpoint: str | None
+    is_finished: bool
+
+
+class Round(TypedDict, total=False):
+    """Rank 0's call to save, or with a signal to stop. `gate` says where, once all have answered."""
+
+    number: int
+    signal: int | None
+    gate: int
+
+
+class Promise(TypedDict, total=False):
+    """A rank's part of a save. It gains `files` or `error` once it is written."""
+
+    serial: int
+    save: list[Any]
+    means: int
+    files: dict[str, int]
+    error: str
+
+
+class RankState(TypedDict, total=False):
+    """What a rank tells the others, in `<rank>.json`."""
+
+    process: Any
+    host: str
+    beat: float
+    is_apart: bool
+    # Its progress
+    loop: int
+    clock: int
+    range_turn: int
+    means: int
+    signal: int | None
+    # Rounds. An answer is the round's number, and the gates passed.
+    round: Round
+    answer: list[int]
+    rounds_done: int
+    stopped: bool
+    # Saves. `taken` has, by rank, the serial of the last part that rank 0 has dealt with.
+    promises: list[Promise]
+    kinds: list[str]
+    has_own_objects: bool
+    saving: bool
+    taken: dict[str, int]
+    # Its run, and how that ended
+    run: RunNotice
+    is_closing: bool
+    status: str
+    traceback: str | None
+    follows_another: bool
 
 
 def names_in(folder: Path) -> list[str]:
@@ -36,11 +123,11 @@ def names_in(folder: Path) -> list[str]:
         return []
 
 
-def post(path: Path, message: Message) -> None:
+def post(path: Path, message: Mapping[str, Any]) -> None:
     write_atomically(path, json.dumps({"format_version": FORMAT_VERSION, **message}).encode())
 
 
-def post_in_new_folder(path: Path, message: Message) -> None:
+def post_in_new_folder(path: Path, message: Mapping[str, Any]) -> None:
     # Another rank removes a folder that it finds empty, perhaps just after this one made it.
     for tries_left in reversed(range(20)):
         try:
@@ -52,7 +139,8 @@ def post_in_new_folder(path: Path, message: Message) -> None:
     return None
 
 
-def fetch(path: Path) -> Message | None:
+def fetch(path: Path) -> Any:
+    """None unless it is a whole message of this version."""
     try:
         message = json.loads(path.read_bytes())
     except (OSError, ValueError):
@@ -85,7 +173,7 @@ class Peer:
 
     def __init__(self, folder: Path, rank: int) -> None:
         self.rank = rank
-        self.state: Message = {}
+        self.state: RankState = {}
         self.has_died = False
         self._path = folder / f"{rank}.json"
         self._silence = StallTimer()
@@ -118,7 +206,8 @@ class Peer:
         if self.is_gone:
             return
         # Before reading: a process that ended in order has said so by then.
-        is_alive, now = liveness.process_is_alive(self.state), time.monotonic()
+        is_alive = liveness.process_is_alive(self.state)
+        now = time.monotonic()
         self.state = fetch(self._path) or self.state
         is_silent = self._silence.seconds(self.state.get("beat")) > liveness.STALE_SECONDS
         if not self.state or self.state.get("status") or is_alive:

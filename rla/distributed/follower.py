@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from rla.checkpoints.listing import STATE_SUFFIX, Checkpoint, rank_stem, scan
 from rla.distributed import exchange, parts
-from rla.distributed.exchange import Message, Peer, Timeouts, polls
+from rla.distributed.exchange import Peer, Promise, RunNotice, Timeouts, polls
 from rla.distributed.group import RankGroup, Save
 from rla.distributed.launch import Launch
 from rla.errors import CheckpointError, RankError, UnreadableError
@@ -54,7 +54,7 @@ class Follower(RankGroup):
         for promise in self._own["promises"]:
             if promise not in waiting:
                 shutil.rmtree(self._part_folder(promise["serial"]), ignore_errors=True)
-        promise = {"serial": self._serial, "save": list(save), "means": self.means.size}
+        promise = Promise(serial=self._serial, save=list(save), means=self.means.size)
         self._own |= {"promises": [*waiting, promise], "kinds": sorted({*self._own["kinds"], save.kind})}
         self._wakeups.put(None)
 
@@ -66,7 +66,7 @@ class Follower(RankGroup):
         *earlier, promise = self._own["promises"]
         save = Save(*promise["save"])
         try:
-            outcome: Message = {"files": parts.fill(self._part_folder(self._serial), save, write_part)}
+            outcome: Promise = {"files": parts.fill(self._part_folder(self._serial), save, write_part)}
         except BaseException as error:
             outcome = {"error": f"{type(error).__name__}: {error}"}
             raise
@@ -148,7 +148,7 @@ class Follower(RankGroup):
                 amend_manifest(self._member.paths.log, manifest, {"status": FAILED, "traceback": failure})
 
 
-def _await_files(root: Path, run: Message, timeouts: Timeouts) -> SharedRun:
+def _await_files(root: Path, run: RunNotice, timeouts: Timeouts) -> SharedRun:
     """What rank 0 has written may take a while to show on this machine."""
     root = Path(run["root"] or root)
     paths = RunPaths(root, *run["paths"])

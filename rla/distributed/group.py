@@ -8,6 +8,7 @@ So a rank that waits in a collective is never left there: the others still do th
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import queue
 import signal
@@ -16,11 +17,11 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from rla.checkpoints.listing import Checkpoint
 from rla.distributed import exchange
-from rla.distributed.exchange import Message, Peer, StallTimer, Timeouts, polls
+from rla.distributed.exchange import Peer, RankState, Round, StallTimer, Timeouts, polls
 from rla.distributed.launch import Launch
 from rla.distributed.means import MeanStream, Moment
 from rla.errors import CheckpointError, RankError
@@ -73,7 +74,7 @@ class Save(NamedTuple):
     #: Made by `run.steps` itself, and so by every rank.
     is_automatic: bool
     #: Which of a rank's counters tells whether it is past this save, and that counter's value here.
-    axis: str
+    axis: Literal["loop", "clock"]
     place: int
 
     @property
@@ -92,9 +93,9 @@ class RankGroup(ABC):
         self._member: Member | None = None
         self._peers: dict[int, Peer] = {}
         #: What this rank tells the others, beside its progress. Values are replaced, never changed.
-        self._own: Message = {"process": liveness.this_process(), "host": liveness.host_name(), "rounds_done": 0}
-        self._published: Message = {}
-        self._round: Message = {"number": 0}
+        self._own: RankState = {"process": liveness.this_process(), "host": liveness.host_name(), "rounds_done": 0}
+        self._published: RankState = {}
+        self._round: Round = {"number": 0}
         self._gates_passed = 0
         self._gate_lock = threading.RLock()
         self._needs_attention = False
@@ -116,8 +117,11 @@ class RankGroup(ABC):
         """Before a save, on the main thread."""
         assert self._member is not None
         position = self._member.position
-        axis, place = ("loop", position.loop_next - 1) if position.is_in_loop else ("clock", position.clock.time)
-        self._announce(Save(name, position.checkpoint_step, position.is_between_steps, axis, place))
+        save = functools.partial(Save, name, position.checkpoint_step, position.is_between_steps)
+        if position.is_in_loop:
+            self._announce(save("loop", position.loop_next - 1))
+        else:
+            self._announce(save("clock", position.clock.time))
 
     @abstractmethod
     def _announce(self, save: Save) -> None: ...
@@ -191,7 +195,7 @@ class RankGroup(ABC):
         self._gates_passed += not is_held
         return None if is_held else False
 
-    def _enter_round(self, round_: Message) -> None:
+    def _enter_round(self, round_: Round) -> None:
         with self._gate_lock:
             if round_["number"] > self._round["number"]:
                 self._own["answer"] = [round_["number"], self._gates_passed]
@@ -257,8 +261,8 @@ class RankGroup(ABC):
             with contextlib.suppress(queue.Empty):
                 self._wakeups.get(timeout=_SECONDS_BETWEEN_POLLS + len(self._peers) / 500)
 
-    def _state(self) -> Message:
-        state: dict[str, Any] = {"beat": time.monotonic() // liveness.HEARTBEAT_SECONDS}
+    def _state(self) -> RankState:
+        state: RankState = {"beat": time.monotonic() // liveness.HEARTBEAT_SECONDS}
         if member := self._member:
             # The steps first: whatever was done before reaching them is then sure to be in the rest.
             state |= {"range_turn": member.position.range_turn}

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rla.distributed import exchange
-from rla.distributed.exchange import EXCHANGE_DIR, VARIABLE, Message, Timeouts, polls
+from rla.distributed.exchange import EXCHANGE_DIR, VARIABLE, AloneNote, Answer, Intent, Request, Timeouts, polls
 from rla.distributed.launch import TOGETHER, Launch, process_group
 from rla.errors import DamagedError, RankError
 from rla.runtime import process
@@ -40,7 +40,7 @@ class Wanted(NamedTuple):
     is_free_to_change: Callable[[str], bool]
 
 
-def describe(wanted: Wanted, launch: Launch, mode: str) -> Message:
+def describe(wanted: Wanted, launch: Launch, mode: str) -> Intent:
     return {
         "task": wanted.task,
         "params": _comparable(params.to_json(wanted.params), (launch.rank, launch.local_rank)),
@@ -50,7 +50,7 @@ def describe(wanted: Wanted, launch: Launch, mode: str) -> Message:
     }
 
 
-def is_same_run(one: Message, other: Message) -> bool:
+def is_same_run(one: Intent, other: Intent) -> bool:
     if one["insists"] or other["insists"]:
         return True
     # Ranks of one process group train one model, whatever seed each was given.
@@ -58,16 +58,20 @@ def is_same_run(one: Message, other: Message) -> bool:
     return one["task"] == other["task"] and (is_one_group or not differences(one, other))
 
 
-def differences(one: Message, other: Message) -> list[str]:
-    names = {"task": "the task", "origin": "the run to resume or fork"}
-    keys = [key for key in one["params"] | other["params"] if one["params"].get(key) != other["params"].get(key)]
-    return [name for field, name in names.items() if one[field] != other[field]] + keys
+def differences(one: Intent, other: Intent) -> list[str]:
+    found = []
+    if one["task"] != other["task"]:
+        found.append("the task")
+    if one["origin"] != other["origin"]:
+        found.append("the run to resume or fork")
+    keys = one["params"] | other["params"]
+    return found + [key for key in keys if one["params"].get(key) != other["params"].get(key)]
 
 
-def would_resume_shared_run(wanted: Wanted, intent: Message) -> bool:
+def would_resume_shared_run(wanted: Wanted, intent: Intent) -> bool:
     """Alone, a rank would go on as rank 0 of that run, and its next checkpoints would drop the others' state."""
 
-    def fixed(values: Message) -> Message:
+    def fixed(values: dict[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in values.items() if not wanted.is_free_to_change(key)}
 
     for paths in finder.list_runs(wanted.root, wanted.task) if wanted.may_resume else ():
@@ -107,7 +111,7 @@ def root_notice(launch: Launch) -> Path:
 class JoinServer:
     """Rank 0's side: it answers each rank that asks to join."""
 
-    def __init__(self, folder: Path, launch: Launch, intent: Message, root: Path) -> None:
+    def __init__(self, folder: Path, launch: Launch, intent: Intent, root: Path) -> None:
         #: By rank, when it was last invited.
         self.invited: dict[int, float] = {}
         self.members: set[int] = set()
@@ -128,7 +132,7 @@ class JoinServer:
             suitable = [server for server in free if is_same_run(server._intent, request)]
             if (suitable or free)[:1] != [self]:
                 continue
-            answer = {
+            answer: Answer = {
                 "folder": self._folder.name,
                 "joins": bool(suitable),
                 "differs": differences(self._intent, request),
@@ -142,7 +146,7 @@ class JoinServer:
         """Ranks that come after this run's end then soon learn that they are on their own, or that the job failed."""
         if self._launch.is_unique:
             with contextlib.suppress(OSError):
-                note = self._intent | {"folder": self._folder.name, "failure": failure}
+                note: AloneNote = {**self._intent, "folder": self._folder.name, "failure": failure}
                 exchange.post(self._folder.parent / ALONE_FILE, note)
 
     def close(self) -> None:
@@ -151,7 +155,7 @@ class JoinServer:
             with contextlib.suppress(OSError):
                 root_notice(self._launch).unlink()
 
-    def _has_room(self, request: Message) -> bool:
+    def _has_room(self, request: Request) -> bool:
         """A member that asks again is ahead, and means rank 0's next run."""
         return request["rank"] not in self.members and self._folder.name not in request["joined"]
 
@@ -178,7 +182,7 @@ _apart: set[str] = set()
 class JoinRequest:
     """The other ranks' side."""
 
-    def __init__(self, wanted: Wanted, launch: Launch, intent: Message, timeouts: Timeouts) -> None:
+    def __init__(self, wanted: Wanted, launch: Launch, intent: Intent, timeouts: Timeouts) -> None:
         self._wanted = wanted
         self._launch = launch
         self._intent = intent
@@ -192,7 +196,12 @@ class JoinRequest:
         if launch.job in _apart and not self._is_bound:
             # Independent ranks each go through their own runs, at their own pace.
             return self._alone("it had one before.")
-        message = self._intent | {"rank": launch.rank, "process": liveness.this_process(), "joined": _joined[-20:]}
+        message: Request = {
+            **self._intent,
+            "rank": launch.rank,
+            "process": liveness.this_process(),
+            "joined": _joined[-20:],
+        }
         try:
             exchange.post_in_new_folder(job / (self._name + REQUEST), message)
             outcome = self._await_answer()
@@ -266,7 +275,7 @@ class JoinRequest:
             raise RankError(f"Rank 0 writes under {notice['root']}, and this rank under {root}. Use one root.")
         return self._alone(f"rank 0 has another data root, {notice['root']}.")
 
-    def _raise_if_it_failed(self, note: Message) -> None:
+    def _raise_if_it_failed(self, note: AloneNote) -> None:
         if note["failure"] and note["folder"] not in _joined and is_same_run(note, self._intent):
             _joined.append(note["folder"])
             raise RankError(

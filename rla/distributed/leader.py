@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from rla.distributed import exchange, parts
-from rla.distributed.exchange import EXCHANGE_DIR, VARIABLE, Message, Peer, StallTimer, Timeouts
+from rla.distributed.exchange import EXCHANGE_DIR, VARIABLE, Intent, Peer, Promise, RankState, StallTimer, Timeouts
 from rla.distributed.group import Member, RankGroup, Save
 from rla.distributed.handshake import JoinServer
 from rla.distributed.launch import Launch
@@ -25,7 +25,7 @@ _independent: set[tuple[str, int]] = set()
 class Leader(RankGroup):
     """Never waits at the start: it cannot know whether the program sends the other ranks at all."""
 
-    def __init__(self, root: Path, launch: Launch, intent: Message, timeouts: Timeouts) -> None:
+    def __init__(self, root: Path, launch: Launch, intent: Intent, timeouts: Timeouts) -> None:
         super().__init__(root / EXCHANGE_DIR / launch.job / unique_token(), launch, timeouts)
         self._root = root
         self._insists: bool = intent["insists"]
@@ -41,7 +41,7 @@ class Leader(RankGroup):
         #: The save under way, and by rank the serial of its part.
         self._save: Save | None = None
         self._taking: dict[int, int] = {}
-        self._ending: Message = {}
+        self._ending: RankState = {}
         self._own["taken"] = {}
         exchange.remove_abandoned(root)
         exchange.post_in_new_folder(self._folder / "0.json", self._state())
@@ -57,7 +57,7 @@ class Leader(RankGroup):
         root = None if member.paths.root == self._root else str(member.paths.root)
         self._own["run"] = {
             "root": root,
-            "paths": member.paths[1:],
+            "paths": list(member.paths[1:]),
             "checkpoint": checkpoint.stem if checkpoint else None,
             "is_finished": member.is_finished,
         }
@@ -221,13 +221,14 @@ class Leader(RankGroup):
             signal = next(filter(None, (state.get("signal") for state in states)), None)
             if not (signal or self._wants_save) or self.stopped_by:
                 return
-            self._enter_round({"number": (number := number + 1), "signal": signal})
+            number += 1
+            self._enter_round({"number": number, "signal": signal})
             states[0] = self._state()
         if "gate" not in self._round and all(state.get("answer", [0])[0] == number for state in states):
             self._enter_round(self._round | {"gate": max(state["answer"][1] for state in states)})
         self._own["round"] = self._round
 
-    def _promise_of(self, peer: Peer, save: Save) -> Message | None:
+    def _promise_of(self, peer: Peer, save: Save) -> Promise | None:
         """None if the program does not make this save on that rank, as under `if rank == 0:`."""
         assert self._member is not None
         is_regular = self._insists or save.kind in peer.state.get("kinds", ())
@@ -247,7 +248,7 @@ class Leader(RankGroup):
             state, taken = peer.state, self._own["taken"].get(str(peer.rank), 0)
             for promise in state.get("promises", ()):
                 if promise["serial"] > taken and Save(*promise["save"]) == save:
-                    return dict(promise)
+                    return promise
             is_past = state.get(save.axis, save.place) > save.place
             if is_past or (peer.is_gone and not (peer.failure or peer.was_cut_off)):
                 is_regular = False

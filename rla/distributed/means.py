@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rla.distributed.exchange import Message, Peer
+from rla.distributed.exchange import Peer, RankState
 from rla.metrics.append_file import AppendFile
 from rla.metrics.recorder import Recorder
 from rla.metrics.rows import STEP, TIMESTAMP, Row, decode, encode
@@ -53,7 +53,7 @@ class Averager:
         #: By rank: the offset at which each line ends, its moment and its values.
         self._queues: defaultdict[int, deque[tuple[int, Moment, dict[str, Any]]]] = defaultdict(deque)
 
-    def write_complete_steps(self, own: Message, peers: Mapping[int, Peer]) -> None:
+    def write_complete_steps(self, own: RankState, peers: Mapping[int, Peer]) -> None:
         states = {0: own} | {rank: peer.state for rank, peer in peers.items()}
         gone = {rank for rank, peer in peers.items() if peer.is_gone}
 

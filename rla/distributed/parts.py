@@ -9,7 +9,7 @@ from pathlib import Path
 
 from rla.checkpoints.listing import STAGING_PREFIX
 from rla.distributed import exchange
-from rla.distributed.exchange import Message, Peer
+from rla.distributed.exchange import Peer, Promise
 from rla.distributed.group import Save
 from rla.errors import CheckpointError
 from rla.store import atomic, reader
@@ -32,7 +32,7 @@ def fill(folder: Path, save: Save, write: Callable[[Path], object]) -> dict[str,
 
 def take(staging: Path, peer: Peer, serial: int, prefix: Path) -> bool:
     """False until the rank has written its part, and this machine sees all of it."""
-    promise: Message = next((promise for promise in peer.state["promises"] if promise["serial"] == serial), {})
+    promise = next((promise for promise in peer.state["promises"] if promise["serial"] == serial), Promise())
     if "error" in promise:
         raise CheckpointError(f"{prefix.name} was not saved: rank {peer.rank} could not write ({promise['error']}).")
     folder = staging / f"{peer.rank}-{serial}"

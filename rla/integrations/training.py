@@ -14,7 +14,6 @@ from rla.integrations.session import Session, Slot
 from rla.run import current
 from rla.run.loop import StepLoop
 from rla.run.mistakes import source
-from rla.run.position import FRAMEWORKS_LOOP
 from rla.runtime import frames
 from rla.runtime.frames import Exit
 from rla.state.matching import RESTORE_REMEDY
@@ -60,6 +59,8 @@ class Training:
         self.ended_at: int | None = None
         #: The checkpoint was saved after this training.
         self.is_earlier = False
+        #: It takes the place of a call that raised.
+        self.is_retry = False
         self._session = session
         self._loops = log.handle._loops
         self._save_methods = save_methods
@@ -72,9 +73,8 @@ class Training:
 
     def _enter(self, model: Any) -> None:
         resume = self.run.resume
-        if resume.is_finished:
-            self.log.handle._mistakes.check_finished_run_had(FRAMEWORKS_LOOP)
-        self._number = self._loops.enter_frameworks_loop()
+        self.is_retry = self._loops.enter_frameworks_loop()
+        self._number = len(self.run.position.loop_totals)
         self.slot = self.log.slot_for(model)
         if self.run.probe:
             self.run.probe.note_trained(model)

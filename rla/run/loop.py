@@ -202,17 +202,20 @@ class Loops:
         plan = self._plan(wanted)
         return 0 if plan.is_over else self._limit(index, plan.total) - position.loop_next
 
-    def enter_frameworks_loop(self) -> int:
-        """Returns its number among the run's loops, from 1."""
+    def enter_frameworks_loop(self) -> bool:
+        """True if it takes the place of the last, which raised."""
         position, resume = self._run.position, self._run.resume
         call = _Call(FRAMEWORKS_LOOP)
-        if not self._begin_call(call):
+        if resume.is_finished:
+            self._mistakes.check_finished_run_had(FRAMEWORKS_LOOP)
+        is_retry = self._begin_call(call)
+        if not is_retry:
             position.loop_totals.append(FRAMEWORKS_LOOP)
         number = len(position.loop_totals)
         if resume.is_replaying and len(resume.state.loop_totals) < number:
             self.go_on()
         call.was_skipped = resume.is_replaying and number < len(resume.state.loop_totals)
-        return number
+        return is_retry
 
     def go_on(self) -> None:
         """The replay is over."""

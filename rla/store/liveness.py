@@ -10,7 +10,7 @@ import functools
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -48,7 +48,7 @@ def describe_process(pid: int) -> dict[str, Any]:
     return {"machine": _machine(), "pid": pid, "started": started}
 
 
-def process_is_alive(owner: Manifest) -> bool | None:
+def process_is_alive(owner: Mapping[str, Any]) -> bool | None:
     """None when this machine cannot tell."""
     process = owner.get("process")
     if not isinstance(process, dict) or process.get("machine") != _machine():
@@ -85,7 +85,7 @@ def observed_status(log_dir: Path) -> str:
     return str(manifest["status"])
 
 
-def is_alive(holders: Iterable[Manifest], seconds_since_heartbeat: Callable[[], float]) -> bool:
+def is_alive(holders: Iterable[Mapping[str, Any]], seconds_since_heartbeat: Callable[[], float]) -> bool:
     """The one rule for whether something is still held: by the process table, else by the heartbeat."""
     answers = [process_is_alive(holder) for holder in holders]
     if any(answers):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from rla.errors import DamagedError
 from rla.store import liveness, reader
 from rla.store.lease import Lease
-from rla.store.manifest import FAILED, INTERRUPTED, RUNNING, Manifest, now
+from rla.store.manifest import FAILED, INTERRUPTED, RUNNING, now
 from rla.sweep.folder import numbered, read_record, write_record
 
 QUEUED = "queued"
@@ -60,7 +60,7 @@ def _is_alive(record: dict[str, Any], file: Path) -> bool:
         status = reader.status(file)
         return math.inf if status is None else time.time() - status.st_mtime
 
-    holders: list[Manifest] = [{"process": record[key]} for key in ("holder", "process") if key in record]
+    holders = [{"process": record[key]} for key in ("holder", "process") if key in record]
     return liveness.is_alive(holders, seconds_since_heartbeat)
 
 

@@ -53,7 +53,7 @@ ROUNDS = {
     for i in range(3):
         trainer = lightning.Trainer(logger=RlaLogger(checkpoint_every=1), max_epochs=2, enable_checkpointing=False,
                                     enable_progress_bar=False, enable_model_summary=False)
-        trainer.fit(model, [torch.ones(2)] * 2)
+        trainer.fit(model, torch.utils.data.DataLoader(torch.ones(2, 2)))
         trainer.save_checkpoint(f"models/m{i}.ckpt")
         trainer.save_checkpoint(filepath=f"models/p{i}.ckpt")
     """,
@@ -90,22 +90,27 @@ def test_other_code_between_rounds_gets_one_warning(project, launch):
     assert "run.is_replaying" in warning and "train.py" in warning
 
 
-def test_a_retried_learn_is_resumed_and_not_skipped(project, launch):
-    write(project, SB3, """
-        failures = [RuntimeError] if ROOT == "runs" and "STOP" in os.environ else []
+@pytest.mark.parametrize("hook", ["_on_training_start", "_on_step"])
+def test_a_retried_learn_is_resumed_and_not_skipped(project, launch, hook):
+    write(project, SB3, f"""
+        failures = [ZeroDivisionError] if "FAILS" in os.environ else []
         class Flaky(BaseCallback):
-            def _on_training_start(self):
-                if failures:
-                    raise failures.pop()
             def _on_step(self):
                 return True
+            def {hook}(self):
+                if failures:
+                    raise failures.pop()
+                return True
+            def _on_rollout_end(self):
+                self.logger.record("calls", self.n_calls)
         while True:
             try:
                 model.learn(96, [RlaCallback(checkpoint_every=16), Reach(), Flaky()])
                 break
-            except RuntimeError:
+            except ZeroDivisionError:
                 pass
     """)  # fmt: skip
-    launch("train.py", STOP="SIGKILL@40", status=KILLED)
-    assert "after step 32" in launch("train.py")
-    assert (project.only_run().status, project.only_run().checkpoints()[-1]) == ("finished", 96)
+    launch("train.py", ROOT="whole", FAILS=1)
+    launch("train.py", STOP="SIGKILL@40", FAILS=1, status=KILLED)
+    assert "after step 32" in (output := launch("train.py")) and not warnings_in(output)
+    assert list(assert_as_uninterrupted(project, "parameters").metrics("calls")["calls"]) == list(range(16, 97, 16))

@@ -216,7 +216,14 @@ def test_weights_and_transitions_are_stored_once(project, launch):
 
 @pytest.mark.parametrize("algorithm", ["PPO", "SAC"])
 def test_a_run_of_format_1_goes_on(project, launch, algorithm):
-    script = shutil.copy(REPOSITORY / "tests/format_1/sb3.py", project.folder)
+    stored_script = shutil.copy(REPOSITORY / "tests/format_1/sb3.py", project.folder)
+    # It is part of the fixture, and reaches into the rla that made the root to wait for a checkpoint.
+    script = project.write("../with_old_names.py", f"""
+        import runpy, rla
+        rla.current = rla.run.current
+        rla.run.lifecycle.OpenRun.saver = property(lambda run: run.checkpointer)
+        runpy.run_path({stored_script!r}, run_name="__main__")
+    """)  # fmt: skip
     shutil.copytree(REPOSITORY / "tests/format_1/sb3_root", "old")
     launch(script, algorithm, "whole")
     output = launch(script, algorithm, "old", 70, status=KILLED) + launch(script, algorithm, "old")

@@ -38,6 +38,15 @@ RETRIES = {
             except RuntimeError:
                 pass
     """,
+    "flag": """
+        is_done = False
+        while not is_done:
+            try:
+                train()
+                is_done = True
+            except RuntimeError:
+                pass
+    """,
     "for": """
         for attempt in range(3):
             try:
@@ -50,9 +59,13 @@ RETRIES = {
 }
 
 
-@pytest.mark.parametrize("retry", RETRIES)
 @pytest.mark.parametrize(
-    "loop", ["run.steps(100, 10)", "run.steps(range(100), 10)", "(bar := tqdm(run.steps(100, 10)))"]
+    ("retry", "loop"),
+    [
+        ("while", "run.steps(100, 10)"),
+        ("flag", "run.steps(range(100), 10)"),
+        ("for", "(bar := tqdm(run.steps(100, 10)))"),
+    ],
 )
 def test_a_retried_loop_goes_on_to_its_end_after_a_kill(project, retry, loop):
     code = f"""
@@ -98,7 +111,9 @@ def phases(leave, stop_at=None):
     seen = []
     with contextlib.suppress(Stop), rla.start("task", config=QUIET, resume="auto") as run:
         run.track(state={})
-        for phase in "ab":
+        waiting = ["b", "a"]
+        while waiting:
+            phase = waiting.pop()
             try:
                 for step in run.steps(range(6), checkpoint_every=1):
                     if (phase, step) == stop_at:

@@ -62,7 +62,7 @@ class RlaCallback(Adapter, BaseCallback):  # type: ignore[misc]
             if "state" not in training.slot.notes:
                 training.slot.notes["state"] = ModelState(model, training)
             self._state: ModelState = training.slot.notes["state"]
-            self._state.begin_call(self._root, {id(self): _OF_THIS_CALL})
+            self._state.begin_call(self._root, {id(self): _OF_THIS_CALL}, training.is_retry)
         if isinstance(self._root, CallbackList):
             _AfterOthers(self._root.callbacks, self._after_all_started)
         else:

@@ -43,14 +43,18 @@ class ModelState:
         self._parts = {"model": Part(model, _OF_THIS_CALL, self._setting_names)}
         #: The labels of the parts of the present call.
         self._current: list[str] = []
+        #: The callbacks and environment that were new in it.
+        self._brought: set[str] = set()
         #: Made after some training, which a resume skips. So the script may give them other numbers than it did.
         self._late: set[str] = set()
         self._buffer_label: str | None = None
         self._networks: dict[str, Any] = {}
 
-    def begin_call(self, root_callback: Any, not_state: Mapping[int, Collection[str]]) -> None:
+    def begin_call(self, root_callback: Any, not_state: Mapping[int, Collection[str]], is_retry: bool) -> None:
         """Notes the parts and their settings. `not_state` has more attributes to leave alone, by a callback's id."""
-        model, known = self._model, set(self._parts)
+        model = self._model
+        self._drop_failed_call(is_retry, kept=[model.env, *find_callbacks(root_callback)])
+        known = set(self._parts)
         self._current, self._buffer_label = [], None
         # The outermost list comes last, so that another one around it changes no label.
         found = find_callbacks(root_callback)
@@ -60,8 +64,9 @@ class ModelState:
             if kinds.kind_of(callback) is not kinds.HANDLE:
                 self._note(type(callback).__name__, callback, ["locals", "globals", *own])
         self._note("model.env", model.env, ())
+        self._brought = self._parts.keys() - known
         if len(self._run.position.loop_totals) > 1:
-            self._late |= self._parts.keys() - known
+            self._late |= self._brought
         replay, rollout = getattr(model, "replay_buffer", None), getattr(model, "rollout_buffer", None)
         if kinds.kind_of(replay) is kinds.OBJECT:
             self._buffer_label = self._note("model.replay_buffer", replay, buffers.names_of_transitions(replay))
@@ -130,6 +135,14 @@ class ModelState:
             getattr(self._model.logger, name).update(values)
         if saved["needs_new_episodes"] and not training.is_earlier:
             buffers.start_new_episodes(self._model)
+
+    def _drop_failed_call(self, is_retry: bool, kept: list[Any]) -> None:
+        """A resume makes only the call that follows, so that call's parts must get these labels."""
+        for label in self._brought:
+            was_tracked = label in self._tracker.objects
+            if (is_retry or not was_tracked) and not any(self._parts[label].get() is obj for obj in kept):
+                del self._parts[label]
+                self._tracker.objects.pop(label, None)
 
     def _note(self, name: str, obj: Any, not_state: Collection[str]) -> str:
         label = next((label for label, part in self._parts.items() if part.get() is obj), None)

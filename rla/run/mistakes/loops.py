@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rla.run.lifecycle import OpenRun
-from rla.run.mistakes import source
+from rla.run.mistakes import between_loops, source
 from rla.run.position import Plan
 from rla.run.tracked import TrackedState
 from rla.runtime.frames import script_frame
@@ -89,7 +89,7 @@ class LoopMistakes:
         """The script has passed a loop that was over, and has come to its next."""
         if self.knows_of_replay or self._run.rank:
             return
-        if found := source.effect_between(skipped, following, self.guarded_saves):
+        if found := between_loops.first_effect(skipped, following, self.guarded_saves):
             self._run.folder.text.warn_once(
                 "code between loops",
                 f"the resume skips loops that were over, but the code between them, such as {found.file}, line "
