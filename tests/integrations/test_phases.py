@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.integrations.stopping import KILLED, write
+from tests.integrations.stopping import KILLED, assert_as_uninterrupted, write
 from tests.support import files_under, warnings_in
 
 SB3 = """

@@ -399,6 +399,5 @@ def test_ranks_pass_through_a_finished_run_together(project):
     Job(project, linked=True).end()
     stored = files_under(project.root)
     assert project.only_run().checkpoints() == [9, 14]
-    outputs = Job(project, linked=True).end()
-    assert "is finished" in outputs[0] and "warning" not in "".join(outputs)
+    assert Job(project, linked=True).end() == ["", ""]
     assert files_under(project.root) == stored
