@@ -56,10 +56,10 @@ with rla.start("while", resume="auto") as run:
     env_steps, total = 0, 50
     run.track_variables()
     for update in run.steps(total, checkpoint_every=2):
-{textwrap.indent(guard, " " * 8)}
         env_steps += 6
         run.log({{"update": update}}, step=env_steps)
         pass_by(env_steps)
+{textwrap.indent(guard, " " * 8)}
     pass_by("after the loop")
 """
 

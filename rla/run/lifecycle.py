@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import functools
 import gc
-import shutil
 import weakref
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -332,8 +331,7 @@ class OpenRun:
             self.lease.close(last)
             process.unwatch(self)
             self.observers.on_end(last["status"])
-            if self.opening.is_finished:
-                shutil.rmtree(self.folder.path, ignore_errors=True)
+            self.opening.remove_scratch()
 
     def _agree_on_status(self, ending: Ending, last: Manifest) -> None:
         self._is_displaced()

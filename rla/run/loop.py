@@ -101,8 +101,7 @@ class StepLoop:
                 self.save(done)
         if group and group.at_gate() and not group.stopped_by:
             self.save_unless_saved(done)
-        stop_signal = group.stopped_by if group else self._run.status.stop_signal
-        if stop_signal:
+        if stop_signal := self._stop_signal():
             self.save_unless_saved(done, is_planned=is_last)
             self.stop(stop_signal, done)
         if self._run.probe and not is_last:
@@ -124,8 +123,7 @@ class StepLoop:
         """Waits for the last checkpoint. A stop signal that came meanwhile is still answered."""
         self._run.checkpointer.wait()
         self.release()
-        stop_signal = self._group.stopped_by if self._group else self._run.status.stop_signal
-        if stop_signal:
+        if stop_signal := self._stop_signal():
             self.stop(stop_signal, done)
 
     def stop(self, number: int, done: int) -> NoReturn:
@@ -135,6 +133,9 @@ class StepLoop:
         self._run.status.has_stopped_a_loop = True
         self._run.folder.text.note(f"stopped by {signal.Signals(number).name} with {done:,} steps done and saved.")
         raise SystemExit(128 + number)
+
+    def _stop_signal(self) -> int | None:
+        return self._group.stopped_by if self._group else self._run.status.stop_signal
 
 
 class _Call:
@@ -147,8 +148,12 @@ class _Call:
         self.exit = Exit.UNKNOWN
         #: The step that the script had been given and had not completed.
         self.open_step: int | None = None
+        #: The script has asked for that step again.
+        self.repeats_step = False
         #: It was over before the checkpoint.
         self.was_skipped = False
+        #: It only takes up the last loop again, which a resumed script will call but once.
+        self.is_retry = False
 
 
 class Loops:
@@ -184,11 +189,9 @@ class Loops:
 
     def note_step_set(self, step: int) -> None:
         """After a step has raised, setting `run.step` to it lets the next loop repeat it."""
-        if self._last and self._last.open_step == step and self._last.exit is not Exit.BREAK:
-            if self._run.position.is_in_loop and not source.has_left(self._made_at, source.callers()):
-                return
-            self._last.open_step = None
-            self._run.resume.repeat_step()
+        if self._last and self._last.open_step == step:
+            is_within_step = self._run.position.is_in_loop and not source.has_left(self._made_at, source.callers())
+            self._last.repeats_step = not is_within_step
 
     def note_left(self, how: Exit) -> None:
         if self._last:
@@ -197,8 +200,8 @@ class Loops:
     def count_remaining(self, wanted: int | range, has_begun: bool) -> int:
         position = self._run.position
         index = len(position.loop_totals)
-        if has_begun or self._is_retry(_Call(wanted)):
-            return self._limit(index - 1, position.loop_totals[-1]) - position.loop_next
+        if self._last and (has_begun or self._is_retry(_Call(wanted))):
+            return self._limit(index - 1, position.loop_totals[-1]) - position.loop_next + self._last.repeats_step
         plan = self._plan(wanted)
         return 0 if plan.is_over else self._limit(index, plan.total) - position.loop_next
 
@@ -208,24 +211,23 @@ class Loops:
         call = _Call(FRAMEWORKS_LOOP)
         if resume.is_finished:
             self._mistakes.check_finished_run_had(FRAMEWORKS_LOOP)
-        is_retry = self._begin_call(call)
-        if not is_retry:
+        self._begin_call(call)
+        if not call.is_retry:
             position.loop_totals.append(FRAMEWORKS_LOOP)
         number = len(position.loop_totals)
         if resume.is_replaying and len(resume.state.loop_totals) < number:
             self.go_on()
         call.was_skipped = resume.is_replaying and number < len(resume.state.loop_totals)
-        return is_retry
+        return call.is_retry
 
     def go_on(self) -> None:
         """The replay is over."""
         self._tracked.finish_restoring()
         self._run.resume.go_on()
 
-    def _begin_call(self, call: _Call) -> bool:
-        """True if it only takes up the last loop again, which a resumed script will call but once."""
+    def _begin_call(self, call: _Call) -> None:
         last, status = self._last, self._run.status
-        is_retry = self._is_retry(call)
+        call.is_retry = self._is_retry(call)
         self._last = call
         # Whoever caught the exit of a Ctrl-C and loops again wants to go on. A scheduler's signal stands.
         was_answered = status.has_stopped_a_loop or process.is_interactive()
@@ -233,11 +235,14 @@ class Loops:
             status.stop_signal, status.has_stopped_a_loop = None, False
         if last and last.was_skipped:
             self._mistakes.check_code_between(last.callers, call.callers)
-        if last and last.open_step is not None:
-            goes_on_counting = last.exit is Exit.EXCEPTION and isinstance(call.wanted, int)
-            if is_retry or goes_on_counting:
+        if last is None or last.open_step is None:
+            return
+        goes_on_counting = isinstance(call.wanted, int) and call.wanted != FRAMEWORKS_LOOP
+        if call.is_retry or (last.exit is Exit.EXCEPTION and goes_on_counting):
+            if last.repeats_step:
+                self._run.resume.repeat_step()
+            else:
                 self._mistakes.warn_of_skipped_step(last.open_step)
-        return is_retry
 
     def _is_retry(self, call: _Call) -> bool:
         last = self._last
@@ -262,7 +267,8 @@ class Loops:
     def _enter(self, call: _Call) -> bool:
         """False for an earlier phase of the program, which was over before the checkpoint."""
         run, position, resume, tracked = self._run, self._run.position, self._run.resume, self._tracked
-        if self._begin_call(call):
+        self._begin_call(call)
+        if call.is_retry:
             if process.is_interactive() and position.latest_loop:
                 run.folder.text.note(f"the loop goes on at step {position.latest_loop.step_at(position.loop_next):,}.")
             tracked.follow_into_callees()
@@ -315,7 +321,9 @@ class Loops:
                 self._mistakes.check_something_is_tracked()
 
         loop = StepLoop(run, self._tracked, schedule, before_save, stops_with_ranks=True)
-        done = loop.saved_at = counter.count_before(position.loop_next)
+        done = counter.count_before(position.loop_next)
+        if not call.is_retry or position.saved_turns == position.loop_next:
+            loop.saved_at = done
         loop.plan(done)
         shows_bar = "stdout" in run.request.config.views and not run.rank
         bar = ProgressBar(run.request.task, done, counter.count_before(total), shows_bar)

@@ -49,7 +49,7 @@ class Run:
         run = self._open
         views = [view for view in run.request.config.views if view != "stdout" or not self.rank]
         arguments = (str(run.paths.log / rank_folder(run.rank)), views, run.position.clock.time)
-        return receive, (*arguments, True) if run.opening.is_finished else arguments
+        return receive, (*arguments, str(run.folder.path)) if run.opening.is_finished else arguments
 
     def __deepcopy__(self, memo: object) -> Run:
         return self
@@ -327,7 +327,7 @@ def attach(log_dir: PathLike) -> Run:
     return _attach(absolute(log_dir), ["stdout", "log"], becomes_current=True)
 
 
-def receive(log_dir: str, views: list[str], step: int, is_finished: bool = False) -> Run | None:
+def receive(log_dir: str, views: list[str], step: int, scratch: str | None = None) -> Run | None:
     """Unpickles a `Run`. It must not raise: a checkpoint would not load, and a pool would lose its task."""
     own = current.run
     if own and own.status.is_open and own.handle and own.paths.log / rank_folder(own.rank) == Path(log_dir):
@@ -341,7 +341,7 @@ def receive(log_dir: str, views: list[str], step: int, is_finished: bool = False
         multiprocessing.parent_process() or getattr(multiprocessing.current_process(), "_inheriting", False)
     )
     try:
-        run = _attach(Path(log_dir), views, bool(is_worker), is_finished)
+        run = _attach(Path(log_dir), views, bool(is_worker), scratch)
     except (RunNotFoundError, UsageError):
         notices.warn(f"a pickle holds the run in {log_dir}, which is no longer open. None takes its place.")
         return None
@@ -352,12 +352,12 @@ def receive(log_dir: str, views: list[str], step: int, is_finished: bool = False
 receive.__module__ = "rla.attaching"  # the name that pickles have for it
 
 
-def _attach(log_dir: Path, views: list[str], becomes_current: bool, is_finished: bool = False) -> Run:
+def _attach(log_dir: Path, views: list[str], becomes_current: bool, scratch: str | None = None) -> Run:
     run = _attached.get(log_dir)
     if run is None or run._open.status.has_ended:
         # The singleton's, so that `tester.time_step_holder` sets a worker's step as it does the parent's.
         clock = current.clock if becomes_current and current.run is None else TimeStepHolder()
-        run = _attached[log_dir] = Run(open_as_worker(log_dir, views, clock, is_finished))
+        run = _attached[log_dir] = Run(open_as_worker(log_dir, views, clock, scratch))
     if becomes_current and current.run is not run._open:
         current.follow(run._open)
     return run

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,7 @@ from rla.metrics.clock import TimeStepHolder
 from rla.run import current, scope
 from rla.run.lifecycle import OpenRun
 from rla.run.observers import Observer
-from rla.run.opening.attempt import as_guest
+from rla.run.opening.attempt import as_finished, as_guest
 from rla.run.opening.choice import choose_run
 from rla.run.probing.orders import current_orders
 from rla.run.request import RunRequest
@@ -30,7 +31,7 @@ from rla.store.paths import RANKS_DIR, RunPaths
 if TYPE_CHECKING:
     from rla.distributed.joining import Joined
 
-#: The log directory of a finished run that this process, or its parent, is passing through.
+#: The log directory of a finished run that this process or its parent is passing through, and its scratch folder.
 _FINISHED = "RLA_FINISHED_RUN"
 
 
@@ -48,16 +49,17 @@ def open_run(request: RunRequest, clock: TimeStepHolder, custom_data: dict[Any, 
     opening = None
     try:
         if group and joined and (shared := joined.shared):
-            opening = as_guest(request, shared.paths, group.rank, shared.checkpoint, shared.is_finished)
+            open_shared = as_finished if shared.is_finished else as_guest
+            opening = open_shared(request, shared.paths, group.rank)._replace(checkpoint=shared.checkpoint)
         else:
             opening = choose_run(request)
         run = OpenRun(request, opening, clock, custom_data, group, probe)
-        _add_observers(run)
-        run.begin()
+        _begin(run)
     except BaseException as error:
         # Left as running, the run could not be resumed for as long as this process lives.
         if opening:
             opening.lease.close({"status": Ending.after(error).status, "traceback": format_error(error)})
+            opening.remove_scratch()
         if group:
             group.conclude(FAILED, format_error(error))
             group.leave()
@@ -76,11 +78,12 @@ def open_run(request: RunRequest, clock: TimeStepHolder, custom_data: dict[Any, 
     return run
 
 
-def open_as_worker(log_dir: Path, views: list[str], clock: TimeStepHolder, is_finished: bool) -> OpenRun:
+def open_as_worker(log_dir: Path, views: list[str], clock: TimeStepHolder, scratch: str | None) -> OpenRun:
     """Like a forked child, a worker only appends to the record and the logs. `log_dir` is a run's, or a rank's."""
     is_ranks = log_dir.parent.name == RANKS_DIR and log_dir.name.isdecimal()
     run_dir = log_dir.parent.parent if is_ranks else log_dir
-    is_finished = is_finished or os.environ.get(_FINISHED) == str(run_dir)
+    scratch = scratch or json.loads(os.environ.get(_FINISHED, "{}")).get(str(run_dir))
+    is_finished = scratch is not None and os.path.isdir(scratch)
     try:
         manifest = read_manifest(run_dir)
     except FileNotFoundError:
@@ -92,7 +95,9 @@ def open_as_worker(log_dir: Path, views: list[str], clock: TimeStepHolder, is_fi
     day = "/".join(run_dir.parts[-4:-1])
     paths = RunPaths(run_dir.parents[5 + task.count("/")], task, day, run_dir.name)
     request = RunRequest(manifest["task"], {}, paths.root, load_config(), (), SourceOptions())
-    opening = as_guest(request, paths, int(log_dir.name) if is_ranks else 0, is_finished=is_finished)
+    opening = as_guest(request, paths, int(log_dir.name) if is_ranks else 0)
+    if scratch and is_finished:
+        opening = opening._replace(log_dir=Path(scratch), is_finished=True)
     clock.set_time(manifest.get("step") or 0)
     run = OpenRun(request, opening._replace(views={"stdout", "log"} & set(views), is_worker=True), clock)
     run.folder.journal.let_go_of_views()
@@ -128,13 +133,19 @@ def _join_ranks(request: RunRequest) -> Joined | None:
         ) from error
 
 
-def _add_observers(run: OpenRun) -> None:
-    """The user's, before the run begins: they are to hear of its rewind. With ranks, only rank 0's are used."""
+def _begin(run: OpenRun) -> None:
+    """With its observers, if it is this process's to write. The user's come first: they are to hear of its rewind."""
     if not run.lease.is_owner:
+        run.begin()
         return
     for observer in run.request.observers:
         run.observers.add(observer)
     run.observers.on_start(run.paths.log, params.from_json(run.lease.manifest["params"]))
+    run.begin()
+    if assignment := current_assignment():
+        run.observers.add(TrialWatch(run, assignment))
+    if run.request.sends:
+        run.observers.add(_Sync(run))
 
 
 def _watch(run: OpenRun) -> None:
@@ -144,12 +155,8 @@ def _watch(run: OpenRun) -> None:
         run.scope.enter()
         run.observers.on_row.add(run.scope.note_row, first=True)
     if run.opening.is_finished:
-        os.environ[_FINISHED] = str(run.paths.log)
+        os.environ[_FINISHED] = json.dumps({str(run.paths.log): str(run.folder.path)})
         run.observers.on_end.add(lambda status: os.environ.pop(_FINISHED, None))
-    if run.lease.is_owner and (assignment := current_assignment()):
-        run.observers.add(TrialWatch(run, assignment))
-    if run.lease.is_owner and run.request.sends:
-        run.observers.add(_Sync(run))
 
 
 class _Sync(Observer):

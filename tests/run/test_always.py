@@ -127,5 +127,6 @@ def test_workers_of_a_finished_run_store_nothing(project):
                 assert worker.exitcode == 0
     """).run()
     before = files_under(project.root)
-    assert not warnings_in(project.run().stderr)
+    (scratch := project.folder.parent / "tmp").mkdir()
+    assert not warnings_in(project.run(env={"TMPDIR": str(scratch)}).stderr) and not list(scratch.iterdir())
     assert files_under(project.root) == before and len(project.only_run().metrics()) == 2

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -54,30 +55,33 @@ class Opening(NamedTuple):
     rank: int = 0
     #: The one that rank 0 goes on from.
     checkpoint: Checkpoint | None = None
-    #: The start only passes through a finished run, and changes none of its files.
+    #: The start only passes through a finished run. It logs to a scratch folder, and changes none of the run's files.
     is_finished: bool = False
     is_worker: bool = False
 
+    def remove_scratch(self) -> None:
+        if self.is_finished and not self.is_worker:
+            shutil.rmtree(self.log_dir, ignore_errors=True)
 
-def as_guest(
-    request: RunRequest, paths: RunPaths, rank: int = 0, checkpoint: Checkpoint | None = None, is_finished: bool = False
-) -> Opening:
-    """For a run whose manifest, archive and views are not this process's to write."""
-    manifest = read_manifest(paths.log)
-    values = params.overlay(
-        params.from_json(params_at_start(manifest) if is_finished else manifest["params"]), request.params
-    )
-    if is_finished:
-        import tempfile
 
-        log_dir = Path(tempfile.mkdtemp(prefix="rla-finished-"))
-        values |= _set_after_start(manifest, [], request.is_singleton)
-    else:
-        log_dir = paths.log / rank_folder(rank)
-        make_folder(log_dir)
-    views = set(request.config.views) & {"log" if rank else "stdout"}
-    lease = RunLease(paths.log, manifest, is_owner=False)
-    return Opening(paths, lease, values, log_dir, views, rank=rank, checkpoint=checkpoint, is_finished=is_finished)
+def as_guest(request: RunRequest, paths: RunPaths, rank: int) -> Opening:
+    """For a live run whose manifest, archive and views are another process's to write."""
+    lease = RunLease(paths.log, read_manifest(paths.log), is_owner=False)
+    values = params.overlay(params.from_json(lease.manifest["params"]), request.params)
+    make_folder(paths.log / rank_folder(rank))
+    return Opening(paths, lease, values, paths.log / rank_folder(rank), {"log"} & set(request.config.views), rank=rank)
+
+
+def as_finished(request: RunRequest, paths: RunPaths, rank: int = 0) -> Opening:
+    """Without a claim, so that a kill on the way leaves the run finished."""
+    import tempfile
+
+    lease = RunLease(paths.log, read_manifest(paths.log), is_owner=False)
+    values = params.overlay(params.from_json(params_at_start(lease.manifest)), request.params)
+    values |= _set_after_start(lease.manifest, [], request.is_singleton)
+    scratch = Path(tempfile.mkdtemp(prefix="rla-finished-"))
+    views = set() if rank else {"stdout"} & set(request.config.views)
+    return Opening(paths, lease, values, scratch, views, rank=rank, is_finished=True)
 
 
 def continue_run(

@@ -12,7 +12,7 @@ from rla.errors import ConfigError, RlaError, RunIsLiveError, StorageError
 from rla.metrics.history import RECORD_FILE
 from rla.metrics.media.files import copy_history
 from rla.run.opening import resume_order
-from rla.run.opening.attempt import Opening, as_guest, continue_run, this_attempt
+from rla.run.opening.attempt import Opening, as_finished, continue_run, this_attempt
 from rla.run.opening.forking import copy_from_parent, find_checkpoint
 from rla.run.opening.identity import Identity
 from rla.run.opening.matching import Search
@@ -174,9 +174,9 @@ def _create(
 
 def _resume_best(request: RunRequest, identity: Identity, search: Search) -> Opening | None:
     for found in search.matches():
-        if found.is_finished and not found.changed:
-            return _pass_through(request, found.paths)
         require_checkpoint(found.paths, request.config)
+        if found.is_finished and not found.changed:
+            return as_finished(request, found.paths)
         try:
             lease = take_over(found.paths.log, notices.warn)
         except RunIsLiveError:
@@ -185,14 +185,8 @@ def _resume_best(request: RunRequest, identity: Identity, search: Search) -> Ope
             return _continue_with_changes(request, found.paths, lease, identity, is_meant=True)
         lease.release()  # it has finished since the search
         if request.resume_mode == ALWAYS:
-            return _pass_through(request, found.paths)
+            return as_finished(request, found.paths)
     return None
-
-
-def _pass_through(request: RunRequest, paths: RunPaths) -> Opening:
-    """Without a claim, so that a kill on the way leaves the run finished."""
-    require_checkpoint(paths, request.config)
-    return as_guest(request, paths, is_finished=True)
 
 
 def _resume(request: RunRequest, paths: RunPaths, is_meant: bool) -> Opening:
