@@ -20,7 +20,7 @@ from rla.metrics import history, rows
 from rla.metrics.views.csv_view import CsvView
 from rla.metrics.views.json_view import JsonView
 from rla.metrics.views.tensorboard_view import TensorBoardView
-from rla.store import names, params
+from rla.store import params, paths
 from rla.stored.legacy import inert, parameters, passwords
 from rla.stored.reading import columns, sources, summary
 from rla.stored.reading.frames import metrics_frame
@@ -41,13 +41,13 @@ def as_text(data: bytes) -> str:
 def run_names() -> tuple[Check, list[bytes]]:
     def check(data: bytes) -> None:
         text = as_text(data)
-        name = names.legal_name(text)
-        assert len(name.encode()) <= names.MAX_NAME_BYTES + 1 and "/" not in name and name not in (".", "..")
-        if moment := names.parse_record_date(text):
-            assert names.parse_record_date(names.format_record_date(moment)) == moment
-        names.matches_date(text, "2022/03/01", "21-13-03-230208_host_&seed=1")
+        name = paths.legal_name(text)
+        assert len(name.encode()) <= paths.MAX_NAME_BYTES + 1 and "/" not in name and name not in (".", "..")
+        if moment := paths.parse_record_date(text):
+            assert paths.parse_record_date(paths.format_record_date(moment)) == moment
+        paths.matches_date(text, "2022/03/01", "21-13-03-230208_host_&seed=1")
         params.to_json(parameters._from_name(text))
-        assert not {"", ".", ".."} & set(names.task_folder(text).split("/"))
+        assert not {"", ".", ".."} & set(paths.task_folder(text).split("/"))
 
     examples = ["2022/03/01/21-13-03-230208 host &env=Hopper-v3&lr=3e-4&sizes=[64, (1, 2)]&on=True", "2022/0[1-3]/*"]
     return check, [*map(str.encode, examples), b"atari/pong", b"nul.txt"]

@@ -18,12 +18,11 @@ from rla.run.handle import Run
 from rla.run.origins.forking import find_checkpoint
 from rla.run.request import RunReference, RunRequest
 from rla.run.saving import direct
-from rla.snapshot.project import SourceOptions
+from rla.snapshot.selection import SourceOptions
 from rla.starting import open_core
 from rla.store import finder
-from rla.store.names import task_folder
 from rla.store.params import as_dict
-from rla.store.paths import DEFAULT_ROOT, PathLike, absolute
+from rla.store.paths import DEFAULT_ROOT, PathLike, absolute, task_folder
 from rla.stored.run import StoredRun, paths_of
 
 __all__ = ["Experiment"]

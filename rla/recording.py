@@ -13,8 +13,7 @@ from rla.metrics.append_file import AppendFile
 from rla.metrics.rows import STEP, TIMESTAMP, encode
 from rla.run.core import RunCore
 from rla.store.manifest import FORMAT_VERSION
-from rla.timing.gpus import sample_gpus
-from rla.timing.machine import Machine
+from rla.timing.machine import Machine, sample_gpus
 from rla.timing.profile import ProfileKeeper
 
 SYSTEM_FILE = "system.jsonl"

@@ -14,7 +14,7 @@ from rla.run.entry import enter_run
 from rla.run.handle import Run
 from rla.run.origins.contents import undeclared_attributes
 from rla.run.request import RunReference, RunRequest, as_keys
-from rla.snapshot.project import SourceOptions
+from rla.snapshot.selection import SourceOptions
 from rla.store.params import as_dict
 from rla.store.paths import DEFAULT_ROOT, PathLike, absolute
 

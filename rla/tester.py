@@ -10,8 +10,7 @@ from typing import Any
 
 from rla.config import ConfigSource, load_config
 from rla.errors import ConfigError, StorageError, UsageError
-from rla.metrics.clock import TimeStepHolder
-from rla.metrics.pace import Pace
+from rla.metrics.clock import Pace, TimeStepHolder
 from rla.metrics.recorder import RowCallback
 from rla.run import current
 from rla.run.core import RunCore
@@ -20,11 +19,10 @@ from rla.run.reporting import frames, scope
 from rla.run.request import RunReference, RunRequest, as_keys
 from rla.singleton.measurements import Measurements
 from rla.singleton.savers import Savers
-from rla.snapshot.project import SourceOptions
+from rla.snapshot.selection import SourceOptions
 from rla.store import archive, finder, params
 from rla.store.manifest import check_version
-from rla.store.names import task_folder
-from rla.store.paths import DEFAULT_ROOT, PathLike, RunPaths, absolute
+from rla.store.paths import DEFAULT_ROOT, PathLike, RunPaths, absolute, task_folder
 from rla.stored import legacy
 
 __all__ = ["Tester", "exp_manager", "tester"]

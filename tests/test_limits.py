@@ -13,7 +13,7 @@ import rla
 from benchmarks.oversized import CASES, OLD_RUN, RUN, Case, attempt, prepare
 from rla.config import load_config
 from rla.errors import ConfigError
-from rla.store import param_limits, params
+from rla.store import params
 from rla.stored.legacy import inert
 
 
@@ -90,11 +90,11 @@ TREES = st.recursive(
 def test_the_limit_on_values_is_exact(tree):
     values = {"a": tree}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(param_limits, "MAX_VALUES", size(values))
+        patch.setattr(params, "MAX_VALUES", size(values))
         assert list(params.to_json(values)) == ["a"]
-        patch.setattr(param_limits, "MAX_VALUES", size(values) - 1)
+        patch.setattr(params, "MAX_VALUES", size(values) - 1)
         with pytest.raises(ConfigError, match="Keep data out"):
-            param_limits.refuse_early(values)
+            params.refuse_early(values)
 
 
 @settings(derandomize=True, max_examples=50)

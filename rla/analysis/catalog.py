@@ -11,8 +11,7 @@ from rla.metrics.rows import STEP
 from rla.store import reader
 from rla.store.finder import list_runs, list_tasks
 from rla.store.manifest import MANIFEST_FILE
-from rla.store.names import matches_date
-from rla.store.paths import DEFAULT_ROOT, LOG, PathLike, RunPaths, absolute
+from rla.store.paths import DEFAULT_ROOT, LOG, PathLike, RunPaths, absolute, matches_date
 from rla.stored.run import StoredRun
 from rla.text.notices import warn
 

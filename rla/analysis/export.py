@@ -15,7 +15,7 @@ from rla.analysis.selecting.fields import PARAMETER_PREFIX, Fields
 from rla.analysis.selecting.groups import differing_params, spell
 from rla.errors import ConfigError
 from rla.metrics.values import clean_text
-from rla.metrics.views.csv_lines import csv_line
+from rla.metrics.views.csv_view import csv_line
 from rla.runtime.extras import check_installed
 from rla.store.atomic import replacing
 from rla.stored.legacy.passwords import masked_logged

@@ -11,7 +11,7 @@ from rla.analysis.selecting.fields import Fields
 from rla.analysis.selecting.groups import differing_params, spell
 from rla.metrics.history import RECORD_FILE
 from rla.metrics.rows import STEP, TIMESTAMP, encode
-from rla.store.names import legal_name
+from rla.store.paths import legal_name
 from rla.stored.reading.sources import metrics_file, read_rows
 from rla.stored.run import StoredRun, paths_of
 from rla.text.notices import warn

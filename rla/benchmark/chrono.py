@@ -9,7 +9,7 @@ from typing import Any
 
 from rla.errors import ConfigError
 from rla.timing.settings import Sync, checked_callable, settings
-from rla.timing.stats import Spread
+from rla.timing.totals import Spread
 from rla.timing.tree import Tree
 
 #: The run's profile has every block, since warming up and failing take time too.

@@ -1,21 +1,27 @@
-"""A device's report file: a JSON array that each benchmark adds to."""
+"""Report files. Each device has one, a JSON array that each benchmark adds to. Several merge into one table."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
 import json
+import math
+import re
+import statistics
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from rla.errors import DamagedError, UnreadableError
+from rla.errors import DamagedError, StorageError, UnreadableError
 from rla.store import reader
 from rla.store.atomic import unique_token
-from rla.store.json_limits import check_collections
 from rla.store.lock import locked
-from rla.store.manifest import write_json
+from rla.store.manifest import check_version, write_json
+from rla.store.reader import check_collections
+from rla.text import notices
 from rla.text.decoding import decode_text
 from rla.text.notices import Warn
+from rla.text.tables import shown
 
 MAX_FILE_BYTES = 64 << 20
 MAX_WAIT_SECONDS = 60.0
@@ -59,3 +65,60 @@ def _earlier_reports(path: Path, warn: Warn) -> list[Any]:
         warn(f"{path.name} starts afresh, and what it held is kept as {kept.name}. {error}")
         return []
     return earlier
+
+
+class Result(NamedTuple):
+    """One workload. `devices` has its items per second, as the mean of each device's reports."""
+
+    name: str
+    unique_id: str
+    devices: dict[str, float | None]
+    total: float | None
+    mean: float | None
+
+
+def merge_reports(paths: Iterable[Path]) -> list[Result]:
+    """A folder stands for the report files in it."""
+    rates: dict[tuple[str, str], dict[str, list[float]]] = {}
+    versions: dict[tuple[str, str], set[str]] = {}
+    for path in dict.fromkeys(file.resolve() for given in paths for file in _files_at(given)):
+        for number, report in enumerate(read_reports(path), 1):
+            where = f"{path}, report {number}"
+            if not isinstance(report, dict) or not {"name", "unique_id", "hostname"} <= report.keys():
+                raise StorageError(f"{where} lacks name, unique_id or hostname. Pass files that report() wrote.")
+            check_version(report.get("format_version"), Path(where))
+            name, unique_id, host = (str(report[key]).strip() for key in ("name", "unique_id", "hostname"))
+            workload, device = (name, unique_id), f"{host}:{str(report.get('jr_id') or 0).strip()}"
+            rates.setdefault(workload, {}).setdefault(device, []).extend(_rate(report, where))
+            versions.setdefault(workload, set()).add(str(report.get("version")).strip())
+    for (name, _), seen in versions.items():
+        if len(seen) > 1:
+            notices.warn(f"the reports of {shown(name)} come from {len(seen)} versions of its script.")
+    return [_result(*workload, by_device) for workload, by_device in sorted(rates.items())]
+
+
+def in_natural_order(devices: Iterable[str]) -> list[str]:
+    return sorted(set(devices), key=lambda name: re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name))
+
+
+def _files_at(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    if not (files := sorted(file for file in path.glob("*_*.json") if not file.name.startswith("."))):
+        raise StorageError(f"{path} has no file named <report>_<jr_id>.json. Pass the reports, or their folder.")
+    return files
+
+
+def _rate(report: dict[str, Any], where: str) -> list[float]:
+    if (item := report.get("train_item")) is None:
+        return []
+    rate = item.get("avg") if isinstance(item, dict) else item
+    if isinstance(rate, bool) or not isinstance(rate, int | float) or not 0 <= rate < 1e100:
+        raise StorageError(f"{where}: train_item.avg is {rate!r:.80}. It must be a plain number, such as 1234.5.")
+    return [float(rate)]
+
+
+def _result(name: str, unique_id: str, by_device: dict[str, list[float]]) -> Result:
+    devices = {key: statistics.fmean(by_device[key]) if by_device[key] else None for key in in_natural_order(by_device)}
+    known = [rate for rate in devices.values() if rate is not None]
+    return Result(name, unique_id, devices, *((math.fsum(known), statistics.fmean(known)) if known else (None, None)))

@@ -18,9 +18,8 @@ from rla.snapshot.environment import main_script
 from rla.store import params
 from rla.store.liveness import host_name
 from rla.store.manifest import FORMAT_VERSION, now
-from rla.store.names import legal_name
-from rla.store.paths import absolute
-from rla.timing.gpus import gpu_name
+from rla.store.paths import absolute, legal_name
+from rla.timing.machine import gpu_name
 
 #: They say where a benchmark ran or reported, not what it did.
 NOT_WORKLOAD = frozenset({"report", "jr_id", "job_id", "vcd", "device", "device_id", "gpu_id", "local_rank"})

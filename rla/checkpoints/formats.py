@@ -9,13 +9,11 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from rla.checkpoints import pickles
+from rla.checkpoints import pickles, tf
 from rla.checkpoints.by_position.restorer import PER_RANK, Layout
 from rla.checkpoints.listing import STATE_SUFFIX, Checkpoint, rank_stem
 from rla.checkpoints.restoring import restore_into
 from rla.checkpoints.store import Writer
-from rla.checkpoints.tf import objects
-from rla.checkpoints.tf.sessions import SessionSaver, default_session
 from rla.errors import CheckpointError, ConfigError, RlaError
 from rla.runtime.extras import loaded
 from rla.store import reader
@@ -27,20 +25,20 @@ def pickle_writer(payload: Any, framework: str | None) -> Writer:
     return functools.partial(pickles.write_torch if uses_torch else pickles.write_pickle, payload)
 
 
-def writer_for(model_dict: Any, framework: str | None, session_saver: SessionSaver) -> Writer:
-    if model_dict is None or (isinstance(model_dict, Mapping) and not model_dict and default_session()):
+def writer_for(model_dict: Any, framework: str | None, session_saver: tf.SessionSaver) -> Writer:
+    if model_dict is None or (isinstance(model_dict, Mapping) and not model_dict and tf.default_session()):
         return session_saver.write
-    if not objects.is_trackable(model_dict):
+    if not tf.is_trackable(model_dict):
         return pickle_writer(model_dict, framework)
     if not isinstance(model_dict, Mapping) or not all(isinstance(name, str) for name in model_dict):
         raise ConfigError('TensorFlow objects are saved by name: save_checkpoint({"model": model}).')
-    return functools.partial(objects.write_objects, model_dict)
+    return functools.partial(tf.write_objects, model_dict)
 
 
 def read(
     checkpoint: Checkpoint,
     into: Mapping[str, Any] | None = None,
-    session_saver: SessionSaver | None = None,
+    session_saver: tf.SessionSaver | None = None,
     reading: pickles.Reading = pickles.LENIENT,
     rank: int | None = None,
 ) -> Any:
@@ -64,9 +62,9 @@ def read(
             name = next((name for name in readers if name in checkpoint.files), None)
             return _load(readers[name], checkpoint.path(name), reading) if name else {}
         if checkpoint.format == "tensorflow":
-            return objects.read_objects(checkpoint, into, reading)
+            return tf.read_objects(checkpoint, into, reading)
         if checkpoint.format == "tensorflow1":
-            return (session_saver or SessionSaver(None)).restore(checkpoint)
+            return (session_saver or tf.SessionSaver(None)).restore(checkpoint)
         if checkpoint.format == "torch":
             return _load(pickles.read_torch, checkpoint.path(f"{checkpoint.stem}.pt"), reading)
         return _load(pickles.read_pickle, checkpoint.path(f"{checkpoint.stem}.pkl"), reading)

@@ -2,6 +2,9 @@
 
 The standard pickler comes first, so that plain `torch.load` and `pickle.load` read the file. dill takes
 over for what that cannot store, such as a lambda given to `save_checkpoint`.
+
+The pickle of a simulator holds only the arguments that it was made with. So if `save_checkpoint` is given one, the
+pickle is followed by a snapshot of the same objects, from which a reader restores them.
 """
 
 from __future__ import annotations
@@ -11,17 +14,20 @@ import functools
 import pickle
 import pkgutil
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from rla.checkpoints import simulators
 from rla.runtime.extras import loaded, require
+from rla.state import graph, kinds, problems
+from rla.state.problems import Problem
 from rla.state.snapshot import Record, Snapshot
+from rla.state.tracker import Tracker
 from rla.text import notices
 
 _CANNOT_PICKLE = (pickle.PicklingError, AttributeError, TypeError)
 _STREAMED_ARRAY_BYTES = 1 << 20
+_WITHOUT_STATE = ("gymnasium.utils.ezpickle.EzPickle", "gym.utils.ezpickle.EzPickle")
 
 
 def _reduce(obj: Any) -> Any:
@@ -69,7 +75,7 @@ class _Unpickler(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         found = super().find_class(module, name)
-        self._has_simulator |= simulators.loses_its_state(found)
+        self._has_simulator |= _loses_its_state(found)
         return found
 
     def load(self) -> Any:
@@ -87,8 +93,13 @@ class _Unpickler(pickle.Unpickler):
         return rest
 
     def _restore_simulators(self, payload: Any, rest: list[Any]) -> None:
-        if len(rest) != 1:
-            simulators.restore(payload, Snapshot(rest[0], Record(*rest[1])) if rest else None)
+        if not rest:
+            notices.warn(
+                "the checkpoint holds a simulator without its state, so that comes back as a new one. Reset it."
+            )
+        elif len(rest) > 1:
+            snapshot = Snapshot(rest[0], Record(*rest[1]))
+            _warn(_tracker_of(payload).restore(snapshot, "the checkpoint"))
 
 
 class _LenientUnpickler(_Unpickler):
@@ -166,8 +177,10 @@ def _write(path: Path, payload: Any, reduce: Callable[[Any], Any], dump: Callabl
                 obj.dump(dump_one)
                 return
             dump_one(obj)
-            if any(map(simulators.loses_its_state, classes)):
-                simulators.capture(obj).dump(dump_one)
+            if any(map(_loses_its_state, classes)):
+                snapshot = _tracker_of(obj).capture()
+                _warn(snapshot.problems)
+                snapshot.dump(dump_one)
 
         with path.open("wb") as file:
             dump(file, type("Pickler", (base,), {"reducer_override": note_and_reduce, "dump": dump_whole}))
@@ -196,3 +209,20 @@ def read_torch(path: Path, reading: Reading) -> Any:
 def read_pickle(path: Path, reading: Reading) -> Any:
     with path.open("rb") as file:
         return reading(file).load()
+
+
+def _loses_its_state(cls: Any) -> bool:
+    return isinstance(cls, type) and any(name in _WITHOUT_STATE for name in kinds.lineage(cls))
+
+
+def _tracker_of(saved: Any) -> Tracker:
+    by_name = saved if isinstance(saved, Mapping) else {"model_dict": saved}
+    tracker = Tracker(stores_secrets=True)
+    tracker.add({str(name): obj for name, obj in by_name.items() if not graph.is_atom(obj)}, is_incidental=True)
+    tracker.graph.constants.clear()  # these objects are not as a set-up makes them
+    return tracker
+
+
+def _warn(found: list[Problem]) -> None:
+    for text in problems.describe(found):
+        notices.warn(text)

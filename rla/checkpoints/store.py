@@ -19,7 +19,7 @@ from rla.errors import ConfigError, UnreadableError
 from rla.store import atomic, reader
 from rla.store.atomic import sync_directory, sync_file, unique_token
 from rla.store.manifest import json_bytes
-from rla.store.names import legal_name
+from rla.store.paths import legal_name
 from rla.text.notices import WarnOnce
 
 DAMAGED_DIR = "damaged"

@@ -14,8 +14,7 @@ from rla.errors import RunNotFoundError
 from rla.stored.run import StoredRun
 from rla.text import notices
 from rla.text.tables import format_columns, format_seconds, shown
-from rla.timing.comparison import Change, changes, per_call
-from rla.timing.profile import Line, Profile, read_profile
+from rla.timing.profile import Change, Line, Profile, changes, per_call, read_profile
 
 
 @click.command()

@@ -18,7 +18,7 @@ from rla.text.tables import format_columns
 @json_option
 def report(paths: tuple[Path, ...], as_json: bool) -> None:
     """Merge the benchmark reports of several devices, given as files or folders, into one table of items/sec."""
-    from rla.benchmark.merging import in_natural_order, merge_reports
+    from rla.benchmark.files import in_natural_order, merge_reports
 
     with explained():
         results = merge_reports(paths)

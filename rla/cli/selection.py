@@ -15,8 +15,7 @@ from rla.analysis import catalog
 from rla.analysis.catalog import Runs
 from rla.analysis.housekeeping.choosing import listed, open_checked, runs_and_remains, undamaged
 from rla.errors import RlaError, RunNotFoundError, did_you_mean
-from rla.store.names import matches_date
-from rla.store.paths import DEFAULT_ROOT, absolute
+from rla.store.paths import DEFAULT_ROOT, absolute, matches_date
 from rla.stored.run import StoredRun, paths_of, without_manifest
 from rla.text.notices import printable_lines
 

@@ -11,7 +11,7 @@ from typing import Any
 from rla import logger
 from rla.checkpoints import formats, loading
 from rla.checkpoints.listing import DEFAULT_NAME, STATE_SUFFIX
-from rla.checkpoints.tf.sessions import SessionSaver
+from rla.checkpoints.tf import SessionSaver
 from rla.compat._selection import as_list
 from rla.errors import ConfigError, UsageError, did_you_mean
 from rla.metrics.rows import STEP

@@ -11,9 +11,8 @@ from rla.analysis.figures import Formula
 from rla.compat._selection import as_list, matching, nothing_found
 from rla.compat.const import DEFAULT_X_NAME
 from rla.errors import ConfigError, RunNotFoundError, did_you_mean
-from rla.store.names import task_folder
 from rla.store.params import flatten
-from rla.store.paths import LOG, PathLike, absolute
+from rla.store.paths import LOG, PathLike, absolute, task_folder
 from rla.stored.run import StoredRun
 
 if TYPE_CHECKING:

@@ -11,8 +11,7 @@ from rla.compat._selection import matching, nothing_found
 from rla.compat.const import ARCHIVE_TESTER, HYPARAMETER, LOG
 from rla.config import KINDS
 from rla.errors import ConfigError, did_you_mean
-from rla.store.names import task_folder
-from rla.store.paths import PathLike, absolute
+from rla.store.paths import PathLike, absolute, task_folder
 from rla.stored import legacy
 from rla.stored.run import StoredRun, paths_of
 from rla.tester import Tester

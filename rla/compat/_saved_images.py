@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING
 
 from rla.compat._selection import as_list, matching, nothing_found
 from rla.errors import ConfigError, RunNotFoundError
-from rla.store.names import task_folder
-from rla.store.paths import PathLike, absolute
+from rla.store.paths import PathLike, absolute, task_folder
 from rla.stored.run import paths_of
 
 if TYPE_CHECKING:

@@ -10,16 +10,14 @@ from rla.checkpoints import loading
 from rla.checkpoints.listing import DEFAULT_NAME
 from rla.checkpoints.retention import Retention, given_rules
 from rla.checkpoints.store import CheckpointStore
-from rla.checkpoints.tf.files import point_to_latest
-from rla.checkpoints.tf.sessions import SessionSaver, default_session
+from rla.checkpoints.tf import SessionSaver, default_session, point_to_latest
 from rla.errors import UsageError
 from rla.run import current
 from rla.run.saving import direct
 from rla.run.saving.other_step import at_step
 from rla.runtime.extras import require
 from rla.singleton.savers import pick_variables
-from rla.store.names import TIME_PATTERN
-from rla.store.paths import PathLike, absolute
+from rla.store.paths import TIME_PATTERN, PathLike, absolute
 from rla.stored.legacy import scan_either_kind
 from rla.tester import Tester, exp_manager
 

@@ -10,8 +10,7 @@ from pathlib import Path
 from rla.analysis.housekeeping.choosing import listed, open_checked, runs_and_remains
 from rla.errors import ConfigError, RlaError, RunNotFoundError, did_you_mean
 from rla.store.finder import list_runs, list_tasks
-from rla.store.names import TIME_LENGTH
-from rla.store.paths import LOG, PathLike, RunPaths, absolute
+from rla.store.paths import LOG, TIME_LENGTH, PathLike, RunPaths, absolute
 from rla.stored.run import StoredRun, paths_of
 from rla.text.notices import warn
 

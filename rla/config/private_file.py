@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from rla.config.entries import Entry
+from rla.config.schema import Entry
 from rla.config.yaml_file import YamlFile, read_lines
 from rla.errors import ConfigError
 

@@ -1,4 +1,4 @@
-"""The keys rla knows, their defaults, and how each value is read.
+"""The keys rla knows, their defaults, and how each given value is read.
 
 A reader gets text, a Python value or a list, and raises ValueError with what it expected.
 """
@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from rla.errors import did_you_mean
@@ -16,6 +16,27 @@ from rla.text.redaction import keep_secret
 VIEW_NAMES = ("stdout", "log", "csv", "json", "tensorboard")
 #: The top-level folders of a data root.
 KINDS = ("log", "code", "checkpoint", "results", "tmp_data", "hyperparameter", "archive_tester")
+
+
+class Entry(NamedTuple):
+    """A key and its value, whether it came from a file or a dict."""
+
+    key: Any
+    where: str
+    #: A scalar as it was typed, a list of those, or None.
+    value: Any
+    #: The entries of a mapping; None for anything else.
+    children: Callable[[], list[Entry]] | None
+    #: The value with YAML's usual types, for keys that rla does not know.
+    plain: Callable[[], Any]
+
+
+def entries_of(mapping: Mapping[Any, Any]) -> list[Entry]:
+    def entry(key: Any, value: Any) -> Entry:
+        children = (lambda: entries_of(value)) if isinstance(value, Mapping) else None
+        return Entry(key, "the config dict", value, children, lambda: value)
+
+    return [entry(key, value) for key, value in mapping.items()]
 
 
 class Setting(NamedTuple):

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rla.config import hydra
-from rla.config.entries import Entry, entries_of
-from rla.config.schema import SCHEMA, Section, Setting
+from rla.config.schema import SCHEMA, Entry, Section, Setting, entries_of
 from rla.errors import ConfigError, did_you_mean
 from rla.text import notices
 

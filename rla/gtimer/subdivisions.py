@@ -12,7 +12,7 @@ from rla.gtimer.stamping import defaults, or_default
 from rla.gtimer.timer import Timer
 from rla.gtimer.times import Times, checked, checked_list, copy_of, merge_lists
 from rla.timing.settings import settings
-from rla.timing.wrapping import Function, name_of, wrapped_in
+from rla.timing.tree import Function, name_of, wrapped_in
 
 
 def subdivide(name: Any, rgstr_stamps: Iterable[Any] | None = None, save_itrs: bool | None = None) -> None:

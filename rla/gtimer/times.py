@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 from rla.gtimer.errors import ArgumentError
 from rla.timing import totals
-from rla.timing.stats import Stats
-from rla.timing.totals import Place, Totals
+from rla.timing.totals import Place, Stats, Totals
 
 #: Where subdivisions go that no stamp followed.
 UNASSIGNED = "UNASSIGNED"

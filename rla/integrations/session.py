@@ -15,7 +15,7 @@ from rla.run.reporting import scope
 from rla.snapshot.environment import main_script
 from rla.starting import start
 from rla.store import params as stored_params
-from rla.store.names import task_folder
+from rla.store.paths import task_folder
 
 #: Runs that a session started, with the session. Like any other run, they stay open until the process ends.
 _started: list[tuple[Attachment, Session]] = []

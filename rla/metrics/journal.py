@@ -12,7 +12,6 @@ from pathlib import Path
 
 from rla.metrics import history
 from rla.metrics.append_file import AppendFile
-from rla.metrics.chunks import end_of_whole_lines
 from rla.metrics.rows import MAX_WRITTEN_BYTES, RESUME_AFTER, STEP, TIMESTAMP, Row, encode, split
 from rla.metrics.views.base import View
 from rla.store import reader
@@ -77,7 +76,7 @@ class Journal:
         began = time.monotonic()
         try:
             self._is_updating = True
-            end = end_of_whole_lines(self.path)
+            end = history.end_of_whole_lines(self.path)
             for view in self._views:
                 try:
                     view.offset = None
@@ -105,7 +104,7 @@ class Journal:
         """The byte offset after the last row. Raises OSError if rows are still waiting in memory."""
         if not self._record.drain():
             raise OSError(f"{self.path.name} cannot be written")
-        return end_of_whole_lines(self.path)
+        return history.end_of_whole_lines(self.path)
 
     def line_number(self, position: int) -> int:
         start, number = self._counted if self._counted[0] <= position else (0, 0)

@@ -16,7 +16,7 @@ from rla.text.redaction import redact
 from rla.timing import totals
 from rla.timing.profile import Profile
 from rla.timing.settings import settings
-from rla.timing.stats import Stats
+from rla.timing.totals import Stats
 from rla.timing.tree import Tree
 
 Params = ParamSpec("Params")

@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar, overload
 
 from rla.timing.settings import settings
-from rla.timing.tree import Span, Tree
-from rla.timing.wrapping import Function, name_of, wrapped_in
+from rla.timing.tree import Function, Span, Tree, name_of, wrapped_in
 
 Item = TypeVar("Item")
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any, Protocol, TextIO
 
 from rla.errors import ConfigError, did_you_mean
-from rla.metrics.views.csv_lines import csv_line
+from rla.metrics.views.csv_view import csv_line
 from rla.profiler import columns as known
 from rla.profiler.columns import Column, Slice
 from rla.text import notices

@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from rla.metrics.board_writer import BoardWriter, record_summary_scalars
-from rla.metrics.pace import Pace
+from rla.metrics.clock import Pace
 from rla.metrics.text_log import INFO
 from rla.monitor import memory, timers
 from rla.singleton.places import Places

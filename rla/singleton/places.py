@@ -12,8 +12,7 @@ from rla.metrics.text_log import INFO
 from rla.run import current
 from rla.run.core import RunCore
 from rla.store import finder
-from rla.store.names import parse_record_date, task_folder
-from rla.store.paths import PathLike, RunPaths, absolute
+from rla.store.paths import PathLike, RunPaths, absolute, parse_record_date, task_folder
 
 
 class _NotYetError(UsageError, AttributeError):

@@ -9,7 +9,7 @@ from typing import Any
 from rla.checkpoints import formats, loading
 from rla.checkpoints.listing import DEFAULT_NAME
 from rla.checkpoints.retention import Retention, as_score, given_rules
-from rla.checkpoints.tf.sessions import SessionSaver
+from rla.checkpoints.tf import SessionSaver
 from rla.metrics.recorder import Recorder
 from rla.metrics.text_log import INFO
 from rla.run.core import RunCore

@@ -1,8 +1,11 @@
-"""Questions for git. Any of them may go unanswered: git can be missing, slow, or unhappy."""
+"""The git state, and the diff without secrets. Any query may go unanswered: git can be missing, slow, or fail."""
 
 from __future__ import annotations
 
+import codecs
+import contextlib
 import os
+import re
 import subprocess
 import time
 import weakref
@@ -10,10 +13,13 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
-from rla.snapshot.diff import publishable
+from rla.store import reader
+from rla.text.decoding import rewritten
 from rla.text.notices import Warn
+from rla.text.redaction import Masker, redact_bytes, secrets_in_file
 
 TIME_LIMIT_SECONDS = 10.0
+MAX_DIFF_BYTES = 10 << 20
 
 # No lock in the user's repository, no daemon, no fetch, and no giant text diffs.
 _OPTIONS = ("--no-optional-locks", "-c", "core.fsmonitor=false", "-c", "core.bigFileThreshold=5m")
@@ -33,13 +39,18 @@ _LOCAL_RULES = ("rev-parse", "--git-path", "info/exclude")
 _TRACKED_DESPITE_RULES = ("ls-files", "-z", "--cached", "--ignored", "--exclude-standard")
 _HEAD = ("rev-parse", "HEAD", "--abbrev-ref", "HEAD")
 
+# Without renames, both sides have the same name. git quotes an unusual one as C does.
+_HEADER = re.compile(rb'diff --git (?:a/(.+) b/\1|"a/(.+)" "b/\2")\n')
+_SUBMODULE = re.compile(rb"[^\n]*\n(?:[^\n]*mode 160000|index [^\n]* 160000)\n")
+_YAML_WITH_PASSWORD = re.compile(rb"(?is)[^\n]*\.ya?ml[^\n]*\n.*password\W?\s*:")
+
 
 class Repository:
     def __init__(self, top: Path, warn: Warn) -> None:
         self.top = top
         self._warn = warn
         self._seconds_left = TIME_LIMIT_SECONDS
-        self._asked: dict[tuple[str, ...], subprocess.Popen[bytes] | None] = {}
+        self._started: dict[tuple[str, ...], subprocess.Popen[bytes] | None] = {}
 
     @classmethod
     def around(cls, folder: Path, warn: Warn) -> Repository | None:
@@ -49,8 +60,8 @@ class Repository:
     def ask_ahead(self) -> None:
         """Starts the questions of every snapshot at once, so that a run's start does not wait for each in turn."""
         for arguments in (_PERSONAL_RULES, _LOCAL_RULES, _TRACKED_DESPITE_RULES, _HEAD):
-            self._asked[arguments] = self._start(arguments)
-        weakref.finalize(self, _end_all, self._asked.values())
+            self._started[arguments] = self._start(arguments)
+        weakref.finalize(self, _kill_all, self._started.values())
 
     def first_commits(self) -> set[str]:
         return set(self._text("rev-list", "--max-parents=0", "HEAD").split())
@@ -63,7 +74,7 @@ class Repository:
         return [self.top / personal, self.top / local]
 
     def tracked_despite_rules(self) -> list[Path]:
-        listing = self._ask(*_TRACKED_DESPITE_RULES) or b""
+        listing = self._output(*_TRACKED_DESPITE_RULES) or b""
         return [self.top / os.fsdecode(name) for name in listing.split(b"\0") if name]
 
     def state(
@@ -73,19 +84,22 @@ class Repository:
         commit, _, branch = self._text(*_HEAD).partition("\n")
         inside = [path for path in left_out if self.top in path.parents]
         excluded = [f":(top,literal,exclude){path.relative_to(self.top).as_posix()}" for path in inside]
-        diff = self._ask(*_DIFF, "HEAD", "--", ".", *excluded) if commit else None
+        diff = self._output(*_DIFF, "HEAD", "--", ".", *excluded) if commit else None
         state = {
             "commit": commit or None,
             "branch": branch if branch not in ("", "HEAD") else None,
             "dirty": None if diff is None else bool(diff),
         }
-        return state, publishable(diff or b"", self.top, may_show, self._warn)
+        return state, _redacted_diff(diff or b"", self.top, may_show, self._warn)
 
     def _text(self, *arguments: str) -> str:
-        return os.fsdecode(self._ask(*arguments) or b"").strip()
+        return os.fsdecode(self._output(*arguments) or b"").strip()
 
-    def _ask(self, *arguments: str) -> bytes | None:
-        if self._seconds_left <= 0 or not (process := self._asked.pop(arguments, None) or self._start(arguments)):
+    def _output(self, *arguments: str) -> bytes | None:
+        if self._seconds_left <= 0:
+            return None
+        process = self._started.pop(arguments, None) or self._start(arguments)
+        if process is None:
             return None
         start = time.monotonic()
         try:
@@ -95,7 +109,7 @@ class Repository:
             self._warn(f"git did not answer within {TIME_LIMIT_SECONDS:g} s, so the run's git state is incomplete.")
             return None
         finally:
-            _end_all([process])
+            _kill_all([process])
             self._seconds_left -= time.monotonic() - start
 
     def _start(self, arguments: tuple[str, ...]) -> subprocess.Popen[bytes] | None:
@@ -116,7 +130,37 @@ class Repository:
             return None
 
 
-def _end_all(processes: Iterable[subprocess.Popen[bytes] | None]) -> None:
+def _kill_all(processes: Iterable[subprocess.Popen[bytes] | None]) -> None:
     for process in filter(None, processes):
         with process:
             process.kill()
+
+
+def _redacted_diff(diff: bytes, top: Path, may_show: Callable[[Path], bool], warn: Warn) -> bytes:
+    """The changes to the files that `may_show` allows, with secrets masked."""
+    parts = []
+    for part in re.split(rb"(?m)^(?=diff --git )", diff):
+        header = _HEADER.match(part)
+        # Another YAML may hold a password too, and a changed one shows a password that rla never saw.
+        if not header or _YAML_WITH_PASSWORD.match(part):
+            continue
+        file = top / os.fsdecode(header[1] or codecs.decode(header[2], "unicode_escape").encode("latin-1"))
+        if _SUBMODULE.match(part) or may_show(file):
+            parts.append((part, file))
+    size = sum(len(part) for part, _ in parts)
+    if size > MAX_DIFF_BYTES:
+        warn(f"the uncommitted changes exceed {MAX_DIFF_BYTES >> 20} MB, so git.diff omits the largest files.")
+        parts.sort(key=lambda entry: len(entry[0]))
+        while size > MAX_DIFF_BYTES:
+            size -= len(parts.pop()[0])
+    return b"".join(_masked(part, file) for part, file in parts)
+
+
+def _masked(part: bytes, file: Path) -> bytes:
+    """The key that makes a YAML's nested value a secret may lie above the lines that the diff shows."""
+    part = redact_bytes(part, file.name)
+    if file.suffix in (".yaml", ".yml"):
+        with contextlib.suppress(OSError):
+            if secrets := secrets_in_file(reader.read_bytes(file, MAX_DIFF_BYTES), file.name):
+                return rewritten(part, Masker(secrets).text)
+    return part

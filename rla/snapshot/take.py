@@ -12,18 +12,17 @@ from rla.config import Config
 from rla.snapshot.credentials import is_credentials_file, is_private_yaml
 from rla.snapshot.environment import FIRST_DIRECTORY, main_script
 from rla.snapshot.git import Repository
-from rla.snapshot.project import SourceOptions, locate_project
-from rla.snapshot.selection import Selection
+from rla.snapshot.selection import Selection, SourceOptions, locate_project
 from rla.store import reader
 from rla.store.assignment import SOURCE_FILES, SOURCE_RECORD, Assignment, current_assignment
 from rla.store.atomic import write_atomically
 from rla.store.manifest import read_json, read_manifest
 from rla.store.paths import RunPaths
 from rla.store.takeover import attempt_directory
+from rla.text.decoding import rewritten
 from rla.text.notices import Warn, first_of
 from rla.text.redaction import holds_remote_password, redact_bytes, redact_remote_password
 from rla.text.redaction.commands import redact_command
-from rla.text.redaction.encoded import rewritten
 from rla.text.redaction.refilling import Masking, describe_masking
 
 DIFF_FILE = "git.diff"

@@ -102,7 +102,7 @@ def refill_tensor(tensor: Any, saved: Any, is_recast: bool) -> None:
     if tensor.shape != saved.shape or is_recast:
         tensor.data = saved.to(tensor.device, copy=True)
     # An expanded tensor cannot be written, and is a view of one that can.
-    elif not (_is_plain(tensor) and _is_expanded(tensor)):
+    elif not (_is_plain(tensor) and is_expanded(tensor)):
         with torch.inference_mode(tensor.is_inference()), torch.no_grad():
             tensor.detach().copy_(saved)
 
@@ -169,7 +169,7 @@ def _is_plain(tensor: Any) -> bool:
     return not (tensor.is_meta or tensor.is_quantized or tensor.is_nested or tensor.is_conj() or tensor.is_neg())
 
 
-def _is_expanded(tensor: Any) -> bool:
+def is_expanded(tensor: Any) -> bool:
     return any(stride == 0 and size > 1 for stride, size in zip(tensor.stride(), tensor.shape, strict=True))
 
 

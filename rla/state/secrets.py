@@ -15,9 +15,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 from urllib.parse import quote, quote_plus, unquote
 
-from rla.text.redaction import MASK, redact, secrets_in
+from rla.text.redaction import MASK, is_unmistakable, redact, secrets_in
 from rla.text.redaction.finding import Syntax, find
-from rla.text.redaction.in_state import is_unmistakable
 from rla.text.redaction.names import kind_of
 
 #: Text as it is, or the origins of a secret and its spelling. Plain values, as it is stored.

@@ -20,13 +20,14 @@ from rla.store.params import safe_repr, secrets_of, to_json
 from rla.store.paths import RunPaths
 from rla.text import notices
 from rla.text.redaction import (
+    IN_THE_CLEAR,
     MASK,
     is_remote_password_number,
     redact_parameter_key,
     redact_remote_password,
     redact_value,
+    secrets_in_state,
 )
-from rla.text.redaction.in_state import IN_THE_CLEAR, secrets_in_state
 
 _TESTER_CLASS = "rla.tester:Tester"
 _MAX_REPR = 2000

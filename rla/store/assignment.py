@@ -12,8 +12,7 @@ from rla.errors import ConfigError, DamagedError
 from rla.store import reader
 from rla.store.atomic import make_folder
 from rla.store.manifest import FORMAT_VERSION, read_json, write_json
-from rla.store.names import TIME_LENGTH
-from rla.store.paths import RunPaths
+from rla.store.paths import TIME_LENGTH, RunPaths
 from rla.text import notices
 
 VARIABLE = "RLA_TRIAL"

@@ -10,8 +10,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from rla.store import atomic, reader
-from rla.store.names import format_record_date, task_folder
-from rla.store.paths import LOG, RunPaths
+from rla.store.paths import LOG, RunPaths, format_record_date, task_folder
 
 
 def claim_folder(target: Path, fill: Callable[[Path], None]) -> bool:

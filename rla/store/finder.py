@@ -14,9 +14,17 @@ from pathlib import Path
 from rla.errors import RunNotFoundError, UnreadableError, did_you_mean
 from rla.store import reader
 from rla.store.assignment import current_assignment
-from rla.store.names import TIME_LENGTH, TIME_PATTERN, format_record_date, parse_record_date, task_folder
-from rla.store.paths import ARCHIVE, LOG, RunPaths
-from rla.store.unfinished import warn_of_half_moved
+from rla.store.departures import warn_of_half_moved
+from rla.store.paths import (
+    ARCHIVE,
+    LOG,
+    TIME_LENGTH,
+    TIME_PATTERN,
+    RunPaths,
+    format_record_date,
+    parse_record_date,
+    task_folder,
+)
 from rla.text.notices import Warn
 
 MAX_TASK_DEPTH = 8

@@ -22,14 +22,15 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from rla.errors import DamagedError, RlaError, UnreadableError
-from rla.store.json_limits import check_collections
 
 #: Seconds before each further try. Stale NFS handles and Windows' sharing violations pass within these.
 RETRY_WAITS = (0.0, 0.02, 0.1, 0.4)
 MAX_JSON_BYTES = 64 * 2**20
+#: An empty list takes 2 bytes on disk and 64 in memory, so the size alone is not limit enough.
+MAX_COLLECTIONS = 2_500_000
 
-_PASSING = {errno.EIO, errno.ESTALE, errno.EACCES}
-_LASTING = {errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG}
+_TRANSIENT = {errno.EIO, errno.ESTALE, errno.EACCES}
+_PERMANENT = {errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG}
 
 T = TypeVar("T")
 
@@ -57,12 +58,12 @@ def retried(path: Path, call: Callable[[], T], only_reads: bool = True) -> T:
         except (NotADirectoryError, ProcessLookupError):  # the second is for /proc
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(path)) from None
         except OSError as error:
-            if not only_reads and (error.errno not in _PASSING or str(error.filename or path) != str(path)):
+            if not only_reads and (error.errno not in _TRANSIENT or str(error.filename or path) != str(path)):
                 raise
-            closer = _closed_by(path) if error.errno == errno.EACCES else None
-            if closer is not None and closer != os.geteuid():
+            owner = _denying_owner(path) if error.errno == errno.EACCES else None
+            if owner is not None and owner != os.geteuid():
                 raise PrivateError(f"Cannot read {path}: it is another user's. Ask them for access.") from error
-            if not waits or error.errno in _LASTING or closer is not None:
+            if not waits or error.errno in _PERMANENT or owner is not None:
                 raise UnreadableError(
                     f"Cannot read {path} ({error.strerror or error}). "
                     "Check the file system and the permissions, then try again."
@@ -70,7 +71,7 @@ def retried(path: Path, call: Callable[[], T], only_reads: bool = True) -> T:
         time.sleep(waits.pop(0))
 
 
-def _closed_by(path: Path) -> int | None:
+def _denying_owner(path: Path) -> int | None:
     """The owner of the file or folder whose permission bits explain a refusal. Waiting will not change those."""
     if os.name != "posix":
         return None
@@ -109,6 +110,12 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise DamagedError(f"{path} does not hold a JSON object. Restore the file from a copy.")
     return value
+
+
+def check_collections(data: bytes) -> None:
+    """Raises ValueError, as the parser would. Brackets within text count too, which is far quicker."""
+    if len(data) > MAX_COLLECTIONS and data.count(b"[") + data.count(b"{") > MAX_COLLECTIONS:
+        raise ValueError(f"it holds over {MAX_COLLECTIONS:,} lists and objects")
 
 
 def status(path: Path, follow_links: bool = True) -> os.stat_result | None:

@@ -14,7 +14,7 @@ from rla.store.liveness import observed_status
 from rla.store.manifest import RUNNING, Manifest, read_sound_manifest
 from rla.store.paths import RunPaths
 from rla.stored import legacy
-from rla.text.redaction.manifests import mask_manifest
+from rla.text.redaction.values import mask_manifest
 
 if TYPE_CHECKING:
     import pandas

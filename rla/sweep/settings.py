@@ -8,8 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rla.errors import ConfigError, did_you_mean
-from rla.store.names import legal_name
-from rla.store.paths import DEFAULT_ROOT
+from rla.store.paths import DEFAULT_ROOT, legal_name
 from rla.sweep.values import STYLES, Cell, Value, check_count, check_name, expand_range, split_values
 
 BACKENDS = ("local", "slurm", "ray")

@@ -13,8 +13,7 @@ from rla.config import Config
 from rla.errors import ConfigError
 from rla.snapshot.credentials import has_remote_setting
 from rla.snapshot.git import Repository
-from rla.snapshot.project import Origin, Project, is_shared_folder
-from rla.snapshot.selection import Selection
+from rla.snapshot.selection import Origin, Project, Selection, is_shared_folder
 from rla.snapshot.take import DIFF_FILE, files_in, without_secrets
 from rla.store import atomic, reader
 from rla.store.assignment import SOURCE_FILES, SOURCE_RECORD

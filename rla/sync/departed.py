@@ -6,10 +6,8 @@ import shlex
 
 from rla.errors import SyncError
 from rla.store import reader
-from rla.store.departures import MOVED, REMOVED, Departure, departures, forget
-from rla.store.names import TIME_LENGTH
-from rla.store.paths import LOG, RunPaths
-from rla.store.unfinished import half_moved
+from rla.store.departures import MOVED, REMOVED, Departure, departures, forget, half_moved
+from rla.store.paths import LOG, TIME_LENGTH, RunPaths
 from rla.sync.link import Link
 
 

@@ -17,8 +17,7 @@ from rla.errors import DamagedError, SyncError, UnreadableError
 from rla.store import reader
 from rla.store.lock import locked
 from rla.store.manifest import FORMAT_VERSION, write_json
-from rla.store.names import TIME_LENGTH
-from rla.store.paths import RunPaths
+from rla.store.paths import TIME_LENGTH, RunPaths
 from rla.sync.remote import Remote
 from rla.sync.transports.base import Entry
 from rla.text.notices import Warn

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from rla.errors import SyncError
 from rla.metrics.history import RECORD_FILE
 from rla.metrics.views.csv_view import CSV_FILE
-from rla.store.json_limits import check_collections
 from rla.store.manifest import RUNNING
 from rla.store.manifest_fields import wrong_fields
+from rla.store.reader import check_collections
 from rla.sync.comparison import starts_alike
 from rla.sync.link import Ends
 from rla.sync.transports.base import Transport

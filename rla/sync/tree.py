@@ -8,8 +8,7 @@ from collections.abc import Callable, Iterable
 
 from rla.errors import SyncError
 from rla.store.finder import MAX_TASK_DEPTH, list_runs
-from rla.store.names import TIME_PATTERN, matches_date, task_folder
-from rla.store.paths import LOG, RunPaths
+from rla.store.paths import LOG, TIME_PATTERN, RunPaths, matches_date, task_folder
 from rla.sync.link import Ends, Link, Side
 from rla.sync.transports.base import CannotReadError, Entry, check_count
 from rla.text.notices import Warn

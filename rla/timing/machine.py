@@ -1,11 +1,13 @@
-"""Readings of the CPU, memory and disk."""
+"""Readings of the CPU, memory, disk and NVIDIA GPUs."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 
 class Machine:
@@ -71,3 +73,46 @@ class Machine:
             counters = psutil.Process().io_counters()
             values |= {"disk/read_bytes": counters.read_bytes, "disk/written_bytes": counters.write_bytes}
         return values
+
+
+def sample_gpus() -> dict[str, float]:
+    """Empty without a driver. A card may lack any one sensor."""
+    values: dict[str, float] = {}
+    with _driver() as (nvml, cards):
+        for index, card in cards.items():
+            key = f"gpu/{index}"
+            with contextlib.suppress(nvml.NVMLError):
+                values[f"{key}/percent"] = nvml.nvmlDeviceGetUtilizationRates(card).gpu
+            with contextlib.suppress(nvml.NVMLError):
+                memory = nvml.nvmlDeviceGetMemoryInfo(card)
+                values |= {f"{key}/memory_used_bytes": memory.used, f"{key}/memory_total_bytes": memory.total}
+            with contextlib.suppress(nvml.NVMLError):
+                values[f"{key}/celsius"] = nvml.nvmlDeviceGetTemperature(card, nvml.NVML_TEMPERATURE_GPU)
+            with contextlib.suppress(nvml.NVMLError):
+                values[f"{key}/watts"] = nvml.nvmlDeviceGetPowerUsage(card) / 1000
+    return values
+
+
+def gpu_name(index: int) -> str | None:
+    with _driver() as (nvml, cards), contextlib.suppress(nvml.NVMLError):
+        if index in cards:
+            return str(nvml.nvmlDeviceGetName(cards[index]))
+    return None
+
+
+@contextlib.contextmanager
+def _driver() -> Iterator[tuple[Any, dict[int, Any]]]:
+    """NVIDIA's management library opens no CUDA context, so forking stays safe."""
+    import pynvml
+
+    cards = {}
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(pynvml.NVMLError):
+            pynvml.nvmlInit()
+            stack.enter_context(contextlib.suppress(pynvml.NVMLError))
+            stack.callback(pynvml.nvmlShutdown)
+            for index in range(pynvml.nvmlDeviceGetCount()):
+                # A scheduler may deny this job some of the cards.
+                with contextlib.suppress(pynvml.NVMLError):
+                    cards[index] = pynvml.nvmlDeviceGetHandleByIndex(index)
+        yield pynvml, cards

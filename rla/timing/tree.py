@@ -1,17 +1,21 @@
-"""A tree of named blocks, and each thread's and task's place in it."""
+"""A tree of named blocks, each thread's and task's place in it, and functions that run each call in a block."""
 
 from __future__ import annotations
 
+import functools
+import inspect
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar, cast
 
 from rla.errors import UsageError
 from rla.timing import totals
 from rla.timing.settings import Clock, reading_from_outside, settings, wall_clock
-from rla.timing.stats import Stats
-from rla.timing.totals import Place, Totals
+from rla.timing.totals import Place, Stats, Totals
+
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Node(Stats):
@@ -157,18 +161,36 @@ class Tree:
 
     def _start(self, clock: Clock | None) -> None:
         self._own_clock = clock
-        self._wire()
+        self._choose_clock()
         base = self.span("<main>")
         base.node, base.outer, base.is_open, base.has_jumped = Node(base.name), base, True, False
         self.root = base.node
         # A new variable, so that no thread goes on in the old tree.
         self.innermost = ContextVar("rla span", default=base)
 
-    def _wire(self) -> None:
+    def _choose_clock(self) -> None:
         self.clock = self._own_clock or settings.clock
         self.now = settings.synced(time.perf_counter if self._is_hot and self.clock is wall_clock else self.clock)
 
     def _follow_settings(self, is_new_clock: bool) -> None:
         if is_new_clock and self._own_clock is None:
             self.reset()
-        self._wire()
+        self._choose_clock()
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    return str(getattr(function, "__name__", None) or type(function).__name__)
+
+
+def wrapped_in(block: Callable[[], AbstractContextManager[object]], function: Function) -> Function:
+    """A coroutine is timed until it finishes, not until it is created."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with block():
+            return function(*args, **kwargs)
+
+    async def call_and_wait(*args: Any, **kwargs: Any) -> Any:
+        with block():
+            return await function(*args, **kwargs)
+
+    return cast(Function, functools.wraps(function)(call_and_wait if inspect.iscoroutinefunction(function) else call))

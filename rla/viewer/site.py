@@ -18,8 +18,8 @@ from rla.analysis.selecting.fields import Fields
 from rla.analysis.selecting.groups import Group, differing_params, group_runs, settings, sort_key, spell
 from rla.errors import RunNotFoundError
 from rla.metrics.values import clean_text
-from rla.store.names import task_folder
 from rla.store.params import flatten
+from rla.store.paths import task_folder
 from rla.stored.reading.sources import metrics_file
 from rla.stored.run import StoredRun, paths_of
 from rla.viewer.confinement import Confinement

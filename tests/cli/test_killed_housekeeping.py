@@ -13,7 +13,7 @@ import rla
 from rla.analysis.housekeeping import entries
 from rla.errors import StorageError
 from rla.store import departures
-from rla.store.unfinished import half_moved
+from rla.store.departures import half_moved
 from tests.analysis.building import cli
 from tests.cli.mishaps import (
     ROOT,

@@ -7,7 +7,7 @@ import pytest
 
 import rla
 from rla import logger
-from rla.metrics import chunks, history, rows
+from rla.metrics import history, rows
 from tests.support import QUIET, board, csv_rows, json_rows, steps_in_every_view, warnings_in
 
 CAP = """
@@ -68,8 +68,8 @@ def test_a_line_of_a_gigabyte_is_skipped_within_a_gigabyte_of_memory(project):
 
 
 def test_any_file_gives_its_lines_with_a_stand_in_for_each_long_one(tmp_path, monkeypatch):
-    monkeypatch.setattr(chunks, "BLOCK_BYTES", 8)
-    monkeypatch.setattr(chunks, "MAX_LINE_BYTES", 20)
+    monkeypatch.setattr(history, "BLOCK_BYTES", 8)
+    monkeypatch.setattr(history, "MAX_LINE_BYTES", 20)
     draw = random.Random(0)
     for number in range(300):
         data = b"\n".join(b"x" * draw.randrange(45) for _ in range(draw.randrange(6)))
@@ -77,9 +77,11 @@ def test_any_file_gives_its_lines_with_a_stand_in_for_each_long_one(tmp_path, mo
         record.write_bytes(data)
         for end in (len(data) + 1, draw.randrange(len(data) + 1)):
             whole = data if end >= len(data) else data[: data.rfind(b"\n", 0, end) + 1]
-            expected = [line if len(line) <= 20 else chunks.SKIPPED_LINE for line in io.BytesIO(whole) if line != b"\n"]
+            expected = [
+                line if len(line) <= 20 else history.SKIPPED_LINE for line in io.BytesIO(whole) if line != b"\n"
+            ]
             assert list(history.lines(record, 0, end)) == expected
-        assert chunks.end_of_whole_lines(record) == data.rfind(b"\n") + 1
+        assert history.end_of_whole_lines(record) == data.rfind(b"\n") + 1
 
 
 def test_a_row_too_long_for_a_line_is_shared_out_and_nothing_is_lost(project, capsys):

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from rla.config import load_config
 from rla.snapshot.git import Repository
-from rla.snapshot.project import SourceOptions, locate_project
-from rla.snapshot.selection import Selection
+from rla.snapshot.selection import Selection, SourceOptions, locate_project
 from tests.support import Project
 
 FILES = [

@@ -7,31 +7,31 @@ from hypothesis import strategies as st
 
 import rla
 from rla.errors import ConfigError
-from rla.store import claim, names
+from rla.store import claim, paths
 from tests.support import manifest
 
 MOMENT = datetime(2026, 1, 2, 3, 4, 5, 6)
 
 
 def assert_legal(name):
-    assert len(name.encode()) <= names.MAX_NAME_BYTES
+    assert len(name.encode()) <= paths.MAX_NAME_BYTES
     assert not re.search(r'[<>:"/\\|?*\[\]\x00-\x1f]|[. ]$', name)
 
 
 @given(st.text(st.characters()), st.lists(st.tuples(st.text(), st.text(st.characters()) | st.lists(st.integers()))))
 def test_any_label_gives_a_legal_name_that_starts_with_the_time(host, labels):
-    name = names.run_name(MOMENT, host, labels)
+    name = paths.run_name(MOMENT, host, labels)
     assert_legal(name)
-    assert names.parse_record_date(f"2026/01/02/{name}") == MOMENT
+    assert paths.parse_record_date(f"2026/01/02/{name}") == MOMENT
 
 
 @given(st.datetimes())
 def test_record_dates_round_trip(moment):
-    assert names.parse_record_date(names.format_record_date(moment)) == moment
+    assert paths.parse_record_date(paths.format_record_date(moment)) == moment
 
 
 def test_names_that_differ_only_in_the_overflow_stay_distinct():
-    first, second = (names.run_name(MOMENT, "host", [("note", "x" * 5000 + end)]) for end in "ab")
+    first, second = (paths.run_name(MOMENT, "host", [("note", "x" * 5000 + end)]) for end in "ab")
     assert first != second
 
 

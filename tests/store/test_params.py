@@ -63,7 +63,7 @@ def test_naming_by_a_missing_parameter_suggests_the_nearest(project):
 
 
 def test_parameters_that_multiply_are_refused(monkeypatch):
-    monkeypatch.setattr("rla.store.param_limits.MAX_VALUES", 1000)
+    monkeypatch.setattr("rla.store.params.MAX_VALUES", 1000)
     value = [0]
     for _ in range(30):
         value = [value, value]

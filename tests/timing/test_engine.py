@@ -15,7 +15,7 @@ from rla import logger, profiler, timing
 from rla.benchmark import MultiStageChrono
 from rla.errors import ConfigError
 from rla.timing import totals
-from rla.timing.stats import Spread
+from rla.timing.totals import Spread
 
 #: A block in each API.
 BLOCKS = {

@@ -19,10 +19,9 @@ from rla.errors import DamagedError, RunNotFoundError, StorageError, UnreadableE
 from rla.metrics.views.csv_view import CSV_FILE
 from rla.metrics.views.json_view import JSON_FILE
 from rla.store import atomic, reader
-from rla.store.departures import MOVES_FILE, TRASH_FOLDER, key_of
+from rla.store.departures import MOVES_FILE, PLAN_SUFFIX, TRASH_FOLDER, key_of
 from rla.store.lock import locked
 from rla.store.manifest import FORMAT_VERSION, check_version, write_json
-from rla.store.unfinished import PLAN_SUFFIX
 from rla.text.notices import warn
 
 LOCK_FILE = ".lock"

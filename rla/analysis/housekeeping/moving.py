@@ -10,10 +10,9 @@ from rla.analysis.housekeeping.parts import other_parts, refuse_live, run_of_log
 from rla.analysis.housekeeping.transfer import Transfer
 from rla.errors import RunIsLiveError, StorageError, UnreadableError
 from rla.store import atomic, departures, reader
-from rla.store.departures import DEPARTURES_FOLDER, MOVES_FILE, key_of
+from rla.store.departures import DEPARTURES_FOLDER, MOVES_FILE, half_moved, key_of
 from rla.store.liveness import observed_status
 from rla.store.manifest import RUNNING
-from rla.store.unfinished import half_moved
 from rla.text.notices import warn
 
 

@@ -14,8 +14,7 @@ from rla.errors import RunIsLiveError
 from rla.store import reader
 from rla.store.departures import ARCHIVE_FOLDER, TRASH_FOLDER
 from rla.store.manifest import RUNNING
-from rla.store.names import TIME_LENGTH
-from rla.store.paths import LOG, RUN_DIRECTORY_KINDS, RunPaths
+from rla.store.paths import LOG, RUN_DIRECTORY_KINDS, TIME_LENGTH, RunPaths
 from rla.stored.run import StoredRun, is_legacy
 
 

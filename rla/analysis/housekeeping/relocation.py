@@ -12,8 +12,7 @@ from rla.analysis.housekeeping.parts import PartFinder, refuse_live
 from rla.errors import ConfigError, RlaError, StorageError
 from rla.store.departures import ARCHIVE_FOLDER
 from rla.store.finder import MAX_TASK_DEPTH
-from rla.store.names import task_folder
-from rla.store.paths import RunPaths
+from rla.store.paths import RunPaths, task_folder
 from rla.stored.run import StoredRun, paths_of
 
 REMOVAL = "rm"

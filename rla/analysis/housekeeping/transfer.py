@@ -22,7 +22,7 @@ from typing import TypeVar
 from rla.analysis.progress import with_progress
 from rla.errors import StorageError, UnreadableError
 from rla.store import atomic, reader
-from rla.store.unfinished import hidden_name
+from rla.store.departures import hidden_name
 
 Step = tuple[Path, Path]
 

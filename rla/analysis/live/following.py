@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy
 
 from rla.metrics import history
-from rla.metrics.chunks import end_of_whole_lines, read_chunks
+from rla.metrics.history import end_of_whole_lines, read_chunks
 from rla.metrics.rows import STEP
 from rla.metrics.views.summary_view import SummaryView
 from rla.stored.reading.columns import Floats, has_resume_marker, read_between, read_columns

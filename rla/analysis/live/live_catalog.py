@@ -16,8 +16,7 @@ from rla.metrics.history import RECORD_FILE
 from rla.metrics.views.csv_view import CSV_FILE
 from rla.store.finder import list_runs
 from rla.store.manifest import MANIFEST_FILE, RUNNING
-from rla.store.names import matches_date
-from rla.store.paths import RunPaths
+from rla.store.paths import RunPaths, matches_date
 from rla.stored.legacy.passwords import masked_text
 from rla.stored.reading import summary
 from rla.stored.reading.notes import NOTES_FILE, read_notes

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from rla.checkpoints.by_position import modules, parts, plain, stateful, tensorflow_state
+from rla.checkpoints.by_position import parts, stateful
 from rla.checkpoints.by_position.parts import Place, label, naming
 from rla.checkpoints.by_position.stateful import Kind
 from rla.errors import CheckpointError, did_you_mean
@@ -31,7 +31,7 @@ class Restorer:
         self._stem, self.payload, self._layout, self._root = stem, payload, layout, root
         self._tracker = tracker
         self._problems: list[Problem] = []
-        self._memo: plain.Memo = {}
+        self._memo: parts.Memo = {}
         self._claimed: set[str] = set()
         self._restored: dict[Place, Any] = {}
         #: Keras optimizers whose variables are not tracked yet.
@@ -65,11 +65,11 @@ class Restorer:
                 to_refill += [((name,), objects[name], state), *self._restore_parts_of(name, objects[name], state)]
         for place, obj, state in to_refill:
             with naming(label(place), self._stem), stateful.copying_tensors():
-                plain.refill(obj, state, self._memo)
+                parts.refill(obj, state, self._memo)
         for place, (optimizer, state) in list(self._waiting.items()):
             with naming(label(place), self._stem):
-                if tensorflow_state.build_optimizer(optimizer, state, self._restored):
-                    tensorflow_state.KERAS_OPTIMIZER.restore(*self._waiting.pop(place))
+                if stateful.build_optimizer(optimizer, state, self._restored):
+                    stateful.KERAS_OPTIMIZER.restore(*self._waiting.pop(place))
 
     def restore_variables(self) -> bool:
         return False
@@ -124,15 +124,15 @@ class Restorer:
         return containers
 
     def _restore_part(self, place: Place, obj: Any, kind: Kind, state: Any) -> None:
-        if kind is tensorflow_state.KERAS_OPTIMIZER:
+        if kind is stateful.KERAS_OPTIMIZER:
             self._waiting[place] = obj, state
             return
         with naming(label(place), self._stem):
             kind.restore(obj, state)
-            if modules.is_module(obj):
-                modules.set_scalars(obj, self._layout.get("scalars", {}).get(label(place), {}))
+            if parts.is_module(obj):
+                parts.set_scalars(obj, self._layout.get("scalars", {}).get(label(place), {}))
         self._restored[place] = obj
-        for key, held, held_kind in modules.attached(obj) if modules.is_module(obj) else ():
+        for key, held, held_kind in parts.attached(obj) if parts.is_module(obj) else ():
             if (name := label((*place, key))) in self.payload:
                 self._claimed.add(name)
                 self._memo[id(self.payload[name])] = held

@@ -1,4 +1,4 @@
-"""Objects with a way of their own to get and set their state: modules, optimizers, tensors, RNGs.
+"""Objects with a way of their own to get and set their state: modules, optimizers, tensors, RNGs, Keras objects.
 
 Other objects hold references to them, so they are restored in place wherever they are found.
 """
@@ -11,7 +11,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from rla.runtime.extras import loaded
-from rla.state.registry import handler_for
+from rla.state.arrays import is_expanded
+from rla.state.handlers import tensorflow
+from rla.state.registry import Handler, handler_for
 
 
 class Kind(NamedTuple):
@@ -60,7 +62,7 @@ def _check_optimizer(optimizer: Any, state: dict[str, Any]) -> None:
 def _restore_tensor(tensor: Any, saved: Any) -> None:
     check_shape("it", tensor, saved)
     # An expanded tensor cannot be written, and is a view of one that can.
-    if not any(stride == 0 and size > 1 for stride, size in zip(tensor.stride(), tensor.shape, strict=True)):
+    if not is_expanded(tensor):
         tensor.detach().copy_(saved.detach())
 
 
@@ -115,3 +117,30 @@ def is_tensor(obj: Any) -> bool:
 
 def is_array(obj: Any) -> bool:
     return bool(numpy := loaded("numpy")) and isinstance(obj, numpy.ndarray)
+
+
+def _kind_of_handler(handler: Handler | None) -> Kind:
+    assert handler and handler.load
+    return Kind(handler.load)
+
+
+KERAS_OPTIMIZER = _kind_of_handler(tensorflow.KERAS_OPTIMIZER)
+
+
+def tensorflow_kind(obj: Any) -> Kind | None:
+    """In a checkpoint of format 1, the state of TensorFlow's and Keras's objects is what the handlers still save."""
+    if isinstance(obj, dict | list) or not tensorflow.is_tensorflows(obj):
+        return None
+    handler = handler_for(type(obj))
+    return KERAS_OPTIMIZER if handler is tensorflow.KERAS_OPTIMIZER else _kind_of_handler(handler)
+
+
+def build_optimizer(optimizer: Any, state: dict[str, Any], objects: dict[Any, Any]) -> bool:
+    """False while the variables it trains are not among `objects`. The state names their owners by place."""
+    if optimizer.built or not state["built"]:
+        return True
+    places = state[tensorflow.TRAINS]
+    if not all(place and place[0] in objects for place in places):
+        return False
+    optimizer.build([tensorflow.trainable_variables(objects[owner])[position] for owner, position in places])
+    return True

@@ -13,7 +13,7 @@ from rla.analysis.progress import with_progress
 from rla.cli.output import cell, counted, say, say_table
 from rla.cli.selection import Command, Selection
 from rla.monitor.memory import format_bytes
-from rla.store.names import TIME_LENGTH
+from rla.store.paths import TIME_LENGTH
 from rla.stored.run import StoredRun, is_legacy, paths_of
 
 

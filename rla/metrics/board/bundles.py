@@ -17,7 +17,7 @@ from rla.metrics.media.pictures import bytes_of
 from rla.metrics.values import as_array, clean_text
 from rla.metrics.views import side_files
 from rla.store import params
-from rla.store.names import legal_name
+from rla.store.paths import legal_name
 from rla.text.redaction import redact
 
 

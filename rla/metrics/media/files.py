@@ -13,7 +13,7 @@ from rla.metrics import history
 from rla.metrics.rows import decode
 from rla.store import reader
 from rla.store.atomic import TEMPORARY_SUFFIX, copy_file, make_folder, remove_leftovers
-from rla.store.names import legal_name
+from rla.store.paths import legal_name
 from rla.text.notices import warn
 
 #: In a line's meta entry: the file's place in the results directory.

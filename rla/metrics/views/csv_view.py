@@ -1,4 +1,4 @@
-"""`progress.csv`: RFC 4180, with a column added for each new key.
+"""`progress.csv`: RFC 4180 in which text stays text, with a column added for each new key.
 
 A new column means rewriting the file. So that late keys cannot make logging quadratic, rewrites have
 a budget. Past it, rows are still appended at once with the columns there are, and the new columns are
@@ -7,15 +7,19 @@ filled in from the record when the file has grown enough, at an idle moment, or 
 
 from __future__ import annotations
 
+import operator
+import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
+import orjson
+
 from rla.metrics import history
 from rla.metrics.rows import STEP, TIMESTAMP, Row
+from rla.metrics.values import Value
 from rla.metrics.views.base import FileView
-from rla.metrics.views.csv_lines import Layout, csv_line
 from rla.store.atomic import replacing
 
 CSV_FILE = "progress.csv"
@@ -26,6 +30,9 @@ _MINIMUM_COST_BYTES = 64 << 10
 # Rewrites at idle moments may take up this share of the time.
 _IDLE_SHARE = 0.01
 _MAX_CACHED_CELLS = 100_000
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
+_NEEDS_QUOTES = re.compile(r'[",\r\n]')
 
 
 class CsvView(FileView):
@@ -58,38 +65,39 @@ class CsvView(FileView):
     def add(self, row: Row, end: int) -> None:
         super().add(row, end)
         if self._new_columns and self._is_within_budget():
-            self._widen(self.path.with_name(history.RECORD_FILE))
+            self._add_new_columns(self.path.with_name(history.RECORD_FILE))
 
     def catch_up(self, record: Path, end: int, thorough: bool) -> None:
         super().catch_up(record, end, thorough)
         is_idle = thorough and time.monotonic() >= self._next_idle_rewrite
         if self._new_columns and (is_idle or not self._may_defer or self._is_within_budget()):
-            self._widen(record)
+            self._add_new_columns(record)
 
     def stop_deferring(self) -> None:
         self._may_defer = False
 
     def _set_columns(self, names: Iterable[str]) -> None:
-        self._layouts: dict[tuple[str, ...], Layout] = {}
+        self._layouts: dict[tuple[str, ...], _Layout] = {}
         self._columns = {name: index for index, name in enumerate(names)}
 
-    def _new_layout(self, keys: tuple[str, ...]) -> Layout:
+    def _new_layout(self, keys: tuple[str, ...]) -> _Layout:
         if unknown := {key: None for key in keys if key not in self._columns}:
             self._new_columns |= unknown
             self._complete = self._complete or self._mark
         if len(self._layouts) * len(self._columns) > _MAX_CACHED_CELLS:
             self._layouts.clear()
-        layout = self._layouts[keys] = Layout(keys, self._columns)
+        layout = self._layouts[keys] = _Layout(keys, self._columns)
         return layout
 
     def _is_within_budget(self) -> bool:
         assert self._mark is not None
         return self._rewritten_bytes <= _ALLOWANCE_BYTES + self._mark[1]
 
-    def _widen(self, record: Path) -> None:
+    def _add_new_columns(self, record: Path) -> None:
         assert self._mark is not None and self._complete is not None
         began = time.monotonic()
-        mark, (start, complete_size), columns = self._mark, self._complete, self._columns
+        mark, columns = self._mark, self._columns
+        start, complete_size = self._complete
         self._rewritten_bytes += max(mark[1], _MINIMUM_COST_BYTES)
         self.close()
         self._mark = None  # an interrupt from here on leads to a rebuild
@@ -120,3 +128,42 @@ def _copy_padded(source: BinaryIO, target: BinaryIO, size: int, padding: bytes) 
         parts[in_quotes::2] = [part.replace(b"\r", padding + b"\r") for part in parts[in_quotes::2]]
         in_quotes = (in_quotes + len(parts) - 1) % 2
         target.write(b'"'.join(parts))
+
+
+class _Layout:
+    """Puts the values of rows with these keys into their columns. Empty columns cost only their commas."""
+
+    def __init__(self, keys: Sequence[str], columns: Mapping[str, int]) -> None:
+        """At least two keys must have a column. The others are left out."""
+        places = sorted((columns[key], index) for index, key in enumerate(keys) if key in columns)
+        self._pick = operator.itemgetter(*(index for _, index in places))
+        self._has_gaps = places[-1][0] >= len(places)
+        self._ending = b"," * (len(columns) - len(places)) + b"\r\n"
+        slots = [b""] * len(columns)
+        for column, _ in places:
+            slots[column] = b"%b"
+        self._template = b",".join(slots) + b"\r\n"
+
+    def line(self, values: Sequence[Value]) -> bytes:
+        return self._template % tuple(_cell(value).encode() for value in self._pick(values))
+
+    def line_of_numbers(self, values: Sequence[float]) -> bytes:
+        # A JSON array of numbers is nearly a CSV line, and orjson formats floats ten times faster.
+        cells = orjson.dumps(self._pick(values))[1:-1]
+        return self._template % tuple(cells.split(b",")) if self._has_gaps else cells + self._ending
+
+
+def csv_line(values: list[Value]) -> bytes:
+    return (",".join(map(_cell, values)) + "\r\n").encode()
+
+
+def _cell(value: Value) -> str:
+    if not isinstance(value, str):
+        return "" if value is None else str(value)
+    text = as_text(value)
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
+
+
+def as_text(value: str) -> str:
+    # pandas and older csv modules stop at a NUL. The apostrophe keeps a spreadsheet from running text.
+    return ("'" if _FORMULA.match(value) else "") + value.replace("\0", "\\0")

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,18 @@ from google.protobuf.message import DecodeError
 
 from rla.metrics import attachments, events
 from rla.metrics.rows import STEP, TIMESTAMP, Row
+from rla.metrics.values import Histogram, Value, as_number
 from rla.metrics.views.base import FileView
 from rla.metrics.views.side_files import FILE_PLUGIN, SideFiles
-from rla.metrics.views.tag_kinds import TagKinds
 from rla.store import reader
 from rla.store.atomic import write_atomically
 
 _OWN_FILE = re.compile(r"events\.out\.tfevents\.(\d{10,})\.rla")
 _MAX_CACHED_VALUES = 10_000
+
+# The names of TensorBoard's plugins.
+SCALARS, HISTOGRAMS, TEXT = "scalars", "histograms", "text"
+_KIND_OF_FIELD = {"simple_value": SCALARS, "histo": HISTOGRAMS, "image": "images", "audio": "audio"}
 
 
 class TensorBoardView(FileView):
@@ -31,7 +36,7 @@ class TensorBoardView(FileView):
         # Filling in an existing message is several times faster than building one.
         self._templates: dict[tuple[str, ...], tuple[Any, list[Any]]] = {}
         self._cached_values = 0
-        self._kinds = TagKinds()
+        self._kinds = _TagKinds()
         self._side_files = SideFiles(self.path.parent)
 
     def render(self, row: Row) -> bytes:
@@ -59,7 +64,7 @@ class TensorBoardView(FileView):
         older = {directory / match[0]: int(match[1]) for match in matches}
         stamp = max(int(time.time()), max(older.values(), default=0) + 1)
         self.path = directory / f"events.out.tfevents.{stamp:010}.rla"
-        self._kinds, self._side_files = TagKinds(), SideFiles(directory)
+        self._kinds, self._side_files = _TagKinds(), SideFiles(directory)
         self._templates.clear()
         super().rebuild(record, end)
         with contextlib.suppress(OSError):
@@ -90,10 +95,56 @@ class TensorBoardView(FileView):
                 event.MergeFromString(attached)
             if FILE_PLUGIN in attached:
                 self._side_files.take_from(event)
-            self._kinds.sort_out(event)
+            self._kinds.retag(event)
         for key, value in list(row.cells_for("tensorboard").items())[2:]:
             self._kinds.add_cell(event, key, value)
         if event.WhichOneof("what") is None:
             return b""
         event.step, event.wall_time = row.cells[STEP], row.cells[TIMESTAMP]
         return events.framed(event.SerializeToString())
+
+
+class _TagKinds:
+    """Keeps each tag to one kind of data. A value that does not suit its tag goes to `<tag>/<kind>`.
+
+    TensorBoard takes a tag's kind from its first value. Its loaders then drop, or fail on, values of another.
+    """
+
+    def __init__(self) -> None:
+        self._kinds: dict[str, str] = {}
+
+    def claim_for_scalars(self, tags: Iterable[str]) -> bool:
+        return all(self._kinds.setdefault(tag, SCALARS) == SCALARS for tag in tags)
+
+    def add_cell(self, event: Any, key: str, value: Value) -> None:
+        """So that a series has no holes: among scalars a histogram also counts as its mean, and the other way round."""
+        kind = self._kinds.get(key)
+        if kind == SCALARS and type(value) is float:
+            event.summary.value.add(tag=key, simple_value=value)
+            return
+        number = as_number(value)
+        if isinstance(value, Histogram):
+            self._add(event, key, HISTOGRAMS, value)
+            if kind == SCALARS:
+                self._add(event, key, SCALARS, number)
+        elif isinstance(value, str) and (number is None or kind == TEXT):
+            self._add(event, key, TEXT, value)
+        elif kind == HISTOGRAMS and number is not None and math.isfinite(number):
+            self._add(event, key, HISTOGRAMS, Histogram(1, number, number, number, 0.0, [number, number], [1]))
+        elif number is not None:
+            self._add(event, key, SCALARS, number)
+
+    def retag(self, event: Any) -> None:
+        """For an event that was made elsewhere."""
+        for value in event.summary.value:
+            # TensorFlow names the plugin only in a tag's first value.
+            if kind := _KIND_OF_FIELD.get(value.WhichOneof("value")) or value.metadata.plugin_data.plugin_name:
+                value.tag = self._tag_for(value.tag, kind)
+
+    def _add(self, event: Any, key: str, kind: str, value: Value) -> None:
+        events.add_value(event, self._tag_for(key, kind), value)
+
+    def _tag_for(self, tag: str, kind: str) -> str:
+        while self._kinds.setdefault(tag, kind) != kind:
+            tag += f"/{kind}"
+        return tag

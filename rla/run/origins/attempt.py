@@ -12,7 +12,7 @@ from rla.store import liveness, params, takeover
 from rla.store.manifest import CRASHED, MANIFEST_FILE, RUNNING, Manifest, now, write_json
 from rla.store.paths import RunPaths
 from rla.text import notices
-from rla.text.redaction.manifests import mask_manifest
+from rla.text.redaction.values import mask_manifest
 from rla.version import VERSION
 
 _PER_ATTEMPT = (

@@ -12,10 +12,9 @@ from rla.run.origins.identity import Identity, scripts_of
 from rla.run.origins.missing_checkpoints import has_checkpoint
 from rla.run.request import RunRequest
 from rla.store import finder, liveness, params, reader
+from rla.store.departures import half_moved_logs
 from rla.store.manifest import FINISHED, RUNNING, Manifest, read_manifest
-from rla.store.names import task_folder
-from rla.store.paths import RunPaths
-from rla.store.unfinished import half_moved_logs
+from rla.store.paths import RunPaths, task_folder
 from rla.text import notices
 
 #: A run that differs in more parameters is another experiment, and not worth a line.

@@ -31,8 +31,7 @@ from rla.store.manifest import (
     params_at_start,
     write_json,
 )
-from rla.store.names import run_name, task_folder
-from rla.store.paths import LOG, RunPaths
+from rla.store.paths import LOG, RunPaths, run_name, task_folder
 from rla.stored import legacy
 from rla.stored.run import StoredRun, paths_of
 from rla.text import notices

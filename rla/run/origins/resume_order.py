@@ -13,8 +13,7 @@ from rla.run.origins.identity import Identity
 from rla.run.request import RunRequest
 from rla.store import finder, params, reader
 from rla.store.manifest import Manifest, params_at_start, read_manifest
-from rla.store.names import task_folder
-from rla.store.paths import RunPaths
+from rla.store.paths import RunPaths, task_folder
 from rla.text import notices
 
 VARIABLE = "RLA_RESUME"

@@ -29,8 +29,7 @@ from rla.store.manifest import (
     read_manifest,
     write_json,
 )
-from rla.store.names import TIME_LENGTH, task_folder
-from rla.store.paths import RunPaths
+from rla.store.paths import TIME_LENGTH, RunPaths, task_folder
 from rla.text.redaction.commands import mask_command
 
 _starts = itertools.count()

@@ -12,11 +12,10 @@ from rla.metrics.log_folder import LogFolder
 from rla.run.ranks.guest import RANKS_DIR, GuestCore
 from rla.run.request import RunRequest
 from rla.run.saving.saver import Saver
-from rla.snapshot.project import SourceOptions
+from rla.snapshot.selection import SourceOptions
 from rla.store import liveness
 from rla.store.manifest import RUNNING, read_manifest
-from rla.store.names import task_folder
-from rla.store.paths import RunPaths
+from rla.store.paths import RunPaths, task_folder
 
 
 class WorkerCore(GuestCore):

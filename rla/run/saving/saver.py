@@ -14,8 +14,7 @@ from rla.checkpoints.by_position.restorer import Layout
 from rla.checkpoints.listing import read_checkpoint
 from rla.checkpoints.retention import Retention
 from rla.checkpoints.store import CheckpointStore, Writer
-from rla.checkpoints.tf.files import point_to_latest
-from rla.checkpoints.tf.sessions import SessionSaver
+from rla.checkpoints.tf import SessionSaver, point_to_latest
 from rla.errors import CheckpointError, RlaError, StorageError
 from rla.metrics.log_folder import LogFolder
 from rla.metrics.rows import AFTER_CHECKPOINT

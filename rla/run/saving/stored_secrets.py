@@ -8,8 +8,7 @@ from pathlib import Path
 
 from rla.state import secrets
 from rla.text.notices import WarnOnce
-from rla.text.redaction import known_texts
-from rla.text.redaction.in_state import IN_THE_CLEAR, SEARCHED_BYTES, secrets_in_state
+from rla.text.redaction import IN_THE_CLEAR, SEARCHED_BYTES, known_texts, secrets_in_state
 
 
 def check_checkpoint(prefix: Path, warn_once: WarnOnce) -> None:

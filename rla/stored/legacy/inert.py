@@ -13,7 +13,7 @@ from typing import Any
 
 from rla.checkpoints.pickles import StandIn
 from rla.errors import StorageError
-from rla.store.param_limits import MAX_DEPTH, Budget, refuse_early
+from rla.store.params import MAX_DEPTH, Budget, refuse_early
 from rla.stored.reading.text_files import read_bounded
 
 MAX_BYTES = 256 << 20

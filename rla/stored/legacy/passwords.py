@@ -15,8 +15,7 @@ from rla.errors import StorageError
 from rla.store.atomic import replacing
 from rla.stored.legacy import inert
 from rla.stored.reading.text_files import read_bounded
-from rla.text.redaction import DISTINCTIVE_LENGTH, MASK, finding, redact_logged, syntax_of
-from rla.text.redaction.known import known_secrets
+from rla.text.redaction import DISTINCTIVE_LENGTH, MASK, finding, known_secrets, redact_logged, syntax_of
 from rla.text.redaction.names import is_distinctive, is_secret
 
 _KEY = re.compile(r"(?i)passw(or)?d$")

@@ -14,7 +14,7 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
-from rla.metrics.chunks import has_long_line
+from rla.metrics.history import has_long_line
 from rla.version import VERSION
 
 CACHE_FOLDER = ".rla-cache"

@@ -21,7 +21,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from rla.metrics import history, rows
-from rla.metrics.chunks import BLOCK_BYTES, read_chunks
+from rla.metrics.history import BLOCK_BYTES, read_chunks
 from rla.metrics.values import as_number, is_blank
 from rla.stored.legacy import progress_csv
 from rla.stored.reading import sources

@@ -13,9 +13,9 @@ from typing import Any
 import msgspec
 
 from rla.store import reader
-from rla.store.json_limits import check_collections
 from rla.store.manifest import FORMAT_VERSION, MANIFEST_FILE, Manifest, read_sound_manifest
 from rla.store.manifest_fields import SmallFields
+from rla.store.reader import check_collections
 
 _DECODER = msgspec.json.Decoder(SmallFields)
 _LISTED = ("task", "params", "status", "parent", "sweep", "rerun_of", "step", "summary")

@@ -13,8 +13,8 @@ from rla.store.manifest import read_sound_manifest
 from rla.stored.legacy import passwords
 from rla.stored.reading.text_files import CHUNK_BYTES, MAX_LINE_BYTES
 from rla.stored.run import StoredRun, is_legacy, paths_of
-from rla.text.redaction.manifests import secrets_in_manifest
 from rla.text.redaction.names import is_distinctive
+from rla.text.redaction.values import secrets_in_manifest
 
 POLL_SECONDS = 0.25
 

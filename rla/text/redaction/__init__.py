@@ -1,28 +1,66 @@
 """Keeps secrets out of everything rla writes.
 
 A secret is recognised by its name (`names`) or its form (`finding`). The remote's password, and each distinctive
-secret that this process has recognised in its parameters, command line or environment, is also masked by its text.
+secret that this process has recognised in its parameters, command line or environment, is also masked by its text,
+in the spellings that programs give it.
 """
 
 from __future__ import annotations
 
+import functools
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, quote_plus, unquote
 
-from rla.text.redaction.encoded import rewritten, texts_in
+from rla.text.decoding import rewritten, texts_in
 from rla.text.redaction.finding import Rule, Syntax, find, masked
-from rla.text.redaction.known import DISTINCTIVE_LENGTH as DISTINCTIVE_LENGTH
-from rla.text.redaction.known import KnownSecrets, known_secrets
 from rla.text.redaction.names import MASK as MASK
-from rla.text.redaction.names import Kind, is_distinctive, is_logged_secret, is_secret, kind_of
+from rla.text.redaction.names import (
+    Kind,
+    has_letter_and_digit,
+    is_distinctive,
+    is_logged_secret,
+    is_plain_word,
+    is_secret,
+    kind_of,
+)
 
 #: Each costs a search of every logged line.
 MAX_LEARNED = 200
+# Masking every "root" or "1234" would wreck source files and logs, so a secret shorter than this is
+# masked only where it follows a word such as "password" on its line.
+DISTINCTIVE_LENGTH = 6
+#: Of each end of a pickle. What lies between is weights and buffers.
+SEARCHED_BYTES = 1 << 20
+IN_THE_CLEAR = (
+    "It is stored in the clear, also on a remote, and comes back as it was saved. Leave it out of what you save."
+)
 
 _SETTINGS_FILE = re.compile(r"(?i).*\.(ya?ml|toml|ini|cfg|conf|properties|env|sh|bash|slurm|sbatch)|(Make|Docker)file")
 _CODE_FILE = re.compile(r"(?i).*\.(py|pyi|pyx|pxd|c|cc|cpp|cu|cuh|h|hpp|js|ts|rs|go|java|jl|lua)")
+_WORD_AND_NUMBER = re.compile(r"[A-Za-z_-]+[0-9]{0,4}\W?")
+
+_QUOTINGS: tuple[Callable[[str], str], ...] = (
+    str,
+    lambda text: repr(text)[1:-1],
+    lambda text: repr(text + "'\"")[1:-4],  # among both kinds of quote, repr escapes the single ones
+    lambda text: json.dumps(text)[1:-1],
+)
+_ESCAPES: tuple[Callable[[str], str], ...] = (
+    *_QUOTINGS,
+    lambda text: ascii(text)[1:-1],
+    lambda text: repr(_encoded(text))[2:-1],
+    lambda text: json.dumps(text)[1:-1].replace("/", "\\/"),
+    lambda text: json.dumps(text, ensure_ascii=False)[1:-1],
+    lambda text: quote(_encoded(text)),
+    lambda text: quote(_encoded(text), safe=""),
+    lambda text: quote_plus(_encoded(text)),
+    lambda text: re.sub("%..", lambda match: match[0].lower(), quote(_encoded(text), safe="")),
+    lambda text: text.replace("'", "''"),  # YAML
+    lambda text: text.replace("'", "'\"'\"'"),  # shlex
+)
 
 #: The remote's passwords are of type `Secret`. The others were learned.
 _known: set[str] = set()
@@ -49,6 +87,49 @@ class Secret(str):
         return self
 
 
+def _encoded(text: str) -> bytes:
+    return text.encode("utf-8", "replace")
+
+
+def spellings(secret: str) -> set[str]:
+    """Escaped once, and once more as inside a repr or JSON."""
+    once = {escape(str(secret)) for escape in _ESCAPES}
+    return {escape(text) for text in once for escape in _QUOTINGS}
+
+
+class KnownSecrets:
+    def __init__(self, secrets: Collection[str]) -> None:
+        long = {text for secret in secrets if len(secret) >= DISTINCTIVE_LENGTH for text in spellings(secret)}
+        short = {text for secret in secrets if 0 < len(secret) < DISTINCTIVE_LENGTH for text in spellings(secret)}
+        self._long = _longest_first(long)
+        self._not_words = [text for text in self._long if not is_plain_word(text)]
+        self._short = None
+        if any_short := "|".join(map(re.escape, _longest_first(short))):
+            self._short = re.compile(rf"((?i:passw(?:or)?d|pwd)\W{{1,8}})(?:{any_short})(?!\w)")
+
+    def mask(self, text: str) -> str:
+        return self._without(self._long, text)
+
+    def mask_key(self, key: str) -> str:
+        """The password `minigrid` must not rename `minigrid/return`."""
+        return MASK if key in self._long else self._without(self._not_words, key)
+
+    def _without(self, long: list[str], text: str) -> str:
+        for spelling in long:
+            if spelling in text:
+                text = text.replace(spelling, MASK)
+        return self._short.sub(rf"\1{MASK}", text) if self._short else text
+
+
+@functools.lru_cache(maxsize=64)
+def known_secrets(secrets: frozenset[str]) -> KnownSecrets:
+    return KnownSecrets(secrets)
+
+
+def _longest_first(texts: Collection[str]) -> list[str]:
+    return sorted((text for text in texts if text not in MASK), key=lambda text: (-len(text), text))
+
+
 def keep_secret(text: str) -> Secret:
     """Registers the remote's password, so that it is masked from now on."""
     global _known, _pattern
@@ -62,8 +143,8 @@ def learn(secrets: Iterable[str]) -> None:
     global _known, _pattern
     unknown = [secret for secret in dict.fromkeys(secrets) if secret not in _known]
     _indistinct.update(secret for secret in unknown if not is_distinctive(secret))
-    new = list(filter(is_distinctive, unknown))
-    if new := new[: max(MAX_LEARNED - len(_known), 0)]:
+    room = max(MAX_LEARNED - len(_known), 0)
+    if new := list(filter(is_distinctive, unknown))[:room]:
         _known = {*_known, *new}
         _pattern = known_secrets(frozenset(_known))
 
@@ -199,3 +280,22 @@ def holds_remote_password(data: bytes) -> bool:
 def redact_bytes(data: bytes, file_name: str = "") -> bytes:
     syntax = syntax_of(file_name)
     return rewritten(data, lambda text: _masked(text, _pattern, syntax))
+
+
+def is_unmistakable(secret: str) -> bool:
+    """Whether no vocabulary or data set holds it by chance, as one may hold "hunter2" or "reinforcement"."""
+    if len(secret) >= 24:
+        return " " not in secret or has_letter_and_digit(secret)
+    if not has_letter_and_digit(secret) or _WORD_AND_NUMBER.fullmatch(secret):
+        return False
+    return len(secret) >= 16 or (len(secret) >= 12 and not secret.islower())
+
+
+def secrets_in_state(saved: bytes | str) -> list[str]:
+    """In a pickle or a text. A false alarm would point at the user's data, so a weak password counts only in a URL."""
+    if not _known:
+        return []
+    ends = (saved[:SEARCHED_BYTES], saved[max(SEARCHED_BYTES, len(saved) - SEARCHED_BYTES) :])
+    parts = [end.encode("utf-8", "surrogatepass") if isinstance(end, str) else end for end in ends]
+    marks = {text: text if is_unmistakable(text) else f":{text}@" for text in _known}
+    return [text for text, mark in marks.items() if any(mark.encode("utf-8", "surrogatepass") in p for p in parts)]

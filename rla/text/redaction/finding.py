@@ -1,4 +1,7 @@
-"""Finds secrets in text, by their own form or by the name written before them."""
+"""Finds secrets in text, by their own form or by the name written before them.
+
+A name's value may be a bare word, a string in code (plain, a default, or in a list), or nested under it in YAML.
+"""
 
 from __future__ import annotations
 
@@ -6,10 +9,9 @@ import enum
 import re
 import string
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
-from rla.text.redaction import literals
 from rla.text.redaction.names import MASK, could_be_key, has_letter_and_digit, is_secret, is_stand_in, kind_of
-from rla.text.redaction.nesting import nested_values
 
 Span = tuple[int, int]
 #: Whether a name and its value make a secret.
@@ -75,6 +77,35 @@ _REST_OF_LINE = re.compile(r"""([^\s#'"\[{|>&*!][^\r\n]{0,8000}?)[ \t]{0,200}(?:
 _STARTS_LINE = re.compile(r"[-+#; \t\ufeff]*")
 _VARIABLE_NAME = re.compile(r"[A-Za-z_]+")
 
+# Strings in code.
+_QUOTED = re.compile(
+    r"""[bru]?(?:"((?:\\.|[^"\\\n]){1,8000})"|'((?:\\.|''|[^'\\\n]){1,8000})'|\\"([^"\n]{1,8000}?)\\")"""
+)
+_STRING = r"""(?:"[^"\n]{0,300}"|'[^'\n]{0,300}')"""
+_TYPE = r"[\w.]{1,40}(?:\[(?:[^\[\]\n]|\[[^\[\]\n]{0,40}\]){0,80}\])?"
+#: A type and `=`, after a name's colon.
+_ANNOTATION = re.compile(rf"(?=[^=\n]{{0,60}}?(?:[sS]tr|Any|Final)){_TYPE}(?: ?\| ?{_TYPE}){{0,3}} ?= ?(?!=)")
+_UP_TO_DEFAULT = rf"""(?:[^()"']|{_STRING}|\([^()]{{0,100}}\)){{0,120}}?(?<!\w)default ?= ?"""
+#: The remaining arguments of a call, up to the value of `default=`.
+_DEFAULT = re.compile(_UP_TO_DEFAULT)
+#: What may stand between `name =` and its string.
+_WRAPPER = re.compile(
+    rf"[\w.]{{1,40}}\({_UP_TO_DEFAULT}"
+    r"|(?:\w{1,20}\.)?(?:Field|SecretStr)\(\s{0,40}"
+    rf"|(?:os\.)?(?:getenv|environ\.get)\({_STRING}(?:, ?|\) or )"
+)
+_ITEM = re.compile(
+    r"""\s{0,200}(?:["']?(?P<key>[\w.-]{1,100})["']?: {0,40})?"""
+    r"""(?:"([^"\n]{0,2000})"|'([^'\n]{0,2000})'|(?P<bare>[^\s,"'()\[\]{}]{1,500}))\s{0,200}(?P<end>[,)\]}])"""
+)
+
+# Lines of YAML.
+#: A list's dash and a diff's signs count as indentation.
+_LINE = re.compile(r"(?m)^\ufeff?([-+]?(?: |-(?= ))*)([^\r\n]*)")
+_KEY = re.compile(r"""(?:#[ \t]*)?["']?([\w.-]{1,200})["']?[ \t]*:(?:[ \t]+|$)(?:[&!]\S+[ \t]*)?""")
+_OPENS_TEXT = re.compile(r"[>|][-+0-9]{0,2}[ \t]*(?:#.*)?")
+_VALUE = re.compile(r"""'((?:[^']|'')+)'|"((?:\\.|[^"\\])+)"|([^\s#'"\[{&*!]\S*(?:[ \t]+[^\s#]\S*)*)""")
+
 
 def find(text: str, syntax: Syntax, rule: Rule = is_secret) -> list[Span]:
     spans = []
@@ -88,7 +119,7 @@ def find(text: str, syntax: Syntax, rule: Rule = is_secret) -> list[Span]:
     for pattern in patterns:
         spans += _after_names(text, pattern.finditer(lowered), syntax, rule)
     if patterns and syntax is Syntax.SETTINGS:
-        for label, start, end in nested_values(text):
+        for label, start, end in _nested_values(text):
             if _ANY_STEM.search(label.lower()) and _holds_secret(label, text[start:end], rule):
                 spans.append((start, end))
     return spans
@@ -140,17 +171,18 @@ def _values(
     if separator.isspace() and text.startswith("-", position):
         return
     in_code = syntax is Syntax.CODE
-    if separator.strip() == ":" and (value := literals.after_annotation(text, position)):
-        position, in_code = value, True
-    position = literals.unwrapped(text, position)
-    if quoted := literals.QUOTED.match(text, position):
+    if separator.strip() == ":" and (annotation := _ANNOTATION.match(text, position)):
+        position = annotation.end()
+        in_code = True
+    position = _unwrapped(text, position)
+    if quoted := _QUOTED.match(text, position):
         start, end = quoted.span(quoted.lastindex or 0)
         is_fragment = _JOINED.match(text, end) and not could_be_key(text[start:end])
         if not (in_code and (is_fragment or _closes_string(line + name + separator, text[start - 1]))):
             yield name, start, end
     elif text.startswith(("[", "(", "{"), position):
         with_bare = syntax is Syntax.SETTINGS and text[position] != "("
-        for key, start, end in literals.items(text, position + 1, with_bare):
+        for key, start, end in _items(text, position + 1, with_bare):
             yield (f"{name}.{key}" if key else name), start, end
     elif not in_code:
         yield name, *_bare_value(text, position, line, separator, syntax)
@@ -159,9 +191,10 @@ def _values(
 def _next_argument(text: str, position: int, lead: str, name: str) -> Iterator[Span]:
     """After a quoted name and a comma: a flag's value in a list, or a default."""
     is_flag = name.startswith("--")
-    if is_flag and lead[:-1].rstrip().endswith("(") and (default := literals.after_default(text, position)):
-        position = literals.unwrapped(text, default)
-    if not (quoted := literals.QUOTED.match(text, position)):
+    opens_call = is_flag and lead[:-1].rstrip().endswith("(")
+    if opens_call and (default := _DEFAULT.match(text, position)):
+        position = _unwrapped(text, default.end())
+    if not (quoted := _QUOTED.match(text, position)):
         return
     value = quoted[quoted.lastindex or 0]
     is_default = (name.isupper() or _TAKES_DEFAULT.search(lead)) and could_be_key(value)
@@ -196,3 +229,57 @@ def _is_code(value: str) -> bool:
     if value[0] in " ,)]}" or value.startswith(".format("):
         return True
     return bool(_VARIABLE_NAME.fullmatch(value) and kind_of(value) and (value.isupper() or value.count("_") < 2))
+
+
+def _unwrapped(text: str, position: int) -> int:
+    """Steps into `field(default=` and `os.getenv("KEY") or`."""
+    for _ in range(2):
+        if not (wrapper := _WRAPPER.match(text, position)):
+            break
+        position = wrapper.end()
+    return position
+
+
+def _items(text: str, position: int, with_bare: bool) -> Iterator[tuple[str, int, int]]:
+    """The key, start and end of the plain items in a list or dict whose bracket ends at `position`."""
+    while item := _ITEM.match(text, position):
+        group = next(group for group in (2, 3, 4) if item[group] is not None)
+        if with_bare or not item["bare"]:
+            yield item["key"] or "", *item.span(group)
+        if item["end"] != ",":
+            return
+        position = item.end()
+
+
+class _Group(NamedTuple):
+    depth: int
+    label: str
+    #: After `>` or `|`, the lines are text, whatever they look like.
+    is_text: bool
+
+
+def _nested_values(text: str) -> Iterator[tuple[str, int, int]]:
+    """The dotted label, start and end of each value that is indented under a key, in a YAML file or its diff."""
+    groups: list[_Group] = []
+    for line in _LINE.finditer(text):
+        depth, content = len(line[1]), line[2].rstrip()
+        if not content:
+            continue
+        is_comment = content.startswith("#")
+        while groups and groups[-1].depth >= depth and not is_comment:
+            groups.pop()
+        label = groups[-1].label if groups else ""
+        if groups and groups[-1].is_text and groups[-1].depth < depth:
+            yield label, line.start(2), line.start(2) + len(content)
+            continue
+        start = 0
+        if key := _KEY.match(content):
+            label, start = f"{label}.{key[1]}"[-200:], key.end()
+            is_text = bool(_OPENS_TEXT.fullmatch(content, start))
+            if is_text or content[start : start + 1] in ("", "#"):
+                if not is_comment:
+                    groups.append(_Group(depth, label, is_text))
+                continue
+        if groups and groups[-1].depth < depth and (value := _VALUE.match(content, start)):
+            start, end = value.span(value.lastindex or 0)
+            yield label, line.start(2) + start, line.start(2) + end

@@ -1,12 +1,13 @@
-"""Whether a name and its value make a secret. The answer depends on nothing else."""
+"""Whether a name and its value make a secret. The answer depends on nothing else.
+
+Where the name leaves doubt, the value decides: a person writes text such as `bins_256`, and a key is drawn at random.
+"""
 
 from __future__ import annotations
 
 import enum
 import functools
 import re
-
-from rla.text.redaction.wording import WORD, reads_as_words
 
 MASK = "********"
 
@@ -68,6 +69,16 @@ _LETTER = re.compile(r"[^\W\d_]")
 _DIGIT = re.compile(r"[0-9]")
 _ONE_WORD = re.compile(r"[^\s<\[]\S*")
 
+_PIECE = re.compile(r"[A-Za-z0-9]+")
+_SHORT_PIECE = re.compile(
+    r"[0-9]{1,10}|[0-9]{1,4}(?:[xe][0-9]{1,4}){1,3}"  # 256, 84x84, 3e4
+    r"|[a-z0-9]{1,4}|[A-Za-z]{1,4}[0-9][A-Za-z]|[a-z]{3,4}2[a-z]{3,4}"  # e4m3, gpt4o, seq2seq
+)
+_NUMBERED_WORDS = re.compile(r"[0-9]{0,6}([A-Za-z]{1,30})[0-9]{0,6}")
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_UNPRONOUNCEABLE = re.compile(r"(?i)[^aeiouy]{6}|.{25}")
+_HEXADECIMAL = re.compile(r"(?:-?[0-9a-fA-F]){16,}")
+
 
 @functools.lru_cache(maxsize=4096)
 def kind_of(label: str) -> Kind:
@@ -92,7 +103,7 @@ def kind_of(label: str) -> Kind:
 
 
 def _words(label: str) -> str:
-    return f"_{'_'.join(WORD.findall(label)).lower()}_"
+    return f"_{'_'.join(_WORD.findall(label)).lower()}_"
 
 
 def is_secret(label: str, text: str) -> bool:
@@ -146,3 +157,25 @@ def is_distinctive(secret: str) -> bool:
     if len(secret) < 6 or _NUMBER.fullmatch(secret):
         return False
     return not re.fullmatch(r"[A-Z]?[a-z_ ]+|[A-Z_]+", secret)
+
+
+def reads_as_words(text: str) -> bool:
+    """Words and numbers, joined by any separators. Letters of other scripts count as separators: no key has them."""
+    return not _HEXADECIMAL.fullmatch(text) and all(map(_is_readable, _PIECE.findall(text)))
+
+
+def is_plain_word(text: str) -> bool:
+    """Or a number."""
+    return (text.isalpha() or text.isdigit()) and reads_as_words(text)
+
+
+def _is_readable(piece: str) -> bool:
+    if _SHORT_PIECE.fullmatch(piece):
+        return True
+    letters = _NUMBERED_WORDS.fullmatch(piece)
+    if not letters:
+        return False
+    words = _WORD.findall(letters[1])
+    # Random letters change their case every two or three.
+    is_choppy = len(words) > 2 and len(letters[1]) < 3.5 * len(words)
+    return not is_choppy and not any(map(_UNPRONOUNCEABLE.search, words))

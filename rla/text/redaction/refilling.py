@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Collection
 from typing import TypedDict
 
+from rla.text.decoding import as_wide_text, rewritten
 from rla.text.redaction import MASK, holds_remote_password, syntax_of
-from rla.text.redaction.encoded import as_wide_text, rewritten
 from rla.text.redaction.finding import find, masked
 from rla.text.redaction.names import is_sure_secret
 

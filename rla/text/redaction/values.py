@@ -1,9 +1,9 @@
-"""Masks the secrets in JSON values, such as a run's parameters."""
+"""Masks the secrets in JSON values: a run's parameters, and a stored `run.json`."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rla.text.redaction import MASK, Masker, is_secret_number, knows_remote_password, secrets_in
@@ -13,6 +13,7 @@ from rla.text.redaction.names import is_secret, kind_of
 
 _MOST_PASSES = 5
 _NUMBERS = (int, float, bool, type(None))
+_PARAMETERS = ("params", "params_at_start", "param_attributes", "params_changed")
 
 
 def mask_json(value: Any) -> Any:
@@ -85,4 +86,45 @@ def mask_with(masker: Masker, value: Any, label: str = "") -> Any:
 
 
 def _is_command(items: list[Any]) -> bool:
-    return all(isinstance(item, str) for item in items) and any(item.startswith("-") for item in items)
+    return _is_words(items) and any(item.startswith("-") for item in items)
+
+
+def secrets_in_manifest(manifest: Mapping[str, Any]) -> set[str]:
+    found: set[str] = set()
+    for part in _parts(manifest):
+        for key in _PARAMETERS:
+            found.update(secrets_within(part.get(key)))
+        if _is_words(part.get("command")):
+            found.update(secrets_of(part["command"]))
+    return found
+
+
+def mask_manifest(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    """Earlier versions stored every secret but the remote's password in the clear."""
+    masker = Masker(secrets_in_manifest(manifest))
+
+    def mask(key: str, value: Any) -> Any:
+        if key in _PARAMETERS:
+            return mask_json(value)
+        if key == "command" and _is_words(value):
+            return [masker.text(word) for word in mask_command(value)]
+        if key == "traceback" and isinstance(value, str):
+            return masker.text(value)
+        if key in ("launch", "parent") and isinstance(value, dict):
+            return {name: mask(name, item) for name, item in value.items()}
+        if key == "earlier_attempts" and isinstance(value, list):
+            return [mask("launch", attempt) for attempt in value]
+        return value
+
+    return {key: mask(key, value) for key, value in manifest.items()}
+
+
+def _parts(manifest: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    parts = [manifest, manifest.get("launch"), manifest.get("parent")]
+    if type(manifest.get("earlier_attempts")) is list:
+        parts += manifest["earlier_attempts"]
+    return [part for part in parts if isinstance(part, Mapping)]
+
+
+def _is_words(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(word, str) for word in value)
