@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import pickle
 from collections.abc import Sequence
 from pathlib import Path
@@ -67,6 +68,9 @@ def from_plain(plain: dict[str, Any]) -> Times:
     for position, group, members in plain["subdivisions"]:
         hang(times, position, {group: [from_plain(member) for member in members]})
     return times
+
+
+copyreg.pickle(Times, lambda times: (from_plain, (to_plain(times),)))
 
 
 class _Foreign:

@@ -40,7 +40,7 @@ class Stamps(NamedTuple):
 
 
 class Times:
-    """Comes from `get_times`. It can be pickled, and so sent from a worker."""
+    """Comes from `get_times`. It can be pickled, as `saving` arranges, and so sent from a worker."""
 
     def __init__(self, name: str = "root", save_itrs: bool = True) -> None:
         self.name, self.save_itrs = name, save_itrs
@@ -54,11 +54,6 @@ class Times:
 
     def __repr__(self) -> str:
         return f"<Times {self.name!r}: {self.total:.4g} s, {len(self._intervals)} stamps>"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from rla.gtimer.saving import from_plain, to_plain
-
-        return from_plain, (to_plain(self),)
 
     @property
     def stamps(self) -> Stamps:

@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import rla.state.by_kind
-import rla.state.handlers  # noqa: F401 (registers them)
 from rla.errors import CheckpointError, ConfigError, did_you_mean
 from rla.state import code, graph, kinds, natives, registry, secrets
 from rla.state.capture import Capture

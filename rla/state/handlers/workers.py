@@ -21,6 +21,8 @@ from rla.state import registry
 from rla.state.handlers import atari, box2d, global_generators
 from rla.state.problems import Problem, report
 from rla.state.registry import Handler, register
+from rla.state.snapshot import Snapshot
+from rla.state.tracker import Tracker
 
 _HOOK = "_rla_request"
 #: State that a worker keeps in local variables, beyond the reach of its commands.
@@ -231,8 +233,6 @@ def _take_hook_off(frame: FrameType) -> None:
 
 
 def _start_tracking(frame: FrameType, handlers: bytes) -> tuple[None, list[Problem]]:
-    from rla.state.tracker import Tracker
-
     global _tracker
     # Ctrl-C and schedulers signal the whole process group, but the last checkpoint needs the workers.
     for number in _STOP_SIGNALS:
@@ -255,8 +255,6 @@ def _capture(frame: FrameType, _: None) -> tuple[dict[str, Any], list[Problem]]:
 
 
 def _restore(frame: FrameType, state: dict[str, Any]) -> tuple[None, list[Problem]]:
-    from rla.state.snapshot import Snapshot
-
     problems = _tracker.restore(Snapshot.from_bytes(state["snapshot"]), "the checkpoint")
     global_generators.restore(pickle.loads(state["generators"]))
     frame.f_locals.update(_variables)
