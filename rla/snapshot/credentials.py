@@ -6,21 +6,22 @@ import re
 from pathlib import PurePath
 
 from rla.text.decoding import decode_text
+from rla.text.patterns import lazy_regex
 from rla.text.redaction.names import Kind, kind_of
 
-_WELL_KNOWN = re.compile(
+_WELL_KNOWN = lazy_regex(
     r"(?i)[._]netrc|\.(envrc|pypirc|npmrc|pgpass|my\.cnf|git-credentials|s3cfg|boto|htpasswd|comet\.config|neptune)"
     r"|(clearml|rclone)\.conf|kaggle\.json|kubeconfig|service[-_]?account.*\.json|client_secrets?[-_].*\.json"
     r"|id_(rsa|dsa|ecdsa|ed25519)|.*\.(env|pem|key|p12|pfx|ppk|jks|keystore|kdbx|secrets?|token)"
 )
-_FOLDER = re.compile(r"(?i)\.(aws|azure|gcloud|kaggle|gnupg|kube|ssh)|\.?(secrets?|credentials)")
-_SETTINGS = re.compile(
+_FOLDER = lazy_regex(r"(?i)\.(aws|azure|gcloud|kaggle|gnupg|kube|ssh)|\.?(secrets?|credentials)")
+_SETTINGS = lazy_regex(
     r"(?i)\.?(?P<stem>[^.]+?)([._-](local|dev|prod|production|staging|private|old|[0-9]+))*"
     r"(\.(json|ya?ml|toml|ini|cfg|conf|properties|xml|txt|csv|sh))?(\.bak|\.old|~)?"
 )
-_ALSO_SECRET = re.compile(r"(?i)token|auth|.*[_-]secrets?")
-_REMOTE_SETTING = re.compile(r"(?im)^\W{0,3}remote_setting\W?\s*:")
-_PASSWORD_SET = re.compile(r"(?i)password\W?[ \t]*:[ \t]*(?!''|\"\"|#\s|\$\{|null\b)\S")
+_ALSO_SECRET = lazy_regex(r"(?i)token|auth|.*[_-]secrets?")
+_REMOTE_SETTING = lazy_regex(r"(?im)^\W{0,3}remote_setting\W?\s*:")
+_PASSWORD_SET = lazy_regex(r"(?i)password\W?[ \t]*:[ \t]*(?!''|\"\"|#\s|\$\{|null\b)\S")
 
 
 def has_remote_setting(name: str, data: bytes) -> bool:

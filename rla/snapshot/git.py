@@ -16,6 +16,7 @@ from typing import Any
 from rla.store import reader
 from rla.text.decoding import rewritten
 from rla.text.notices import Warn
+from rla.text.patterns import lazy_regex
 from rla.text.redaction import Masker, redact_bytes, secrets_in_file
 
 TIME_LIMIT_SECONDS = 10.0
@@ -40,9 +41,9 @@ _TRACKED_DESPITE_RULES = ("ls-files", "-z", "--cached", "--ignored", "--exclude-
 _HEAD = ("rev-parse", "HEAD", "--abbrev-ref", "HEAD")
 
 # Without renames, both sides have the same name. git quotes an unusual one as C does.
-_HEADER = re.compile(rb'diff --git (?:a/(.+) b/\1|"a/(.+)" "b/\2")\n')
-_SUBMODULE = re.compile(rb"[^\n]*\n(?:[^\n]*mode 160000|index [^\n]* 160000)\n")
-_YAML_WITH_PASSWORD = re.compile(rb"(?is)[^\n]*\.ya?ml[^\n]*\n.*password\W?\s*:")
+_HEADER = lazy_regex(rb'diff --git (?:a/(.+) b/\1|"a/(.+)" "b/\2")\n')
+_SUBMODULE = lazy_regex(rb"[^\n]*\n(?:[^\n]*mode 160000|index [^\n]* 160000)\n")
+_YAML_WITH_PASSWORD = lazy_regex(rb"(?is)[^\n]*\.ya?ml[^\n]*\n.*password\W?\s*:")
 
 
 class Repository:

@@ -22,6 +22,7 @@ from rla.snapshot.ignore import Rule, deciding_rule, is_ignored, parse_rules, re
 from rla.store import reader
 from rla.store.paths import ARCHIVE, LOG, PathLike
 from rla.text.notices import Warn, first_of
+from rla.text.patterns import lazy_regex
 
 MAX_FILES = 20_000
 MAX_BYTES = 500 << 20
@@ -34,14 +35,14 @@ LARGE_FOLDER = 2_000
 #: What listing a folder costs, in entries.
 FOLDER_COST = 10
 
-_NEVER_COPIED = re.compile(
+_NEVER_COPIED = lazy_regex(
     r"\.(git|hg|svn|tox|nox|ssh|env|env\..*|ipynb_checkpoints|(mypy|pytest|ruff)_cache|.*\.sw[a-p])"
     r"|__pycache__|node_modules|.*\.pyc|\.hydra|multirun\.yaml"
 )
 _CODE_ENDINGS = (".py", ".pyi", ".pyx", ".pxd", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp")
 _SETTINGS_ENDINGS = (".yml", ".yaml", ".toml", ".cfg", ".ini", ".gin", ".json", ".xml", ".urdf")
 _SOURCE_ENDINGS = (*_CODE_ENDINGS, *_SETTINGS_ENDINGS, ".ipynb", ".sh", ".slurm", ".sbatch")
-_OTHER_SOURCE = re.compile(r"(?i)requirements.*\.txt|Makefile|Dockerfile|uv\.lock|poetry\.lock")
+_OTHER_SOURCE = lazy_regex(r"(?i)requirements.*\.txt|Makefile|Dockerfile|uv\.lock|poetry\.lock")
 _VIRTUALENV_MARKERS = {"pyvenv.cfg", "conda-meta"}
 
 

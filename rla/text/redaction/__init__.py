@@ -15,6 +15,7 @@ from typing import Any
 from urllib.parse import quote, quote_plus, unquote
 
 from rla.text.decoding import rewritten, texts_in
+from rla.text.patterns import lazy_regex
 from rla.text.redaction.finding import Rule, Syntax, find, masked
 from rla.text.redaction.names import MASK as MASK
 from rla.text.redaction.names import (
@@ -38,9 +39,9 @@ IN_THE_CLEAR = (
     "It is stored in the clear, also on a remote, and comes back as it was saved. Leave it out of what you save."
 )
 
-_SETTINGS_FILE = re.compile(r"(?i).*\.(ya?ml|toml|ini|cfg|conf|properties|env|sh|bash|slurm|sbatch)|(Make|Docker)file")
-_CODE_FILE = re.compile(r"(?i).*\.(py|pyi|pyx|pxd|c|cc|cpp|cu|cuh|h|hpp|js|ts|rs|go|java|jl|lua)")
-_WORD_AND_NUMBER = re.compile(r"[A-Za-z_-]+[0-9]{0,4}\W?")
+_SETTINGS_FILE = lazy_regex(r"(?i).*\.(ya?ml|toml|ini|cfg|conf|properties|env|sh|bash|slurm|sbatch)|(Make|Docker)file")
+_CODE_FILE = lazy_regex(r"(?i).*\.(py|pyi|pyx|pxd|c|cc|cpp|cu|cuh|h|hpp|js|ts|rs|go|java|jl|lua)")
+_WORD_AND_NUMBER = lazy_regex(r"[A-Za-z_-]+[0-9]{0,4}\W?")
 
 _QUOTINGS: tuple[Callable[[str], str], ...] = (
     str,

@@ -7,13 +7,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from rla.errors import ConfigError
+from rla.text.patterns import lazy_regex
 from rla.text.redaction import MASK, Masker, learn, redact_value, secrets_in
 from rla.text.redaction.finding import Rule
 from rla.text.redaction.names import is_secret
 
-_FLAG = re.compile(r"--[A-Za-z][\w.-]*|-[A-Za-z][a-z_.-]*")
+_FLAG = lazy_regex(r"--[A-Za-z][\w.-]*|-[A-Za-z][a-z_.-]*")
 #: `--name=`, Hydra's `+group.name=`, or a variable for `env`.
-_ASSIGNMENT = re.compile(r"(?:--?|[+~]{1,2})?[A-Za-z_][\w./@-]*=")
+_ASSIGNMENT = lazy_regex(r"(?:--?|[+~]{1,2})?[A-Za-z_][\w./@-]*=")
 
 
 class _Word(NamedTuple):

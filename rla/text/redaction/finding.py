@@ -11,6 +11,7 @@ import string
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from rla.text.patterns import lazy_regex
 from rla.text.redaction.names import MASK, could_be_key, has_letter_and_digit, is_secret, is_stand_in, kind_of
 
 Span = tuple[int, int]
@@ -65,46 +66,46 @@ _FORMS = {
 
 _SEPARATOR = r"""(?:\\?["']\]?)?[ \t]{0,40}(?:=(?!=)|:(?![:=]))[ \t]{0,40}|\\?["'], ?|[ \t]{1,40}"""
 _STEMS = ("key", "token", "secret", "pass", "pw", "cred", "auth", "webhook")
-_NAMES = [(stem, re.compile(rf"{stem}[\w-]{{0,30}}(?![\w-])(?P<separator>{_SEPARATOR})")) for stem in _STEMS]
-_ANY_STEM = re.compile("|".join(_STEMS))
+_NAMES = [(stem, lazy_regex(rf"{stem}[\w-]{{0,30}}(?![\w-])(?P<separator>{_SEPARATOR})")) for stem in _STEMS]
+_ANY_STEM = lazy_regex("|".join(_STEMS))
 _NAME_CHARACTERS = string.ascii_letters + string.digits + "_.-"
 _LONGEST_NAME = 200
 #: Calls whose second argument is the default for the name in the first.
-_TAKES_DEFAULT = re.compile(r"""(?:\.get|getenv|setdefault|DEFINE_string)\(\s*["']$""")
-_JOINED = re.compile(r"""\\?["'] ?(?:[+%]|\.format\(|\.join\()""")
-_BARE = re.compile(r"""(?:(?:Bearer|Basic|Token) )?([^\s,;&'"`\\()\[\]{}<>]{1,4000})([(\[{]?)""")
-_REST_OF_LINE = re.compile(r"""([^\s#'"\[{|>&*!][^\r\n]{0,8000}?)[ \t]{0,200}(?:[ \t]#|\r|\n|\Z)""")
-_STARTS_LINE = re.compile(r"[-+#; \t\ufeff]*")
-_VARIABLE_NAME = re.compile(r"[A-Za-z_]+")
+_TAKES_DEFAULT = lazy_regex(r"""(?:\.get|getenv|setdefault|DEFINE_string)\(\s*["']$""")
+_JOINED = lazy_regex(r"""\\?["'] ?(?:[+%]|\.format\(|\.join\()""")
+_BARE = lazy_regex(r"""(?:(?:Bearer|Basic|Token) )?([^\s,;&'"`\\()\[\]{}<>]{1,4000})([(\[{]?)""")
+_REST_OF_LINE = lazy_regex(r"""([^\s#'"\[{|>&*!][^\r\n]{0,8000}?)[ \t]{0,200}(?:[ \t]#|\r|\n|\Z)""")
+_STARTS_LINE = lazy_regex(r"[-+#; \t\ufeff]*")
+_VARIABLE_NAME = lazy_regex(r"[A-Za-z_]+")
 
 # Strings in code.
-_QUOTED = re.compile(
+_QUOTED = lazy_regex(
     r"""[bru]?(?:"((?:\\.|[^"\\\n]){1,8000})"|'((?:\\.|''|[^'\\\n]){1,8000})'|\\"([^"\n]{1,8000}?)\\")"""
 )
 _STRING = r"""(?:"[^"\n]{0,300}"|'[^'\n]{0,300}')"""
 _TYPE = r"[\w.]{1,40}(?:\[(?:[^\[\]\n]|\[[^\[\]\n]{0,40}\]){0,80}\])?"
 #: A type and `=`, after a name's colon.
-_ANNOTATION = re.compile(rf"(?=[^=\n]{{0,60}}?(?:[sS]tr|Any|Final)){_TYPE}(?: ?\| ?{_TYPE}){{0,3}} ?= ?(?!=)")
+_ANNOTATION = lazy_regex(rf"(?=[^=\n]{{0,60}}?(?:[sS]tr|Any|Final)){_TYPE}(?: ?\| ?{_TYPE}){{0,3}} ?= ?(?!=)")
 _UP_TO_DEFAULT = rf"""(?:[^()"']|{_STRING}|\([^()]{{0,100}}\)){{0,120}}?(?<!\w)default ?= ?"""
 #: The remaining arguments of a call, up to the value of `default=`.
-_DEFAULT = re.compile(_UP_TO_DEFAULT)
+_DEFAULT = lazy_regex(_UP_TO_DEFAULT)
 #: What may stand between `name =` and its string.
-_WRAPPER = re.compile(
+_WRAPPER = lazy_regex(
     rf"[\w.]{{1,40}}\({_UP_TO_DEFAULT}"
     r"|(?:\w{1,20}\.)?(?:Field|SecretStr)\(\s{0,40}"
     rf"|(?:os\.)?(?:getenv|environ\.get)\({_STRING}(?:, ?|\) or )"
 )
-_ITEM = re.compile(
+_ITEM = lazy_regex(
     r"""\s{0,200}(?:["']?(?P<key>[\w.-]{1,100})["']?: {0,40})?"""
     r"""(?:"([^"\n]{0,2000})"|'([^'\n]{0,2000})'|(?P<bare>[^\s,"'()\[\]{}]{1,500}))\s{0,200}(?P<end>[,)\]}])"""
 )
 
 # Lines of YAML.
 #: A list's dash and a diff's signs count as indentation.
-_LINE = re.compile(r"(?m)^\ufeff?([-+]?(?: |-(?= ))*)([^\r\n]*)")
-_KEY = re.compile(r"""(?:#[ \t]*)?["']?([\w.-]{1,200})["']?[ \t]*:(?:[ \t]+|$)(?:[&!]\S+[ \t]*)?""")
-_OPENS_TEXT = re.compile(r"[>|][-+0-9]{0,2}[ \t]*(?:#.*)?")
-_VALUE = re.compile(r"""'((?:[^']|'')+)'|"((?:\\.|[^"\\])+)"|([^\s#'"\[{&*!]\S*(?:[ \t]+[^\s#]\S*)*)""")
+_LINE = lazy_regex(r"(?m)^\ufeff?([-+]?(?: |-(?= ))*)([^\r\n]*)")
+_KEY = lazy_regex(r"""(?:#[ \t]*)?["']?([\w.-]{1,200})["']?[ \t]*:(?:[ \t]+|$)(?:[&!]\S+[ \t]*)?""")
+_OPENS_TEXT = lazy_regex(r"[>|][-+0-9]{0,2}[ \t]*(?:#.*)?")
+_VALUE = lazy_regex(r"""'((?:[^']|'')+)'|"((?:\\.|[^"\\])+)"|([^\s#'"\[{&*!]\S*(?:[ \t]+[^\s#]\S*)*)""")
 
 
 def find(text: str, syntax: Syntax, rule: Rule = is_secret) -> list[Span]:

@@ -9,6 +9,8 @@ import enum
 import functools
 import re
 
+from rla.text.patterns import lazy_regex
+
 MASK = "********"
 
 
@@ -36,48 +38,48 @@ _CREDENTIAL = (
     rf"|_(?:client|app|consumer|access|token|key|jwt|o?auth|webhook|{_SERVICES})_?secret_"
     r"|_(?:credentials?|creds|authorization|webhook(?:_url)?)_"
 )
-_ENDS_AS_PASSWORD = re.compile(rf"(?:{_PASSWORD})$")
-_ENDS_AS_CREDENTIAL = re.compile(rf"(?:{_CREDENTIAL})$")
+_ENDS_AS_PASSWORD = lazy_regex(rf"(?:{_PASSWORD})$")
+_ENDS_AS_CREDENTIAL = lazy_regex(rf"(?:{_CREDENTIAL})$")
 _VARIANT = "prod|production|dev|staging|test|old|new|read|write|main|backup|primary|secondary|value|hash|for|v"
-_MENTIONS_SECRET = re.compile(
+_MENTIONS_SECRET = lazy_regex(
     rf"(?:{_PASSWORD}|{_CREDENTIAL}|_token_)(?:(?:{_VARIANT}|{_SERVICES}|{_ACCOUNTS})_){{1,3}}$"
     r"|_(?:token|secrets?|auth|pwd)_$"
 )
-_GROUP_OF_SECRETS = re.compile(r"_(?:secrets|credentials|creds|passwords|api_?keys|api_?tokens)_$")
-_DESCRIBES = re.compile(
+_GROUP_OF_SECRETS = lazy_regex(r"_(?:secrets|credentials|creds|passwords|api_?keys|api_?tokens)_$")
+_DESCRIBES = lazy_regex(
     r"_(?:files?|filename|path|dir|folder|env|var|name|id|type|kind|mode|method|provider|backend|source|target|field"
     r"|column|header|prompt|format|policy|length|len|size|url|host|port|region|project|profile|user|username|model)_$"
 )
-_SWITCH_OR_COUNT = re.compile(r"_(?:use|no|ask|has|is|with|show|hide|mask|prompt|requires?|n|num|max|min)_")
-_OF_A_VOCABULARY = re.compile(
+_SWITCH_OR_COUNT = lazy_regex(r"_(?:use|no|ask|has|is|with|show|hide|mask|prompt|requires?|n|num|max|min)_")
+_OF_A_VOCABULARY = lazy_regex(
     r"_(?:pad|padding|[be]os|eo[dtp]|sos|unk|unknown|oov|sep|cls|class|mask|stop|start|end|begin|blank|special|image"
     r"|video|audio|placeholder|initializer|instance|delimiter|prefix|suffix|middle|first|last|next|per|to)_token_$"
 )
 
-_STANDS_IN = re.compile(
+_STANDS_IN = lazy_regex(
     r"(?:(?i:bearer|basic|token|bot|api-?key) +)?"
     r"(?:(?i:none|null|nil|true|false|yes|no|on|off|auto)|~|\?\?\?|\**|\.\.\.|%s|%\(\w+\)s"
     r"|\$[A-Z_][A-Z_0-9]*|\$\d|\$\{.*\}|\$\(.*\)|\{[\w.\[\]'\"()]*\}|\{\{.*\}\}|<[\w |/-]*>)"
 )
 # A key in base64 may begin with a slash too.
-_PATH = re.compile(
+_PATH = lazy_regex(
     r"(?:~|\.\.?|[A-Za-z]:)[/\\].*|/(?:[a-z0-9_.-]+/.*|(?![A-Za-z0-9+/=]{30,}$).*|Users/.*)|[a-z0-9_.-]+/[a-z0-9_./-]*"
     r"|[^:]*\.(?:json|ya?ml|toml|ini|cfg|txt|pem|key|env)"
 )
-_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?")
-_LETTER = re.compile(r"[^\W\d_]")
-_DIGIT = re.compile(r"[0-9]")
-_ONE_WORD = re.compile(r"[^\s<\[]\S*")
+_NUMBER = lazy_regex(r"-?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?")
+_LETTER = lazy_regex(r"[^\W\d_]")
+_DIGIT = lazy_regex(r"[0-9]")
+_ONE_WORD = lazy_regex(r"[^\s<\[]\S*")
 
-_PIECE = re.compile(r"[A-Za-z0-9]+")
-_SHORT_PIECE = re.compile(
+_PIECE = lazy_regex(r"[A-Za-z0-9]+")
+_SHORT_PIECE = lazy_regex(
     r"[0-9]{1,10}|[0-9]{1,4}(?:[xe][0-9]{1,4}){1,3}"  # 256, 84x84, 3e4
     r"|[a-z0-9]{1,4}|[A-Za-z]{1,4}[0-9][A-Za-z]|[a-z]{3,4}2[a-z]{3,4}"  # e4m3, gpt4o, seq2seq
 )
-_NUMBERED_WORDS = re.compile(r"[0-9]{0,6}([A-Za-z]{1,30})[0-9]{0,6}")
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_UNPRONOUNCEABLE = re.compile(r"(?i)[^aeiouy]{6}|.{25}")
-_HEXADECIMAL = re.compile(r"(?:-?[0-9a-fA-F]){16,}")
+_NUMBERED_WORDS = lazy_regex(r"[0-9]{0,6}([A-Za-z]{1,30})[0-9]{0,6}")
+_WORD = lazy_regex(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_UNPRONOUNCEABLE = lazy_regex(r"(?i)[^aeiouy]{6}|.{25}")
+_HEXADECIMAL = lazy_regex(r"(?:-?[0-9a-fA-F]){16,}")
 
 
 @functools.lru_cache(maxsize=4096)

@@ -8,11 +8,12 @@ from collections.abc import Collection
 from typing import TypedDict
 
 from rla.text.decoding import as_wide_text, rewritten
+from rla.text.patterns import lazy_regex
 from rla.text.redaction import MASK, holds_remote_password, syntax_of
 from rla.text.redaction.finding import find, masked
 from rla.text.redaction.names import is_sure_secret
 
-_MASK = re.compile(rf"(?<!\*){re.escape(MASK)}(?!\*)".encode())
+_MASK = lazy_regex(rf"(?<!\*){re.escape(MASK)}(?!\*)".encode())
 
 
 class Masking(TypedDict, total=False):
