@@ -16,7 +16,7 @@ from rla.errors import RunNotFoundError, StorageError
 from rla.store import reader
 from rla.store.atomic import write_atomically
 from rla.store.manifest import FORMAT_VERSION
-from rla.store.params import safe_repr, secrets_of, to_json
+from rla.store.params import mask_and_learn, safe_repr, unmasked_json
 from rla.store.paths import RunPaths
 from rla.text import notices
 from rla.text.redaction import (
@@ -28,6 +28,7 @@ from rla.text.redaction import (
     redact_value,
     secrets_in_state,
 )
+from rla.text.redaction.values import secrets_within
 
 _TESTER_CLASS = "rla.tester:Tester"
 _MAX_REPR = 2000
@@ -65,24 +66,29 @@ def _pack_value(key: Any, value: Any, warn_once: notices.WarnOnce | None) -> Any
 
 def pack_params(values: Mapping[Any, Any]) -> Packed:
     """With every secret masked."""
-    # Also teaches the process each secret, which may recur in an earlier value.
-    to_json(values)
-    return {_masked_key(key): _pack_param(key, value) for key, value in list(values.items())}
+    items = list(values.items())
+    clear = unmasked_json(dict(items))
+    # First, since a secret may recur in an earlier value.
+    mask_and_learn(clear)
+    packed = {}
+    for key, value in items:
+        # The keys 1 and "1" are one key in JSON.
+        own = {str(key): clear[str(key)]} if len(clear) == len(items) else unmasked_json({key: value})
+        name = redact_parameter_key(key) if type(key) is str else key
+        packed[name] = _pack_param(key, value, own)
+    return packed
 
 
-def _masked_key(key: Any) -> Any:
-    return redact_parameter_key(key) if type(key) is str else key
-
-
-def _pack_param(key: Any, value: Any) -> Any:
-    (stored,) = to_json({key: value}).values()
+def _pack_param(key: Any, value: Any, clear: dict[str, Any]) -> Any:
+    """`clear` is this one parameter as unmasked JSON."""
+    (stored,) = mask_and_learn(clear).values()
     if stored == MASK:
         return MASK
     if value is None or type(value) in (bool, int, float):
         return value
     if type(value) is str:
         return redact_value(key, value)
-    secrets = secrets_of({key: value})
+    secrets = set(secrets_within(clear))
     if not secrets and type(value) is list and set(map(type, value)) <= {bool, int, float}:
         return value.copy()
     from rla.store import safe_dill

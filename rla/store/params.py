@@ -69,7 +69,10 @@ def to_json(params: Mapping[Any, Any]) -> dict[str, Any]:
 
     From then on, this process also masks those secrets in what it logs.
     """
-    clear = _to_json(params)
+    return mask_and_learn(unmasked_json(params))
+
+
+def mask_and_learn(clear: dict[str, Any]) -> dict[str, Any]:
     masked = mask_stored(clear)
     if masked != clear:
         learn(secrets_within(clear))
@@ -91,25 +94,22 @@ def warn_of_masked_settings(params: Mapping[Any, Any], stored: Mapping[str, Any]
     """Names the parameters that only a doubtful name, such as `action_token`, has had masked."""
     if MASK not in json.dumps(stored):
         return
-    clear = _to_json(params)
+    clear = unmasked_json(params)
     sure = set(secrets_within(clear, rule=is_sure_secret))
 
     def is_doubtful(secret: str) -> bool:
         return secret not in sure and not secrets_in("", secret) and redact_remote_password("", secret) == secret
 
-    if keys := [key for key, value in flatten(clear).items() if any(map(is_doubtful, secrets_within(value, key)))]:
+    keys = [key for key, value in flatten(clear).items() if any(map(is_doubtful, secrets_within(value, key)))]
+    if keys:
         warn(
             f"{first_of(keys)} may hold a secret, so it is masked and not compared: runs that differ only there "
             "look alike, and resume each other. If it is a setting, rename it."
         )
 
 
-def secrets_of(params: Mapping[Any, Any]) -> set[str]:
-    """What `to_json` masks in them."""
-    return set(secrets_within(_to_json(params)))
-
-
-def _to_json(params: Mapping[Any, Any]) -> dict[str, Any]:
+def unmasked_json(params: Mapping[Any, Any]) -> dict[str, Any]:
+    """The first half of `to_json`. Never store the result."""
     refuse_early(params)
     budget = Budget()
     launch_dir = hydra.output_dir()
@@ -253,11 +253,11 @@ def hidden_attributes(params: Mapping[str, Any], depth: int = 3) -> dict[str, An
     found: dict[str, Any] = {}
     for key, value in params.items() if depth else ():
         is_opaque = hasattr(value, "__dict__") and not any("__repr__" in vars(cls) for cls in type(value).__mro__[:-1])
-        if (fields := dict(vars(value)) if is_opaque else fields_of(value)) is not None:
+        fields = dict(vars(value)) if is_opaque else fields_of(value)
+        if fields is not None:
             simple = {name: item for name, item in fields.items() if is_opaque and isinstance(item, int | float | str)}
-            found |= {
-                f"{key}.{name}": item for name, item in (to_json(simple) | hidden_attributes(fields, depth - 1)).items()
-            }
+            inner = to_json(simple) | hidden_attributes(fields, depth - 1)
+            found |= {f"{key}.{name}": item for name, item in inner.items()}
     return found
 
 

@@ -28,11 +28,11 @@ def read_text(path: Path, limit: int) -> str:
     return data.decode(guess_encoding(data), "replace").rstrip("\x1a\0")
 
 
-def whole_lines(path: Path, start: int = 0, end: int = sys.maxsize) -> Iterator[bytes]:
+def whole_lines(path: Path, end: int = sys.maxsize) -> Iterator[bytes]:
     """The file in pieces that end with a line. A last line without its newline comes by itself."""
     rest = bytearray()
     with open(path, "rb", buffering=0) as file:
-        left = end - file.seek(start)
+        left = end
         while chunk := file.read(min(CHUNK_BYTES, left)):
             left -= len(chunk)
             if cut := chunk.rfind(b"\n") + 1:
