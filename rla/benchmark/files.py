@@ -88,7 +88,8 @@ def merge_reports(paths: Iterable[Path]) -> list[Result]:
                 raise StorageError(f"{where} lacks name, unique_id or hostname. Pass files that report() wrote.")
             check_version(report.get("format_version"), Path(where))
             name, unique_id, host = (str(report[key]).strip() for key in ("name", "unique_id", "hostname"))
-            workload, device = (name, unique_id), f"{host}:{str(report.get('jr_id') or 0).strip()}"
+            workload = (name, unique_id)
+            device = f"{host}:{str(report.get('jr_id') or 0).strip()}"
             rates.setdefault(workload, {}).setdefault(device, []).extend(_rate(report, where))
             versions.setdefault(workload, set()).add(str(report.get("version")).strip())
     for (name, _), seen in versions.items():

@@ -43,7 +43,8 @@ class _SnapshotRestorer(Restorer):
 
     def _fits(self, name: str, obj: Any) -> bool:
         if isinstance(obj, dict):
-            return isinstance(saved := self._by_position.payload[name], dict) and saved.keys() == obj.keys()
+            saved = self._by_position.payload[name]
+            return isinstance(saved, dict) and saved.keys() == obj.keys()
         return parts.kind_of(obj) is not None
 
 
@@ -54,7 +55,7 @@ def restorer_for(tracker: Tracker, saved: Any, source: str, layout: Layout, root
     return RestorerByPosition(tracker, source, saved, layout, root)
 
 
-def restore_into(objects: Mapping[str, Any], saved: Any, source: str, layout: Layout, root: Path | None = None) -> None:
+def restore_into(objects: Mapping[str, Any], saved: Any, source: str, layout: Layout) -> None:
     """Outside a resume, so the checkpoint may hold more than these."""
     if not isinstance(objects, Mapping):
         raise ConfigError(f'into takes objects by name, such as into={{"net": net}}, not a {type(objects).__name__}.')
@@ -69,14 +70,14 @@ def restore_into(objects: Mapping[str, Any], saved: Any, source: str, layout: La
         # `save_checkpoint` may have been given the objects themselves, rather than their state.
         whole = {name: saved[name] for name, obj in objects.items() if _is_whole(saved.get(name), obj)}
     if whole:
-        _restore({name: objects[name] for name in whole}, _capture(whole), source, layout, root)
-    _restore({name: obj for name, obj in objects.items() if name not in whole}, saved, source, layout, root)
+        _restore({name: objects[name] for name in whole}, _capture(whole), source, layout)
+    _restore({name: obj for name, obj in objects.items() if name not in whole}, saved, source, layout)
 
 
-def _restore(objects: Mapping[str, Any], saved: Any, source: str, layout: Layout, root: Path | None) -> None:
+def _restore(objects: Mapping[str, Any], saved: Any, source: str, layout: Layout) -> None:
     tracker = Tracker()
     tracker.add(objects)
-    restorer = restorer_for(tracker, saved, source, layout, root)
+    restorer = restorer_for(tracker, saved, source, layout, root=None)
     if mismatch := restorer.unknown(objects):
         raise CheckpointError(f"{mismatch} Use the names under which it was saved.")
     restorer.restore(objects)

@@ -67,7 +67,9 @@ def count_or_none(label: str, value: Any) -> int:
 
 
 def as_score(value: Any) -> float | None:
+    if value is None:
+        return None
     try:
-        return None if value is None else float(value.item() if hasattr(value, "item") else value)
+        return float(value.item() if hasattr(value, "item") else value)
     except (TypeError, ValueError, RuntimeError):
         raise ConfigError(f"A checkpoint's score must be one number, not {value!r:.80}.") from None

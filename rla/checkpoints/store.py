@@ -85,8 +85,9 @@ class CheckpointStore:
         sync_directory(self.folder)
         self._put_in_place(committed)
         self._counters = (checkpoint.serial, numbers | {name: max(checkpoint.number, numbers.get(name, 0))})
-        for replaced in earlier.files.keys() - checkpoint.files.keys() if earlier else ():
-            (self.folder / replaced).unlink(missing_ok=True)
+        if earlier:
+            for replaced in earlier.files.keys() - checkpoint.files.keys():
+                (self.folder / replaced).unlink(missing_ok=True)
         self.prune(name, retention)
         return checkpoint
 

@@ -21,7 +21,7 @@ _VARIABLE = r"(\$?)\$\{([A-Za-z_]\w*)(?::-([^}]*))?\}"
 _USE_PARAMS = "Pass hyper-parameters in params=, since config= is for rla's own settings."
 
 
-class _Stray(NamedTuple):
+class _UnknownKey(NamedTuple):
     """A key that its section does not know."""
 
     entry: Entry
@@ -74,14 +74,16 @@ def load_config(source: ConfigSource = None) -> Config:
         entries = read_entries(path) if path else []
     else:
         raise ConfigError(f"The config must be a path, a dict or None, not a {type(source).__name__}. {_USE_PARAMS}")
-    strays: list[_Stray] = []
-    values = _read_section(entries, SCHEMA, "", strays)
-    _warn_of(strays, is_dict=path is None)
+    unknown_keys: list[_UnknownKey] = []
+    values = _read_section(entries, SCHEMA, "", unknown_keys)
+    _warn_of(unknown_keys, is_dict=path is None)
     _join_remote_roots(values["REMOTE_SETTING"], path)
     return Config(values, path)
 
 
-def _read_section(entries: list[Entry], schema: Section, prefix: str, strays: list[_Stray]) -> dict[str, Any]:
+def _read_section(
+    entries: list[Entry], schema: Section, prefix: str, unknown_keys: list[_UnknownKey]
+) -> dict[str, Any]:
     spellings = {name.casefold(): name for name in schema}
     given: dict[str, Entry] = {}
     unknown: dict[Any, Any] = {}
@@ -89,7 +91,7 @@ def _read_section(entries: list[Entry], schema: Section, prefix: str, strays: li
         name = spellings.get(re.sub(r"[- ]", "_", str(entry.key).strip()).casefold())
         if name is None:
             unknown[entry.key] = entry.plain()
-            strays.append(_Stray(entry, schema, prefix))
+            unknown_keys.append(_UnknownKey(entry, schema, prefix))
         elif name in given:
             raise ConfigError(f"{entry.where}: {prefix}{name} is also set at {given[name].where}. Keep one.")
         else:
@@ -99,7 +101,7 @@ def _read_section(entries: list[Entry], schema: Section, prefix: str, strays: li
         if isinstance(rule, Setting):
             values[name] = _read_setting(given.get(name), rule, prefix + name)
         else:
-            values[name] = _read_section(_children(given.get(name), name, rule), rule, f"{name}.", strays)
+            values[name] = _read_section(_children(given.get(name), name, rule), rule, f"{name}.", unknown_keys)
     return values | unknown
 
 
@@ -144,31 +146,33 @@ def _with_environment(value: Any, whole_only: bool) -> Any:
     return re.sub(_VARIABLE, substitute, value[:end]) + value[end:]
 
 
-def _warn_of(strays: list[_Stray], is_dict: bool) -> None:
+def _warn_of(unknown_keys: list[_UnknownKey], is_dict: bool) -> None:
     """Keys of a dict that resemble no setting are most likely parameters, which wandb takes as `config=`."""
     parameters = []
-    for stray in strays[:MAX_WARNINGS]:
-        hint = _hint(stray)
-        if is_dict and not stray.prefix and hint.startswith(" Choose from"):
-            parameters.append(stray.key)
+    for unknown in unknown_keys[:MAX_WARNINGS]:
+        hint = _hint(unknown)
+        if is_dict and not unknown.prefix and hint.startswith(" Choose from"):
+            parameters.append(unknown.key)
         else:
-            notices.warn(f"{stray.entry.where}: unknown key {stray.prefix}{stray.key} has no effect on rla.{hint}")
+            notices.warn(
+                f"{unknown.entry.where}: unknown key {unknown.prefix}{unknown.key} has no effect on rla.{hint}"
+            )
     if parameters:
         subject = "key {} has" if len(parameters) == 1 else "keys {} have"
         listed = subject.format(notices.first_of(parameters))
         notices.warn(f"the config dict: unknown {listed} no effect on rla. {_USE_PARAMS}")
-    if len(strays) > MAX_WARNINGS:
-        notices.warn(f"the config has {len(strays) - MAX_WARNINGS:,} more unknown keys.")
+    if len(unknown_keys) > MAX_WARNINGS:
+        notices.warn(f"the config has {len(unknown_keys) - MAX_WARNINGS:,} more unknown keys.")
 
 
-def _hint(stray: _Stray) -> str:
+def _hint(unknown: _UnknownKey) -> str:
     homes = {name: f"under {top}" for top, rule in SCHEMA.items() if isinstance(rule, dict) for name in rule}
     homes |= dict.fromkeys(SCHEMA, "at the top level")
-    if stray.key != str(stray.entry.key):
+    if unknown.key != str(unknown.entry.key):
         return " Put a colon and a space after the key."
-    if stray.key in homes:
-        return f" It belongs {homes[stray.key]}: check the indentation."
-    return did_you_mean(stray.key, stray.schema)
+    if unknown.key in homes:
+        return f" It belongs {homes[unknown.key]}: check the indentation."
+    return did_you_mean(unknown.key, unknown.schema)
 
 
 def _join_remote_roots(remote: dict[str, Any], path: Path | None) -> None:

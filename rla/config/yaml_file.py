@@ -45,7 +45,7 @@ def _is_number(scalar: Any) -> bool:
     return scalar.tag in _NUMBERS or bool(is_bare and re.fullmatch(r"[-+0-9_:.]+", scalar.value))
 
 
-class _Extent:
+class _SizeCounter:
     """Counts values and characters as aliases would multiply them, before anything is built."""
 
     def __init__(self, path: Path) -> None:
@@ -89,7 +89,7 @@ class YamlFile(yaml.SafeLoader):
 
     def __init__(self, text: str, path: Path) -> None:
         self.path = path
-        self._extent = _Extent(path)
+        self._counter = _SizeCounter(path)
         self._merged_keys = 0
         _refuse_early(text, path)
         documents = []
@@ -145,14 +145,14 @@ class YamlFile(yaml.SafeLoader):
             raise
         except (yaml.YAMLError, ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError):
             # The innermost node that PyYAML had begun to build.
-            culprit = next(reversed(self.recursive_objects), node)
-            raise ConfigError(f"{self.where(culprit)}: this value is not plain YAML. Put it in quotes.") from None
+            faulty = next(reversed(self.recursive_objects), node)
+            raise ConfigError(f"{self.where(faulty)}: this value is not plain YAML. Put it in quotes.") from None
 
     # PyYAML calls the methods below.
 
     def get_event(self) -> Any:
         event = super().get_event()  # type: ignore[no-untyped-call]
-        self._extent.add(event)
+        self._counter.add(event)
         return event
 
     def flatten_mapping(self, node: yaml.MappingNode) -> None:
@@ -165,10 +165,10 @@ class YamlFile(yaml.SafeLoader):
 
 def _refuse_early(text: str, path: Path) -> None:
     """libyaml finds an oversized file far sooner. It rejects a few that PyYAML reads, so it only counts."""
-    extent = _Extent(path)
+    counter = _SizeCounter(path)
     with contextlib.suppress(yaml.YAMLError, UnicodeError):
         for event in yaml.parse(text, _FAST_PARSER):
-            extent.add(event)
+            counter.add(event)
 
 
 def _syntax_error(error: yaml.YAMLError, path: Path, text: str) -> ConfigError:

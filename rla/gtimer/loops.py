@@ -49,7 +49,9 @@ class _Loop:
         self._has_entered = True
         if not settings.is_on:
             return
-        options, timer, now = self._options, stack.running(stack.current(), "A timed loop"), settings.now()
+        options = self._options
+        timer = stack.running(stack.current(), "A timed loop")
+        now = settings.now()
         saves = or_default(options.save_itrs, defaults.save_itrs)
         if options.name is None and timer.in_loop:
             raise LoopError("A timed loop inside another needs a name. Pass name=.")

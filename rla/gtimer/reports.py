@@ -88,9 +88,11 @@ def compare(
         groups = [(group, members) for _, group, members in subdivisions(stack.get_times()) if group is not None]
         options = (include_list, include_stats, delim_mode, format_options)
         return "".join(compare(members, group, *options) for group, members in groups)
-    layout, members = Layout(bool(delim_mode), format_options), checked_list(times_list, "compare()")
+    layout = Layout(bool(delim_mode), format_options)
+    members = checked_list(times_list, "compare()")
     rows = _side_by_side(members, layout.symbols)
-    title, widths = f"Parallel / Comparison Report ({'Unnamed' if name is None else name})", layout.widths
+    title = f"Parallel / Comparison Report ({'Unnamed' if name is None else name})"
+    widths = layout.widths
     layout.banner("Begin", title)
     if include_list:
         listed: list[list[Cell]] = [["", *(each.name for each in members)], *([label, *row] for label, row in rows)]
@@ -228,7 +230,7 @@ class Layout:
             self.lines.append((padded(label, sizes[0]) + "".join(right)).rstrip())
 
     def _delimited(self, row: Sequence[Cell]) -> str:
-        cells = [as_text(shown(v)) if isinstance(v, str) else "" if v is None else repr(v) for v in row]
+        cells = list(map(_delimited_cell, row))
         if len(delimiter := self.symbols["delimiter"]) != 1:
             return delimiter.join(cells)
         line = io.StringIO()
@@ -240,3 +242,9 @@ def _cell(value: Cell) -> str:
     if value is None:
         return ""
     return f"{value:.4g}" if isinstance(value, float) else shown(value)
+
+
+def _delimited_cell(value: Cell) -> str:
+    if value is None:
+        return ""
+    return as_text(shown(value)) if isinstance(value, str) else repr(value)

@@ -10,7 +10,7 @@ from typing import Any
 
 from rla.errors import StorageError
 from rla.gtimer.stack import get_times
-from rla.gtimer.times import Interval, Times, checked, checked_list, hang, subdivisions
+from rla.gtimer.times import Interval, Times, add_below, checked, checked_list, subdivisions
 from rla.store.atomic import write_atomically
 from rla.store.manifest import FORMAT_VERSION, check_version
 from rla.store.paths import PathLike, absolute
@@ -66,7 +66,7 @@ def from_plain(plain: dict[str, Any]) -> Times:
         each = times._intervals[name] = Interval()
         each.count, each.total, each.min, each.max, each.is_listed, each.values = fields
     for position, group, members in plain["subdivisions"]:
-        hang(times, position, {group: [from_plain(member) for member in members]})
+        add_below(times, position, {group: [from_plain(member) for member in members]})
     return times
 
 

@@ -62,7 +62,8 @@ def _wrap(
     rgstr_stamps: Iterable[Any] | None = None,
     save_itrs: bool | None = None,
 ) -> Function:
-    label, registered = name_of(func) if name is None else str(name), stack.stamp_names(rgstr_stamps)
+    label = name_of(func) if name is None else str(name)
+    registered = stack.stamp_names(rgstr_stamps)
 
     @contextlib.contextmanager
     def subdivision() -> Iterator[None]:

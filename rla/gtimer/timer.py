@@ -6,7 +6,7 @@ import copy
 from collections.abc import Sequence
 
 from rla.gtimer.errors import UniqueNameError
-from rla.gtimer.times import UNASSIGNED, Groups, Interval, Times, copy_of, hang, merge_lists
+from rla.gtimer.times import UNASSIGNED, Groups, Interval, Times, add_below, copy_of, merge_lists
 
 RUNNING, PAUSED, STOPPED, CLOSED = range(4)
 
@@ -64,7 +64,7 @@ class Timer:
     def assign(self, position: str, keep: bool) -> None:
         awaiting, self.awaiting = self.awaiting, {}
         if keep:
-            hang(self.times, position, awaiting)
+            add_below(self.times, position, awaiting)
 
     def enter_loop(self, registered: Sequence[str], save_itrs: bool) -> None:
         self.in_loop, self.pending, self.loop_registered, self.loop_saves = True, {}, registered, save_itrs
@@ -107,7 +107,7 @@ class Timer:
         times.total += now - self.began if self.state == RUNNING else 0.0
         times._runs, self.state = 1, STOPPED
         if self.outer and self.is_named_loop:
-            hang(self.outer.times, times.name, {None: [times]})
+            add_below(self.outer.times, times.name, {None: [times]})
         elif self.outer:
             merge_lists(self.outer.awaiting.setdefault(None, []), [times])
 

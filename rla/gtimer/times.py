@@ -102,18 +102,18 @@ def subdivisions(times: Times) -> Iterator[tuple[str, str | None, list[Times]]]:
 
 def copy_of(times: Times, with_values: bool = True) -> Times:
     """Safe while another thread stamps."""
-    twin = Times(times.name, times.save_itrs)
-    twin.total, twin.self_agg, twin._runs = times.total, times.self_agg, times._runs
+    copy = Times(times.name, times.save_itrs)
+    copy.total, copy.self_agg, copy._runs = times.total, times.self_agg, times._runs
     for name, interval in list(times._intervals.items()):
-        same = twin._intervals[name] = Interval()
+        same = copy._intervals[name] = Interval()
         same.add_all(interval)
         same.is_listed, same.values = interval.is_listed, interval.values[:] if with_values else []
     for position, group, members in subdivisions(times):
-        hang(twin, position, {group: [copy_of(member, with_values) for member in members]})
-    return twin
+        add_below(copy, position, {group: [copy_of(member, with_values) for member in members]})
+    return copy
 
 
-def hang(parent: Times, position: str, groups: Groups) -> None:
+def add_below(parent: Times, position: str, groups: Groups) -> None:
     """Puts timers below a stamp, and takes them over."""
     for group, members in groups.items():
         for member in members:
@@ -146,7 +146,7 @@ def _merge(kept: Times, new: Times) -> None:
         else:
             same.values.clear()
     for position, groups in new._below.items():
-        hang(kept, position, groups)
+        add_below(kept, position, groups)
 
 
 def add_to_totals(result: Totals, times: Times, at: Place = ()) -> None:

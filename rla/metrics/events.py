@@ -103,11 +103,7 @@ def _hparams_event(params: Mapping[str, Any], group: str, now: float) -> Any:
         slot = session.hparams[clean_text(key)]
         if isinstance(value, bool):
             slot.bool_value = value
-        elif (
-            isinstance(value, int | float)
-            and abs(value) <= (_MAX_EXACT_INTEGER if isinstance(value, int) else math.inf)
-            and math.isfinite(value)
-        ):
+        elif _is_exact_float(value):
             slot.number_value = value
         else:
             slot.string_value = clean_text(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
@@ -118,3 +114,9 @@ def _hparams_event(params: Mapping[str, Any], group: str, now: float) -> Any:
     entry.tensor.dtype = 1  # DT_FLOAT; TensorBoard wants a tensor here and ignores it
     entry.tensor.float_val.append(0)
     return event
+
+
+def _is_exact_float(value: Any) -> bool:
+    if isinstance(value, int):
+        return abs(value) <= _MAX_EXACT_INTEGER
+    return isinstance(value, float) and math.isfinite(value)

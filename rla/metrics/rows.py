@@ -8,7 +8,7 @@ from typing import Any
 
 import orjson
 
-from rla.metrics.values import MAX_STAND_IN, Histogram, Value
+from rla.metrics.values import MAX_REPR, Histogram, Value
 
 STEP = "time-step"
 TIMESTAMP = "timestamp"
@@ -73,7 +73,9 @@ def split(row: Row, warn: Callable[[str], None]) -> Iterator[Row]:
         yield row
         return
     items = list(row.cells.items())
-    head, cells, meta = dict(items[:2]), items[2:], row.meta or {}
+    head = dict(items[:2])
+    cells = items[2:]
+    meta = row.meta or {}
     if len(cells) > 1:
         middle = len(cells) // 2
         for half in (dict(cells[:middle]), dict(cells[middle:])):
@@ -89,8 +91,8 @@ def split(row: Row, warn: Callable[[str], None]) -> Iterator[Row]:
     key, value = cells[0]
     warn(f"the key or the value of {key[:80]!r} is {limit}, so it is cut short. Save data of that size as a file.")
     if isinstance(value, str | Histogram):
-        value = str(value)[:MAX_STAND_IN]
-    yield encode(head | {key[:MAX_STAND_IN]: value}, marks)
+        value = str(value)[:MAX_REPR]
+    yield encode(head | {key[:MAX_REPR]: value}, marks)
 
 
 def decode(line: bytes) -> Row | None:
@@ -118,7 +120,9 @@ def decode(line: bytes) -> Row | None:
 def spell_non_finite(number: float) -> float | str:
     if math.isfinite(number):
         return number
-    return "NaN" if math.isnan(number) else "Infinity" if number > 0 else "-Infinity"
+    if math.isnan(number):
+        return "NaN"
+    return "Infinity" if number > 0 else "-Infinity"
 
 
 def _to_stored(value: Value) -> Any:

@@ -76,7 +76,8 @@ class TextLog:
     def table(self, row: Row, with_prefix: bool = True) -> None:
         if self.level >= DISABLED:
             return
-        shown, text = row.cells_for("stdout"), ""
+        shown = row.cells_for("stdout")
+        text = ""
         if self._to_console and len(shown) > 2:
             text = format_table(shown)
             notices.show(sys.stdout, self._prefixed(text) if with_prefix else text)

@@ -17,7 +17,7 @@ from rla.text.redaction import MASK, is_remote_password_number, redact_key, reda
 MAX_DEPTH = 16
 MAX_KEYS_PER_VALUE = 100_000
 MAX_TEXT = 100_000
-MAX_STAND_IN = 500
+MAX_REPR = 500
 HISTOGRAM_BINS = 30
 
 # Narrower than `float`, which also takes 2026_01 and the digits of other scripts.
@@ -89,7 +89,7 @@ def to_value(value: Any, key: str = "") -> Value:
     try:
         return _convert(value, key)
     except Exception:
-        return _stand_in(value)
+        return _short_repr(value)
 
 
 def _convert(value: Any, key: str) -> Value:
@@ -108,19 +108,21 @@ def _convert(value: Any, key: str) -> Value:
     if isinstance(value, numbers.Integral):
         return int(value) if -(2**63) <= int(value) < 2**63 else float(value)
     if isinstance(value, numbers.Number):
-        return _stand_in(value) if isinstance(value, numbers.Complex) and value.imag else float(value.real)  # type: ignore[attr-defined]
+        return _short_repr(value) if isinstance(value, numbers.Complex) and value.imag else float(value.real)  # type: ignore[attr-defined]
     if hasattr(value, "columns") and hasattr(value, "shape"):
         columns = ", ".join(map(str, list(value.columns)[:50]))
-        return clean_text(f"<{type(value).__name__} of {value.shape[0]} rows: {columns}>"[:MAX_STAND_IN])
+        return clean_text(f"<{type(value).__name__} of {value.shape[0]} rows: {columns}>"[:MAX_REPR])
     if getattr(value, "ndim", None) == 0 and hasattr(value, "item"):
         item = value.item()
         _ARRAY_TYPES.add(type(value))
-        return _convert(item, key) if isinstance(item, int | float | str) else _stand_in(value)
+        return _convert(item, key) if isinstance(item, int | float | str) else _short_repr(value)
     if hasattr(value, "__array__") or isinstance(value, list | tuple | range) or hasattr(value, "popleft"):
         array = as_array(value)
         if array.dtype.kind in "biuf":
-            return _convert(array.item(), key) if array.size == 1 else histogram_of(array) or _stand_in(value)
-    return _stand_in(value)
+            if array.size == 1:
+                return _convert(array.item(), key)
+            return histogram_of(array) or _short_repr(value)
+    return _short_repr(value)
 
 
 def _remember_numpy_scalar(value: Any) -> None:
@@ -139,11 +141,8 @@ def as_array(value: Any) -> Any:
         value = value.detach().cpu()
         # numpy has no bfloat16.
         return (value.double() if value.is_floating_point() else value).numpy()
-    if (
-        not hasattr(value, "__array__")
-        and len(value)
-        and any(hasattr(kind, "detach") for kind in set(map(type, value)))
-    ):
+    is_sequence = not hasattr(value, "__array__") and len(value)
+    if is_sequence and any(hasattr(kind, "detach") for kind in set(map(type, value))):
         value = [as_array(item) if hasattr(item, "detach") else item for item in value]
     array = numpy.asarray(value)
     return array.astype(float) if array.dtype.name == "bfloat16" else array
@@ -192,5 +191,5 @@ def clean_text(text: str) -> str:
     return text.encode("utf-8", "backslashreplace").decode("utf-8")
 
 
-def _stand_in(value: Any) -> str:
-    return clean_text(" ".join(safe_repr(value)[:MAX_STAND_IN].split()))
+def _short_repr(value: Any) -> str:
+    return clean_text(" ".join(safe_repr(value)[:MAX_REPR].split()))

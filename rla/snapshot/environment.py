@@ -65,7 +65,8 @@ def package_versions() -> dict[str, str]:
     for folder in reversed(sys.path):
         with contextlib.suppress(OSError, TypeError, ValueError):
             for entry in os.listdir(folder) if folder else ():
-                if entry.endswith((".dist-info", ".egg-info")) and "-" in (stem := entry.rpartition(".")[0]):
+                stem, _, ending = entry.rpartition(".")
+                if ending in ("dist-info", "egg-info") and "-" in stem:
                     name, version, *_ = stem.split("-")
                     versions[name.lower().replace("_", "-")] = version
     return dict(sorted(versions.items()))

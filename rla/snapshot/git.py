@@ -58,8 +58,8 @@ class Repository:
         top = next((path for path in (folder, *folder.parents) if os.path.exists(path / ".git")), None)
         return cls(top, warn) if top else None
 
-    def ask_ahead(self) -> None:
-        """Starts the questions of every snapshot at once, so that a run's start does not wait for each in turn."""
+    def prefetch(self) -> None:
+        """Starts the queries of every snapshot at once, so that a run's start does not wait for each in turn."""
         for arguments in (_PERSONAL_RULES, _LOCAL_RULES, _TRACKED_DESPITE_RULES, _HEAD):
             self._started[arguments] = self._start(arguments)
         weakref.finalize(self, _kill_all, self._started.values())

@@ -29,7 +29,7 @@ DIFF_FILE = "git.diff"
 RESUMED_PREFIX = "rla-resume-"
 
 
-class _Chosen(NamedTuple):
+class _Plan(NamedTuple):
     files: dict[Path, Path]
     script: str | None
     git: dict[str, Any] | None
@@ -48,29 +48,29 @@ def take_snapshot(
     """
     try:
         assignment = current_assignment()
-        chosen = _of_trial(assignment, config) if assignment else _of_project(paths, config, options, warn)
-        files, script, git, diff, launch, _ = chosen
-        masked = dict(chosen.masked)
+        plan = _of_trial(assignment, config) if assignment else _of_project(paths, config, options, warn)
+        masked = dict(plan.masked)
         folder = "." if earlier is None else earlier
         if earlier is None:
-            _copy(files, paths.code, masked, warn)
-        elif changed := _changes(files, paths.code / earlier, masked) or _changed_under_masks(paths, masked):
+            _copy(plan.files, paths.code, masked, warn)
+        elif changed := _changes(plan.files, paths.code / earlier, masked) or _changed_under_masks(paths, masked):
             folder = f"{RESUMED_PREFIX}{attempt}"
-            _copy(files, paths.code / folder, masked, warn)
+            _copy(plan.files, paths.code / folder, masked, warn)
             # A run that was pulled without its code has nothing to compare with.
             if any(not name.startswith(RESUMED_PREFIX) for name in reader.names(paths.code / earlier)):
                 warn(
                     f"the source changed since the run last started ({first_of(changed)}). "
                     f"Both snapshots are kept: the new one is in {paths.code / folder}"
                 )
-        if diff:
-            write_atomically((paths.log if attempt == 1 else attempt_directory(paths.log, attempt)) / DIFF_FILE, diff)
-        source: dict[str, Any] = {"snapshot": folder, "script": script}
+        if plan.diff:
+            diff_folder = paths.log if attempt == 1 else attempt_directory(paths.log, attempt)
+            write_atomically(diff_folder / DIFF_FILE, plan.diff)
+        source: dict[str, Any] = {"snapshot": folder, "script": plan.script}
         if masked:
             source["masked"] = sorted(masked)
         if masking := {place: details for place, details in masked.items() if details}:
             source["masking"] = masking
-        return {"source": source, "git": git, "launch": launch}
+        return {"source": source, "git": plan.git, "launch": plan.launch}
     except Exception as error:
         warn(f"the source snapshot is incomplete ({type(error).__name__}: {error}). The run goes on.")
         return {}
@@ -88,22 +88,23 @@ def without_secrets(place: Path, data: bytes) -> bytes:
     return rewritten(data, lambda text: redact_remote_password("", text))
 
 
-def _of_project(paths: RunPaths, config: Config, options: SourceOptions, warn: Warn) -> _Chosen:
+def _of_project(paths: RunPaths, config: Config, options: SourceOptions, warn: Warn) -> _Plan:
     project = locate_project(config, options, warn)
     if repository := Repository.around(project.root, warn):
-        repository.ask_ahead()
+        repository.prefetch()
     selection = Selection(project, config, paths.root, repository)
     files = selection.collect(warn)
     script = next((target.as_posix() for target, source in files.items() if source == project.script), None)
     left_out = [Path(os.path.realpath(path)) for path in (paths.root, *config.private_files)]
     git, diff = repository.state(left_out, selection.may_show_changes) if repository else (None, b"")
-    return _Chosen(files, script, git, diff, {"project": str(project.root), "cwd": FIRST_DIRECTORY}, {})
+    return _Plan(files, script, git, diff, {"project": str(project.root), "cwd": FIRST_DIRECTORY}, {})
 
 
-def _of_trial(assignment: Assignment, config: Config) -> _Chosen:
+def _of_trial(assignment: Assignment, config: Config) -> _Plan:
     """A trial runs a frozen source, whatever the project has since become."""
     source, workspace = Path(assignment.source), Path(os.path.realpath(assignment.workspace))
-    record, running = read_json(source / SOURCE_RECORD), main_script()
+    record = read_json(source / SOURCE_RECORD)
+    running = main_script()
     private = {os.path.realpath(path) for path in config.private_files}
     files = {
         place: file for place, file in files_in(source / SOURCE_FILES).items() if str(workspace / place) not in private
@@ -112,7 +113,7 @@ def _of_trial(assignment: Assignment, config: Config) -> _Chosen:
     diff = redact_bytes(stored_diff(source))
     launch = {"project": record["project"], "cwd": record["cwd"], "command": redact_command(assignment.command)}
     masked = {place: record.get("masking", {}).get(place, {}) for place in record.get("masked", ())}
-    return _Chosen(files, script, record["git"], diff, launch, masked)
+    return _Plan(files, script, record["git"], diff, launch, masked)
 
 
 def stored_diff(folder: Path) -> bytes:

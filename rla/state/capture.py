@@ -69,7 +69,8 @@ class Capture(Descent):
         self.refusals: list[tuple[str, Problem]] = []
         #: The nodes of settings that are as they were.
         self.unchanged: set[int] = set()
-        self.graph, self.is_rehearsal = named, is_rehearsal
+        self.graph = named
+        self.is_rehearsal = is_rehearsal
         self.nodes = {id(obj): index for index, obj in self.objects.items()}
         self.roots = set(map(id, roots))
         self.name = ""
@@ -100,7 +101,8 @@ class Capture(Descent):
 
     def copy(self, name: str, obj: Any, must_be_saved: bool = False) -> Any:
         """`must_be_saved`: it is an error if it cannot be, though training made it."""
-        self.name, self._required = name, obj if must_be_saved else None
+        self.name = name
+        self._required = obj if must_be_saved else None
         if self.secrets and type(obj) is str:
             return self.without_secrets([obj], [name])[0]
         try:

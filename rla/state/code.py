@@ -70,7 +70,7 @@ def _import_if_installed(module: str) -> Any:
 @functools.lru_cache(maxsize=4096)
 def is_installed(module: str) -> bool:
     """False for the script and the rest of the user's project."""
-    if module != "__main__" and module.partition(".")[0] in {*sys.stdlib_module_names, *_FRAMEWORKS}:
+    if _is_library(module):
         return True
     found = getattr(sys.modules.get(module), "__dict__", {})
     file = str(found.get("__file__") or found.get("__path__"))
@@ -78,6 +78,11 @@ def is_installed(module: str) -> bool:
         return True
     folders = [os.path.abspath(folder) for folder in sys.path]
     return any(module.partition(".")[0] in _installed_in(folder) for folder in folders if folder + os.sep in file)
+
+
+def _is_library(module: str) -> bool:
+    package = module.partition(".")[0]
+    return module != "__main__" and (package in sys.stdlib_module_names or package in _FRAMEWORKS)
 
 
 @functools.cache
@@ -108,7 +113,7 @@ def class_attributes(cls: type) -> dict[str, Any]:
 def function_parts(function: types.FunctionType) -> dict[str, Any]:
     """Its closure's cells, its defaults and its attributes, by name."""
     module = str(function.__globals__.get("__name__"))
-    if module != "__main__" and module.partition(".")[0] in {*sys.stdlib_module_names, *_FRAMEWORKS}:
+    if _is_library(module):
         return {name: value for name, value in vars(function).items() if name == "__wrapped__"}
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
     return {**vars(function), **cells, "__defaults__": function.__defaults__, "__kwdefaults__": function.__kwdefaults__}

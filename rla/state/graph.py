@@ -75,7 +75,9 @@ class Graph:
         found = {name: node_of(obj, None, name) for name, obj in roots.items() if not is_atom(obj)}
         while queue:
             index = queue.popleft()
-            node, obj, first_new = self.nodes[index], objects[index], len(self.nodes)
+            node = self.nodes[index]
+            obj = objects[index]
+            first_new = len(self.nodes)
             if node.kind is kinds.HANDLED:
                 self._watch(index, obj)
             node.edges.extend((step, node_of(child, index, step)) for step, child in members(obj) if not is_atom(child))
@@ -136,8 +138,10 @@ class Graph:
         if kind is kinds.MODULE or kind is kinds.STATE_DICT or kind in kinds.CODE:
             found = attributes(obj, kind).items()
             self.constants[index] = {name: value for name, value in found if kinds.is_constant(value)}
-        elif kind is kinds.OBJECT and (paths := {k: v for k, v in kinds.attributes(obj).items() if _is_path(v)}):
-            self.constants[index] = paths
+        elif kind is kinds.OBJECT:
+            paths = {name: value for name, value in kinds.attributes(obj).items() if _is_path(value)}
+            if paths:
+                self.constants[index] = paths
         if kind is kinds.MODULE or kind is kinds.TENSOR:
             self.hooks[index] = modules.count_hooks(obj)
         if kind is kinds.TENSOR:
@@ -151,8 +155,8 @@ class Graph:
             return
         kind = self.nodes[index].kind
         is_in_passing = kind is kinds.MODULE or kind in kinds.CODE
-        is_choosy_module = kind is kinds.MODULE and modules.chooses_its_tensors(obj)
-        if index in self.private or kind in (kinds.STATE_DICT, kinds.NATIVE) or is_choosy_module:
+        chooses_tensors = kind is kinds.MODULE and modules.chooses_its_tensors(obj)
+        if index in self.private or kind in (kinds.STATE_DICT, kinds.NATIVE) or chooses_tensors:
             self.private.update(children)
         if index in self.incidental or index in self.private or is_in_passing or kinds.is_environment(obj):
             self.incidental.update(children)
@@ -195,7 +199,9 @@ def attributes(obj: Any, kind: str, is_named: bool = True) -> dict[str, Any]:
     if kind is kinds.HANDLED:
         handler = registry.handler_for(type(obj))
         assert handler is not None
-        left_out = handler.leave_out(obj) if handler.leave_out else found if is_named else ()
+        if not handler.leave_out:
+            return {} if is_named else found
+        left_out = handler.leave_out(obj)
         return {name: value for name, value in found.items() if name not in left_out}
     return found
 

@@ -76,7 +76,7 @@ class Matching:
             saved, fresh = self._past_compilation(saved, fresh)
             if saved is None or fresh is None or saved in self._pairs or fresh in self._taken:
                 alone.append((saved, fresh, way))
-            elif self._is_same_thing(saved, fresh, way, is_tracked):
+            elif self._is_same_object(saved, fresh, way, is_tracked):
                 self._pairs[saved], self._ways[saved] = fresh, way
                 self._taken.add(fresh)
                 if fresh in objects:
@@ -84,7 +84,7 @@ class Matching:
                 self._follow(saved, fresh, way, queue, in_sets)
         for saved, fresh, way in alone:
             if not (is_after_restore and saved in self._pairs):
-                self._check_alone(saved, fresh, way, are_variables)
+                self._check_unpaired(saved, fresh, way, are_variables)
 
     def reachable(self, roots: list[int]) -> set[int]:
         """In the saved graph."""
@@ -130,7 +130,7 @@ class Matching:
         unpaired = [(index, free.get(self.saved[index].cls)) for index in saved if index not in self._pairs]
         return [(index, candidates.pop(), way) for index, candidates in unpaired if candidates]
 
-    def _is_same_thing(self, saved: int, fresh: int, way: _Way, is_tracked: bool) -> bool:
+    def _is_same_object(self, saved: int, fresh: int, way: _Way, is_tracked: bool) -> bool:
         """False where the saved object is simply made anew. Raises where that would hide a change."""
         old, new = self.saved[saved], self._graph.nodes[fresh]
         if old.kind in _KEPT and new.kind in (*_KEPT, kinds.NATIVE, kinds.OBJECT):
@@ -144,7 +144,7 @@ class Matching:
             raise self.error(way, difference, self._remedy)
         return False
 
-    def _check_alone(self, saved: int | None, fresh: int | None, way: _Way, are_variables: bool) -> None:
+    def _check_unpaired(self, saved: int | None, fresh: int | None, way: _Way, are_variables: bool) -> None:
         """An object that the other start does not have at this place, and perhaps not at all."""
         if way.is_loose:
             return
@@ -156,11 +156,13 @@ class Matching:
                 raise self.error(way, f"was saved as a {old.cls[1]}, but does not exist now", remedy)
             if old.is_essential or (way.before is None and not are_variables):
                 raise self.error(way, "was an object of its own, but is another tracked object now", remedy)
-        if fresh is not None and fresh not in self._taken and (new := self._graph.nodes[fresh]).is_essential:
-            if saved is None:
-                raise self.error(way, f"is a {new.cls[1]}, which the checkpoint does not have", remedy)
-            if way.before is None:
-                raise self.error(way, "is an object of its own, but was another tracked object", remedy)
+        if fresh is None or fresh in self._taken:
+            return
+        new = self._graph.nodes[fresh]
+        if new.is_essential and saved is None:
+            raise self.error(way, f"is a {new.cls[1]}, which the checkpoint does not have", remedy)
+        if new.is_essential and way.before is None:
+            raise self.error(way, "is an object of its own, but was another tracked object", remedy)
 
 
 def _difference(old: Node, new: Node) -> str | None:

@@ -26,7 +26,7 @@ def attributes(obj: Any, is_named: bool = True) -> dict[str, Any]:
         return found
     if is_opaque(obj) or any(kinds.is_instance(obj, wrapper) for wrapper in _WRAPPERS):
         return {name: value for name, value in found.items() if name == "training"}
-    return {name: value for name, value in found.items() if not _is_plumbing(name)}
+    return {name: value for name, value in found.items() if not _is_torch_internal(name)}
 
 
 def changes_order_of_sums(module: Any) -> bool:
@@ -87,7 +87,6 @@ def _hooks(obj: Any) -> list[Any]:
     return [hook for hook in hooks if not str(getattr(hook, "__module__", "")).startswith(harmless)]
 
 
-def _is_plumbing(name: str) -> bool:
-    return (
-        name.startswith("_") and name.endswith(("_hook", "_hooks", "_hooks_with_kwargs", "_hooks_always_called"))
-    ) or name.startswith("__composable")
+def _is_torch_internal(name: str) -> bool:
+    hook_endings = ("_hook", "_hooks", "_hooks_with_kwargs", "_hooks_always_called")
+    return (name.startswith("_") and name.endswith(hook_endings)) or name.startswith("__composable")

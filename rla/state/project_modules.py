@@ -12,7 +12,8 @@ from rla.state import code
 def used_by(namespace: dict[str, Any], variables: dict[str, Any]) -> dict[str, dict[str, Any]]:
     """By name, the globals of each module that this one imports from, directly or through the others."""
     found: dict[str, dict[str, Any]] = {}
-    seen, queue = {namespace.get("__name__"), "__main__"}, [namespace, variables]
+    seen = {namespace.get("__name__"), "__main__"}
+    queue = [namespace, variables]
     for importer in queue:
         for name in sorted({_home_of(obj) for obj in importer.values()} - seen):
             seen.add(name)

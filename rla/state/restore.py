@@ -81,16 +81,18 @@ class Restore(Descent):
         self.pending: set[int] = set()
         self.awaited: set[int] = set()
         #: The ids of lists and dicts that training made of nothing but handles, such as the sprites of a renderer.
-        self.hollow: set[int] = set()
+        self.handles_only: set[int] = set()
         self.entries = {id(entry[0]): Entry(*entry) for entry in record.entries}
-        self._unchanged, self.matching, self._source = record.unchanged, matching, source
+        self._unchanged = record.unchanged
+        self.matching = matching
+        self._source = source
         self.live = matching.live
         self._data_root = os.path.join(data_root, "") if data_root else None
         self.memo: dict[int, Any] = {}
         self._name = ""
         self.optimizers: list[tuple[Any, dict[str, Any]]] = []
         #: Each fills a dict or set once more, when its keys are whole.
-        self.unsettled: list[Callable[[], None]] = []
+        self.refills: list[Callable[[], None]] = []
         #: An object whose class is not defined is a problem, and no error.
         self.is_lenient = False
         self._classes: dict[tuple[str, str], type | None] = {}
@@ -102,8 +104,8 @@ class Restore(Descent):
         self._name = name
         try:
             live = self.descend(shell)
-            while self.unsettled:
-                self.unsettled.pop()()
+            while self.refills:
+                self.refills.pop()()
             return live
         except RlaError:
             raise
@@ -131,7 +133,7 @@ class Restore(Descent):
 
     def choose(self, present: Any, saved: Any) -> Any:
         """What a place gets that holds `present` in this process."""
-        if saved is MISSING or (present is None and id(saved) in self.hollow):
+        if saved is MISSING or (present is None and id(saved) in self.handles_only):
             return present
         if id(saved) in self._filled:
             return self._choose_secret(present, self._filled[id(saved)])
@@ -182,7 +184,7 @@ class Restore(Descent):
             with contextlib.suppress(ImportError):
                 return importlib.import_module(entry.contents["module"])
         if live is MISSING and self.is_lenient and entry.kind in _MADE_FROM_CLASS and not self._find_class(entry):
-            return self._do_without(shell, entry.cls[1], is_class=entry.kind == kinds.CLASS)
+            return self._skip_undefined(shell, entry.cls[1], is_class=entry.kind == kinds.CLASS)
         if entry.kind == kinds.HANDLE or (is_kept and live is not MISSING):
             self.memo[id(shell)] = live
             return as_result(live)
@@ -195,7 +197,7 @@ class Restore(Descent):
             return shell
         if vars(cls).get("is_stand_in"):
             if self.is_lenient:
-                return self._do_without(shell, cls.__name__, is_class=False)
+                return self._skip_undefined(shell, cls.__name__, is_class=False)
             raise LookupError(f"its class {cls.__name__} is not defined by now")
         kind = kinds.kind_of_class(cls)
         if kind is kinds.OBJECT:
@@ -206,7 +208,7 @@ class Restore(Descent):
             return shell
         return _RESTORERS[kind](self, Entry(shell, kind, None, code.class_name(cls), contents), MISSING)
 
-    def _do_without(self, shell: Any, name: str, is_class: bool) -> Any:
+    def _skip_undefined(self, shell: Any, name: str, is_class: bool) -> Any:
         if not is_class:
             remedy = "If training depends on it, define the class in the set-up, outside any function."
             self.report(f"held a {name}, whose class is not defined by now, so it is not restored", remedy)

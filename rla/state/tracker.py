@@ -125,7 +125,8 @@ class Tracker:
             list(self._described), roots, scopes, list(map(tuple, capture.entries.values())), capture.unchanged
         )
         snapshot = Snapshot(payload, record, [*self.graph.problems, *capture.problems])
-        snapshot.shells, snapshot.is_deep = capture.shells, capture.deepest > MAX_NESTING
+        snapshot.shells = capture.shells
+        snapshot.is_deep = capture.deepest > MAX_NESTING
         return snapshot
 
     def _find_replaced_natives(self) -> list[Problem]:
@@ -150,7 +151,10 @@ class Restorer:
     """Hands one snapshot's contents to objects as they are tracked."""
 
     def __init__(self, tracker: Tracker, snapshot: Snapshot, source: str, data_root: Path | None = None) -> None:
-        self._tracker, self._record, self._source, self._data_root = tracker, snapshot.record, source, data_root
+        self._tracker = tracker
+        self._record = snapshot.record
+        self._source = source
+        self._data_root = data_root
         self._scopes = [Scope(*scope) for scope in snapshot.record.scopes]
         self._matching = Matching(tracker.graph, snapshot.record, source)
         self._restore = self._new_restore()

@@ -29,7 +29,9 @@ class Variables:
     ) -> None:
         """Without `names`, all of them. What `earlier` ones of the same frame cover is left to those."""
         self._earlier = earlier
-        self.frame, self.names, self.exclude = frame, frozenset(names), frozenset(exclude)
+        self.frame = frame
+        self.names = frozenset(names)
+        self.exclude = frozenset(exclude)
         self._is_function = bool(frame.f_code.co_flags & inspect.CO_OPTIMIZED)
         #: Numbers that may have been computed from restored state, and so are saved even if they never change.
         self.derived: set[str] = set()

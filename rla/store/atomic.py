@@ -27,6 +27,10 @@ def unique_token() -> str:
     return os.urandom(4).hex()
 
 
+def temporary_beside(path: Path) -> Path:
+    return path.with_name(f".{unique_token()}{TEMPORARY_SUFFIX}")
+
+
 def replace(source: Path, target: Path) -> None:
     """`os.replace`, tried again while Windows refuses it because a reader or a virus scanner has either file open."""
     _move(os.replace, source, target)
@@ -57,7 +61,7 @@ def _move(call: Callable[[Path, Path], None], source: Path, target: Path) -> Non
 @contextlib.contextmanager
 def replacing(path: Path, durable: bool = False) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` when the block ends well. `durable` outlasts a power cut."""
-    temporary = path.with_name(f".{unique_token()}{TEMPORARY_SUFFIX}")
+    temporary = temporary_beside(path)
     try:
         with temporary.open("xb") as file:
             yield file

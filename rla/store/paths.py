@@ -103,7 +103,8 @@ def parse_record_date(value: str | datetime) -> datetime | None:
 
 def matches_date(pattern: str, day: str, name: str) -> bool:
     """`pattern` is a glob over record dates. One that ends at a year, month or day takes all of it."""
-    pattern, record_date = pattern.replace("\\", "/").strip("/"), f"{day}/{name[:TIME_LENGTH]}"
+    pattern = pattern.replace("\\", "/").strip("/")
+    record_date = f"{day}/{name[:TIME_LENGTH]}"
     candidates = [(record_date, pattern), (record_date, f"{pattern}/*"), (f"{day}/{name}", pattern)]
     return any(fnmatch.fnmatchcase(*candidate) for candidate in candidates)
 

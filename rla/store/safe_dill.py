@@ -50,7 +50,8 @@ class Pickler(dill.Pickler):  # type: ignore[misc]
     def save(self, obj: Any, save_persistent_id: bool = True) -> None:
         if type(obj) is str:
             # In a dict, the text saved just before a value is its key.
-            masked, self._last_text = redact_remote_password(self._last_text, obj), obj
+            masked = redact_remote_password(self._last_text, obj)
+            self._last_text = obj
             obj = obj if masked == obj or obj in self._kept_keys else masked
         elif is_remote_password_number(self._last_text, obj):
             obj = MASK

@@ -74,7 +74,8 @@ def read_profile(log_dir: Path) -> Profile:
 
 
 def _read_entry(entry: dict[str, Any]) -> tuple[Place, Total]:
-    if not isinstance(names := entry["path"], list) or not 0 < len(names) <= totals.MAX_DEPTH:
+    names = entry["path"]
+    if not isinstance(names, list) or not 0 < len(names) <= totals.MAX_DEPTH:
         raise ValueError(f"a path has 1 to {totals.MAX_DEPTH} names")
     return tuple(map(str, names)), Total(int(_amount(entry["count"])), _amount(entry["total"]))
 

@@ -28,7 +28,10 @@ class Restorer:
             raise CheckpointError(
                 f"{stem} is not a dict by name, so run.track cannot restore from it. Use load_checkpoint."
             )
-        self._stem, self.payload, self._layout, self._root = stem, payload, layout, root
+        self._stem = stem
+        self.payload = payload
+        self._layout = layout
+        self._root = root
         self._tracker = tracker
         self._problems: list[Problem] = []
         self._memo: parts.Memo = {}
@@ -96,7 +99,8 @@ class Restorer:
             return
         for place, value in parts.settings(obj).items():
             is_ours = isinstance(value, str | Path) and os.fspath(value).startswith(os.path.join(self._root, ""))
-            if is_ours and isinstance(saved := parts.part_at(state, place), str | Path) and os.path.isabs(saved):
+            saved = parts.part_at(state, place) if is_ours else None
+            if isinstance(saved, str | Path) and os.path.isabs(saved):
                 self._memo[id(saved)] = value if Path(saved).name == Path(value).name or os.path.isdir(value) else saved
 
     def _restore_parts_of(self, name: str, obj: Any, state: Any) -> list[tuple[Place, Any, Any]]:
@@ -112,10 +116,11 @@ class Restorer:
                         raise ValueError("it does not exist yet")
                     if role == "generators" and stateful.rng_kind(live):
                         stateful.copy_generator(live, saved)
-                    elif role == "stable" and not (kind := parts.kind_of(live)):
-                        containers.append(((name, *place), live, saved))
-                    elif role == "stable" and kind:
-                        kind.restore(live, saved)
+                    elif role == "stable":
+                        if kind := parts.kind_of(live):
+                            kind.restore(live, saved)
+                        else:
+                            containers.append(((name, *place), live, saved))
                     elif role == "in_place":
                         if not (kind := parts.kind_of_part(live)):
                             raise ValueError(f"it is a {type(live).__name__} now")

@@ -15,7 +15,7 @@ from rla.metrics import events
 from rla.metrics.board import images
 from rla.metrics.media.pictures import bytes_of
 from rla.metrics.values import as_array, clean_text
-from rla.metrics.views import side_files
+from rla.metrics.views.tensorboard_view import EMBEDDINGS, PROJECTOR_FILE, SESSIONS, add_side_file
 from rla.store import params
 from rla.store.paths import legal_name
 from rla.text.redaction import redact
@@ -33,7 +33,7 @@ def add_session(event: Any, name: str | None, hparams: Any, scores: Mapping[str,
     content = [*events.opening_events(shown, name, now), results]
     data = b"".join(events.framed(each.SerializeToString()) for each in content)
     file = f"events.out.tfevents.{int(now):010}.{_digest([data])}.rla"
-    side_files.put(event, f"{side_files.SESSIONS}/{name}/{file}", data)
+    add_side_file(event, f"{SESSIONS}/{name}/{file}", data)
 
 
 def add_embedding(event: Any, name: str, matrix: Any, labels: Any, header: Any, thumbnails: Any) -> None:
@@ -52,15 +52,15 @@ def add_embedding(event: Any, name: str, matrix: Any, labels: Any, header: Any, 
         side = math.ceil(math.sqrt(len(pictures)))
         files["sprite.png"] = bytes_of(images.tiled(pictures, side, side), "png")
         entry.sprite.single_image_dim.extend(pictures[0].size)
-    folder = f"{side_files.EMBEDDINGS}/{_digest(files.values())}"
+    folder = f"{EMBEDDINGS}/{_digest(files.values())}"
     entry.tensor_path = f"{folder}/tensors.tsv"
     if labels is not None:
         entry.metadata_path = f"{folder}/metadata.tsv"
     if thumbnails is not None:
         entry.sprite.image_path = f"{folder}/sprite.png"
     for file, data in files.items():
-        side_files.put(event, f"{folder}/{file}", data)
-    side_files.put(event, side_files.PROJECTOR_FILE, entry.SerializeToString())
+        add_side_file(event, f"{folder}/{file}", data)
+    add_side_file(event, PROJECTOR_FILE, entry.SerializeToString())
 
 
 def _label_rows(labels: Any, header: Any) -> list[list[str]]:

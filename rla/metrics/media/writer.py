@@ -79,7 +79,7 @@ class MediaWriter(NamedTuple):
             if self.replaces is None:
                 place, temporary = files.claim_place(results, tag, step, encoded.extension)
             else:
-                temporary = (results / place).with_name(f".{atomic.unique_token()}{atomic.TEMPORARY_SUFFIX}")
+                temporary = atomic.temporary_beside(results / place)
                 atomic.make_folder(temporary.parent)
             try:
                 # The line comes first: after a kill between the two, no file is left that a resume knows nothing of.

@@ -56,7 +56,8 @@ class SummaryView(View):
     def catch_up(self, record: Path, end: int, thorough: bool) -> None:
         start = self._end
         try:
-            for row in history.current_rows(record, end) if start is None else history.rows_between(record, start, end):
+            rows = history.current_rows(record, end) if start is None else history.rows_between(record, start, end)
+            for row in rows:
                 self.add(row, end)
         except BaseException:
             self.invalidate()

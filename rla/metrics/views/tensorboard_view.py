@@ -1,4 +1,7 @@
-"""`tb/events/`: one event file that holds the run's current history."""
+"""`tb/events/`: one event file that holds the run's current history, and the files that TensorBoard reads beside it.
+
+Those side files travel inside an event of the record, so they are superseded, forked and rebuilt like any row.
+"""
 
 from __future__ import annotations
 
@@ -16,16 +19,27 @@ from rla.metrics import attachments, events
 from rla.metrics.rows import STEP, TIMESTAMP, Row
 from rla.metrics.values import Histogram, Value, as_number
 from rla.metrics.views.base import FileView
-from rla.metrics.views.side_files import FILE_PLUGIN, SideFiles
 from rla.store import reader
-from rla.store.atomic import write_atomically
+from rla.store.atomic import make_folder, write_atomically
 
-_OWN_FILE = re.compile(r"events\.out\.tfevents\.(\d{10,})\.rla")
+_EVENT_FILE = re.compile(r"events\.out\.tfevents\.(\d{10,})\.rla")
 _MAX_CACHED_VALUES = 10_000
 
 # The names of TensorBoard's plugins.
 SCALARS, HISTOGRAMS, TEXT = "scalars", "histograms", "text"
 _KIND_OF_FIELD = {"simple_value": SCALARS, "histo": HISTOGRAMS, "image": "images", "audio": "audio"}
+
+SESSIONS, EMBEDDINGS = "hparams", "embeddings"
+PROJECTOR_FILE = "projector_config.pbtxt"
+
+_PLUGIN = "rla_file"
+#: In the bytes of every event that carries a file.
+_FILE_PLUGIN = _PLUGIN.encode()
+# A record may come from someone else, and the program may keep files of its own in these folders.
+_SIDE_FILE = re.compile(
+    rf"{SESSIONS}/[^./\\:\0][^/\\:\0]*/events\.out\.tfevents\.\d+\.[0-9a-f]{{16}}\.rla"
+    rf"|{EMBEDDINGS}/[0-9a-f]{{16}}/(?:tensors\.tsv|metadata\.tsv|sprite\.png)"
+)
 
 
 class TensorBoardView(FileView):
@@ -37,7 +51,7 @@ class TensorBoardView(FileView):
         self._templates: dict[tuple[str, ...], tuple[Any, list[Any]]] = {}
         self._cached_values = 0
         self._kinds = _TagKinds()
-        self._side_files = SideFiles(self.path.parent)
+        self._side_files = _SideFiles(self.path.parent)
 
     def render(self, row: Row) -> bytes:
         if not row.is_simple or not row.has_metrics:
@@ -59,12 +73,13 @@ class TensorBoardView(FileView):
 
     def rebuild(self, record: Path, end: int) -> None:
         """A watching TensorBoard never rereads a file, and moves on only to one whose name sorts later."""
-        own, directory = self.path, self.path.parent
-        matches = filter(None, map(_OWN_FILE.fullmatch, reader.names(directory)))
+        own = self.path
+        directory = self.path.parent
+        matches = filter(None, map(_EVENT_FILE.fullmatch, reader.names(directory)))
         older = {directory / match[0]: int(match[1]) for match in matches}
         stamp = max(int(time.time()), max(older.values(), default=0) + 1)
         self.path = directory / f"events.out.tfevents.{stamp:010}.rla"
-        self._kinds, self._side_files = _TagKinds(), SideFiles(directory)
+        self._kinds, self._side_files = _TagKinds(), _SideFiles(directory)
         self._templates.clear()
         super().rebuild(record, end)
         with contextlib.suppress(OSError):
@@ -73,7 +88,7 @@ class TensorBoardView(FileView):
             with contextlib.suppress(OSError):
                 if path == own:
                     path.unlink()
-                elif (status := reader.status(path)) and status.st_size:
+                elif _size(path):
                     # An earlier attempt's file may have been synced. Emptying travels; deleting does not.
                     write_atomically(path, b"")
 
@@ -93,7 +108,7 @@ class TensorBoardView(FileView):
         if attached := attachments.load(self._folder, row.meta):
             with contextlib.suppress(DecodeError):
                 event.MergeFromString(attached)
-            if FILE_PLUGIN in attached:
+            if _FILE_PLUGIN in attached:
                 self._side_files.take_from(event)
             self._kinds.retag(event)
         for key, value in list(row.cells_for("tensorboard").items())[2:]:
@@ -148,3 +163,68 @@ class _TagKinds:
         while self._kinds.setdefault(tag, kind) != kind:
             tag += f"/{kind}"
         return tag
+
+
+def add_side_file(event: Any, place: str, data: bytes) -> None:
+    """For PROJECTOR_FILE, `data` is one more of its entries."""
+    events.add_bytes(event, place, _PLUGIN, data)
+
+
+class _SideFiles:
+    """The side files of one pass through the history."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._current: set[str] = set()
+        #: Serialised entries, in order. One that comes again after a failed write counts once.
+        self._embeddings: dict[bytes, None] = {}
+
+    def take_from(self, event: Any) -> None:
+        """Writes the files that the event carries, and takes them out of it."""
+        carried = [value for value in event.summary.value if value.metadata.plugin_data.plugin_name == _PLUGIN]
+        for value in carried:
+            data = b"".join(value.tensor.string_val)
+            if value.tag == PROJECTOR_FILE:
+                self._embeddings[data] = None
+                self._write_projector_file()
+            elif _SIDE_FILE.fullmatch(value.tag):
+                self._write(value.tag, data)
+        for value in carried:
+            event.summary.value.remove(value)
+
+    def empty_superseded(self) -> None:
+        """Emptying travels with sync; deleting does not."""
+        for name in (SESSIONS, EMBEDDINGS):
+            for path in reader.files_under(self._folder / name):
+                place = path.relative_to(self._folder).as_posix()
+                if place not in self._current and _SIDE_FILE.fullmatch(place) and _size(path):
+                    if name == EMBEDDINGS:
+                        self._write_projector_file()
+                    write_atomically(path, b"")
+
+    def _write(self, place: str, data: bytes) -> None:
+        path = self._folder / place
+        # The name has a hash of the content.
+        if _size(path) != len(data):
+            make_folder(path.parent)
+            write_atomically(path, data)
+        self._current.add(place)
+
+    def _write_projector_file(self) -> None:
+        from google.protobuf import text_format
+        from tensorboard.plugins.projector.projector_config_pb2 import ProjectorConfig
+
+        config, names = ProjectorConfig(), set[str]()
+        for data in self._embeddings:
+            entry = config.embeddings.add()
+            with contextlib.suppress(DecodeError):
+                entry.MergeFromString(data)
+            if entry.tensor_name in names:
+                entry.tensor_name += f"~{len(names) + 1}"
+            names.add(entry.tensor_name)
+        write_atomically(self._folder / PROJECTOR_FILE, text_format.MessageToString(config).encode())
+
+
+def _size(path: Path) -> int | None:
+    status = reader.status(path)
+    return None if status is None else status.st_size

@@ -55,7 +55,8 @@ def save_list(capture: Capture, obj: Any) -> Steps:
 
 @saves(kinds.SET)
 def save_set(capture: Capture, obj: Any) -> Steps:
-    shell, before = capture.open(obj, set(), type(obj) is set), capture.stand_ins
+    shell = capture.open(obj, set(), type(obj) is set)
+    before = capture.stand_ins
     layout = set_order.read_layout(obj)
     items = yield from capture.items(kinds.items_of(obj))
     shell.update(items if capture.stand_ins == before else ())
@@ -70,7 +71,8 @@ def save_dict(capture: Capture, obj: Any) -> Steps:
     cls = type(obj)
     shell = capture.open(obj, cls() if cls in _PLAIN else DictShell())
     before_all = capture.stand_ins
-    keys, values = list(kinds.container_base(cls).keys(obj)), list(kinds.container_base(cls).values(obj))
+    base = kinds.container_base(cls)
+    keys, values = list(base.keys(obj)), list(base.values(obj))
     yield from _note_ids(capture, shell, obj, kinds.DICT, keys)
     if capture.secrets:
         values = capture.without_secrets(values, keys)
@@ -141,7 +143,7 @@ def restore_container(restore: Restore, entry: Entry, live: Any) -> Steps:
         keys = yield from restore.items([key for key, _ in pairs])
         keys = yield from _with_present_ids(restore, entry, keys)
         values = yield from restore.items([value for _, value in pairs])
-        _note_if_hollow(restore, obj, live, values)
+        _note_if_handles_only(restore, obj, live, values)
         present = [] if live is MISSING else kinds.items_of(live)
         _fill_by_hash(restore, keys, lambda: _fill_dict(restore, obj, dict(present), keys, values))
     elif entry.kind == kinds.SET:
@@ -151,7 +153,7 @@ def restore_container(restore: Restore, entry: Entry, live: Any) -> Steps:
         _fill_by_hash(restore, items, lambda: set_order.refill(obj, items, contents.get("layout")))
     elif isinstance(shell, list | collections.deque):
         items = yield from restore.items(shell)
-        _note_if_hollow(restore, obj, live, items)
+        _note_if_handles_only(restore, obj, live, items)
         kinds.replace_items(obj, _keeping_handles(restore, live, items))
     else:
         kinds.replace_items(obj, shell)
@@ -174,16 +176,16 @@ def _fill_by_hash(restore: Restore, keys: list[Any], fill: Callable[[], None]) -
         return
     with contextlib.suppress(AttributeError):
         fill()
-    restore.unsettled.append(fill)
+    restore.refills.append(fill)
 
 
 def _has_own_hash(key: Any) -> bool:
     return isinstance(key, tuple | frozenset) or kinds.has_own(type(key), "__hash__")
 
 
-def _note_if_hollow(restore: Restore, obj: Any, live: Any, items: list[Any]) -> None:
+def _note_if_handles_only(restore: Restore, obj: Any, live: Any, items: list[Any]) -> None:
     if live is MISSING and items and all(item is MISSING for item in items):
-        restore.hollow.add(id(obj))
+        restore.handles_only.add(id(obj))
 
 
 def _keeping_handles(restore: Restore, live: Any, items: list[Any]) -> list[Any]:

@@ -24,7 +24,8 @@ def save_code(capture: Capture, obj: Any) -> Steps:
         shell = capture.label(obj, kind)
     else:
         return (yield from _save_new_code(capture, obj, kind))
-    contents, stand_ins = capture.contents_of(shell, obj, kind), capture.stand_ins
+    contents = capture.contents_of(shell, obj, kind)
+    stand_ins = capture.stand_ins
     if index is None:
         return shell
     attributes = graph.attributes(obj, kind)

@@ -40,7 +40,8 @@ def _save_parts(capture: Capture, obj: Any, with_tensors: bool, is_shown: bool =
     capture.kept.append(obj)
     if is_shown:
         capture.memo[id(obj)] = shell
-    index, contents = capture.node_of(obj), capture.contents_of(shell, obj, kinds.MODULE)
+    index = capture.node_of(obj)
+    contents = capture.contents_of(shell, obj, kinds.MODULE)
     # Its `state_dict` may leave out a target network. Only one that is tracked by name has a say in that.
     is_taken_whole = index in capture.graph.incidental and code.is_users(type(obj)) and not modules.is_opaque(obj)
     has_own_way = modules.chooses_its_tensors(obj) and not is_taken_whole

@@ -23,7 +23,8 @@ def save_object(capture: Capture, obj: Any) -> Steps:
 
 
 def _save_attributes(capture: Capture, obj: Any) -> Steps:
-    cls, attributes = type(obj), kinds.attributes(obj)
+    cls = type(obj)
+    attributes = kinds.attributes(obj)
     is_environment = kinds.is_environment(obj) or "_ezpickle_args" in attributes
     may_be_real = id(obj) not in capture.roots and not is_environment and can_be_copied(cls)
     if may_be_real and not kinds.has_own(cls, *kinds.PICKLE_HOOKS):
@@ -34,7 +35,8 @@ def _save_attributes(capture: Capture, obj: Any) -> Steps:
         if id(obj) in capture.nodes:
             capture.contents_of(shell, obj, kinds.OBJECT)["attributes"] = copies
         return shell
-    shell, before = capture.open(obj, ObjectShell()), capture.stand_ins
+    shell = capture.open(obj, ObjectShell())
+    before = capture.stand_ins
     contents = capture.contents_of(shell, obj, kinds.OBJECT)
     dropped = {}
     if "_ezpickle_args" in attributes:
@@ -81,7 +83,8 @@ def save_native(capture: Capture, obj: Any) -> Steps:
         capture.memo[id(obj)] = obj
         capture.contents_of(obj, obj, kinds.NATIVE)
         return obj
-    shell, before = capture.open(obj, ObjectShell()), capture.stand_ins
+    shell = capture.open(obj, ObjectShell())
+    before = capture.stand_ins
     copies = capture.contents_of(shell, obj, kinds.NATIVE)["parts"] = yield parts
     vars(shell).update(arguments=copies[1], state=copies[2])
     if capture.stand_ins == before and not kinds.has_own(type(obj), "__del__"):

@@ -52,7 +52,8 @@ def _is_always_state(obj: Any) -> bool:
 
 @saves(kinds.HANDLED)
 def save_handled(capture: Capture, obj: Any) -> Steps:
-    handler, is_named = registry.handler_for(type(obj)), id(obj) in capture.nodes
+    handler = registry.handler_for(type(obj))
+    is_named = id(obj) in capture.nodes
     assert handler is not None
     if is_named and capture.graph.nodes[capture.nodes[id(obj)]].kind is not kinds.HANDLED:
         raise ConfigError(f"rla.register_state was called for {type(obj).__name__} too late. Call it before tracking.")

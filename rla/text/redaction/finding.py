@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from rla.text.patterns import lazy_regex
-from rla.text.redaction.names import MASK, could_be_key, has_letter_and_digit, is_secret, is_stand_in, kind_of
+from rla.text.redaction.names import MASK, could_be_key, has_letter_and_digit, is_placeholder, is_secret, kind_of
 
 Span = tuple[int, int]
 #: Whether a name and its value make a secret.
@@ -113,7 +113,7 @@ def find(text: str, syntax: Syntax, rule: Rule = is_secret) -> list[Span]:
     for clue, forms in _FORMS.items():
         if clue in text:
             matches = (match for form in forms for match in re.finditer(form, text))
-            spans += [match.span(1) for match in matches if not is_stand_in(match[1])]
+            spans += [match.span(1) for match in matches if not is_placeholder(match[1])]
     # Beyond ASCII, `lower` may shift positions.
     lowered = (text if text.isascii() else text.encode("ascii", "replace").decode()).lower()
     patterns = [pattern for stem, pattern in _NAMES if stem in lowered]

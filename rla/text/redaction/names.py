@@ -56,7 +56,7 @@ _OF_A_VOCABULARY = lazy_regex(
     r"|video|audio|placeholder|initializer|instance|delimiter|prefix|suffix|middle|first|last|next|per|to)_token_$"
 )
 
-_STANDS_IN = lazy_regex(
+_PLACEHOLDER = lazy_regex(
     r"(?:(?i:bearer|basic|token|bot|api-?key) +)?"
     r"(?:(?i:none|null|nil|true|false|yes|no|on|off|auto)|~|\?\?\?|\**|\.\.\.|%s|%\(\w+\)s"
     r"|\$[A-Z_][A-Z_0-9]*|\$\d|\$\{.*\}|\$\(.*\)|\{[\w.\[\]'\"()]*\}|\{\{.*\}\}|<[\w |/-]*>)"
@@ -110,7 +110,7 @@ def _words(label: str) -> str:
 
 def is_secret(label: str, text: str) -> bool:
     kind = kind_of(label)
-    if kind is Kind.ORDINARY or is_stand_in(text):
+    if kind is Kind.ORDINARY or is_placeholder(text):
         return False
     if kind is Kind.PASSWORD:
         return text not in ("0", "1")
@@ -131,9 +131,9 @@ def is_logged_secret(label: str, text: str) -> bool:
     return is_secret(label, text) and looks_generated(text) and (kind_of(label) >= Kind.SECRET or len(text) >= 16)
 
 
-def is_stand_in(text: str) -> bool:
+def is_placeholder(text: str) -> bool:
     """Such as `null`, `${oc.env:KEY}`, `{password}`, `Bearer %s` or a mask."""
-    return bool(_STANDS_IN.fullmatch(text))
+    return bool(_PLACEHOLDER.fullmatch(text))
 
 
 def looks_generated(text: str) -> bool:
