@@ -17,11 +17,10 @@ from rla.run.lifecycle import OpenRun
 from rla.run.opening.forking import find_checkpoint
 from rla.run.request import RunReference, RunRequest
 from rla.run.run import Run, open_for_steps
-from rla.snapshot.project import SourceOptions
+from rla.snapshot.selection import SourceOptions
 from rla.store import finder
-from rla.store.names import task_folder
 from rla.store.params import as_dict
-from rla.store.paths import DEFAULT_ROOT, PathLike, absolute
+from rla.store.paths import DEFAULT_ROOT, PathLike, absolute, task_folder
 from rla.stored.run import StoredRun, paths_of
 
 __all__ = ["Experiment"]

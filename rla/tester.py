@@ -13,12 +13,12 @@ from typing import Any
 from rla.checkpoints import formats, loading
 from rla.checkpoints.listing import DEFAULT_NAME
 from rla.checkpoints.retention import Retention, as_score, given_rules
-from rla.checkpoints.tf.sessions import SessionSaver
+from rla.checkpoints.tf import SessionSaver
 from rla.config import ConfigSource, load_config
 from rla.errors import ConfigError, StorageError, UsageError
 from rla.metrics.board_writer import BoardWriter, record_summary_scalars
 from rla.metrics.clock import TimeStepHolder
-from rla.metrics.pace import Pace
+from rla.metrics.clock import Pace
 from rla.metrics.recorder import Recorder
 from rla.metrics.text_log import INFO
 from rla.monitor import memory, timers
@@ -31,10 +31,11 @@ from rla.run.starting import open_run
 from rla.runtime import extras, frames
 from rla.singleton import custom_data
 from rla.singleton.jobs import Jobs
-from rla.snapshot.project import SourceOptions
+from rla.snapshot.selection import SourceOptions
 from rla.store import archive, finder, params
 from rla.store.manifest import check_version
-from rla.store.names import parse_record_date, task_folder
+from rla.store.paths import parse_record_date
+from rla.store.paths import task_folder
 from rla.store.paths import DEFAULT_ROOT, PathLike, RunPaths, absolute
 from rla.stored import legacy
 

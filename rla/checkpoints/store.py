@@ -19,7 +19,7 @@ from rla.errors import ConfigError, UnreadableError
 from rla.store import atomic, reader
 from rla.store.atomic import sync_directory, sync_file, unique_token
 from rla.store.manifest import json_bytes
-from rla.store.names import legal_name
+from rla.store.paths import legal_name
 from rla.text.notices import WarnOnce
 
 DAMAGED_DIR = "damaged"
@@ -85,8 +85,9 @@ class CheckpointStore:
         sync_directory(self.folder)
         self._put_in_place(committed)
         self._counters = (checkpoint.serial, numbers | {name: max(checkpoint.number, numbers.get(name, 0))})
-        for replaced in earlier.files.keys() - checkpoint.files.keys() if earlier else ():
-            (self.folder / replaced).unlink(missing_ok=True)
+        if earlier:
+            for replaced in earlier.files.keys() - checkpoint.files.keys():
+                (self.folder / replaced).unlink(missing_ok=True)
         self.prune(name, retention)
         return checkpoint
 

@@ -10,12 +10,11 @@ from rla.checkpoints import loading
 from rla.checkpoints.listing import DEFAULT_NAME
 from rla.checkpoints.retention import Retention, given_rules
 from rla.checkpoints.store import CheckpointStore
-from rla.checkpoints.tf.files import point_to_latest
-from rla.checkpoints.tf.sessions import SessionSaver, default_session
+from rla.checkpoints.tf import SessionSaver, default_session, point_to_latest
 from rla.errors import UsageError
 from rla.run import current
 from rla.runtime.extras import require
-from rla.store.names import TIME_PATTERN
+from rla.store.paths import TIME_PATTERN
 from rla.store.paths import PathLike, absolute
 from rla.stored.legacy import scan_either_kind
 from rla.tester import Tester, exp_manager, pick_variables

@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 
 from rla.gtimer.errors import ArgumentError
 from rla.timing import totals
-from rla.timing.stats import Stats
-from rla.timing.totals import Place, Totals
+from rla.timing.totals import Place, Stats, Totals
 
 #: Where subdivisions go that no stamp followed.
 UNASSIGNED = "UNASSIGNED"
@@ -41,7 +40,7 @@ class Stamps(NamedTuple):
 
 
 class Times:
-    """Comes from `get_times`. It can be pickled, and so sent from a worker."""
+    """Comes from `get_times`. It can be pickled, as `saving` arranges, and so sent from a worker."""
 
     def __init__(self, name: str = "root", save_itrs: bool = True) -> None:
         self.name, self.save_itrs = name, save_itrs
@@ -55,11 +54,6 @@ class Times:
 
     def __repr__(self) -> str:
         return f"<Times {self.name!r}: {self.total:.4g} s, {len(self._intervals)} stamps>"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from rla.gtimer.saving import from_plain, to_plain
-
-        return from_plain, (to_plain(self),)
 
     @property
     def stamps(self) -> Stamps:
@@ -108,18 +102,18 @@ def subdivisions(times: Times) -> Iterator[tuple[str, str | None, list[Times]]]:
 
 def copy_of(times: Times, with_values: bool = True) -> Times:
     """Safe while another thread stamps."""
-    twin = Times(times.name, times.save_itrs)
-    twin.total, twin.self_agg, twin._runs = times.total, times.self_agg, times._runs
+    copy = Times(times.name, times.save_itrs)
+    copy.total, copy.self_agg, copy._runs = times.total, times.self_agg, times._runs
     for name, interval in list(times._intervals.items()):
-        same = twin._intervals[name] = Interval()
+        same = copy._intervals[name] = Interval()
         same.add_all(interval)
         same.is_listed, same.values = interval.is_listed, interval.values[:] if with_values else []
     for position, group, members in subdivisions(times):
-        hang(twin, position, {group: [copy_of(member, with_values) for member in members]})
-    return twin
+        add_below(copy, position, {group: [copy_of(member, with_values) for member in members]})
+    return copy
 
 
-def hang(parent: Times, position: str, groups: Groups) -> None:
+def add_below(parent: Times, position: str, groups: Groups) -> None:
     """Puts timers below a stamp, and takes them over."""
     for group, members in groups.items():
         for member in members:
@@ -152,7 +146,7 @@ def _merge(kept: Times, new: Times) -> None:
         else:
             same.values.clear()
     for position, groups in new._below.items():
-        hang(kept, position, groups)
+        add_below(kept, position, groups)
 
 
 def add_to_totals(result: Totals, times: Times, at: Place = ()) -> None:

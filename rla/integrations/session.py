@@ -20,7 +20,7 @@ from rla.runtime import frames
 from rla.snapshot.environment import main_script
 from rla.store import params
 from rla.store.manifest import FORMAT_VERSION
-from rla.store.names import task_folder
+from rla.store.paths import task_folder
 from rla.store.params import as_dict
 
 

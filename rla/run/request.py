@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from rla.config import Config
 from rla.run.observers import Observer
-from rla.snapshot.project import SourceOptions
+from rla.snapshot.selection import SourceOptions
 from rla.store.params import is_within
 from rla.stored.run import StoredRun
 

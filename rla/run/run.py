@@ -23,7 +23,7 @@ from rla.run.request import RunReference, RunRequest, as_keys
 from rla.run.starting import open_as_worker, open_run
 from rla.run.tracked import TrackedState
 from rla.runtime import process
-from rla.snapshot.project import SourceOptions
+from rla.snapshot.selection import SourceOptions
 from rla.store.params import as_dict
 from rla.store.paths import DEFAULT_ROOT, PathLike, absolute, rank_folder
 from rla.text import notices

@@ -21,11 +21,11 @@ from rla.run.request import RunRequest
 from rla.run.status import Ending, format_error
 from rla.run.trial_watch import TrialWatch
 from rla.runtime import process
-from rla.snapshot.project import SourceOptions
+from rla.snapshot.selection import SourceOptions
 from rla.store import liveness, params
 from rla.store.assignment import current_assignment
 from rla.store.manifest import FAILED, RUNNING, read_manifest
-from rla.store.names import task_folder
+from rla.store.paths import task_folder
 from rla.store.paths import RANKS_DIR, RunPaths
 
 if TYPE_CHECKING:

@@ -23,7 +23,7 @@ from rla.store.manifest import (
     read_manifest,
 )
 from rla.store.paths import RunPaths, rank_folder
-from rla.text.redaction.manifests import mask_manifest
+from rla.text.redaction.values import mask_manifest
 from rla.version import VERSION
 
 _PER_ATTEMPT = (

@@ -1,4 +1,7 @@
-"""Whether a name and its value make a secret. The answer depends on nothing else."""
+"""Whether a name and its value make a secret. The answer depends on nothing else.
+
+Where the name leaves doubt, the value decides: a person writes text such as `bins_256`, and a key is drawn at random.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ import enum
 import functools
 import re
 
-from rla.text.redaction.wording import WORD, reads_as_words
+from rla.text.patterns import lazy_regex
 
 MASK = "********"
 
@@ -35,38 +38,48 @@ _CREDENTIAL = (
     rf"|_(?:client|app|consumer|access|token|key|jwt|o?auth|webhook|{_SERVICES})_?secret_"
     r"|_(?:credentials?|creds|authorization|webhook(?:_url)?)_"
 )
-_ENDS_AS_PASSWORD = re.compile(rf"(?:{_PASSWORD})$")
-_ENDS_AS_CREDENTIAL = re.compile(rf"(?:{_CREDENTIAL})$")
+_ENDS_AS_PASSWORD = lazy_regex(rf"(?:{_PASSWORD})$")
+_ENDS_AS_CREDENTIAL = lazy_regex(rf"(?:{_CREDENTIAL})$")
 _VARIANT = "prod|production|dev|staging|test|old|new|read|write|main|backup|primary|secondary|value|hash|for|v"
-_MENTIONS_SECRET = re.compile(
+_MENTIONS_SECRET = lazy_regex(
     rf"(?:{_PASSWORD}|{_CREDENTIAL}|_token_)(?:(?:{_VARIANT}|{_SERVICES}|{_ACCOUNTS})_){{1,3}}$"
     r"|_(?:token|secrets?|auth|pwd)_$"
 )
-_GROUP_OF_SECRETS = re.compile(r"_(?:secrets|credentials|creds|passwords|api_?keys|api_?tokens)_$")
-_DESCRIBES = re.compile(
+_GROUP_OF_SECRETS = lazy_regex(r"_(?:secrets|credentials|creds|passwords|api_?keys|api_?tokens)_$")
+_DESCRIBES = lazy_regex(
     r"_(?:files?|filename|path|dir|folder|env|var|name|id|type|kind|mode|method|provider|backend|source|target|field"
     r"|column|header|prompt|format|policy|length|len|size|url|host|port|region|project|profile|user|username|model)_$"
 )
-_SWITCH_OR_COUNT = re.compile(r"_(?:use|no|ask|has|is|with|show|hide|mask|prompt|requires?|n|num|max|min)_")
-_OF_A_VOCABULARY = re.compile(
+_SWITCH_OR_COUNT = lazy_regex(r"_(?:use|no|ask|has|is|with|show|hide|mask|prompt|requires?|n|num|max|min)_")
+_OF_A_VOCABULARY = lazy_regex(
     r"_(?:pad|padding|[be]os|eo[dtp]|sos|unk|unknown|oov|sep|cls|class|mask|stop|start|end|begin|blank|special|image"
     r"|video|audio|placeholder|initializer|instance|delimiter|prefix|suffix|middle|first|last|next|per|to)_token_$"
 )
 
-_STANDS_IN = re.compile(
+_PLACEHOLDER = lazy_regex(
     r"(?:(?i:bearer|basic|token|bot|api-?key) +)?"
     r"(?:(?i:none|null|nil|true|false|yes|no|on|off|auto)|~|\?\?\?|\**|\.\.\.|%s|%\(\w+\)s"
     r"|\$[A-Z_][A-Z_0-9]*|\$\d|\$\{.*\}|\$\(.*\)|\{[\w.\[\]'\"()]*\}|\{\{.*\}\}|<[\w |/-]*>)"
 )
 # A key in base64 may begin with a slash too.
-_PATH = re.compile(
+_PATH = lazy_regex(
     r"(?:~|\.\.?|[A-Za-z]:)[/\\].*|/(?:[a-z0-9_.-]+/.*|(?![A-Za-z0-9+/=]{30,}$).*|Users/.*)|[a-z0-9_.-]+/[a-z0-9_./-]*"
     r"|[^:]*\.(?:json|ya?ml|toml|ini|cfg|txt|pem|key|env)"
 )
-_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?")
-_LETTER = re.compile(r"[^\W\d_]")
-_DIGIT = re.compile(r"[0-9]")
-_ONE_WORD = re.compile(r"[^\s<\[]\S*")
+_NUMBER = lazy_regex(r"-?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?")
+_LETTER = lazy_regex(r"[^\W\d_]")
+_DIGIT = lazy_regex(r"[0-9]")
+_ONE_WORD = lazy_regex(r"[^\s<\[]\S*")
+
+_PIECE = lazy_regex(r"[A-Za-z0-9]+")
+_SHORT_PIECE = lazy_regex(
+    r"[0-9]{1,10}|[0-9]{1,4}(?:[xe][0-9]{1,4}){1,3}"  # 256, 84x84, 3e4
+    r"|[a-z0-9]{1,4}|[A-Za-z]{1,4}[0-9][A-Za-z]|[a-z]{3,4}2[a-z]{3,4}"  # e4m3, gpt4o, seq2seq
+)
+_NUMBERED_WORDS = lazy_regex(r"[0-9]{0,6}([A-Za-z]{1,30})[0-9]{0,6}")
+_WORD = lazy_regex(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_UNPRONOUNCEABLE = lazy_regex(r"(?i)[^aeiouy]{6}|.{25}")
+_HEXADECIMAL = lazy_regex(r"(?:-?[0-9a-fA-F]){16,}")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -92,12 +105,12 @@ def kind_of(label: str) -> Kind:
 
 
 def _words(label: str) -> str:
-    return f"_{'_'.join(WORD.findall(label)).lower()}_"
+    return f"_{'_'.join(_WORD.findall(label)).lower()}_"
 
 
 def is_secret(label: str, text: str) -> bool:
     kind = kind_of(label)
-    if kind is Kind.ORDINARY or is_stand_in(text):
+    if kind is Kind.ORDINARY or is_placeholder(text):
         return False
     if kind is Kind.PASSWORD:
         return text not in ("0", "1")
@@ -118,9 +131,9 @@ def is_logged_secret(label: str, text: str) -> bool:
     return is_secret(label, text) and looks_generated(text) and (kind_of(label) >= Kind.SECRET or len(text) >= 16)
 
 
-def is_stand_in(text: str) -> bool:
+def is_placeholder(text: str) -> bool:
     """Such as `null`, `${oc.env:KEY}`, `{password}`, `Bearer %s` or a mask."""
-    return bool(_STANDS_IN.fullmatch(text))
+    return bool(_PLACEHOLDER.fullmatch(text))
 
 
 def looks_generated(text: str) -> bool:
@@ -146,3 +159,25 @@ def is_distinctive(secret: str) -> bool:
     if len(secret) < 6 or _NUMBER.fullmatch(secret):
         return False
     return not re.fullmatch(r"[A-Z]?[a-z_ ]+|[A-Z_]+", secret)
+
+
+def reads_as_words(text: str) -> bool:
+    """Words and numbers, joined by any separators. Letters of other scripts count as separators: no key has them."""
+    return not _HEXADECIMAL.fullmatch(text) and all(map(_is_readable, _PIECE.findall(text)))
+
+
+def is_plain_word(text: str) -> bool:
+    """Or a number."""
+    return (text.isalpha() or text.isdigit()) and reads_as_words(text)
+
+
+def _is_readable(piece: str) -> bool:
+    if _SHORT_PIECE.fullmatch(piece):
+        return True
+    letters = _NUMBERED_WORDS.fullmatch(piece)
+    if not letters:
+        return False
+    words = _WORD.findall(letters[1])
+    # Random letters change their case every two or three.
+    is_choppy = len(words) > 2 and len(letters[1]) < 3.5 * len(words)
+    return not is_choppy and not any(map(_UNPRONOUNCEABLE.search, words))
