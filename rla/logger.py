@@ -11,7 +11,6 @@ from rla.checkpoints.listing import DEFAULT_NAME
 from rla.errors import ConfigError, UsageError
 from rla.metrics.board_writer import BoardWriter, record_summary_scalars
 from rla.metrics.recorder import Exclude
-from rla.metrics.table import format_pairs
 from rla.metrics.text_log import DEBUG, DISABLED, ERROR, INFO, WARN
 from rla.metrics.values import to_cells
 from rla.monitor import sb3_protocol as _sb3
@@ -26,6 +25,7 @@ from rla.run import current as _current
 from rla.run.saving import direct
 from rla.run.saving.other_step import at_step
 from rla.store.paths import PathLike
+from rla.text.tables import format_pairs
 
 __all__ = [
     "DEBUG",

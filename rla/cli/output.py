@@ -11,6 +11,7 @@ import click
 
 from rla.metrics.rows import spell_non_finite
 from rla.text.notices import printable_lines
+from rla.text.tables import render
 
 MAX_CELL_LENGTH = 60
 
@@ -29,8 +30,6 @@ def say_json(value: Any) -> None:
 def say_table(
     header: Sequence[str], rows: Sequence[Sequence[str]], right: Collection[int] = (), indent: str = ""
 ) -> None:
-    from rla.analysis.markup import render
-
     first, *body = (indent + line for line in render(header, rows, right=right).split("\n"))
     if any(header):
         say(first, bold=True)

@@ -9,9 +9,8 @@ from typing import Any
 
 from rla.errors import ConfigError, did_you_mean
 from rla.gtimer.errors import ArgumentError
-from rla.metrics.table import padded, width
 from rla.metrics.views.csv_lines import as_text
-from rla.text.tables import shown
+from rla.text.tables import padded, shown, width
 
 _WIDTHS = {
     "stamp_name_width": 20,

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from rla.metrics.append_file import AppendFile
-from rla.metrics.rows import Row
-from rla.metrics.table import format_table
+from rla.metrics.rows import STEP, TIMESTAMP, Row
 from rla.text import notices
 from rla.text.redaction import redact
+from rla.text.tables import format_pairs
 
 DEBUG, INFO, WARN, ERROR, DISABLED = 10, 20, 30, 40, 50
 
@@ -78,10 +78,10 @@ class TextLog:
             return
         shown, text = row.cells_for("stdout"), ""
         if self._to_console and len(shown) > 2:
-            text = format_table(shown)
+            text = _format_row(shown)
             notices.show(sys.stdout, self._prefixed(text) if with_prefix else text)
         if self._tables_to_file and len(kept := row.cells_for("log")) > 2:
-            self._append(text if text and kept is shown else format_table(kept), LOG_FILE)
+            self._append(text if text and kept is shown else _format_row(kept), LOG_FILE)
 
     def flush(self) -> None:
         with self._lock:
@@ -112,3 +112,7 @@ class TextLog:
 
 def _files_for(level: int) -> tuple[str, ...]:
     return (LOG_FILE, WARN_FILE) if level >= WARN else (LOG_FILE,)
+
+
+def _format_row(cells: Mapping[str, object]) -> str:
+    return format_pairs({key: cells[key] for key in [STEP, *sorted(cells.keys() - {STEP, TIMESTAMP})]})

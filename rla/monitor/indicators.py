@@ -10,11 +10,11 @@ from rla.checkpoints.retention import count_or_none
 from rla.errors import ConfigError
 from rla.metrics.board_writer import BoardWriter
 from rla.metrics.rows import RESERVED_KEYS, Row
-from rla.metrics.table import format_value
 from rla.metrics.values import as_array
 from rla.monitor import loops
 from rla.run import current
 from rla.text.redaction import redact
+from rla.text.tables import format_value
 
 
 class _Indicator(NamedTuple):

@@ -7,12 +7,11 @@ import sys
 import threading
 from typing import Any
 
-from rla.metrics.table import width
 from rla.metrics.text_log import INFO
 from rla.run import current
 from rla.run.stepping.progress import is_terminal
 from rla.text import notices
-from rla.text.tables import shown
+from rla.text.tables import shown, width
 
 _ERASE = "\r\x1b[K"
 

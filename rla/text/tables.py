@@ -1,18 +1,34 @@
-"""Durations and columns of text, for people."""
+"""Tables and durations, for people. Whatever a cell holds stays text."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Mapping, Sequence
 
-from rla.metrics.table import padded, width
 from rla.text.notices import printable
 from rla.text.redaction import redact
+
+FORMATS = ("text", "markdown", "latex")
+
+_MAX_VALUE_WIDTH = 80
+_LATEX = {
+    **{char: f"\\{char}" for char in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+}
 
 
 def format_seconds(seconds: float) -> str:
     for unit, scale in (("s", 1.0), ("ms", 1e3), ("us", 1e6)):
-        if (value := seconds * scale) >= 1:
-            return f"{value:.{3 if value < 10 else 2 if value < 100 else 1 if value < 500 else 0}f} {unit}"
+        value = seconds * scale
+        if value >= 1:
+            decimals = sum(value < limit for limit in (10, 100, 500))
+            return f"{value:.{decimals}f} {unit}"
     return f"{seconds * 1e9:.0f} ns" if seconds else "0 s"
 
 
@@ -21,21 +37,91 @@ def format_clock(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02}:{second:02}"
 
 
+def format_value(value: object) -> str:
+    if type(value) is float:
+        return f"{value:.6g}"
+    text = printable(str(value)[: _MAX_VALUE_WIDTH + 1])
+    return text if len(text) <= _MAX_VALUE_WIDTH else text[: _MAX_VALUE_WIDTH - 3] + "..."
+
+
 def shown(value: object) -> str:
     """A user's text on one line, with no password and no escape code."""
     return printable(redact(str(value)))
 
 
+def width(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    return sum(0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF") for char in text)
+
+
+def padded(text: str, size: int) -> str:
+    return text + " " * (size - width(text))
+
+
+def align(
+    rows: Sequence[Sequence[str]], least: Sequence[int], right: Collection[int], measure: Callable[[str], int] = width
+) -> tuple[list[Sequence[str]], list[int]]:
+    """The rows with each cell padded to its column's width, and those widths. Nothing is cut short.
+
+    `least` has the least width of each column, and `right` the indices of those that are aligned right.
+    """
+    columns, widths = [], []
+    for index, column in enumerate(zip(*rows, strict=True)):
+        pad = str.rjust if index in right else str.ljust
+        if "".join(column).isascii():  # the quick way, since every logged row is printed
+            size = max(least[index], *map(len, column))
+            columns.append([pad(cell, size) for cell in column])
+        else:
+            size = max(least[index], *map(measure, column))
+            columns.append([pad(cell, size + len(cell) - measure(cell)) for cell in column])
+        widths.append(size)
+    return list(zip(*columns, strict=True)), widths
+
+
+def format_pairs(cells: Mapping[str, object]) -> str:
+    """A box with a line per key. Keys are never shortened: two long ones may differ only in the middle."""
+    rows, widths = align([(printable(key), format_value(value)) for key, value in cells.items()], (0, 10), right=())
+    rule = "-" * (sum(widths) + 7)
+    body = "".join([f"| {key} | {value} |\n" for key, value in rows])
+    return f"{rule}\n{body}{rule}\n"
+
+
 def format_columns(header: Sequence[str], rows: Sequence[Sequence[object]], least_width: int = 0) -> str:
-    """The first column is aligned left and the others right. Nothing is cut short."""
+    """With a rule under the header. The first column is aligned left and the others right."""
     cells = [[shown(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(least_width if index else 0, *(width(row[index]) for row in cells)) for index in range(len(header))]
-    cells.insert(1, ["-" * size for size in widths])
-    return "".join(
-        "  ".join(
-            " " * (size - width(cell)) + cell if index else padded(cell, size)
-            for index, (cell, size) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        + "\n"
-        for row in cells
+    lines, widths = align(cells, [0, *[least_width] * len(header[1:])], right=range(1, len(header)))
+    lines.insert(1, ["-" * size for size in widths])
+    return "".join("  ".join(line).rstrip() + "\n" for line in lines)
+
+
+def render(
+    header: Sequence[str], rows: Sequence[Sequence[str]], format: str = "text", right: Collection[int] = ()
+) -> str:
+    """In one of `FORMATS`. `right` has the indices of the columns that are aligned right."""
+    from rich.cells import cell_len
+
+    escape = {"markdown": _markdown, "latex": _latex}.get(format, lambda text: text)
+    cells = [[escape(printable(cell)) for cell in row] for row in (header, *rows)]
+    lines, widths = align(cells, [3] * len(header), right, cell_len)
+    if format == "text":
+        return "\n".join("  ".join(line).rstrip() for line in lines)
+    if format == "markdown":
+        lines.insert(1, ["-" * (size - 1) + (":" if index in right else "-") for index, size in enumerate(widths)])
+        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    first, *body = (" & ".join(line) + r" \\" for line in lines)
+    alignment = "".join("r" if index in right else "l" for index in range(len(header)))
+    return "\n".join(
+        [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", first, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
     )
+
+
+def _markdown(text: str) -> str:
+    # Brackets make a link only where a round or square one follows.
+    return re.sub(r"[\\`*_|<>&~$]|(?<=\])[(\[]|^#", r"\\\g<0>", text)
+
+
+def _latex(text: str) -> str:
+    # The line break before a row would take a bracket or a star for its argument.
+    escaped = re.sub(r"^\s*[\[*]", r"{}\g<0>", text.translate(str.maketrans(_LATEX)))
+    return re.sub(r"(?<![\w}.-])-(?=\d)", "$-$", escaped)

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import numpy
 
-from rla.analysis import markup
 from rla.analysis.aggregating import score_statistics
 from rla.analysis.aggregating.estimators import check_choice
 from rla.analysis.aggregating.score_statistics import AGGREGATES, Bootstrap
 from rla.stored.reading.columns import Floats
+from rla.text import tables
 
 if TYPE_CHECKING:
     from rla.analysis.aggregating.scores import Scores
@@ -21,14 +21,14 @@ KINDS = ("aggregates", "improvement", "environments")
 
 
 def render(scores: Scores, bootstrap: Bootstrap, format: str, kind: str) -> str:
-    check_choice("format", format, markup.FORMATS)
+    check_choice("format", format, tables.FORMATS)
     check_choice("of", kind, KINDS)
     values = scores.values()
     if kind == "improvement":
         pairs = likelier_pairs(scores)
         cells = _intervals(numpy.array([pair[2:] for pair in pairs]).reshape(-1, 3), decimals=2)
         rows = [[first, second, cell] for (first, second, *_), cell in zip(pairs, cells, strict=True)]
-        return markup.render(["X", "Y", "P(X > Y)"], rows, format, right=[2])
+        return tables.render(["X", "Y", "P(X > Y)"], rows, format, right=[2])
     if kind == "environments":
         header = ["Environment", *values]
         rows = [
@@ -41,7 +41,7 @@ def render(scores: Scores, bootstrap: Bootstrap, format: str, kind: str) -> str:
         columns = [_intervals(estimates[:, index]) for index in range(len(AGGREGATES))]
         counts = [str(sum(map(len, sample.values()))) for sample in values.values()]
         rows = [list(row) for row in zip(values, counts, *columns, strict=True)]
-    return markup.render(header, rows, format, right=range(1, len(header)))
+    return tables.render(header, rows, format, right=range(1, len(header)))
 
 
 def estimates_of(scores: Scores) -> Floats:

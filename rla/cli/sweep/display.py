@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from rla.analysis.markup import render
 from rla.cli.output import cell, counted, say
 from rla.store.manifest import FAILED, FINISHED, INTERRUPTED, RUNNING
 from rla.sweep.attempts import QUEUED
@@ -17,7 +16,7 @@ from rla.sweep.folder import Sweep
 from rla.sweep.status import STATUSES, Standing, Watcher
 from rla.sweep.values import describe
 from rla.text.notices import printable_lines
-from rla.text.tables import format_clock
+from rla.text.tables import format_clock, render
 
 if TYPE_CHECKING:
     from rich.live import Live
