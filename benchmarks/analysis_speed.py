@@ -17,7 +17,7 @@ import pandas
 from report import Report
 
 import rla
-from rla.stored.reading import cache
+from rla.stored import cache
 
 ROWS, METRICS, GROUPS = 1000, 10, 10
 KEYS = ["time-step", "timestamp", *(f"metric{n}" for n in range(METRICS))]

@@ -21,9 +21,9 @@ from rla.metrics.views.csv_view import CsvView
 from rla.metrics.views.json_view import JsonView
 from rla.metrics.views.tensorboard_view import TensorBoardView
 from rla.store import names, params
-from rla.stored.legacy import inert, parameters, passwords
+from rla.stored.legacy import parameters, passwords, safe_unpickle
 from rla.stored.reading import columns, sources, summary
-from rla.stored.reading.frames import metrics_frame
+from rla.stored.reading.sources import metrics_frame
 from rla.sync.transports import ftp_listing
 
 Check = Callable[[bytes], None]
@@ -147,7 +147,7 @@ def old_pickles() -> tuple[Check, list[bytes]]:
         (archive := Path("tester.pkl")).write_bytes(data)
         parameters._from_pickle(archive)
         if cleaned := passwords.scrubbed(archive):
-            inert.state_of(cleaned, archive)
+            safe_unpickle.state_of(cleaned, archive)
 
     return check, [dill.dumps(tester, protocol) for protocol in (0, 2, pickle.HIGHEST_PROTOCOL)]
 

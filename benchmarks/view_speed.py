@@ -25,7 +25,7 @@ from playwright.sync_api import Browser, Page, sync_playwright
 from report import Report
 
 import rla
-from rla.stored.reading import cache
+from rla.stored import cache
 
 ROWS, GROUPS, LOGGED_RUNS = 1000, 10, 50
 KEYS = [f"metric{n}" for n in range(10)]

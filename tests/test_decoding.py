@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from rla.config import load_config
 from rla.errors import ConfigError
 from rla.stored.legacy.progress_csv import read_rows
-from rla.stored.reading.text_files import read_text
+from rla.stored.text_files import read_text
 from rla.text.decoding import decode_text
 
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-32"]

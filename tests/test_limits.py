@@ -14,7 +14,7 @@ from benchmarks.oversized import CASES, OLD_RUN, RUN, Case, attempt, prepare
 from rla.config import load_config
 from rla.errors import ConfigError
 from rla.store import param_limits, params
-from rla.stored.legacy import inert
+from rla.stored.legacy import safe_unpickle
 
 
 def tried(case, folder):
@@ -103,8 +103,8 @@ def test_the_quick_count_of_a_pickle_agrees_with_pickletools(tree, protocol):
     data = pickle.dumps([tree, Path("a")], protocol)
     count = len(list(pickletools.genops(data)))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(inert, "MAX_INSTRUCTIONS", count - 1)
-        assert len(list(inert.instructions(data))) == count
-        patch.setattr(inert, "MAX_INSTRUCTIONS", count - 2)
+        patch.setattr(safe_unpickle, "MAX_INSTRUCTIONS", count - 1)
+        assert len(list(safe_unpickle.instructions(data))) == count
+        patch.setattr(safe_unpickle, "MAX_INSTRUCTIONS", count - 2)
         with pytest.raises(ValueError, match="holds over"):
-            next(inert.instructions(data))
+            next(safe_unpickle.instructions(data))

@@ -1,4 +1,4 @@
 """Reading stored runs. Only loading a checkpoint or a tester runs a pickle.
 
-`import rla` loads `catalog`, `stored` and `legacy`, so these three import the rest on first use.
+`import rla` loads `catalog`, so that imports the rest on first use.
 """

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import pandas
     from matplotlib.figure import Figure
 
-    from rla.analysis.aggregating.scores import Scores
+    from rla.analysis.scores import Scores
 
 #: A figure has no room for more points per curve.
 FIGURE_POINTS = 1000
@@ -57,7 +57,7 @@ class Runs(Sequence[StoredRun]):
 
     def table(self) -> pandas.DataFrame:
         """One row per run: what it is, its parameters by dotted key, and the last value of each metric."""
-        from rla.analysis.run_table import runs_table
+        from rla.analysis.export import runs_table
 
         return runs_table(self._runs)
 
@@ -119,7 +119,7 @@ class Runs(Sequence[StoredRun]):
         options = CurveOptions(x, stat, band or "none", smooth, points, confidence, seed, xlim)
         check_limits("ylim", ylim)
         target = canvas.checked_target(save)
-        figure = draw(self._runs, metric, by, panel, options, Look(title, xlabel, ylabel, logx, logy, label), None)
+        figure = draw(self._runs, metric, by, panel, options, Look(title, xlabel, ylabel, logx, logy, label))
         for ax in figure.axes:
             ax.set(**{name: limits for name, limits in (("xlim", xlim), ("ylim", ylim)) if limits})
         canvas.save_figure(figure, target)
@@ -145,7 +145,7 @@ class Runs(Sequence[StoredRun]):
         scores that count as 0 and 1. The optimality gap is measured from `target`.
         """
         from rla.analysis.aggregating.score_statistics import Bootstrap
-        from rla.analysis.aggregating.scores import Scores, collect_scores
+        from rla.analysis.scores import Scores, collect_scores
 
         bootstrap = Bootstrap(resamples, confidence, seed)
         groups, samples = collect_scores(self._runs, metric, by, env, reduce, last, normalize)
@@ -161,14 +161,14 @@ def runs(root: PathLike = DEFAULT_ROOT, task: str | None = None, date: str = "*"
         raise RunNotFoundError(f"The data root {folder} does not exist. Pass the folder that holds log/.")
     unread: list[str] = []
     found = list_runs(folder, task, unread.append)
-    if not found and not unread and task is not None and (tasks := list_tasks(folder / LOG, lambda text: None)):
+    is_unknown_task = not found and not unread and task is not None
+    tasks = list_tasks(folder / LOG, lambda text: None) if is_unknown_task else []
+    if task is not None and tasks:
         warn(f"{folder} has no runs of task {task!r}.{did_you_mean(task, [other for other in tasks if other != task])}")
-    elif (
-        not found
-        and not os.path.exists(folder / LOG)
-        and (above := [p.parent for p in (folder, *folder.parents) if p.name == LOG])
-    ):
-        warn(f"{folder} is not a data root. Did you mean {above[0]}?")
+    elif not found and not os.path.exists(folder / LOG):
+        above = [path.parent for path in (folder, *folder.parents) if path.name == LOG]
+        if above:
+            warn(f"{folder} is not a data root. Did you mean {above[0]}?")
     chosen = [paths for paths in found if date == "*" or matches_date(date, paths.day, paths.name)]
     opened = Runs(filter(None, (_open(paths, unread) for paths in with_progress(chosen, "Listing runs"))))
     if causes := list(dict.fromkeys(unread)):

@@ -13,9 +13,9 @@ from rla.snapshot.credentials import is_credentials_file
 from rla.snapshot.take import RESUMED_PREFIX
 from rla.store.params import flatten
 from rla.stored.legacy.passwords import masked_logged, masked_text
-from rla.stored.reading.logs import known_passwords
-from rla.stored.reading.text_files import read_text
+from rla.stored.logs import known_passwords
 from rla.stored.run import StoredRun, manifest_of
+from rla.stored.text_files import read_text
 
 MAX_DIFF_BYTES = 1 << 20
 
@@ -92,7 +92,10 @@ def source_lines(path: Path | None, passwords: Collection[str]) -> list[str] | N
     """Without passwords. None for a file that is binary or too large."""
     if path is None:
         return []
-    if path.stat().st_size > MAX_DIFF_BYTES or "\0" in (text := read_text(path, MAX_DIFF_BYTES)):
+    if path.stat().st_size > MAX_DIFF_BYTES:
+        return None
+    text = read_text(path, MAX_DIFF_BYTES)
+    if "\0" in text:
         return None
     if is_credentials_file(Path(*path.parts[-2:])):
         return ["(not shown: such a file holds secrets)"]

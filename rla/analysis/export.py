@@ -1,4 +1,4 @@
-"""Runs as one file for other tools."""
+"""Runs as DataFrames, and as one file for other tools."""
 
 from __future__ import annotations
 
@@ -10,8 +10,7 @@ from typing import Any, BinaryIO
 import pandas
 
 from rla.analysis.progress import with_progress
-from rla.analysis.run_table import runs_table
-from rla.analysis.selecting.fields import PARAMETER_PREFIX, Fields
+from rla.analysis.selecting.fields import FACTS, PARAMETER_PREFIX, Fields
 from rla.analysis.selecting.groups import differing_params, spell
 from rla.errors import ConfigError
 from rla.metrics.values import clean_text
@@ -19,11 +18,30 @@ from rla.metrics.views.csv_lines import csv_line
 from rla.runtime.extras import check_installed
 from rla.store.atomic import replacing
 from rla.stored.legacy.passwords import masked_logged
-from rla.stored.reading.logs import known_passwords
+from rla.stored.logs import known_passwords
+from rla.stored.reading.notes import read_notes
 from rla.stored.run import StoredRun, stored_summary
 from rla.text.notices import warn
 
 _CHUNK_ROWS = 10_000
+
+
+def runs_table(runs: Sequence[StoredRun]) -> pandas.DataFrame:
+    """One row per run."""
+    fields = Fields(runs)
+    metrics = fields.metric_names
+    columns: dict[str, list[Any]] = {
+        name: [FACTS[name](run) for run in runs] for name in ("record_date", "task", "status", "step")
+    }
+    if any(run.sweep for run in runs):
+        columns["sweep"] = [run.sweep for run in runs]
+    notes = [read_notes(run.log_dir) for run in runs]
+    columns |= {"tags": [held.tags for held in notes], "note": [held.note for held in notes]}
+    for key in fields.param_names:
+        columns[fields.unambiguous(key)] = fields.param_values(key)
+    for metric in metrics:
+        columns[f"last({metric})" if metric in columns else metric] = fields.reduced(metric, "last")
+    return pandas.DataFrame(columns)
 
 
 def check_target(target: Path) -> None:
@@ -53,15 +71,14 @@ def rows_frame(runs: Sequence[StoredRun], metrics: Sequence[str]) -> pandas.Data
     rows = pandas.concat(frames, ignore_index=True)
     about: dict[str, list[Any]] = {"task": [run.task for run in runs], "record_date": [run.record_date for run in runs]}
     for key in differing_params(fields):
-        about[PARAMETER_PREFIX + key if key in about or key in rows else key] = [
-            params.get(key) for params in fields.params
-        ]
+        name = PARAMETER_PREFIX + key if key in about or key in rows else key
+        about[name] = fields.param_values(key)
     rows = rows.rename(columns={key: f"metrics.{key}" for key in about})
     return pandas.concat([pandas.DataFrame(about).take(owners).reset_index(drop=True), rows], axis=1)
 
 
 def table_frame(runs: Sequence[StoredRun]) -> pandas.DataFrame:
-    """A row for each run."""
+    """`runs_table` without secrets."""
     table = runs_table(runs)
     for row, run in enumerate(runs):
         texts = {key: facts["last"] for key, facts in stored_summary(run).items() if type(facts.get("last")) is str}

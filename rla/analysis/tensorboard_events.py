@@ -54,7 +54,8 @@ def _link_or_convert(run: StoredRun, place: Path) -> None:
     place.mkdir()
     record = file = metrics_file(run.log_dir)
     if file.name != RECORD_FILE:
-        with (record := place / RECORD_FILE).open("wb") as copy:
+        record = place / RECORD_FILE
+        with record.open("wb") as copy:
             for cells in read_rows(file):
                 first = {STEP: int(cells[STEP]), TIMESTAMP: 0}
                 copy.write(encode(first | cells | first).line)

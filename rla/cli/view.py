@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 @click.option("--smooth", help="A weight such as 0.9, or a window of points such as 20.")
 def view(selection: Selection, port: int | None, target: Path | None, by: list[str], **options: str | None) -> None:
     """Watch runs in a browser, with seeds averaged. All options but --root and --date can be changed on the page."""
-    from rla.analysis.selecting import filter_syntax
+    from rla.analysis.selecting import filters
     from rla.viewer.site import Site
     from rla.viewer.view import View
 
@@ -53,7 +53,7 @@ def view(selection: Selection, port: int | None, target: Path | None, by: list[s
     first = View().having(task=selection.task, where=selection.where, by=grouping, **options)
     first.curve_options(2)
     if first.get("where").strip():
-        filter_syntax.parse(first.get("where"))
+        filters.parse(first.get("where"))
     site = Site(selection.root, selection.date)
     if target:
         _export(site, first, target)

@@ -18,7 +18,7 @@ from rla.store.departures import ARCHIVE_FOLDER
 from rla.store.manifest import PARAMETER_FILE, write_json
 from rla.store.names import task_folder
 from rla.store.paths import PathLike, RunPaths, absolute
-from rla.stored.reading import logs
+from rla.stored import logs
 from rla.stored.run import StoredRun, paths_of
 from rla.text import notices
 

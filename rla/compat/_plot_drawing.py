@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from rla.analysis.aggregating import series
 from rla.analysis.aggregating.curves import Curve, CurveOptions, curve_of
 from rla.analysis.figures import Formula, canvas
-from rla.analysis.figures.panels import Level, Look, Panel, caption_of, render, run_count
+from rla.analysis.figures.curves import Level, Look, Panel, caption_of, render, run_count
 from rla.analysis.selecting.groups import Group
 from rla.compat._recorders import PRETTY_SCALE
 from rla.compat.const import DEFAULT_X_NAME, OTHER_RESULTS

@@ -14,6 +14,7 @@ from rla.store.liveness import observed_status
 from rla.store.manifest import RUNNING, Manifest, read_sound_manifest
 from rla.store.paths import RunPaths
 from rla.stored import legacy
+from rla.stored.reading.notes import Notes, read_notes
 from rla.text.redaction.manifests import mask_manifest
 
 if TYPE_CHECKING:
@@ -98,15 +99,11 @@ class StoredRun:
 
     @property
     def tags(self) -> list[str]:
-        from rla.stored.reading.notes import read_notes
-
-        return read_notes(self._log_dir).tags
+        return self._notes.tags
 
     @property
     def note(self) -> str:
-        from rla.stored.reading.notes import read_notes
-
-        return read_notes(self._log_dir).note
+        return self._notes.note
 
     @property
     def log_dir(self) -> Path:
@@ -126,7 +123,7 @@ class StoredRun:
 
     def metrics(self, keys: str | Iterable[str] | None = None) -> pandas.DataFrame:
         """One row per logged row. With `keys`: `time-step`, those columns, and the rows that have any."""
-        from rla.stored.reading.frames import metrics_frame
+        from rla.stored.reading.sources import metrics_frame
 
         return metrics_frame(self._log_dir, keys)
 
@@ -142,9 +139,14 @@ class StoredRun:
         rank: int | None = None,
     ) -> tuple[int, Any]:
         """`(step, object)` for "latest", "best" or a step. Runs a pickle: load only what you trust."""
-        read, scan = functools.partial(formats.read, into=into, rank=rank), legacy.checkpoint_scanner(self._paths)
+        read = functools.partial(formats.read, into=into, rank=rank)
+        scan = legacy.checkpoint_scanner(self._paths)
         checkpoint, payload = loading.load(self._paths.checkpoint, name, which, read, scan)
         return checkpoint.step, payload
+
+    @property
+    def _notes(self) -> Notes:
+        return read_notes(self._log_dir)
 
     @functools.cached_property
     def _masked_params(self) -> dict[str, Any]:

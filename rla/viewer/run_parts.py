@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import re
 import shlex
 from collections.abc import Iterable
@@ -12,18 +13,18 @@ from typing import Any
 
 import numpy
 
+from rla.analysis.aggregating.downsample import Pair, keeping_spikes
 from rla.analysis.catalog import FIGURE_POINTS
 from rla.analysis.differences import differences, source_files, source_lines
 from rla.errors import RunNotFoundError, StorageError
+from rla.metrics import history, rows
 from rla.metrics.text_log import LOG_FILE
 from rla.metrics.values import clean_text
 from rla.recording import SYSTEM_FILE
 from rla.run.ranks.guest import RANKS_DIR
 from rla.store.params import flatten
-from rla.stored import legacy
-from rla.stored.reading import logs
+from rla.stored import legacy, logs
 from rla.stored.reading.media import DOWNLOAD_TYPES, MediaFile, list_media, media_type
-from rla.stored.reading.readings import read_readings
 from rla.stored.run import StoredRun, listed_status, manifest_of, paths_of, resume_history
 from rla.timing.profile import PROFILE_FILE, read_profile
 from rla.viewer.site import Site, run_id
@@ -71,7 +72,8 @@ def log(site: Site, view: View) -> Answer:
 
 
 def system(site: Site, view: View) -> Answer:
-    found = read_readings(file, FIGURE_POINTS) if (file := _rank_file(site, view, SYSTEM_FILE)) else {}
+    file = _rank_file(site, view, SYSTEM_FILE)
+    found = _system_metrics(file, FIGURE_POINTS) if file else {}
     return {"readings": [{"name": name, "x": numpy.array(xs), "center": ys} for name, (xs, ys) in found.items()]}
 
 
@@ -122,7 +124,7 @@ def diff(site: Site, view: View) -> Answer:
     pair = site.run(view.get("run")), site.run(view.get("other"))
     found = differences(*pair, functools.partial(_source_files, site))
 
-    def rows(part: str) -> list[list[Any]]:
+    def rows_of(part: str) -> list[list[Any]]:
         def side(sides: dict[str, Any], name: str, run: StoredRun) -> Any:
             value = sides.get(name, "(absent)")
             return logged_cell(run, value) if part == "results" else cell(value)
@@ -131,7 +133,7 @@ def diff(site: Site, view: View) -> Answer:
             [key, side(sides, "first", pair[0]), side(sides, "second", pair[1])] for key, sides in found[part].items()
         ]
 
-    tables = {part: None if found[part] is None else rows(part) for part in ("params", "results", "packages")}
+    tables = {part: None if found[part] is None else rows_of(part) for part in ("params", "results", "packages")}
     return {"runs": list(map(_heading, pair)), **tables, "source": found["source"]}
 
 
@@ -183,3 +185,24 @@ def _rank_file(site: Site, view: View, name: str) -> Path | None:
         folder = folder / RANKS_DIR / rank
     file = site.confinement.checked(folder / name)
     return file if file.is_file() and not file.is_symlink() else None
+
+
+def _system_metrics(file: Path, points: int) -> dict[str, Pair]:
+    """By name, against the seconds since the first sample."""
+    samples = [row.cells for row in map(rows.decode, history.lines(file)) if row]
+    by_name: dict[str, dict[float, float]] = {}
+    for cells in samples:
+        for name, value in cells.items():
+            if name not in (rows.STEP, rows.TIMESTAMP, "format_version") and _is_number(value):
+                by_name.setdefault(name, {})[cells[rows.TIMESTAMP] - samples[0][rows.TIMESTAMP]] = value
+    return {name: _downsampled(by_name[name], points) for name in sorted(by_name)}
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and math.isfinite(value)
+
+
+def _downsampled(by_time: dict[float, float], points: int) -> Pair:
+    xs, ys = numpy.array(sorted(by_time.items()), float).T
+    kept = keeping_spikes(xs, [(xs, ys)], points)
+    return kept, ys[xs.searchsorted(kept)]

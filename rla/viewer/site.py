@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 from rla.analysis.aggregating.curves import Curve, CurveOptions, curve_of
 from rla.analysis.catalog import Runs
-from rla.analysis.live.live_catalog import LiveCatalog
-from rla.analysis.live.live_series import LiveSeries
+from rla.analysis.live import LiveCatalog, LiveSeries
 from rla.analysis.selecting.fields import Fields
 from rla.analysis.selecting.groups import Group, differing_params, group_runs, settings, sort_key, spell
 from rla.errors import RunNotFoundError

@@ -11,7 +11,7 @@ import orjson
 from rla.analysis.selecting.groups import spell
 from rla.metrics.values import clean_text
 from rla.stored.legacy.passwords import masked_logged, masked_text
-from rla.stored.reading.logs import known_passwords
+from rla.stored.logs import known_passwords
 from rla.stored.run import StoredRun, is_legacy
 
 MAX_CELL_LENGTH = 10_000

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import rla
 from rla.analysis.aggregating import estimators, series
 from rla.errors import ConfigError, RunNotFoundError
-from rla.stored.reading import cache
+from rla.stored import cache
 from tests.analysis.building import OldRun, logged
 
 REFERENCE = {

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import rla
 from rla.errors import CheckpointNotFoundError, StorageError
-from rla.stored.legacy import inert
+from rla.stored.legacy import safe_unpickle
 from rla.text.redaction import MASK
 from tests.analysis.building import OLD_DATE, OldRun, cli, copy_real_old_runs, logged
 from tests.support import PASSWORD, files_under, warnings_in
@@ -141,7 +141,7 @@ def test_a_damaged_pickle_gives_data_or_a_clear_error(data):
     sound = bytearray(pickle.dumps(argparse.Namespace(hyper_param={"a": [1.5, "b"], "c": Path("d")}), 4))
     sound[data.draw(st.integers(0, len(sound) - 1))] = data.draw(st.integers(0, 255))
     try:
-        assert isinstance(inert.state_of(bytes(sound), Path("x.pkl")), dict)
+        assert isinstance(safe_unpickle.state_of(bytes(sound), Path("x.pkl")), dict)
     except StorageError as error:
         assert "x.pkl is damaged" in str(error)
 
@@ -168,7 +168,7 @@ def test_scrubbing_removes_the_password_and_nothing_else(protocol, password):
     cli("repair", "--scrub-passwords", answer="n\n", status=1)
     assert run.archive.read_bytes() == before
     cli("repair", "--scrub-passwords", answer="y\n")
-    remote = inert.read_state(run.archive)["private_config"]["REMOTE_SETTING"]
+    remote = safe_unpickle.read_state(run.archive)["private_config"]["REMOTE_SETTING"]
     assert remote == {"username": "me", "password": MASK, "port": 22} and run.archive.stat().st_mode & 0o777 == 0o600
     assert not any(str(password).encode() in data for data in files_under("runs").values())
     old = rla.Tester.load_tester(run.date, "old", "runs")

@@ -213,7 +213,7 @@ def test_a_run_that_is_resumed_at_the_last_moment_stays(dates, monkeypatch):
 
 def test_commands_take_turns(dates):
     waiting = threading.Thread(target=delete_short_runs)
-    with entries.taking_turns(ROOT.absolute()):
+    with entries.locking(ROOT.absolute()):
         waiting.start()
         waiting.join(0.5)
         assert len(rla.runs("runs")) == 4

@@ -10,7 +10,7 @@ from tensorboard.context import RequestContext
 import rla
 from rla import logger
 from rla.metrics.values import as_number
-from rla.stored.reading import cache
+from rla.stored import cache
 from rla.viewer import charts, overview
 from rla.viewer.site import Site
 from rla.viewer.view import View

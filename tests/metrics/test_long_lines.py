@@ -32,7 +32,7 @@ TRAIN = """
 """
 LOOK = """
     from pathlib import Path
-    from rla.analysis.live.following import GrowingColumns, GrowingSummary
+    from rla.analysis.live import GrowingColumns, GrowingSummary
     from rla.cli import main
     from rla.viewer import charts
     from rla.viewer.site import Site

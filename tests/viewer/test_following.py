@@ -1,4 +1,4 @@
-"""Live runs are read in pieces, and long ones are thinned."""
+"""Live runs are read in pieces, and long ones are downsampled."""
 
 import numpy
 import orjson
@@ -6,11 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rla
-from rla.analysis.aggregating.thinning import keeping_spikes
-from rla.analysis.live import following
-from rla.analysis.live.following import GrowingColumns, GrowingSummary
-from rla.analysis.live.live_catalog import LiveCatalog
-from rla.analysis.live.live_series import LiveSeries
+from rla.analysis import live
+from rla.analysis.aggregating.downsample import keeping_spikes
+from rla.analysis.live import GrowingColumns, GrowingSummary, LiveCatalog, LiveSeries
 from rla.stored.reading.columns import read_columns
 from rla.stored.reading.summary import summarise
 from tests.analysis.building import OldRun, logged
@@ -52,8 +50,8 @@ def test_only_the_new_rows_of_a_live_run_are_read(project, monkeypatch):
         assert catalog.refresh()
         first = catalog.runs[0]
         assert first.record_date == finished.record_date and series.read(catalog.runs[1], "y", "time-step").size == 200
-        monkeypatch.setattr(following, "read_columns", None)
-        monkeypatch.setattr(following.history, "current_rows", None)
+        monkeypatch.setattr(live, "read_columns", None)
+        monkeypatch.setattr(live.history, "current_rows", None)
         run.log({"y": -1}, 100)
         assert catalog.refresh() and catalog.runs[0] is first
         assert series.read(catalog.runs[1], "y", "time-step")[1].tolist() == [*range(100), -1]
@@ -72,7 +70,7 @@ def test_a_killed_run_turns_crashed_though_no_file_changes(project):
 
 
 @given(st.integers(1, 3000), st.integers(4, 200), st.integers(0, 100))
-def test_thinning_keeps_both_ends_and_both_extremes(size, most, seed):
+def test_downsampling_keeps_both_ends_and_both_extremes(size, most, seed):
     xs, ys = numpy.arange(float(size)), numpy.random.default_rng(seed).normal(size=size)
     kept = keeping_spikes(xs, [(xs, ys)], most)
     assert len(kept) <= most and {0, size - 1, ys.argmax(), ys.argmin()} <= set(kept)

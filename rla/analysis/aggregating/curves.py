@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy
 from numpy.typing import NDArray
 
-from rla.analysis.aggregating import estimators, series, thinning
-from rla.analysis.selecting.groups import Group, Names, group_columns, group_runs
+from rla.analysis.aggregating import downsample, estimators, series
+from rla.analysis.selecting.groups import Group, Names, group_columns, group_runs, keeping
 from rla.errors import ConfigError
 from rla.stored.reading.columns import Floats
 from rla.stored.run import StoredRun
@@ -44,11 +44,8 @@ class CurveOptions:
         check_limits("xlim", self.xlim)
         if self.points is not None:
             estimators.check_count("points", self.points, 2, 10**9)
-        if (
-            not isinstance(self.smooth, int | float)
-            or not 0 <= self.smooth < 1e9
-            or (self.smooth > 1 and self.smooth % 1)
-        ):
+        is_in_range = isinstance(self.smooth, int | float) and 0 <= self.smooth < 1e9
+        if not is_in_range or (self.smooth > 1 and self.smooth % 1):
             raise ConfigError(f"smooth is a weight such as 0.9, or a number of points such as 20, not {self.smooth!r}.")
 
 
@@ -65,8 +62,7 @@ class Curve(NamedTuple):
 def compute_curves(groups: Sequence[Group], metric: str, options: CurveOptions) -> list[Curve]:
     """A group in which no run has the metric gets no curve."""
     by_run = series.read_all([run for group in groups for run in group.runs], metric, options.x)
-    present = [group._replace(runs=[run for run in group.runs if run in by_run]) for group in groups]
-    curves = [curve_of(group, [by_run.pop(run) for run in group.runs], options) for group in present if group.runs]
+    curves = [curve_of(group, [by_run.pop(run) for run in group.runs], options) for group in keeping(groups, by_run)]
     if not any(curves):
         raise ConfigError(f"No run has {metric!r} within xlim {options.xlim}. Widen the range.")
     return list(filter(None, curves))
@@ -86,8 +82,9 @@ def curves_frame(runs: Sequence[StoredRun], metric: str, by: Names, options: Cur
 def curve_of(group: Group, members: Sequence[Floats], options: CurveOptions) -> Curve | None:
     """From the series of the group's runs. None if they all lie outside `xlim`."""
     smooth = [(xs, series.smoothed(ys, options.smooth)) for xs, ys in members]
-    shown = [thinning.within(pair, *options.xlim) for pair in smooth] if options.xlim else smooth
-    if not len(grid := _common_x(shown, options.points)):
+    shown = [downsample.within(pair, *options.xlim) for pair in smooth] if options.xlim else smooth
+    grid = _common_x(shown, options.points)
+    if not len(grid):
         return None
     samples = numpy.empty((len(grid), len(members)))
     for index, (xs, ys) in enumerate(smooth):
@@ -97,13 +94,13 @@ def curve_of(group: Group, members: Sequence[Floats], options: CurveOptions) -> 
     return Curve(group, grid, center, low, high, n)
 
 
-def _common_x(members: Sequence[thinning.Pair], points: int | None) -> Floats:
+def _common_x(members: Sequence[downsample.Pair], points: int | None) -> Floats:
     """Only values that some run logged, so every point has a run. Of too many, the ends are kept."""
     first, *rest = logged = [xs for xs, _ in members]
     others = [xs for xs in rest if len(xs) > len(first) or (xs != first[: len(xs)]).any()]
     union = numpy.unique(numpy.concatenate([first, *others])) if others else first
-    if points and points >= thinning.MIN_POINTS:
-        return thinning.keeping_spikes(union, members, points)
+    if points and points >= downsample.MIN_POINTS:
+        return downsample.keeping_spikes(union, members, points)
     most = points or max(MIN_POINTS, *map(len, logged))
     return union if len(union) <= most else union[numpy.linspace(0, len(union) - 1, most).round().astype(int)]
 

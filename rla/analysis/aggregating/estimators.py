@@ -55,9 +55,11 @@ def percentile_interval(estimates: Floats, confidence: float) -> Floats:
     low, high = int(index) + 1, last - int(index) - 1
     # One place at a time: numpy has a vectorised selection for that case only.
     estimates.partition(low)
-    bottom = (outer := estimates[..., :low].max(axis=-1)) + share * (estimates[..., low] - outer)
+    outer = estimates[..., :low].max(axis=-1)
+    bottom = outer + share * (estimates[..., low] - outer)
     estimates.partition(high)
-    top = (outer := estimates[..., high + 1 :].min(axis=-1)) + share * (estimates[..., high] - outer)
+    outer = estimates[..., high + 1 :].min(axis=-1)
+    top = outer + share * (estimates[..., high] - outer)
     return numpy.array([bottom, top])
 
 
@@ -69,9 +71,10 @@ def aggregate(samples: Floats, stat: str, band: str, confidence: float, seed: in
     counts = samples.shape[1] - numpy.isnan(samples).sum(axis=1)
     samples.sort()  # NaN goes last
     result = numpy.full((3, len(samples)), numpy.nan)
+    stride = BLOCK_VALUES // CURVE_RESAMPLES
     for size in numpy.unique(counts[counts > 0]).tolist():
         points = numpy.flatnonzero(counts == size)
-        for start in range(0, len(points), stride := BLOCK_VALUES // CURVE_RESAMPLES):
+        for start in range(0, len(points), stride):
             chosen = points[start : start + stride]
             result[:, chosen] = _summarise(samples[chosen, :size], stat, band, confidence, seed)
     return result, counts

@@ -10,7 +10,7 @@ from rla.analysis.progress import with_progress
 from rla.analysis.selecting.fields import Fields
 from rla.errors import ConfigError
 from rla.metrics.rows import STEP, TIMESTAMP
-from rla.stored.reading.cache import cached
+from rla.stored.cache import cached
 from rla.stored.reading.columns import Floats, read_columns
 from rla.stored.reading.sources import metrics_file
 from rla.stored.run import StoredRun, paths_of

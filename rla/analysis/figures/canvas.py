@@ -83,7 +83,8 @@ def new_figure(
 
         figure = pyplot.figure(figsize=size, FigureClass=PaperFigure, layout="constrained")
     else:
-        FigureCanvasAgg(figure := PaperFigure(size, layout="constrained"))
+        figure = PaperFigure(size, layout="constrained")
+        FigureCanvasAgg(figure)
     return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
 
 
@@ -134,7 +135,8 @@ def add_legend(
     handles = [Line2D([], [], **style) for style in styles or map(line_style, range(len(labels)))]
     most = 1 if inside else min(len(labels), 6)
     balanced = [math.ceil(len(labels) / math.ceil(len(labels) / count)) for count in range(most, 0, -1)]
-    for count in (counts := [columns] if columns else balanced):
+    counts = [columns] if columns else balanced
+    for count in counts:
         legend = (inside or figure).legend(
             handles,
             [""] * len(labels),

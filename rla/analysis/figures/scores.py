@@ -2,63 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
 
 import numpy
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from rla.analysis.aggregating.estimators import check_choice
-from rla.analysis.aggregating.score_tables import TITLES, estimates_of, likelier_pairs
 from rla.analysis.figures import canvas
 from rla.errors import ConfigError
-from rla.store.paths import PathLike
 from rla.stored.reading.columns import Floats
 
-if TYPE_CHECKING:
-    from rla.analysis.aggregating.scores import Scores
-
-KINDS = ("aggregates", "profile", "improvement")
 MAX_GROUPS_IN_PAIRS = 12
 
 _LABEL_WIDTH = 38
 
 
-def draw(scores: Scores, metric: str, confidence: float, kind: str, save: PathLike | None) -> Figure:
-    check_choice("kind", kind, KINDS)
-    target = canvas.checked_target(save)
-    labels = list(scores.values())
-    canvas.check_size(len(labels))
-    interval = f"{confidence * 100:g}% stratified bootstrap CI"
-    with canvas.paper_style():
-        if kind == "aggregates":
-            figure = _aggregates(scores, labels, f"{metric}, with {interval}")
-        elif kind == "profile":
-            figure = _profile(scores, labels, metric, interval)
-        else:
-            figure = _improvement(scores, labels, interval)
-    canvas.save_figure(figure, target)
-    return figure
-
-
-def _aggregates(scores: Scores, labels: list[str], caption: str) -> Figure:
-    figure, axes = _rows_figure(labels, len(TITLES), 1.6)
-    estimates = estimates_of(scores)
-    for index, (title, ax) in enumerate(zip(TITLES.values(), axes, strict=True)):
-        _draw_intervals(ax, estimates[:, index], range(len(labels)))
+def draw_aggregates(estimates: Mapping[str, Floats], labels: list[str], caption: str) -> Figure:
+    """`estimates` has for each panel's title the shape (groups, 3): centre, low and high."""
+    figure, axes = _rows_figure(labels, len(estimates), 1.6)
+    for (title, intervals), ax in zip(estimates.items(), axes, strict=True):
+        _draw_intervals(ax, intervals, range(len(labels)))
         ax.set_title(title)
     figure.supxlabel(canvas.literal(caption, 100), fontsize=9)
     return figure
 
 
-def _improvement(scores: Scores, labels: list[str], interval: str) -> Figure:
-    if not 2 <= len(labels) <= MAX_GROUPS_IN_PAIRS:
-        raise ConfigError(
-            f"This figure compares 2 to {MAX_GROUPS_IN_PAIRS} groups, not {len(labels)}. Change the grouping."
-        )
-    pairs = likelier_pairs(scores)
+def check_pairs(groups: int) -> None:
+    if not 2 <= groups <= MAX_GROUPS_IN_PAIRS:
+        raise ConfigError(f"This figure compares 2 to {MAX_GROUPS_IN_PAIRS} groups, not {groups}. Change the grouping.")
+
+
+def draw_improvement(pairs: Sequence[tuple[str, str, float, float, float]], labels: list[str], interval: str) -> Figure:
+    """A pair is the winner's label, the other's, centre, low and high."""
     figure, (ax,) = _rows_figure([f"{first}  >  {second}" for first, second, *_ in pairs], 1, 3.2)
     _draw_intervals(ax, numpy.array([pair[2:] for pair in pairs]), [labels.index(pair[0]) for pair in pairs])
     ax.axvline(0.5, color="#555555", linewidth=0.8, linestyle=":")
@@ -66,11 +42,12 @@ def _improvement(scores: Scores, labels: list[str], interval: str) -> Figure:
     return figure
 
 
-def _profile(scores: Scores, labels: list[str], metric: str, interval: str) -> Figure:
+def draw_profiles(profiles: Floats, labels: list[str], metric: str, interval: str) -> Figure:
+    """From shape (groups, points, 4): x, centre, low and high."""
     figure, (ax,) = canvas.new_figure(1, 1, (4.6, 3.0))
-    profiles = numpy.asarray(scores.profile()[["x", "center", "low", "high"]], float).reshape(len(labels), -1, 4)
     for index, profile in enumerate(profiles):
-        (x, center, low, high), style = profile.T, canvas.line_style(index)
+        x, center, low, high = profile.T
+        style = canvas.line_style(index)
         ax.fill_between(x, low, high, step="post", color=style["color"], alpha=0.15, linewidth=0)
         ax.step(x, center, where="post", **style)
     ax.set(xlabel=canvas.literal(f"{metric} (\u03c4)", 50), ylabel="Fraction of runs above \u03c4", ylim=(-0.02, 1.02))

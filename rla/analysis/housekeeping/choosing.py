@@ -19,8 +19,9 @@ from rla.store import params, reader
 from rla.store.finder import list_runs, list_runs_without_log
 from rla.store.manifest import MANIFEST_FILE, RUNNING
 from rla.store.paths import RunPaths
+from rla.stored import cache
 from rla.stored.legacy import progress_csv
-from rla.stored.reading import cache, summary
+from rla.stored.reading import summary
 from rla.stored.reading.notes import Notes, read_notes
 from rla.stored.run import StoredRun, without_manifest
 from rla.text.notices import warn
@@ -42,14 +43,6 @@ class CheckedRun(StoredRun):
         stored: dict[str, Any] = self._read(lambda: read_params(self._paths, strict=True), {})
         found: dict[str, Any] = params.from_json(stored)
         return found
-
-    @property
-    def tags(self) -> list[str]:
-        return self._notes.tags
-
-    @property
-    def note(self) -> str:
-        return self._notes.note
 
     @functools.cached_property
     def _notes(self) -> Notes:

@@ -28,7 +28,7 @@ from rla.text.notices import warn
 LOCK_FILE = ".lock"
 REPAIR = "repair"
 
-_PATIENCE_SECONDS = 1
+_QUIET_WAIT_SECONDS = 1
 
 
 class Entry(NamedTuple):
@@ -67,15 +67,15 @@ def new_folder(root: Path) -> Path:
 
 
 @contextlib.contextmanager
-def taking_turns(root: Path) -> Iterator[None]:
-    """Whoever has the turn knows that an unfinished entry's command is dead, since a kill frees the lock."""
+def locking(root: Path) -> Iterator[None]:
+    """Whoever holds the lock knows that an unfinished entry's command is dead, since a kill frees it."""
     trash = root / TRASH_FOLDER
     with contextlib.ExitStack() as stack:
         # A full disk may have no room for the folder.
         with contextlib.suppress(OSError):
             trash.mkdir(exist_ok=True)
             try:
-                stack.enter_context(locked(trash / LOCK_FILE, _PATIENCE_SECONDS))
+                stack.enter_context(locked(trash / LOCK_FILE, _QUIET_WAIT_SECONDS))
             except TimeoutError:
                 warn(f"waiting for another command that is changing the runs in {root}.")
                 stack.enter_context(locked(trash / LOCK_FILE, math.inf))

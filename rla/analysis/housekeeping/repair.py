@@ -1,28 +1,34 @@
-"""Rebuilds a run's views from its record, and finds the passwords that RLAssistant left behind."""
+"""Rebuilds a run's views from its record, and finds the passwords that RLAssistant left behind.
+
+People edit the CSV and JSON views by hand, so replacing one must not lose the edits.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import hashlib
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from rla.analysis.housekeeping import entries, transfer
 from rla.analysis.housekeeping.entries import REPAIR, Entry
 from rla.analysis.housekeeping.parts import refuse_live
-from rla.analysis.housekeeping.views import is_edited_again, rebuild_keeping_old
 from rla.analysis.progress import with_progress
 from rla.analysis.tensorboard_events import write_events
 from rla.metrics.history import RECORD_FILE
-from rla.metrics.views.csv_view import CSV_FILE
-from rla.metrics.views.json_view import JSON_FILE
+from rla.metrics.views.csv_view import CSV_FILE, CsvView
+from rla.metrics.views.json_view import JSON_FILE, JsonView
 from rla.store import atomic, reader
 from rla.store.manifest import MANIFEST_FILE, read_manifest, write_json
-from rla.stored.reading import cache, summary
-from rla.stored.reading.text_files import whole_lines
+from rla.stored import cache
+from rla.stored.reading import summary
 from rla.stored.run import StoredRun, paths_of
+from rla.stored.text_files import whole_lines
 from rla.text.redaction import DISTINCTIVE_LENGTH
 
 VIEWS = ("csv", "json", "tensorboard")
+
+_VIEW_CLASSES = {CSV_FILE: CsvView, JSON_FILE: JsonView}
 
 
 def has_record(run: StoredRun) -> bool:
@@ -39,7 +45,7 @@ def rebuild_views(
     root: Path, runs: Sequence[StoredRun], views: Collection[str] = VIEWS, request: str = "rla repair"
 ) -> Entry | None:
     """A CSV or JSON view that comes out different may hold someone's edits: the returned entry keeps the old one."""
-    with entries.taking_turns(root):
+    with entries.locking(root):
         refuse_live(runs)
         names = [f"{run.task} {run.record_date}" for run in runs]
         entry = Entry(_folder_for(root, request), REPAIR, names, [], replaces=True, request=request)
@@ -107,3 +113,54 @@ def other_files_with(passwords: Collection[str], run: StoredRun) -> Iterator[Pat
 
 def _holds_any(path: Path, wanted: Collection[bytes]) -> bool:
     return reader.retried(path, lambda: any(text in chunk for chunk in whole_lines(path) for text in wanted))
+
+
+def rebuild_keeping_old(view: Path, kept: Path) -> None:
+    """If the view comes out different, the old one is safe at `kept` before it is replaced."""
+    rebuilt = _rebuild_aside(view)
+    try:
+        if _digest(view) not in (None, _digest(rebuilt)):
+            transfer.replace_with_copy(view, kept)
+        atomic.replace(rebuilt, view)
+    finally:
+        rebuilt.unlink(missing_ok=True)
+
+
+def is_edited_again(view: Path, kept: Path) -> bool:
+    """Whether the view is neither the one that was kept, nor what its record gives."""
+    if _digest(view) in (None, _digest(kept)):
+        return False
+    if view.name not in _VIEW_CLASSES or not reader.exists(view.with_name(RECORD_FILE)):
+        return True
+    rebuilt = _rebuild_aside(view)
+    try:
+        return _digest(rebuilt) != _digest(view)
+    finally:
+        rebuilt.unlink()
+
+
+def _rebuild_aside(path: Path) -> Path:
+    """Under a hidden name beside the view."""
+    view = _VIEW_CLASSES[path.name](path.with_name(f".{path.name}{atomic.TEMPORARY_SUFFIX}"))
+    record = path.with_name(RECORD_FILE)
+    try:
+        transfer.attempt("rebuild", path, lambda: view.rebuild(record, record.stat().st_size))
+    finally:
+        view.close()
+    return view.path
+
+
+def _digest(path: Path) -> bytes | None:
+    """None if the file is absent."""
+
+    def read() -> bytes:
+        digest = hashlib.sha256()
+        with path.open("rb") as file:
+            for chunk in iter(lambda: file.read(1 << 20), b""):
+                digest.update(chunk)
+        return digest.digest()
+
+    try:
+        return reader.retried(path, read)
+    except FileNotFoundError:
+        return None

@@ -147,8 +147,7 @@ def replace_with_copy(source: Path, target: Path) -> None:
 
 
 def make_parent(path: Path) -> None:
-    # `mkdir` takes a failed look at a folder that is there for a file in the way.
-    attempt("create", path.parent, lambda: path.parent.mkdir(parents=True, exist_ok=True))
+    attempt("create", path.parent, lambda: atomic.make_folder(path.parent))
 
 
 def prune(folders: Iterable[Path], root: Path) -> None:

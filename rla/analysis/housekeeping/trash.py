@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from rla.analysis.housekeeping import entries, moving, transfer
+from rla.analysis.housekeeping import entries, relocation, transfer
 from rla.analysis.housekeeping.entries import Entry
 from rla.analysis.housekeeping.parts import refuse_live, runs_at
-from rla.analysis.housekeeping.views import is_edited_again
+from rla.analysis.housekeeping.repair import is_edited_again
 from rla.analysis.progress import with_progress
 from rla.errors import RunNotFoundError, StorageError
 from rla.store import atomic, departures, reader
 from rla.store.departures import MOVES_FILE, TRASH_FOLDER
-from rla.stored.reading import cache
+from rla.stored import cache
 from rla.text.notices import warn
 
 
 def restore(entry: Entry) -> None:
     """Also of a command, or a restore, that was killed half-way."""
-    with entries.taking_turns(entry.root):
+    with entries.locking(entry.root):
         current = entries.read_entry(entry.folder)
         if current is None:
             raise RunNotFoundError(f"Another command has just restored or deleted {entry.folder.name}.")
@@ -27,9 +27,9 @@ def restore(entry: Entry) -> None:
         if undoing.replaces:
             _restore_views(undoing)
         elif undoing.copies:
-            moving.cancel_copy(undoing)
+            relocation.cancel_copy(undoing)
         else:
-            moving.move_back(undoing)
+            relocation.move_back(undoing)
 
 
 def _restore_views(entry: Entry) -> None:
@@ -66,7 +66,7 @@ def half_deleted(root: Path) -> list[Path]:
 
 def empty(root: Path, chosen: Sequence[Entry]) -> None:
     """For good."""
-    with entries.taking_turns(root):
+    with entries.locking(root):
         current = [entries.read_entry(entry.folder) for entry in chosen]
         departed = departures.departures(root)
         for entry in current:

@@ -60,9 +60,9 @@ class Fields:
                     f"{name!r} is taken as the parameter. Write {PARAMETER_PREFIX}{name} to say so, "
                     f"or {FACT_PREFIX}{name} for the run's own."
                 )
-            return [params.get(name) for params in self.params]
+            return self.param_values(name)
         if (key := name.removeprefix(PARAMETER_PREFIX)) in self.param_names:
-            return [params.get(key) for params in self.params]
+            return self.param_values(key)
         if fact := FACTS.get(name.removeprefix(FACT_PREFIX)):
             return [fact(run) for run in with_progress(self.runs, "Reading runs")]
         if name in self.metric_names:
@@ -72,6 +72,9 @@ class Fields:
             return self.reduced(match[2], match[1])
         known = [*self.param_names, *FACTS, *self.metric_names]
         raise ConfigError(f"No run has a parameter or metric {name[:200]!r}.{did_you_mean(name, known)}")
+
+    def param_values(self, key: str) -> list[Any]:
+        return [params.get(key) for params in self.params]
 
     def reduced(self, metric: str, reduction: str) -> list[Any]:
         return [as_logged(stored_summary(run).get(metric, {}).get(reduction)) for run in self.runs]

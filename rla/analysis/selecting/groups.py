@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from rla.analysis.selecting.fields import PARAMETER_PREFIX, Fields
@@ -48,8 +48,14 @@ def group_runs(runs: Sequence[StoredRun], by: Names) -> list[Group]:
     return [groups[key] for key in sorted(groups)]
 
 
+def keeping(groups: Sequence[Group], wanted: Container[StoredRun]) -> list[Group]:
+    """With only these runs, and without the groups that are then empty."""
+    narrowed = [group._replace(runs=[run for run in group.runs if run in wanted]) for group in groups]
+    return [group for group in narrowed if group.runs]
+
+
 def differing_params(fields: Fields) -> list[str]:
-    return [key for key in fields.param_names if len({sort_key(params.get(key)) for params in fields.params}) > 1]
+    return [key for key in fields.param_names if len(set(map(sort_key, fields.param_values(key)))) > 1]
 
 
 def settings(runs: Sequence[StoredRun], apart_from: Iterable[str | None] = ()) -> list[str]:
@@ -107,6 +113,6 @@ def group_columns(groups: Sequence[Group], taken: Iterable[str]) -> dict[str, li
 
 
 def _hashable(value: Any) -> Any:
-    return (
-        tuple(map(_hashable, value)) if isinstance(value, list) else spell(value) if isinstance(value, dict) else value
-    )
+    if isinstance(value, list):
+        return tuple(map(_hashable, value))
+    return spell(value) if isinstance(value, dict) else value

@@ -86,7 +86,7 @@ def _say_problems(problems: list[str], indent: str) -> None:
 def _summary(run: StoredRun) -> dict[str, dict[str, Any]]:
     """RLAssistant and earlier versions logged text as it came, secrets included."""
     from rla.stored.legacy.passwords import masked_logged
-    from rla.stored.reading.logs import known_passwords
+    from rla.stored.logs import known_passwords
 
     passwords = known_passwords(run)
     return {
@@ -117,8 +117,9 @@ def _describe(run: StoredRun) -> dict[str, Any]:
 @click.option("--metrics", "as_rows", is_flag=True, help="The last logged rows instead of log.txt.")
 def tail(selection: Selection, name: str, lines: int, follow: bool, as_rows: bool) -> None:
     """Print the end of a run's log, by default the latest run's."""
+    from rla.stored import logs
     from rla.stored.legacy.passwords import masked_logged
-    from rla.stored.reading import logs, sources
+    from rla.stored.reading import sources
 
     run = selection.one(name)
     log = run.log_dir / LOG_FILE

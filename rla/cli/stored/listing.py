@@ -16,7 +16,7 @@ from rla.cli.selection import Selection, json_option, runs_argument, selecting, 
 from rla.config import KINDS
 from rla.monitor.memory import format_bytes
 from rla.store.departures import ARCHIVE_FOLDER, TRASH_FOLDER
-from rla.stored.reading.cache import CACHE_FOLDER
+from rla.stored.cache import CACHE_FOLDER
 from rla.stored.run import paths_of
 
 MAX_PARAMETER_COLUMNS = 8
@@ -66,7 +66,7 @@ def ls(
         name: fields.values(f"run.{name}") for name in ("record_date", "task", "status", "step")
     }
     for key in differing[:MAX_PARAMETER_COLUMNS]:
-        columns[fields.unambiguous(key)] = [params.get(key) for params in fields.params]
+        columns[fields.unambiguous(key)] = fields.param_values(key)
     columns |= asked
     if any(tags := [",".join(run.tags) for run in runs]):
         columns["tags"] = tags

@@ -5,7 +5,7 @@ from typing import Any
 from rla.store.paths import PathLike, absolute
 from rla.stored.legacy.parameters import MAX_BYTES
 from rla.stored.legacy.yaml_parameters import parse
-from rla.stored.reading.text_files import read_text
+from rla.stored.text_files import read_text
 
 __all__ = ["load_yaml"]
 

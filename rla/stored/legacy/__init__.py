@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rla.checkpoints import listing
+from rla.checkpoints.listing import Checkpoint
 from rla.metrics.history import RECORD_FILE
 from rla.store import reader
 from rla.store.manifest import MANIFEST_FILE
@@ -17,6 +18,7 @@ from rla.store.paths import RunPaths
 UNKNOWN = "unknown"
 
 _OLD_NAME = re.compile(r"[-0-9]+( |_([0-9.]+|noip)_)")
+_CHECKPOINT_FILE = re.compile(r"(.+?)([-_])(0|-?[1-9][0-9]{0,18})(\.pt|\.index|\.data-\d+-of-\d+)")
 
 
 def is_legacy(log_dir: Path) -> bool:
@@ -39,25 +41,43 @@ def has_legacy_archive(paths: RunPaths) -> bool:
         return b"rla.tester" not in file.read(200)
 
 
-def checkpoint_scanner(paths: RunPaths) -> Callable[[Path], list[listing.Checkpoint]]:
-    from rla.stored.legacy import checkpoints
-
+def checkpoint_scanner(paths: RunPaths) -> Callable[[Path], list[Checkpoint]]:
     if not reader.is_folder(paths.log):
         return scan_either_kind
-    return checkpoints.scan if is_legacy(paths.log) else listing.scan
+    return _scan if is_legacy(paths.log) else listing.scan
 
 
-def scan_either_kind(folder: Path) -> list[listing.Checkpoint]:
+def scan_either_kind(folder: Path) -> list[Checkpoint]:
     """For a folder of checkpoints that comes without its run. Only rla's have receipts."""
-    from rla.stored.legacy import checkpoints
-
     found = listing.scan(folder)
     has_receipts = any(checkpoint.problem or any(checkpoint.files.values()) for checkpoint in found)
-    return found if has_receipts else checkpoints.scan(folder)
+    return found if has_receipts else _scan(folder)
 
 
 def tester_state(paths: RunPaths) -> dict[str, Any]:
     """What rla's own archive of this run would hold. Runs the pickle."""
+
     from rla.stored.legacy import loading
 
     return loading.tester_state(paths)
+
+
+class _Underscored(Checkpoint):
+    @property
+    def stem(self) -> str:
+        return f"{self.name}_{self.step}"
+
+
+def _scan(folder: Path) -> list[Checkpoint]:
+    """RLAssistant's checkpoints, which have no receipts. By step, since nothing records the order of saving."""
+    groups: dict[tuple[int, str, str, bool], list[str]] = {}
+    for file in reader.names(folder):
+        if match := _CHECKPOINT_FILE.fullmatch(file):
+            groups.setdefault((int(match[3]), match[1], match[2], match[4] == ".pt"), []).append(file)
+    found: dict[tuple[str, int], Checkpoint] = {}
+    for (step, name, separator, is_torch), files in sorted(groups.items()):
+        if is_torch or (len(files) > 1 and f"{name}{separator}{step}.index" in files):
+            kind = _Underscored if separator == "_" else Checkpoint
+            framework = "torch" if is_torch else "tensorflow1"
+            found[name, step] = kind(folder, name, step, dict.fromkeys(sorted(files)), format=framework)
+    return list(found.values())

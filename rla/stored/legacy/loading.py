@@ -10,8 +10,8 @@ import dill
 from rla.errors import StorageError
 from rla.store import archive, params
 from rla.store.paths import RunPaths, absolute
-from rla.stored.legacy.inert import inert_class
 from rla.stored.legacy.parameters import read_params
+from rla.stored.legacy.safe_unpickle import placeholder_class
 from rla.text.notices import warn
 
 
@@ -23,7 +23,7 @@ class _Unpickler(dill.Unpickler):  # type: ignore[misc]
                 return super().find_class(module, name)
             except (ImportError, AttributeError):
                 warn(f"the archive refers to {module}.{name}, which is not here. A stand-in holds its contents.")
-        return inert_class(name)
+        return placeholder_class(name)
 
 
 def tester_state(paths: RunPaths) -> dict[str, Any]:

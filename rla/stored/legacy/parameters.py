@@ -13,9 +13,9 @@ from rla.errors import ConfigError, StorageError
 from rla.store import params, reader
 from rla.store.manifest import PARAMETER_FILE
 from rla.store.paths import LOG, RunPaths
-from rla.stored.legacy import inert, passwords
-from rla.stored.reading.cache import cached
-from rla.stored.reading.text_files import read_text
+from rla.stored.cache import cached
+from rla.stored.legacy import passwords, safe_unpickle
+from rla.stored.text_files import read_text
 from rla.text.notices import warn
 
 MAX_BYTES = 4 << 20
@@ -28,7 +28,8 @@ def read_params(paths: RunPaths, strict: bool = False) -> dict[str, Any]:
     """As `run.json` would store them. Unless `strict`, a bad source costs a warning, and the next one is tried."""
     for path, read in _sources(paths):
         try:
-            if (found := read(path)) and not isinstance(found, dict):
+            found = read(path)
+            if found and not isinstance(found, dict):
                 raise StorageError(f"{path} does not map names to values. Restore the file from a copy.")
             if found:
                 return _masked(found, paths)
@@ -80,7 +81,7 @@ def _from_yaml(path: Path) -> Any:
 
 def _from_pickle(path: Path) -> bytes:
     try:
-        found = inert.plain(inert.read_state(path).get("hyper_param"))
+        found = safe_unpickle.plain(safe_unpickle.read_state(path).get("hyper_param"))
     except ValueError as error:
         raise StorageError(f"Cannot read {path}. {error}") from None
     values = passwords.masked(found, passwords.passwords_in(path)) if isinstance(found, dict) else {}

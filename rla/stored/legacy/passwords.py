@@ -13,8 +13,8 @@ from typing import Any
 
 from rla.errors import StorageError
 from rla.store.atomic import replacing
-from rla.stored.legacy import inert
-from rla.stored.reading.text_files import read_bounded
+from rla.stored.legacy import safe_unpickle
+from rla.stored.text_files import read_bounded
 from rla.text.redaction import DISTINCTIVE_LENGTH, MASK, finding, redact_logged, syntax_of
 from rla.text.redaction.known import known_secrets
 from rla.text.redaction.names import is_distinctive, is_secret
@@ -30,7 +30,7 @@ _VALUES = re.compile(r".*(UNICODE8?|STRING|INT[12]?|LONG[14]?)")
 def passwords_in(archive: Path) -> set[str]:
     """With API keys and the like."""
     with contextlib.suppress(FileNotFoundError, StorageError):
-        return _find(read_bounded(archive, inert.MAX_BYTES), archive, _is_any_secret)[0]
+        return _find(read_bounded(archive, safe_unpickle.MAX_BYTES), archive, _is_any_secret)[0]
     return set()
 
 
@@ -60,21 +60,23 @@ def masked_logged(key: str, value: Any, passwords: Collection[str]) -> Any:
 
 def scrubbed(archive: Path) -> bytes | None:
     """The pickle with its passwords masked and every other instruction as it was. None if it has none."""
-    data = read_bounded(archive, inert.MAX_BYTES)
+    data = read_bounded(archive, safe_unpickle.MAX_BYTES)
     passwords, offsets = _find(data, archive, _is_password)
     if not passwords:
         return None
-    steps = list(inert.instructions(data))
+    steps = list(safe_unpickle.instructions(data))
     parts = []
     for (name, argument, start), end in zip(steps, [*(step[2] for step in steps[1:]), len(data)], strict=True):
-        text = MASK if start in offsets else _without(argument, passwords) if "UNICODE" in name else argument
+        text = _without(argument, passwords) if "UNICODE" in name else argument
+        if start in offsets:
+            text = MASK
         if start in offsets or ("UNICODE" in name and text != argument):
             encoded = text.encode("utf-8", "surrogatepass")
             parts.append(pickle.BINUNICODE + struct.pack("<I", len(encoded)) + encoded)
         elif name != "FRAME":  # optional, and its length would now be wrong
             parts.append(data[start:end])
     result = b"".join(parts)
-    if inert.state_of(result, archive).keys() != inert.state_of(data, archive).keys():
+    if safe_unpickle.state_of(result, archive).keys() != safe_unpickle.state_of(data, archive).keys():
         raise StorageError(f"The password in {archive} is also one of its field names. Delete the file instead.")
     return result
 
@@ -101,21 +103,17 @@ def _find(data: bytes, archive: Path, is_wanted: Callable[[str, str], bool]) -> 
     memo: dict[int, tuple[Any, int]] = {}
     latest: tuple[Any, int] = (None, 0)
     try:
-        for name, argument, offset in inert.instructions(data):
+        for name, argument, offset in safe_unpickle.instructions(data):
             if name in _MEMO_WRITES:
                 memo[len(memo) if argument is None else argument] = latest
             elif name != "FRAME":
                 key = latest[0]
-                latest = (
-                    memo[argument] if name.endswith("GET") else (argument if _VALUES.fullmatch(name) else None, offset)
-                )
-                if (
-                    isinstance(key, str)
-                    and len(key) < _MAX_KEY_LENGTH
-                    and key.isidentifier()
-                    and latest[0] not in (None, "", MASK)
-                    and is_wanted(key, str(latest[0]))
-                ):
+                if name.endswith("GET"):
+                    latest = memo[argument]
+                else:
+                    latest = (argument if _VALUES.fullmatch(name) else None, offset)
+                is_key = isinstance(key, str) and len(key) < _MAX_KEY_LENGTH and key.isidentifier()
+                if is_key and latest[0] not in (None, "", MASK) and is_wanted(key, str(latest[0])):
                     passwords.add(str(latest[0]))
                     offsets.add(latest[1])
     except (ValueError, KeyError):

@@ -25,7 +25,7 @@ from rla.metrics.chunks import BLOCK_BYTES, read_chunks
 from rla.metrics.values import as_number, is_blank
 from rla.stored.legacy import progress_csv
 from rla.stored.reading import sources
-from rla.stored.reading.text_files import whole_lines
+from rla.stored.text_files import whole_lines
 
 Floats = NDArray[numpy.float64]
 
@@ -109,7 +109,8 @@ def _from_plain_csv(file: Path, keys: tuple[str, ...]) -> Iterator[Floats]:
         data = numpy.frombuffer(chunk + bytes(_MAX_NUMBER_LENGTH), numpy.uint8)
         # One pass over all bytes: both separators come before the characters of most numbers.
         ends = numpy.flatnonzero(data[: len(chunk)] <= ord(","))
-        ends = ends[((found := data[ends]) == ord(",")) | (found == ord("\n"))]
+        found = data[ends]
+        ends = ends[(found == ord(",")) | (found == ord("\n"))]
         is_newline = data[ends] == ord("\n")
         width, lines = len(header), numpy.count_nonzero(is_newline)
         if not chunk.endswith(b"\n") or len(ends) != lines * width or not is_newline[width - 1 :: width].all():
@@ -124,7 +125,8 @@ def _from_plain_csv(file: Path, keys: tuple[str, ...]) -> Iterator[Floats]:
 def _parse(data: NDArray[numpy.uint8], starts: NDArray[Any], ends: NDArray[Any]) -> Floats:
     """A column's cells, padded to one length, parse as one JSON array far faster than one by one."""
     lengths = ends - starts
-    if (size := max(int(lengths.max()), len(b"nan")) + 2) > _MAX_NUMBER_LENGTH:
+    size = max(int(lengths.max()), len(b"nan")) + 2
+    if size > _MAX_NUMBER_LENGTH:
         raise _NotPlain
     cells = sliding_window_view(data, size)[starts]
     numpy.putmask(cells, _IS_PADDING[:, :size].take(lengths, axis=0), ord(" "))

@@ -15,7 +15,7 @@ from rla.errors import StorageError
 from rla.metrics.text_log import LOG_FILE
 from rla.store.manifest import Manifest
 from rla.store.resumes import OLDER_LOG_SIZE, RESUMES_FILE, Line
-from rla.stored.reading.text_files import whole_lines
+from rla.stored.text_files import whole_lines
 from rla.text.notices import warn
 
 _DECODER = msgspec.json.Decoder(Line)

@@ -11,7 +11,7 @@ from rla.metrics.views.json_view import plain_json
 from rla.metrics.views.summary_view import SummaryView, as_last
 from rla.store import reader
 from rla.store.paths import RunPaths
-from rla.stored.reading.cache import cached
+from rla.stored.cache import cached
 from rla.stored.reading.sources import metrics_file, read_rows
 from rla.text.notices import warn
 

@@ -11,8 +11,8 @@ from typing import BinaryIO
 
 from rla.store.manifest import read_sound_manifest
 from rla.stored.legacy import passwords
-from rla.stored.reading.text_files import CHUNK_BYTES, MAX_LINE_BYTES
 from rla.stored.run import StoredRun, is_legacy, paths_of
+from rla.stored.text_files import CHUNK_BYTES, MAX_LINE_BYTES
 from rla.text.redaction.manifests import secrets_in_manifest
 from rla.text.redaction.names import is_distinctive
 

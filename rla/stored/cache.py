@@ -21,30 +21,31 @@ CACHE_FOLDER = ".rla-cache"
 
 # File times can be this coarse, so a file that changed so recently could change again unnoticed.
 SETTLE_SECONDS = 2.0
-# The number rises whenever the same file would give another answer.
+# The number rises whenever the same file would give another result.
 _MAKER = f"{VERSION}/2"
 
 
-def cached(root: Path, source: Path, question: str, compute: Callable[[], bytes]) -> bytes:
+def cached(root: Path, source: Path, key: str, compute: Callable[[], bytes]) -> bytes:
     try:
         status = os.stat(source)
     except OSError:
         return compute()
-    name = hashlib.blake2b(ascii((str(source).removeprefix(str(root)), question)).encode(), digest_size=16)
+    name = hashlib.blake2b(ascii((str(source).removeprefix(str(root)), key)).encode(), digest_size=16)
     entry = os.path.join(root, CACHE_FOLDER, name.hexdigest())
     # The change time also catches a tool that rewrites a file and puts its modification time back.
     stamp = f"{_MAKER} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}\n".encode()
     with contextlib.suppress(OSError), open(entry, "rb", buffering=0) as file:
         held = file.read()
-        if held.startswith(stamp) and held[-4:] == _checksum(stamp, answer := held[len(stamp) : -4]):
-            return answer
+        result = held[len(stamp) : -4]
+        if held.startswith(stamp) and held[-4:] == _checksum(stamp, result):
+            return result
     is_settled = time.time() - max(status.st_mtime, status.st_ctime) > SETTLE_SECONDS
-    answer = compute()
+    result = compute()
     # A skipped line is warned of every time.
     if is_settled and not has_long_line(source):
         with contextlib.suppress(OSError):
-            _write(entry, stamp + answer + _checksum(stamp, answer), status.st_mode & 0o666 | 0o600)
-    return answer
+            _write(entry, stamp + result + _checksum(stamp, result), status.st_mode & 0o666 | 0o600)
+    return result
 
 
 def clear(root: Path) -> None:
@@ -66,5 +67,5 @@ def _write(entry: str, data: bytes, mode: int) -> None:
     _write(entry, data, mode)
 
 
-def _checksum(stamp: bytes, answer: bytes) -> bytes:
-    return zlib.crc32(answer, zlib.crc32(stamp)).to_bytes(4, "big")
+def _checksum(stamp: bytes, result: bytes) -> bytes:
+    return zlib.crc32(result, zlib.crc32(stamp)).to_bytes(4, "big")

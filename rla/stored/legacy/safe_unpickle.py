@@ -14,7 +14,7 @@ from typing import Any
 from rla.checkpoints.pickles import StandIn
 from rla.errors import StorageError
 from rla.store.param_limits import MAX_DEPTH, Budget, refuse_early
-from rla.stored.reading.text_files import read_bounded
+from rla.stored.text_files import read_bounded
 
 MAX_BYTES = 256 << 20
 MAX_INSTRUCTIONS = 2_000_000
@@ -33,27 +33,27 @@ _COLLECTIONS = (dict, list, tuple, set, frozenset)
 _NUMPY_CODES = {"f8": "d", "f4": "f", "f2": "e", "i8": "q", "i4": "i", "i2": "h", "i1": "b", "u1": "B", "b1": "?"}
 
 
-class Inert(StandIn):
+class Placeholder(StandIn):
     """Takes the place of every class and function, and only remembers what it was given."""
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Inert:
-        return Inert()
+    def __call__(self, *args: Any, **kwargs: Any) -> Placeholder:
+        return Placeholder()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}>"
 
 
-def inert_class(name: str) -> type[Inert]:
-    return type(name, (Inert,), {})
+def placeholder_class(name: str) -> type[Placeholder]:
+    return type(name, (Placeholder,), {})
 
 
-class _InertUnpickler(pickle.Unpickler):
+class _SafeUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        return _make_class if name in _CLASS_MAKERS else inert_class(name)
+        return _make_class if name in _CLASS_MAKERS else placeholder_class(name)
 
 
-def _make_class(*args: Any) -> type[Inert]:
-    return inert_class(next((arg for arg in args if isinstance(arg, str)), "object"))
+def _make_class(*args: Any) -> type[Placeholder]:
+    return placeholder_class(next((arg for arg in args if isinstance(arg, str)), "object"))
 
 
 def instructions(data: bytes) -> Iterator[tuple[str, Any, int]]:
@@ -97,7 +97,7 @@ def state_of(data: bytes, path: Path) -> dict[str, Any]:
     try:
         for _ in instructions(data):
             pass
-        return dict(vars(_InertUnpickler(io.BytesIO(data), encoding="latin-1").load()))
+        return dict(vars(_SafeUnpickler(io.BytesIO(data), encoding="latin-1").load()))
     except Exception:
         raise StorageError(
             f"{path} is damaged, is not a pickled tester, or holds over {MAX_INSTRUCTIONS:,} values. "
@@ -106,7 +106,7 @@ def state_of(data: bytes, path: Path) -> dict[str, Any]:
 
 
 def plain(root: Any) -> Any:
-    """Dicts for namespaces and mappings, numbers for numpy's, text for paths; other objects stay inert."""
+    """Dicts for namespaces and mappings, numbers for numpy's, text for paths; other objects stay placeholders."""
     refuse_early(root)
     budget = Budget()
 
@@ -114,7 +114,7 @@ def plain(root: Any) -> Any:
         if id(value) in parents or len(parents) > MAX_DEPTH:
             return "<...>"
         parents = (*parents, id(value))
-        value = _contents(value) if isinstance(value, Inert) else value
+        value = _contents(value) if isinstance(value, Placeholder) else value
         if isinstance(value, str | bytes | bytearray):
             budget.spend_characters(len(value))
         elif isinstance(value, _COLLECTIONS):
@@ -129,14 +129,14 @@ def plain(root: Any) -> Any:
             return [convert(item, parents) for item in value]
         if isinstance(value, set | frozenset):
             return sorted((convert(item, parents) for item in value), key=repr)
-        return (
-            f"<{getattr(value, '__name__', 'object')}>" if callable(value) and not isinstance(value, Inert) else value
-        )
+        if callable(value) and not isinstance(value, Placeholder):
+            return f"<{getattr(value, '__name__', 'object')}>"
+        return value
 
     return convert(root, ())
 
 
-def _contents(value: Inert) -> Any:
+def _contents(value: Placeholder) -> Any:
     name, held = type(value).__name__, vars(value)
     arguments = held.get("args", ())
     if name.endswith("Namespace"):

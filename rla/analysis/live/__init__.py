@@ -1,1 +1,0 @@
-"""For a reader that stays open while runs are written."""
