@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import click
 
-from rla.cli import stored
 from rla.cli.check import check
 from rla.cli.init import init
-from rla.cli.profile import profile
-from rla.cli.report import report
-from rla.cli.rerun import rerun
-from rla.cli.resume import resume
+from rla.cli.rerun import rerun, resume
+from rla.cli.stored.exporting import export, tensorboard
+from rla.cli.stored.housekeeping import archive, mv, repair, restore, rm, trash
+from rla.cli.stored.inspection import diff, show, tail
+from rla.cli.stored.listing import du, ls, note, tag
+from rla.cli.stored.results import compare, plot
 from rla.cli.sweep import sweep
 from rla.cli.sync import pull, push, remote
+from rla.cli.timing import profile, report
 from rla.cli.view import view
 from rla.version import VERSION
 
+_RUNNING = [init, check, rerun, resume, sweep, pull, push, remote]
+_READING = [ls, du, show, tail, diff, plot, compare, view, profile, report, export, tensorboard]
+_CHANGING = [tag, note, archive, mv, rm, restore, trash, repair]
 
-@click.group(
-    commands=[check, init, profile, pull, push, remote, report, rerun, resume, sweep, view, *stored.COMMANDS],
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+
+@click.group(commands=[*_RUNNING, *_READING, *_CHANGING], context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(VERSION, prog_name="rla")
 def main() -> None:
     """Manage the runs of RL and ML experiments."""

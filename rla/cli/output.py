@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import click
@@ -27,14 +27,17 @@ def say_json(value: Any) -> None:
     click.echo(json.dumps(_strict(value), indent=2, default=str))
 
 
-def say_table(
-    header: Sequence[str], rows: Sequence[Sequence[str]], right: Collection[int] = (), indent: str = ""
-) -> None:
-    first, *body = (indent + line for line in render(header, rows, right=right).split("\n"))
-    if any(header):
-        say(first, bold=True)
+def say_table(header: Sequence[str], rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> None:
+    first, _, body = render(header, rows, right=right).partition("\n")
+    say(first, bold=True)
     if body:
-        say("\n".join(body))
+        say(body)
+
+
+def say_pairs(pairs: Mapping[str, str], indent: str = "  ") -> None:
+    """Two columns without a header."""
+    _, *lines = render(["", ""], list(pairs.items())).split("\n")
+    say("\n".join(indent + line for line in lines))
 
 
 def say_heading(text: str) -> None:
@@ -47,7 +50,9 @@ def cell(value: Any, exact: bool = False) -> str:
 
     if exact:
         return spell(value)
-    text = "-" if value is None else f"{value:.6g}" if type(value) is float else spell(value)
+    if value is None:
+        return "-"
+    text = f"{value:.6g}" if type(value) is float else spell(value)
     half = MAX_CELL_LENGTH // 2
     return text if len(text) <= MAX_CELL_LENGTH else f"{text[: half - 3]}...{text[-half:]}"
 

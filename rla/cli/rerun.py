@@ -1,4 +1,4 @@
-"""`rla rerun`."""
+"""`rla rerun` and `rla resume`: a stored run's command, once more."""
 
 from __future__ import annotations
 
@@ -10,14 +10,14 @@ from rla.cli.output import counted, say
 from rla.cli.selection import Selection, selecting, split_names
 from rla.store.manifest import FINISHED
 
+_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+
 
 @click.command()
 @click.argument("name", metavar="RUN")
 @selecting
 @click.option(
-    "--project",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="Where the data files and the private YAML are, if the project has moved.",
+    "--project", type=_FOLDER, help="Where the data files and the private YAML are, if the project has moved."
 )
 @click.option("--ignore", multiple=True, metavar="GLOB", help="Metrics not to compare, such as timings of your own.")
 @click.argument("arguments", nargs=-1, metavar="[-- ARGUMENTS]")
@@ -51,9 +51,23 @@ def rerun(
         say("\n".join(f"  {metric}: {text}" for metric, text in found.differences.items()))
         raise SystemExit(1)
     if found.values:
-        say(
-            f"The metrics match exactly: {counted(found.values, 'value')} of {counted(found.metrics, 'metric')}.",
-            fg="green",
-        )
+        compared = f"{counted(found.values, 'value')} of {counted(found.metrics, 'metric')}"
+        say(f"The metrics match exactly: {compared}.", fg="green")
     else:
         say("The original logged no metrics to compare.")
+
+
+@click.command()
+@click.argument("name", metavar="RUN")
+@click.argument("arguments", nargs=-1, metavar="[-- ARGUMENTS]")
+@selecting
+@click.option("--project", type=_FOLDER, help="Where the project is now, if it has moved.")
+def resume(selection: Selection, name: str, arguments: tuple[str, ...], project: Path | None) -> None:
+    """Run a stored run's command again, as a continuation of that run.
+
+    RUN is a record date, a part of one, or 'latest'. ARGUMENTS are added to the command, or give the secrets that
+    were not stored. The exit status is the script's.
+    """
+    from rla.sweep.resume import resume as go_on
+
+    raise SystemExit(go_on(selection.one(name), list(arguments), project))

@@ -111,7 +111,9 @@ def _transfer(
         unlisted: list[str] = []
         if selection.where:
             runs = list(map(paths_of, selection.require()))
-        elif not (runs := find_runs(link, selection.task, selection.date or "*", unlisted.append)):
+        else:
+            runs = find_runs(link, selection.task, selection.date or "*", unlisted.append)
+        if not runs:
             if unlisted:
                 raise SyncError(unlisted[0])
             narrowed = " that match --task and --date" if selection.is_narrowed else ""

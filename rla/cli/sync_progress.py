@@ -23,13 +23,8 @@ class TransferDisplay(Observer):
         self._missed: list[str] = []
         self._notes: list[str] = []
         self._console = Console(soft_wrap=True, markup=False, highlight=False, emoji=False)
-        columns = (
-            TextColumn("{task.description}", markup=False),
-            BarColumn(),
-            DownloadColumn(),
-            TransferSpeedColumn(),
-            TimeRemainingColumn(),
-        )
+        description = TextColumn("{task.description}", markup=False)
+        columns = (description, BarColumn(), DownloadColumn(), TransferSpeedColumn(), TimeRemainingColumn())
         self._bar = Progress(*columns, console=self._console, transient=True, disable=not self._console.is_terminal)
         self._task = self._bar.add_task("")
 
@@ -91,13 +86,10 @@ class TransferDisplay(Observer):
         self._console.print(f"{self._name}: FAILED. {printable(reason)}")
 
     def summary(self, remote: Remote) -> str:
-        verb = (
-            ("Would send" if self._is_push else "Would fetch")
-            if self._dry_run
-            else "Sent"
-            if self._is_push
-            else "Fetched"
-        )
+        if self._is_push:
+            verb = "Would send" if self._dry_run else "Sent"
+        else:
+            verb = "Would fetch" if self._dry_run else "Fetched"
         failed = f" {counted(self.failures, 'run')} failed." if self.failures else ""
         left_out = f" {counted(self._left_out, 'run')} left out." if self._left_out else ""
         runs, where = counted(self._runs, "run"), f"{'to' if self._is_push else 'from'} {remote}"

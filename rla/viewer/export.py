@@ -12,7 +12,7 @@ from datetime import datetime
 from rla.analysis.progress import with_progress
 from rla.errors import RunNotFoundError
 from rla.viewer import overview, page, wire
-from rla.viewer.questions import ask
+from rla.viewer.api import ask
 from rla.viewer.run_parts import media_file
 from rla.viewer.site import MAX_LINES, Site, run_id
 from rla.viewer.view import View
@@ -49,16 +49,17 @@ def _answers(site: Site, view: View) -> Answer:
     # The file zooms and hides lines by itself.
     whole = view.having(run=None, other=None, xlim=None, hide=None)
     whole.curve_options(2)
-    if not (scene := site.scene(whole)).runs:
+    grouping = site.grouping(whole)
+    if not grouping.runs:
         raise RunNotFoundError(f"No run in {site.root} matches. Check the root, task, date and filter.")
-    metrics = view.searched(overview.chartable(scene))
+    metrics = view.searched(overview.chartable(grouping))
     modes = {"grouped": whole.having(each=None), "each": whole.having(each="1")}
-    newest = [run_id(run) for run in scene.runs[-MAX_LINES:]]
+    newest = [run_id(run) for run in grouping.runs[-MAX_LINES:]]
     pages = {name: {part: ask(site, part, View((("run", name),))) for part in _RUN_PARTS} for name in newest}
     return {
         "view": view.having(run=None, other=None, page=None).query,
         "written": datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z"),
-        "root": overview.summary_of(site, scene.runs) | {"path": site.root.name},
+        "root": overview.summary_of(site, grouping.runs) | {"path": site.root.name},
         "table": overview.table(site, whole),
         "overview": {
             mode: overview.overview(site, each) | {"metrics": metrics[:MAX_METRICS], "metric_count": len(metrics)}
@@ -83,8 +84,10 @@ def _with_media(site: Site, pages: dict[str, Answer]) -> dict[str, Answer]:
     room = MAX_MEDIA_BYTES
     for _, name, file in sorted(queue, key=lambda item: item[0]):
         try:
-            if (path := media_file(site, View((("run", name), ("name", file["name"]))))).stat().st_size <= room:
-                room -= len(content := path.read_bytes())
+            path = media_file(site, View().having(run=name, name=file["name"]))
+            if path.stat().st_size <= room:
+                content = path.read_bytes()
+                room -= len(content)
                 file["url"] = _data_url(file["type"], content)
         except OSError:
             continue

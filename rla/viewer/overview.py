@@ -10,7 +10,7 @@ from rla.analysis.selecting.fields import PARAMETER_PREFIX, Fields
 from rla.analysis.selecting.groups import Group
 from rla.store.manifest import RUNNING
 from rla.stored.run import listed_status, stored_summary
-from rla.viewer.site import MAX_DISTINCTIONS, Scene, Site, run_id
+from rla.viewer.site import MAX_DISTINCTIONS, Grouping, Site, heading, run_id
 from rla.viewer.view import View
 from rla.viewer.wire import Answer, cell, logged_cell
 
@@ -45,43 +45,39 @@ def summary_of(site: Site, runs: Runs) -> Answer:
 
 
 def overview(site: Site, view: View) -> Answer:
-    scene = site.scene(view)
-    facts = ["run.task", "run.status", "run.tags", *(["run.sweep"] if any(run.sweep for run in scene.runs) else [])]
+    grouping = site.grouping(view)
+    facts = ["run.task", "run.status", "run.tags", *(["run.sweep"] if any(run.sweep for run in grouping.runs) else [])]
     return {
-        "count": len(scene.runs),
-        "metrics": chartable(scene),
-        "by": scene.by,
-        "groupable": [*map(scene.fields.unambiguous, scene.differing), *facts],
-        "group_count": len(scene.groups),
+        "count": len(grouping.runs),
+        "metrics": chartable(grouping),
+        "by": grouping.by,
+        "groupable": [*map(grouping.fields.unambiguous, grouping.differing), *facts],
+        "group_count": len(grouping.groups),
         "lines": [
             {"key": key, "label": label, "runs": len(group.runs), "run": run_id(group.runs[0])}
-            for (key, group), label in zip(scene.drawn.items(), _labels(scene), strict=True)
+            for (key, group), label in zip(grouping.drawn.items(), _labels(grouping), strict=True)
         ],
     }
 
 
 def table(site: Site, view: View) -> Answer:
-    scene = site.scene(view)
-    fields = scene.fields
-    differing = [fields.unambiguous(key) for key in scene.differing]
+    grouping = site.grouping(view)
+    fields = grouping.fields
+    differing = [fields.unambiguous(key) for key in grouping.differing]
     if (chosen := view.all("column")) is None:
-        chosen = [_last(fields, metric) for metric in chartable(scene)[:METRIC_COLUMNS]]
+        chosen = [_last(fields, metric) for metric in chartable(grouping)[:METRIC_COLUMNS]]
     names = list(dict.fromkeys([*differing[:MAX_DISTINCTIONS], *chosen]))
     offered = [*map(fields.unambiguous, fields.param_names)]
     offered += [name for key in fields.metric_names for name in (_last(fields, key), f"max({key})", f"min({key})")]
     known = set(offered)
-    columns = [fields.values(name) if name in known else [None] * len(scene.runs) for name in names]
+    columns = [fields.values(name) if name in known else [None] * len(grouping.runs) for name in names]
     return {
         "columns": [{"name": name, "is_chosen": name in chosen, "is_exact": _is_param(fields, name)} for name in names],
         "chosen": chosen,
         "offered": [name for name in offered if name not in names],
         "rows": [
             {
-                "id": run_id(run),
-                "task": run.task,
-                "record_date": run.record_date,
-                "status": listed_status(run),
-                "step": run.step,
+                **heading(run),
                 "tags": run.tags,
                 "note": run.note,
                 "cells": [
@@ -89,16 +85,16 @@ def table(site: Site, view: View) -> Answer:
                     for name, values in zip(names, columns, strict=True)
                 ],
             }
-            for index, run in enumerate(scene.runs)
+            for index, run in enumerate(grouping.runs)
         ],
     }
 
 
-def chartable(scene: Scene) -> list[str]:
+def chartable(grouping: Grouping) -> list[str]:
     """The metrics that hold numbers, with those first that people usually watch."""
     names = {
         key
-        for run in scene.runs
+        for run in grouping.runs
         for key, facts in stored_summary(run).items()
         if "min" in facts or "non_finite" in facts
     }
@@ -115,13 +111,13 @@ def _last(fields: Fields, metric: str) -> str:
     return f"last({metric})" if is_taken else metric
 
 
-def _labels(scene: Scene) -> list[str]:
-    if "run.record_date" not in scene.by:
-        return list(map(_group_label, scene.drawn.values()))
-    has_tasks = len({run.task for run in scene.runs}) > 1
+def _labels(grouping: Grouping) -> list[str]:
+    if "run.record_date" not in grouping.by:
+        return list(map(_group_label, grouping.drawn.values()))
+    has_tasks = len({run.task for run in grouping.runs}) > 1
     return [
-        ", ".join([*([run.task] if has_tasks else []), *scene.distinctions(run), run.record_date])
-        for run in (group.runs[0] for group in scene.drawn.values())
+        ", ".join([*([run.task] if has_tasks else []), *grouping.distinctions(run), run.record_date])
+        for run in (group.runs[0] for group in grouping.drawn.values())
     ]
 
 

@@ -25,9 +25,9 @@ from rla.run.ranks.guest import RANKS_DIR
 from rla.store.params import flatten
 from rla.stored import legacy, logs
 from rla.stored.reading.media import DOWNLOAD_TYPES, MediaFile, list_media, media_type
-from rla.stored.run import StoredRun, listed_status, manifest_of, paths_of, resume_history
+from rla.stored.run import StoredRun, manifest_of, paths_of, resume_history
 from rla.timing.profile import PROFILE_FILE, read_profile
-from rla.viewer.site import Site, run_id
+from rla.viewer.site import Site, heading
 from rla.viewer.view import View
 from rla.viewer.wire import Answer, cell, logged_cell
 
@@ -49,11 +49,11 @@ def about(site: Site, view: View) -> Answer:
         "folder": logged_cell(run, run.log_dir.relative_to(site.root).as_posix()),
     }
     return {
-        **_heading(run),
+        **heading(run),
         "tags": run.tags,
         "note": run.note,
         **{key: manifest.get(key) for key in ("start", "end", "ranks")},
-        "distinctions": site.scene(View().having(task=run.task)).distinctions(run),
+        "distinctions": site.grouping(View().having(task=run.task)).distinctions(run),
         "facts": [[name, cell(value)] for name, value in facts.items() if value not in (None, "")],
         "traceback": manifest.get("traceback"),
         "params": [[key, cell(value)] for key, value in flatten(run.params).items()],
@@ -85,7 +85,7 @@ def timing(site: Site, view: View) -> Answer:
 
 
 def media(site: Site, view: View) -> Answer:
-    folder = site.confinement.checked(site.run(view.get("run")).results_dir)
+    folder = site.guard.checked(site.run(view.get("run")).results_dir)
     return {
         "keys": [
             {"key": key, "files": list(map(_media_entry, shown))}
@@ -96,7 +96,7 @@ def media(site: Site, view: View) -> Answer:
 
 
 def media_file(site: Site, view: View) -> Path:
-    folder, name = site.confinement.checked(site.run(view.get("run")).results_dir), view.get("name")
+    folder, name = site.guard.checked(site.run(view.get("run")).results_dir), view.get("name")
     # The real path has no `..` and no link, so whatever name has either differs from it.
     with contextlib.suppress(ValueError, OSError):
         real_folder = folder.resolve()
@@ -108,7 +108,7 @@ def media_file(site: Site, view: View) -> Path:
 
 def sources(site: Site, view: View) -> Answer:
     run = site.run(view.get("run"))
-    site.confinement.checked(run.code_dir)
+    site.guard.checked(run.code_dir)
     script = (manifest_of(run).get("source") or {}).get("script")
     return {"names": sorted(_source_files(site, run)), "script": script}
 
@@ -134,12 +134,7 @@ def diff(site: Site, view: View) -> Answer:
         ]
 
     tables = {part: None if found[part] is None else rows_of(part) for part in ("params", "results", "packages")}
-    return {"runs": list(map(_heading, pair)), **tables, "source": found["source"]}
-
-
-def _heading(run: StoredRun) -> Answer:
-    status = listed_status(run)
-    return {"id": run_id(run), "task": run.task, "record_date": run.record_date, "status": status, "step": run.step}
+    return {"runs": list(map(heading, pair)), **tables, "source": found["source"]}
 
 
 def _origin(entry: dict[str, Any] | None) -> str:
@@ -149,15 +144,16 @@ def _origin(entry: dict[str, Any] | None) -> str:
 
 
 def _media_entry(file: MediaFile) -> Answer:
-    return {**file._asdict(), "type": (kind := media_type(file.name)), "is_download": kind in DOWNLOAD_TYPES}
+    kind = media_type(file.name)
+    return {**file._asdict(), "type": kind, "is_download": kind in DOWNLOAD_TYPES}
 
 
 def _checkpoints(site: Site, run: StoredRun) -> Answer:
     """From names and receipts. No checkpoint is opened."""
     try:
-        folder = site.confinement.checked(run.checkpoint_dir)
+        folder = site.guard.checked(run.checkpoint_dir)
         for path in folder.rglob("*"):
-            site.confinement.checked(path)
+            site.guard.checked(path)
         found = legacy.checkpoint_scanner(paths_of(run))(folder)
         rows = [
             [each.name, each.step, cell(each.score), _size(map(each.path, each.files)), each.problem] for each in found
@@ -174,8 +170,8 @@ def _size(files: Iterable[Path]) -> int | None:
 
 
 def _source_files(site: Site, run: StoredRun) -> dict[str, Path]:
-    files = source_files(run) if site.confinement.holds(run.code_dir) else {}
-    return {clean_text(name): path for name, path in files.items() if site.confinement.holds(path)}
+    files = source_files(run) if site.guard.holds(run.code_dir) else {}
+    return {clean_text(name): path for name, path in files.items() if site.guard.holds(path)}
 
 
 def _rank_file(site: Site, view: View, name: str) -> Path | None:
@@ -183,7 +179,7 @@ def _rank_file(site: Site, view: View, name: str) -> Path | None:
     folder = site.run(view.get("run")).log_dir
     if re.fullmatch(r"[1-9][0-9]{0,8}", rank := view.get("rank")):
         folder = folder / RANKS_DIR / rank
-    file = site.confinement.checked(folder / name)
+    file = site.guard.checked(folder / name)
     return file if file.is_file() and not file.is_symlink() else None
 
 

@@ -51,15 +51,13 @@ class View(NamedTuple):
         if not (text := self.get(name)):
             return None
         low, _, high = text.partition(",")
-        check_limits(name, limits := (_number(name, low), _number(name, high)))
+        limits = _number(name, low), _number(name, high)
+        check_limits(name, limits)
         return limits
 
     def curve_options(self, points: int) -> CurveOptions:
-        stat, band, smooth = (
-            self.get("stat", "mean"),
-            self.get("band", "ci"),
-            _number("smooth", self.get("smooth", "0")),
-        )
+        stat, band = self.get("stat", "mean"), self.get("band", "ci")
+        smooth = _number("smooth", self.get("smooth", "0"))
         return CurveOptions(self.get("x", STEP), stat, band, smooth, points, _CONFIDENCE, _SEED, self.limits("xlim"))
 
 

@@ -52,4 +52,6 @@ def _encodable(value: Any) -> Any:
         return {_encodable(key): _encodable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_encodable, value))
-    return clean_text(value) if isinstance(value, str) else cell(value) if type(value) is int else value
+    if isinstance(value, str):
+        return clean_text(value)
+    return cell(value) if type(value) is int else value

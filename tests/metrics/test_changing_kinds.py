@@ -68,7 +68,7 @@ def test_the_viewer_follows_them_while_the_run_goes_on(project):
         for step, value in enumerate([[1.0, 2.0], "0.250", [3.0]]):
             run.log({"y": value})
             site.catalog.refresh()
-            assert overview.chartable(site.scene(view)) == ["y"]
+            assert overview.chartable(site.grouping(view)) == ["y"]
             assert list(charts.curves(site, view)["lines"][0]["center"]) == [1.5, 0.25, 3][: step + 1]
 
 

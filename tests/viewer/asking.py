@@ -6,7 +6,7 @@ import json
 import re
 from pathlib import Path
 
-from rla.viewer.app import create_app
+from rla.viewer.server import create_app
 from rla.viewer.site import Site, run_id
 
 TOKEN = "the-token"

@@ -49,10 +49,13 @@ def as_typed() -> str:
 
 
 def preview(runs: Sequence[StoredRun]) -> None:
-    finder, rows, total = PartFinder(), [], 0
+    finder = PartFinder()
+    rows = []
+    total = 0
     for run in with_progress(runs, "Measuring"):
         paths = paths_of(run)
-        total += (size := sum(size_on_disk(part) for _, part in finder.parts(paths)))
+        size = sum(size_on_disk(part) for _, part in finder.parts(paths))
+        total += size
         label = paths.name[TIME_LENGTH:].partition("&")[2].replace("&", " ")
         rows.append([run.record_date, run.task, run.status, cell(run.step), format_bytes(size), cell(label)])
     say_table(["record_date", "task", "status", "step", "size", "name"], rows, (3, 4))

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from rla.analysis.selecting.fields import FACTS
-from rla.cli.output import cell, counted, say, say_heading, say_json, say_table
+from rla.cli.output import cell, counted, say, say_heading, say_json, say_pairs, say_table
 from rla.cli.selection import LATEST, Selection, json_option, selecting
 from rla.metrics.rows import TIMESTAMP
 from rla.metrics.text_log import LOG_FILE
@@ -21,6 +21,7 @@ from rla.stored.run import StoredRun, is_legacy, manifest_of, paths_of, resume_h
 
 _run_argument = click.argument("name", metavar="[RUN]", default=LATEST)
 _FROM_MANIFEST = ("start", "end", "host", "attempt", "command", "python", "git", "parent", "traceback", "packages")
+_DIFF_TITLES = {"params": "Parameters", "results": "Results", "packages": "Packages", "source": "Source"}
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -30,7 +31,8 @@ _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 @json_option
 def show(selection: Selection, name: str, as_json: bool) -> None:
     """Describe one run, by default the latest."""
-    about = _describe(run := selection.one(name))
+    run = selection.one(name)
+    about = _describe(run)
     if as_json:
         say_json(about)
         return
@@ -40,17 +42,16 @@ def show(selection: Selection, name: str, as_json: bool) -> None:
         "tags": ", ".join(about["tags"]),
         "attempts": about["attempt"] if about["attempt"] != 1 else None,
         "command": shlex.join(map(str, about["command"] or ())),
-        **{
-            key: ", ".join(f"{part} {value}" for part, value in (about[key] or {}).items()) for key in ("git", "parent")
-        },
     }
-    say_table(["", ""], [[key, str(value)] for key, value in lines.items() if value not in (None, "")], indent="  ")
+    for key in ("git", "parent"):
+        lines[key] = ", ".join(f"{part} {value}" for part, value in (about[key] or {}).items())
+    say_pairs({key: str(value) for key, value in lines.items() if value not in (None, "")})
     if about["note"]:
         say_heading("Note")
         say(textwrap.indent(about["note"], "  "))
     if params := flatten(about["params"]):
         say_heading("Parameters")
-        say_table(["", ""], [[key, cell(value, exact=True)] for key, value in params.items()], indent="  ")
+        say_pairs({key: cell(value, exact=True) for key, value in params.items()})
     if summary := about["summary"]:
         say()
         stats = ("last", "step", "min", "max", "count")
@@ -58,9 +59,7 @@ def show(selection: Selection, name: str, as_json: bool) -> None:
         say_table(["Metrics", *stats], rows, range(1, 6))
     if about["checkpoints"]:
         say_heading("Checkpoints")
-        say_table(
-            ["", ""], [[key, ", ".join(map(str, steps))] for key, steps in about["checkpoints"].items()], indent="  "
-        )
+        say_pairs({key: ", ".join(map(str, steps)) for key, steps in about["checkpoints"].items()})
     _say_resumes(about["resumes"], about["problems"])
     if about["traceback"]:
         say_heading("Traceback")
@@ -154,15 +153,9 @@ def diff(selection: Selection, first: str, second: str, as_json: bool) -> None:
     if as_json:
         say_json(found)
         return
-    say_table(
-        ["", ""], [[side, f"{run.task} {run.record_date}"] for side, run in (("first", pair[0]), ("second", pair[-1]))]
-    )
-    for key, title in {
-        "params": "Parameters",
-        "results": "Results",
-        "packages": "Packages",
-        "source": "Source",
-    }.items():
+    runs = {"first": pair[0], "second": pair[-1]}
+    say_pairs({side: f"{run.task} {run.record_date}" for side, run in runs.items()}, indent="")
+    for key, title in _DIFF_TITLES.items():
         if not (changes := found[key]):
             say_heading(f"{title}: {'not recorded for both runs' if changes is None else 'the same'}")
         elif key == "source":
@@ -171,14 +164,8 @@ def diff(selection: Selection, first: str, second: str, as_json: bool) -> None:
                 say(line, fg=_DIFF_COLOURS.get(line[:1]))
         else:
             say()
-            rows = [
-                [
-                    f"  {name}",
-                    *(
-                        cell(sides[side], exact=key != "results") if side in sides else "(absent)"
-                        for side in ("first", "second")
-                    ),
-                ]
-                for name, sides in changes.items()
-            ]
-            say_table([title, "first", "second"], rows)
+            rows = []
+            for name, sides in changes.items():
+                cells = [cell(sides[side], exact=key != "results") if side in sides else "(absent)" for side in runs]
+                rows.append([f"  {name}", *cells])
+            say_table([title, *runs], rows)

@@ -1,4 +1,4 @@
-"""`rla ls` and `rla du`."""
+"""`rla ls` and `rla du`, and `rla tag` and `rla note`, which label runs for a listing."""
 
 from __future__ import annotations
 
@@ -11,13 +11,15 @@ from rla.analysis.housekeeping.parts import PartFinder, size_on_disk
 from rla.analysis.progress import with_progress
 from rla.analysis.selecting.fields import FACTS, Fields
 from rla.analysis.selecting.groups import differing_params, sort_key
-from rla.cli.output import cell, say, say_json, say_table
+from rla.cli.output import cell, counted, say, say_json, say_table
 from rla.cli.selection import Selection, json_option, runs_argument, selecting, split_names
+from rla.cli.stored.confirmation import chosen_runs
 from rla.config import KINDS
 from rla.monitor.memory import format_bytes
 from rla.store.departures import ARCHIVE_FOLDER, TRASH_FOLDER
 from rla.stored.cache import CACHE_FOLDER
-from rla.stored.run import paths_of
+from rla.stored.reading import notes
+from rla.stored.run import StoredRun, paths_of
 
 MAX_PARAMETER_COLUMNS = 8
 
@@ -50,13 +52,7 @@ def ls(
         order.sort(key=lambda index: keys[index] is None or keys[index] != keys[index])
     order = order[:limit]
     if as_json:
-        say_json(
-            [
-                {name: fact(runs[i]) for name, fact in FACTS.items()}
-                | {"params": runs[i].params, "summary": runs[i].summary, "log_dir": runs[i].log_dir}
-                for i in order
-            ]
-        )
+        say_json([_describe(runs[index]) for index in order])
         return
     if not runs:
         say(selection.nothing_found, err=True)
@@ -76,6 +72,11 @@ def ls(
     say_table(list(columns), [[cell(values[index]) for values in columns.values()] for index in order], numeric)
     if hidden := [key for key in differing[MAX_PARAMETER_COLUMNS:] if key not in asked]:
         say(f"These differ too, and --show adds them: {', '.join(hidden)}", err=True)
+
+
+def _describe(run: StoredRun) -> dict[str, Any]:
+    facts = {name: fact(run) for name, fact in FACTS.items()}
+    return facts | {"params": run.params, "summary": run.summary, "log_dir": run.log_dir}
 
 
 @click.command()
@@ -106,3 +107,31 @@ def du(selection: Selection, names: list[str], each: bool, as_json: bool) -> Non
     say_table(["run" if each else "task", "runs", *kinds], rows, range(1, len(kinds) + 2))
     if any(besides.values()):
         say("Besides: " + ", ".join(f"{format_bytes(size)} in {folder}" for folder, size in besides.items() if size))
+
+
+@click.command()
+@click.argument("tags", metavar="TAG[,TAG...]")
+@runs_argument
+@selecting
+@click.option("--remove", is_flag=True, help="Take the tags off instead.")
+def tag(selection: Selection, tags: str, names: list[str], remove: bool) -> None:
+    """Tag runs, live ones too. Find them again with --where "'TAG' in tags"."""
+    if not (given := split_names([tags])):
+        raise click.UsageError("The tag is empty. Give a word such as 'baseline'.")
+    runs = chosen_runs(selection, names)
+    for run in runs:
+        notes.change_tags(run.log_dir, add=() if remove else given, remove=given if remove else ())
+    say(f"{'Untagged' if remove else 'Tagged'} {counted(len(runs))}: {', '.join(given)}")
+
+
+@click.command()
+@click.argument("text")
+@runs_argument
+@selecting
+@click.option("--replace", is_flag=True, help="Replace the note instead of adding a line. With '' this clears it.")
+def note(selection: Selection, text: str, names: list[str], replace: bool) -> None:
+    """Add a line to the note of runs, live ones too. `rla show` prints it."""
+    runs = chosen_runs(selection, names)
+    for run in runs:
+        notes.set_note(run.log_dir, text if replace else f"{run.note}\n{text}".strip("\n"))
+    say(f"Wrote the note of {counted(len(runs))}.")

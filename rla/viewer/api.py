@@ -1,4 +1,4 @@
-"""Everything that the page can ask, by name."""
+"""The endpoints of the page, by name."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from rla.viewer.site import Site
 from rla.viewer.view import View
 from rla.viewer.wire import Answer
 
-QUESTIONS: dict[str, Callable[[Site, View], Answer]] = {
+ENDPOINTS: dict[str, Callable[[Site, View], Answer]] = {
     answer.__name__: answer
     for answer in (
         *(overview.pulse, overview.root, overview.overview, overview.table),
@@ -25,7 +25,7 @@ QUESTIONS: dict[str, Callable[[Site, View], Answer]] = {
 def ask(site: Site, name: str, view: View) -> Answer:
     """A mistyped filter or a damaged file is an answer too, which the page shows in place."""
     try:
-        return QUESTIONS[name](site, view)
+        return ENDPOINTS[name](site, view)
     except RlaError as error:
         return {"error": masked_text(str(error))}
     except OSError as error:
