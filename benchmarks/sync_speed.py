@@ -15,7 +15,7 @@ import rla
 from rla.config import load_config
 from rla.sync.link import Link
 from rla.sync.mirror import mirror_run
-from rla.sync.observer import Observer
+from rla.sync.progress import SyncProgress
 from rla.sync.remote import remote_of
 from rla.sync.tree import find_runs
 
@@ -49,7 +49,7 @@ class Bench:
         start = time.perf_counter()
         with Link(root, remote_of(load_config(self.config(port))), is_push) as link:
             for run in find_runs(link, None, "*"):
-                mirror_run(link, run, Observer(print))
+                mirror_run(link, run, SyncProgress(print))
         return time.perf_counter() - start
 
     def openssh(self, command: str, port: int) -> float:

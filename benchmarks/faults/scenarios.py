@@ -23,12 +23,12 @@ from rla.store.paths import RunPaths
 from rla.sweep import launcher
 from rla.sweep.attempts import Attempt
 from rla.sweep.driver import Driver, note_process
-from rla.sweep.execution import WORK, Surroundings, execute, source_folder
+from rla.sweep.execution import WORK, ExecutionContext, execute, source_folder
 from rla.sweep.folder import Sweep, numbered
 from rla.sweep.process import Order
 from rla.sweep.settings import Settings
 from rla.sweep.space import Trial
-from rla.sweep.workspace import Blueprint
+from rla.sweep.workspace import WorkspaceTemplate
 
 #: Odd steps are saved, the first with the best score. Only the newest and the best are kept.
 STEPS, BEST, KILLED_AT, SAVED_BEFORE_KILL = 8, 1, 6, 5
@@ -285,8 +285,8 @@ class _Driver(Driver):
 
     def run(self, trial: Trial, attempt: Attempt):
         environment = {"PATH": os.defpath}
-        around = Surroundings(lambda: Order.GO_ON, lambda pid: note_process(attempt, pid), environment, {})
-        return execute(self.launch, Blueprint(source_folder(self.launch)), trial, attempt.number, around)
+        context = ExecutionContext(lambda: Order.GO_ON, lambda pid: note_process(attempt, pid), environment, {})
+        return execute(self.launch, WorkspaceTemplate(source_folder(self.launch)), trial, attempt.number, context)
 
 
 class Launch(Scenario):

@@ -29,7 +29,7 @@ def rerun(
     RUN is a record date, a part of one, or 'latest'. The exit status is 0 only if the metrics match.
     ARGUMENTS give the secrets that were masked in its command, as in: -- --hf-token TOKEN
     """
-    from rla.sweep import agreement
+    from rla.sweep.rerun import compare
     from rla.sweep.rerun import rerun as run_again
 
     original = selection.one(name)
@@ -40,7 +40,7 @@ def rerun(
         raise click.ClickException(f"The rerun did not finish ({outcome.reason}), so nothing was compared.")
     if new is None:
         raise click.ClickException("The command started no run, so nothing was compared.")
-    found = agreement.compare(original, new, split_names(ignore))
+    found = compare(original, new, split_names(ignore))
     say(f"\n{new.task} {new.record_date} is a rerun of {original.record_date}.")
     if original.status != FINISHED:
         say(f"The original is {original.status}, so it is compared as far as it got.")

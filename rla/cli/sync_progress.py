@@ -7,13 +7,13 @@ from rich.filesize import decimal
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn, TransferSpeedColumn
 
 from rla.cli.output import counted
-from rla.sync.observer import Observer
+from rla.sync.progress import SyncProgress
 from rla.sync.remote import Remote
 from rla.text import notices
 from rla.text.notices import printable
 
 
-class TransferDisplay(Observer):
+class TransferDisplay(SyncProgress):
     def __init__(self, runs: int, is_push: bool, dry_run: bool) -> None:
         super().__init__(notices.warn)
         self.failures = 0

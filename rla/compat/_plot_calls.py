@@ -1,8 +1,10 @@
-"""`plot_func` and `plot_res_func`: which runs make up each line, and what it is called."""
+"""`plot_func`, `plot_res_func` and `plot_saved_images`: which runs and files are meant, and what lines are called."""
 
 from __future__ import annotations
 
+import fnmatch
 import inspect
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +16,7 @@ from rla.errors import ConfigError, RunNotFoundError, did_you_mean
 from rla.store.names import task_folder
 from rla.store.params import flatten
 from rla.store.paths import LOG, PathLike, absolute
-from rla.stored.run import StoredRun
+from rla.stored.run import StoredRun, paths_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -23,6 +25,9 @@ NOT_FOUND = "NF"
 
 Names = str | Iterable[str]
 Namer = Callable[[dict[str, Any], str], str]
+
+_PIXEL_FORMATS = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff")
+_STEP = re.compile(r"(-?[0-9]{1,19})-(.+)")
 
 
 def default_key_to_legend(
@@ -50,12 +55,14 @@ def plot_func(
     """A panel per metric, and a line per legend text. docs/migration.md lists the `options`."""
     from rla.compat._plot_drawing import draw
 
-    root, patterns, keys, names = absolute(data_root), as_list(regs), as_list(split_keys), as_list(metrics)
+    root = absolute(data_root)
+    patterns, keys, names = as_list(regs), as_list(split_keys), as_list(metrics)
     by_pattern = [matching(root, task_folder(task_table_name), pattern) for pattern in patterns]
     if not any(by_pattern):
         raise nothing_found(root, task_table_name, patterns)
     by_pattern = _filtered(by_pattern, hp_filter_dict or {})
-    name_of, shares_panel = key_to_legend_fn or default_key_to_legend, not split_by_metrics
+    name_of = key_to_legend_fn or default_key_to_legend
+    shares_panel = not split_by_metrics
     last = [shares_panel] if _takes_use_y_name(name_of) else []
     text = Formula if key_to_legend_fn else str
     lines = _lines(
@@ -114,7 +121,8 @@ def _below(folder: Path, patterns: list[str]) -> tuple[Path, list[list[StoredRun
 
 def _params_of(run: StoredRun) -> dict[str, Any]:
     """By dotted key too."""
-    return (params := run.params) | flatten(params)
+    params = run.params
+    return params | flatten(params)
 
 
 def _filtered(by_pattern: list[list[StoredRun]], wanted: Mapping[str, Any]) -> list[list[StoredRun]]:
@@ -153,7 +161,8 @@ def _lines(
     """By metric and legend text. Runs that get the same text are averaged."""
     from rla.analysis.selecting.groups import sort_key
 
-    if not (metrics := [metric for metric in metrics if metric != DEFAULT_X_NAME] or metrics):
+    metrics = [metric for metric in metrics if metric != DEFAULT_X_NAME] or metrics
+    if not metrics:
         raise ConfigError("A figure needs a metric, such as ['reward'].")
     given = as_list(legends)
     if given and len(given) != len(by_pattern):
@@ -176,3 +185,46 @@ def _lines(
         for text, run in dict.fromkeys(pairs):
             named.setdefault(text, []).append(run)
     return lines
+
+
+def plot_saved_images(
+    data_root: PathLike,
+    task_table_name: str,
+    regs: str | Iterable[str],
+    img_names: str | Iterable[str],
+    save_name: PathLike | None = None,
+) -> Figure:
+    """A row per run. A name is a glob within the results directory; one without its step means the latest."""
+    from rla.analysis.figures.images import MAX_TILES, tile
+    from rla.compat._plot_drawing import finish, target_of
+
+    root, patterns, names = absolute(data_root), as_list(regs), as_list(img_names)
+    runs = {run.log_dir: run for each in patterns for run in matching(root, task_folder(task_table_name), each)}
+    if not runs:
+        raise nothing_found(root, task_table_name, patterns)
+    rows = []
+    for run in runs.values():
+        if files := [file for name in names for file in _files(run.results_dir, name)]:
+            rows.append((f"{run.record_date} {' '.join(paths_of(run).name.split('&')[1:])}", files))
+    if not rows:
+        raise RunNotFoundError(f"None of these {len(runs)} runs has an image {names} in its results directory.")
+    if (count := len(rows) * max(len(files) for _, files in rows)) > MAX_TILES:
+        raise ConfigError(f"{count} images do not fit a figure; the most is {MAX_TILES}. Narrow regs or img_names.")
+    return finish(tile(rows, in_pyplot=True), target_of(root, save_name))
+
+
+def _files(folder: Path, name: str) -> list[Path]:
+    """In the order of their steps."""
+
+    def is_meant(file: Path) -> bool:
+        places = (file.relative_to(folder).as_posix(), file.relative_to(folder).with_suffix("").as_posix())
+        return any(place == name or fnmatch.fnmatchcase(place, name) for place in places)
+
+    stepped = []
+    for file in folder.rglob("*"):
+        if file.suffix.lower() in _PIXEL_FORMATS and file.is_file():
+            match = _STEP.fullmatch(file.name)
+            stepped.append((int(match[1]), file, file.with_name(match[2])) if match else (0, file, file))
+    stepped.sort()
+    latest = {stepless: file for _, file, stepless in stepped if is_meant(stepless)}
+    return [file for _, file, _ in stepped if is_meant(file)] or list(latest.values())

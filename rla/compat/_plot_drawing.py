@@ -19,6 +19,7 @@ from rla.analysis.figures import Formula, canvas
 from rla.analysis.figures.curves import Level, Look, Panel, caption_of, render, run_count
 from rla.analysis.selecting.groups import Group
 from rla.compat._recorders import PRETTY_SCALE
+from rla.compat._selection import as_list
 from rla.compat.const import DEFAULT_X_NAME, OTHER_RESULTS
 from rla.errors import ConfigError, did_you_mean
 from rla.store.paths import PathLike
@@ -198,9 +199,7 @@ def _look(options: Options) -> Look:
         xlim=options.xlim,
         ylim=options.ylim,
         size=options.figsize,
-        colours=[options.colors]
-        if isinstance(options.colors, str)
-        else list(() if options.colors is None else options.colors),
+        colours=as_list(options.colors),
         marked=options.use_marker,
         type_scale=PRETTY_SCALE if options.pretty else 1,
         levels=levels,

@@ -139,6 +139,5 @@ def _series(data: Any) -> list[Any]:
 
 
 def _padded(items: Any) -> Iterator[Any]:
-    return itertools.chain(
-        [items] if isinstance(items, str) else () if items is None else items, itertools.repeat(None)
-    )
+    items = [items] if isinstance(items, str) else items
+    return itertools.chain(() if items is None else items, itertools.repeat(None))

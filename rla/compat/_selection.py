@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import fnmatch
+import functools
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from rla.analysis.housekeeping.choosing import listed, open_checked, runs_and_remains
+from rla.analysis.housekeeping.parts import PartFinder
+from rla.compat.const import ARCHIVE_TESTER, HYPARAMETER
+from rla.config import KINDS
 from rla.errors import ConfigError, RlaError, RunNotFoundError, did_you_mean
 from rla.store.finder import list_runs, list_tasks
-from rla.store.names import TIME_LENGTH
+from rla.store.names import TIME_LENGTH, task_folder
 from rla.store.paths import LOG, PathLike, RunPaths, absolute
+from rla.stored import legacy
 from rla.stored.run import StoredRun, paths_of
+from rla.tester import Tester
 from rla.text.notices import warn
 
 
@@ -39,7 +46,9 @@ def matching_checked(root: Path, task: str, pattern: str, with_remains: bool = F
 
 
 def _parts_of(pattern: str) -> list[str]:
-    if not isinstance(pattern, str) or not (parts := [p for p in re.split(r"[/\\]", pattern) if p not in ("", ".")]):
+    pieces = re.split(r"[/\\]", pattern) if isinstance(pattern, str) else []
+    parts = [piece for piece in pieces if piece not in ("", ".")]
+    if not parts:
         raise ConfigError(f"Runs are chosen by a glob such as '2026/03/01/21-*', not {pattern!r}. '*' takes all.")
     return parts
 
@@ -64,3 +73,58 @@ def nothing_found(root: Path, task: str | None, patterns: list[str]) -> RunNotFo
     else:
         hint = did_you_mean(task or "", list_tasks(root / LOG)) or " The data root is the folder that holds log/."
     return RunNotFoundError(f"No run in {root / LOG / (task or '')} matches {', '.join(map(repr, patterns))}.{hint}")
+
+
+class QueryResult:
+    """All but `dirname` is read on first use. Only `exp_manager` runs a pickle."""
+
+    def __init__(self, run: StoredRun, directory: Path) -> None:
+        self.dirname = str(directory)
+        self._run, self._paths = run, paths_of(run)
+
+    def __repr__(self) -> str:
+        return f"<QueryResult {self.dirname}>"
+
+    @functools.cached_property
+    def exp_manager(self) -> Tester:
+        return Tester.load_tester(self._run.record_date, self._run.task, self._paths.root)
+
+    @functools.cached_property
+    def hyper_param(self) -> dict[str, Any]:
+        return self._run.params
+
+    @functools.cached_property
+    def all_ckps(self) -> list[str]:
+        """By step: the names of the files, or for TensorFlow's their prefixes."""
+        found = legacy.checkpoint_scanner(self._paths)(self._paths.checkpoint)
+        return [
+            checkpoint.stem + {"torch": ".pt", "pickle": ".pkl"}.get(checkpoint.format, "")
+            for checkpoint in sorted(found, key=lambda checkpoint: checkpoint.step)
+            if not checkpoint.problem
+        ]
+
+
+def experiment_data_query(
+    data_root: PathLike, task_table_name: str, reg: str, data_type: str
+) -> dict[str, QueryResult]:
+    """By record date, oldest first: the runs that have files of that kind."""
+    if data_type not in KINDS:
+        raise ConfigError(f"data_type cannot be {data_type!r}.{did_you_mean(str(data_type), KINDS)}")
+    finder, results = PartFinder(), {}
+    for run in matching(data_root, task_folder(task_table_name), reg, with_remains=data_type != LOG):
+        parts = dict(finder.parts(paths_of(run)))
+        # Older runs keep their parameters elsewhere.
+        if part := parts.get(data_type) or (parts.get(LOG) if data_type == HYPARAMETER else None):
+            results[run.record_date] = QueryResult(run, part.parent if data_type == ARCHIVE_TESTER else part)
+    return results
+
+
+def single_experiment_query(data_root: PathLike, task_table_name: str, reg: str, data_type: str) -> QueryResult:
+    results = experiment_data_query(data_root, task_table_name, reg, data_type)
+    if len(results) == 1:
+        return next(iter(results.values()))
+    if results:
+        raise ConfigError(f"{reg!r} matches {len(results)} runs. Name one of them, such as {max(results)!r}.")
+    if matching(data_root, task_table_name, reg):
+        raise ConfigError(f"No run that matches {reg!r} has files under {data_type}/. Ask for another data_type.")
+    raise nothing_found(absolute(data_root), task_table_name, [reg])

@@ -1,5 +1,5 @@
 """Finding stored runs' files."""
 
-from rla.compat._queries import experiment_data_query, single_experiment_query
+from rla.compat._selection import experiment_data_query, single_experiment_query
 
 __all__ = ["experiment_data_query", "single_experiment_query"]

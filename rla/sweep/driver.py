@@ -15,7 +15,7 @@ from rla.store.manifest import FAILED, FINISHED, INTERRUPTED, RUNNING, now
 from rla.sweep.attempts import Attempt, State, count_failures, read_attempt, read_state
 from rla.sweep.folder import Launch
 from rla.sweep.outcome import Outcome, newest_checkpoints, runs_of
-from rla.sweep.process import POLL_SECONDS
+from rla.sweep.process import POLL_SECONDS, Order
 from rla.sweep.space import Trial
 
 #: A trial that is interrupted this often in a row, and saves nothing new, is left for the next launch.
@@ -37,6 +37,12 @@ def is_due(launch: Launch, job: Job, state: State) -> bool:
         began_with = read_attempt(folder, state.attempt - MAX_FRUITLESS_ATTEMPTS + 1).get("checkpoints")
         return began_with != newest_checkpoints(launch.sweep.root, folder)
     return state.status != FINISHED
+
+
+def order_of(launch: Launch) -> Order:
+    if launch.is_killed:
+        return Order.KILL
+    return Order.STOP if launch.is_cancelled else Order.GO_ON
 
 
 class Driver:
@@ -65,7 +71,10 @@ class Driver:
     def drive(self, job: Job) -> None:
         launch = self.launch
         folder = launch.sweep.trial_folder(job.trial.id)
-        while self.may_begin() and is_due(launch, job, state := read_state(folder)):
+        while self.may_begin():
+            state = read_state(folder)
+            if not is_due(launch, job, state):
+                return
             if (state.is_held and not self.is_over(state)) or (state.attempt and self._has_live_run(folder)):
                 time.sleep(POLL_SECONDS)
                 continue

@@ -1,4 +1,4 @@
-"""One attempt at a trial on this machine, from furnishing its workspace to judging how it ended."""
+"""One attempt at a trial on this machine, from filling its workspace to judging how it ended."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from rla.sweep.outcome import Outcome, judge, newest_checkpoints
 from rla.sweep.passwords import mask_file
 from rla.sweep.process import Order, supervise
 from rla.sweep.space import Trial
-from rla.sweep.workspace import Blueprint, Workspace
+from rla.sweep.workspace import Workspace, WorkspaceTemplate
 
 WORK = "work"
 
@@ -29,7 +29,7 @@ _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MAST
 _SLURM_RANK_VARIABLES = ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NTASKS", "SLURM_STEP_NUM_TASKS")
 
 
-class Surroundings(NamedTuple):
+class ExecutionContext(NamedTuple):
     """What a back end adds to an attempt."""
 
     ask: Callable[[], Order]
@@ -45,14 +45,16 @@ def own_environment(in_own_slurm_job: bool = False) -> dict[str, str]:
     return {"PYTHONUNBUFFERED": "1"} | {key: value for key, value in os.environ.items() if key not in dropped}
 
 
-def execute(launch: Launch, blueprint: Blueprint, trial: Trial, number: int, around: Surroundings) -> Outcome:
+def execute(
+    launch: Launch, template: WorkspaceTemplate, trial: Trial, number: int, context: ExecutionContext
+) -> Outcome:
     sweep = launch.sweep
     folder = sweep.trial_folder(trial.id)
     output = folder / str(number) / OUTPUT_FILE
-    workspace = Workspace(blueprint, folder / WORK, trial.command)
+    workspace = Workspace(template, folder / WORK, trial.command)
     labels = {"sweep": {"name": sweep.name, "trial": trial.id}}
     assignment = Assignment(
-        str(sweep.root), str(folder), number, str(blueprint.folder), str(workspace.project), trial.command, labels
+        str(sweep.root), str(folder), number, str(template.folder), str(workspace.project), trial.command, labels
     )
     looked = time.monotonic()
 
@@ -64,7 +66,7 @@ def execute(launch: Launch, blueprint: Blueprint, trial: Trial, number: int, aro
             looked = time.monotonic()
             if os.path.exists(assignment.restart_file):
                 return Order.KILL
-        return around.ask()
+        return context.ask()
 
     try:
         if read_links(folder) and reader.exists(folder / WORK) and not newest_checkpoints(sweep.root, folder):
@@ -74,13 +76,13 @@ def execute(launch: Launch, blueprint: Blueprint, trial: Trial, number: int, aro
             process = subprocess.Popen(
                 workspace.command,
                 cwd=workspace.cwd,
-                env=workspace.environment(around.environment) | assignment.as_environment(),
+                env=workspace.environment(context.environment) | assignment.as_environment(),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                **around.options,
+                **context.options,
             )
-            around.started(process.pid)
+            context.started(process.pid)
             order = supervise(process, ask, launch.grace)
     except UnreadableError:
         raise  # no fault of the trial's, so it costs none of its retries

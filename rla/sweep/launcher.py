@@ -41,11 +41,14 @@ def prepare(settings: Settings, config: Config, trials: list[Trial], new_source:
     _refuse_what_would_be_stored(settings, trials)
     sweep.create()
     number = max(numbered(sweep.sources), default=0)
-    changed = live.changes_since(sweep.sources / str(number)) if number else []
+    frozen = sweep.sources / str(number)
+    changed = live.changes_since(frozen) if number else []
     if not number or is_new_command or new_source:
-        live.freeze(sweep.sources / str(number := number + 1))
-    elif live.has_moved_since(frozen := sweep.sources / str(number)):
-        live.adopt(frozen, sweep.sources / str(number := number + 1))
+        number += 1
+        live.freeze(sweep.sources / str(number))
+    elif live.has_moved_since(frozen):
+        number += 1
+        live.adopt(frozen, sweep.sources / str(number))
     if changed and not (is_new_command or new_source):
         listed = notices.first_of(changed)
         notices.warn(
@@ -99,7 +102,8 @@ def check_same_command(sweep: Sweep, command: Sequence[str]) -> bool:
     if not launches or identifying(launches[-1].command) == identifying(command):
         return False
     for trial in sweep.trials():
-        state = read_state(folder := sweep.trial_folder(trial.id))
+        folder = sweep.trial_folder(trial.id)
+        state = read_state(folder)
         if state.is_held or state.status == FINISHED or read_links(folder):
             other = shlex.join(mask_command(launches[-1].command))
             raise ConfigError(
@@ -113,7 +117,8 @@ def due_jobs(launch: Launch, trials: Sequence[Trial]) -> list[Job]:
     due = []
     for trial in trials:
         state = read_state(launch.sweep.trial_folder(trial.id))
-        if is_due(launch, job := Job(trial, state.attempt - state.is_held), state):
+        job = Job(trial, state.attempt - state.is_held)
+        if is_due(launch, job, state):
             due.append((not state.is_held, job))
     return [job for _, job in sorted(due, key=lambda entry: entry[0])]
 
@@ -127,7 +132,8 @@ def cancel(sweep: Sweep, at_once: bool = False) -> None:
         launch.cancel(at_once)
     cancel_jobs(sweep, at_once)
     for trial in sweep.trials():
-        record = (state := read_state(sweep.trial_folder(trial.id))).record
+        state = read_state(sweep.trial_folder(trial.id))
+        record = state.record
         has_holder = liveness.process_is_alive({"process": record.get("holder")})
         if state.is_held and not has_holder and liveness.process_is_alive(record):
             stopping = (record["process"]["pid"], lambda: Order.KILL if at_once else Order.STOP, launches[-1].grace)

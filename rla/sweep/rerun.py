@@ -1,30 +1,36 @@
-"""Runs a stored run's command again, on its stored source, in a scratch folder."""
+"""Runs a stored run's command again, on its stored source, in a scratch folder, and compares the metrics."""
 
 from __future__ import annotations
 
 import contextlib
+import fnmatch
 import os
 import platform
 import shutil
 import tempfile
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from rla.errors import UsageError
+from rla.metrics.rows import STEP, TIMESTAMP
 from rla.snapshot.environment import package_versions
 from rla.snapshot.take import RESUMED_PREFIX, files_in, stored_diff
 from rla.store import params, reader
 from rla.store.assignment import SOURCE_FILES, Assignment
-from rla.store.manifest import Manifest, read_manifest
+from rla.store.manifest import FINISHED, Manifest, read_manifest
+from rla.stored.reading.sources import metrics_file, read_rows
 from rla.stored.run import StoredRun, is_legacy, paths_of
 from rla.sweep.execution import WORK, own_environment
-from rla.sweep.imports import import_paths
 from rla.sweep.outcome import Outcome, judge, runs_of
-from rla.sweep.source import Source, write_source
+from rla.sweep.source import Source, import_paths, write_source
 from rla.sweep.stored_command import StoredCommand, run_in_foreground
-from rla.sweep.workspace import Blueprint, Workspace
+from rla.sweep.workspace import Workspace, WorkspaceTemplate
 from rla.text import notices
+
+#: What rla and common frameworks log from the wall clock.
+CLOCK_METRICS = ("time_used/*", "fph", "fps", "sps", "*/fps", "*/sps", "time/time_elapsed")
 
 
 class Rerun(NamedTuple):
@@ -40,15 +46,15 @@ def rerun(original: StoredRun, project: Path | None, arguments: Sequence[str] = 
     # Unmasked, since an earlier version stored the command whole.
     manifest = {} if is_legacy(original) else read_manifest(original.log_dir)
     root = paths_of(original).root
-    command, source = _recipe(original, manifest, project, arguments)
+    command, source = _command_and_source(original, manifest, project, arguments)
     _warn_of_differences(manifest)
     scratch = Path(os.path.realpath(tempfile.mkdtemp(prefix="rla-rerun-")))
     try:
-        blueprint = _unpack(original, manifest, source, scratch / "source")
-        with blueprint.warning_of_writes(), Workspace(blueprint, scratch / WORK, command) as workspace:
+        template = _unpack(original, manifest, source, scratch / "source")
+        with template.warning_of_writes(), Workspace(template, scratch / WORK, command) as workspace:
             labels = {"rerun_of": {"task": original.task, "record_date": original.record_date}}
             assignment = Assignment(
-                str(root), str(scratch), 1, str(blueprint.folder), str(workspace.project), command, labels
+                str(root), str(scratch), 1, str(template.folder), str(workspace.project), command, labels
             )
             environment = workspace.environment(own_environment()) | assignment.as_environment()
             process = run_in_foreground(workspace.command, workspace.cwd, environment)
@@ -74,7 +80,7 @@ def _tidy(scratch: Path) -> None:
         scratch.rmdir()
 
 
-def _recipe(
+def _command_and_source(
     original: StoredRun, manifest: Manifest, project: Path | None, arguments: Sequence[str]
 ) -> tuple[list[str], Source]:
     stored = StoredCommand(manifest)
@@ -91,7 +97,7 @@ def _recipe(
     return command, Source(str(is_at), str(cwd), manifest.get("git"), [], import_paths(is_at), None, *masks)
 
 
-def _unpack(original: StoredRun, manifest: Manifest, source: Source, folder: Path) -> Blueprint:
+def _unpack(original: StoredRun, manifest: Manifest, source: Source, folder: Path) -> WorkspaceTemplate:
     snapshot = manifest["source"]["snapshot"]
     stored = {
         p: f for p, f in files_in(original.code_dir / snapshot).items() if not p.parts[0].startswith(RESUMED_PREFIX)
@@ -104,10 +110,10 @@ def _unpack(original: StoredRun, manifest: Manifest, source: Source, folder: Pat
     write_source(folder, source, contents, stored_diff(original.log_dir) if snapshot == "." else b"")
     for place, file in stored.items():
         shutil.copymode(file, folder / SOURCE_FILES / place)
-    blueprint = Blueprint(folder)
-    if live := [place.as_posix() for place in blueprint.links if place.suffix == ".py"]:
+    template = WorkspaceTemplate(folder)
+    if live := [place.as_posix() for place in template.links if place.suffix == ".py"]:
         notices.warn(f"the snapshot lacks {notices.first_of(live)}. If the script imports one, it gets the project's.")
-    return blueprint
+    return template
 
 
 def _warn_of_differences(manifest: Manifest) -> None:
@@ -116,3 +122,43 @@ def _warn_of_differences(manifest: Manifest) -> None:
     changes = [f"{name} {then[name]} -> {today.get(name, 'missing')}" for name in then if then[name] != today.get(name)]
     if changes:
         notices.warn(f"packages differ from the original's, so the results may: {notices.first_of(changes, 30)}.")
+
+
+class Agreement(NamedTuple):
+    values: int
+    metrics: int
+    #: By metric, the first difference.
+    differences: dict[str, str]
+    ignored: list[str]
+
+
+def compare(original: StoredRun, rerun: StoredRun, ignore: Sequence[str]) -> Agreement:
+    """Exactly, step by step. An original that did not finish is compared as far as it got."""
+    old, new, is_whole = _series(original), _series(rerun), original.status == FINISHED
+    names = list(old | new if is_whole else old)
+    patterns = [pattern.lower() for pattern in (*CLOCK_METRICS, *ignore)]
+    ignored = [name for name in names if any(fnmatch.fnmatchcase(name.lower(), pattern) for pattern in patterns)]
+    compared = [name for name in names if name not in ignored]
+    differences = {
+        name: text
+        for name in compared
+        if (text := _first_difference(old[name], new[name] if is_whole else new[name][: len(old[name])]))
+    }
+    return Agreement(sum(len(old[name]) for name in compared), len(compared), differences, ignored)
+
+
+def _series(run: StoredRun) -> defaultdict[str, list[tuple[int, Any]]]:
+    series = defaultdict(list)
+    for row in read_rows(metrics_file(run.log_dir)):
+        for name in row.keys() - {STEP, TIMESTAMP}:
+            series[name].append((row[STEP], row[name]))
+    return defaultdict(list, sorted(series.items()))
+
+
+def _first_difference(old: list[tuple[int, Any]], new: list[tuple[int, Any]]) -> str | None:
+    for (step, value), (new_step, new_value) in zip(old, new, strict=False):
+        if step != new_step:
+            return f"logged at step {step}, now at step {new_step}"
+        if value != new_value and repr(value) != repr(new_value):  # NaN equals nothing
+            return f"at step {step}, {value!r:.60} is now {new_value!r:.60}"
+    return None if len(old) == len(new) else f"{len(old):,} values, now {len(new):,}"

@@ -55,7 +55,8 @@ def read_setting(key: str, value: Any) -> Any:
 
 
 def check_sweep_name(value: Any) -> str:
-    if not (name := _text(value)) or legal_name(name) != name or name.startswith("."):
+    name = _text(value)
+    if not name or legal_name(name) != name or name.startswith("."):
         raise ConfigError(f"{name[:80]!r} cannot be a sweep's name: it becomes a folder. Use one such as 'lrs'.")
     return name
 
@@ -117,7 +118,9 @@ def _value(value: Any) -> Value:
 def _choices(value: Any) -> list[Value]:
     if isinstance(value, list):
         return list(map(_value, value))
-    return [*expand_range(value)] if isinstance(value, str) else [] if value is None else [_value(value)]
+    if isinstance(value, str):
+        return [*expand_range(value)]
+    return [] if value is None else [_value(value)]
 
 
 def _by_name(read: Callable[[Any], Any]) -> Callable[[Any], dict[str, Any]]:

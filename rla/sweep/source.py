@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import shutil
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import urlparse
 
 from rla.config import Config
 from rla.errors import ConfigError
@@ -19,7 +22,6 @@ from rla.snapshot.take import DIFF_FILE, files_in, without_secrets
 from rla.store import atomic, reader
 from rla.store.assignment import SOURCE_FILES, SOURCE_RECORD
 from rla.sweep.folder import read_record, write_record
-from rla.sweep.imports import import_paths
 from rla.sweep.passwords import learn_passwords
 from rla.text import notices
 from rla.text.redaction import MASK, holds_remote_password, learn, secrets_in_file
@@ -213,3 +215,18 @@ def _project_root(cwd: Path, scripts: list[Path], config: Config) -> Path:
         if not is_shared_folder(folder) and (not scripts or scripts[0].is_relative_to(folder)):
             return folder
     return scripts[0].parent if scripts else cwd
+
+
+def import_paths(project: Path) -> list[str]:
+    """Where an editable install would lead a trial's imports back to the live project. Relative to the project."""
+    from urllib.request import url2pathname
+
+    folders = [Path(os.path.realpath(entry)) for entry in sys.path[1:] if entry]
+    for receipt in [file for folder in folders for file in folder.glob("*.dist-info/direct_url.json")]:
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            origin = json.loads(receipt.read_bytes())
+            if origin["dir_info"]["editable"]:
+                top = Path(os.path.realpath(url2pathname(urlparse(origin["url"]).path)))
+                folders.append(top / "src" if (top / "src").is_dir() else top)
+    inside = [folder for folder in folders if folder.is_relative_to(project) and not folder.is_relative_to(sys.prefix)]
+    return list(dict.fromkeys(folder.relative_to(project).as_posix() for folder in inside))

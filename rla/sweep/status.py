@@ -1,4 +1,4 @@
-"""How the trials of a sweep stand, read from disk."""
+"""The status of a sweep's trials, read from disk."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ LAST_LINES = 6
 _TAIL_BYTES = 16 << 10
 
 
-class Standing(NamedTuple):
+class TrialReport(NamedTuple):
     trial: str
     params: Cell
     status: str
@@ -45,31 +45,31 @@ class Standing(NamedTuple):
 class Watcher:
     def __init__(self, sweep: Sweep, trials: Sequence[Trial]) -> None:
         self.sweep, self._trials = sweep, trials
-        self._known: dict[str, Standing] = {}
+        self._known: dict[str, TrialReport] = {}
         self._warn_once = notices.WarnOnce(notices.warn)
 
-    def look(self) -> list[Standing]:
+    def look(self) -> list[TrialReport]:
         for trial in self._trials:
             known = self._known.get(trial.id)
             if known and known.status == FINISHED:
                 continue
             try:
-                self._known[trial.id] = self._standing(trial, read_state(self.sweep.trial_folder(trial.id)))
+                self._known[trial.id] = self._report(trial, read_state(self.sweep.trial_folder(trial.id)))
             except UnreadableError as error:
                 if known is None:
                     raise
                 self._warn_once(trial.id, f"a trial is shown as it last stood. {error}")
         return list(self._known.values())
 
-    def _standing(self, trial: Trial, state: State) -> Standing:
+    def _report(self, trial: Trial, state: State) -> TrialReport:
         if not state.attempt:
-            return Standing(trial.id, trial.params, state.status)
+            return TrialReport(trial.id, trial.params, state.status)
         folder, record = self.sweep.trial_folder(trial.id), state.record
         links, output = read_links(folder), folder / str(state.attempt) / OUTPUT_FILE
         runs = [link.paths(self.sweep.root) for link in links]
         end = datetime.now().astimezone().isoformat() if state.status == RUNNING else record.get("end")
         duration = datetime.fromisoformat(end) - datetime.fromisoformat(record["start"]) if end else None
-        return Standing(
+        return TrialReport(
             trial.id,
             trial.params,
             state.status,

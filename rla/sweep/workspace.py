@@ -34,7 +34,7 @@ Files = dict[Path, tuple[bytes, int]]
 _CLIMBS = re.compile(r"""\.\.[/\\"']|\.parent|dirname|pardir""")
 
 
-class Blueprint:
+class WorkspaceTemplate:
     """What the workspaces of one frozen source hold. Read once for many trials."""
 
     def __init__(self, folder: Path) -> None:
@@ -104,33 +104,33 @@ class Blueprint:
 
 
 class Workspace:
-    def __init__(self, blueprint: Blueprint, top: Path, command: Sequence[str]) -> None:
-        self._blueprint, self._top = blueprint, top
+    def __init__(self, template: WorkspaceTemplate, top: Path, command: Sequence[str]) -> None:
+        self._template, self._top = template, top
         #: Stands for the project's folder.
-        self.project = top.joinpath(*blueprint.project.parts[1:][-LEVELS_ABOVE:])
-        self.cwd = self._moved(Path(blueprint.source.cwd)) or Path(blueprint.source.cwd)
+        self.project = top.joinpath(*template.project.parts[1:][-LEVELS_ABOVE:])
+        self.cwd = self._moved(Path(template.source.cwd)) or Path(template.source.cwd)
         self.command = list(map(self._translated, command))
-        self._links = [*blueprint.links, *blueprint.links_above(command)]
+        self._links = [*template.links, *template.links_above(command)]
 
     def __enter__(self) -> Workspace:
         """Keeps what an earlier attempt wrote."""
-        blueprint = self._blueprint
-        for folder in sorted(blueprint.folders):
+        template = self._template
+        for folder in sorted(template.folders):
             make_folder(self.project / folder)
-        for place, (data, mode) in blueprint.files.items():
+        for place, (data, mode) in template.files.items():
             copy = self.project / place
             found = reader.status(copy, follow_links=False)
             if place.suffix in (".py", ".sh") or found is None or stat.S_ISLNK(found.st_mode):
                 write_atomically(copy, data)
                 copy.chmod(mode)
         for place in self._links:
-            target = Path(os.path.normpath(blueprint.project / place))
+            target = Path(os.path.normpath(template.project / place))
             with contextlib.suppress(FileExistsError):
                 (self.project / place).symlink_to(target, os.path.isdir(target))
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for place, (data, _) in self._blueprint.files.items():
+        for place, (data, _) in self._template.files.items():
             with contextlib.suppress(OSError):
                 if (self.project / place).read_bytes() == data:
                     (self.project / place).unlink()
@@ -146,30 +146,30 @@ class Workspace:
 
     def environment(self, inherited: Mapping[str, str]) -> dict[str, str]:
         entries = [entry for entry in inherited.get("PYTHONPATH", "").split(os.pathsep) if entry]
-        folders = [Path(os.path.realpath(Path(self._blueprint.source.cwd, entry))) for entry in entries]
+        folders = [Path(os.path.realpath(Path(self._template.source.cwd, entry))) for entry in entries]
         given = [str(self._moved(folder) or folder) for folder in folders]
-        installed = [str(self.project / folder) for folder in self._blueprint.source.imports]
+        installed = [str(self.project / folder) for folder in self._template.source.imports]
         path = os.pathsep.join(dict.fromkeys([*given, *installed]))
         return {**inherited, "PWD": str(self.cwd)} | ({"PYTHONPATH": path} if path else {})
 
     def _moved(self, path: Path) -> Path | None:
         """Where a file or folder of the snapshot is in the workspace."""
-        blueprint = self._blueprint
-        if not path.is_relative_to(blueprint.project):
+        template = self._template
+        if not path.is_relative_to(template.project):
             return None
-        place = path.relative_to(blueprint.project)
-        return self.project / place if place in blueprint.files or place in blueprint.folders else None
+        place = path.relative_to(template.project)
+        return self.project / place if place in template.files or place in template.folders else None
 
     def _translated(self, word: str) -> str:
         """A word that would lead to the live source leads to the copy instead."""
         flag, path = re.findall(r"(?s)\A(--?[\w.-]+=)?(.*)", word)[0]
-        cwd = self._blueprint.source.cwd
+        cwd = self._template.source.cwd
         if not path or (not os.path.isabs(path) and self.cwd != Path(cwd)):
             return word
         with contextlib.suppress(OSError, ValueError):
             for full in (os.path.normpath(os.path.join(cwd, path)), os.path.realpath(os.path.join(cwd, path))):
                 # A folder stays, since the script may be meant to write there.
-                if (moved := self._moved(Path(full))) and moved.relative_to(self.project) in self._blueprint.files:
+                if (moved := self._moved(Path(full))) and moved.relative_to(self.project) in self._template.files:
                     return f"{flag}{moved}"
         return word
 

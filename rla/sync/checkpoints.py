@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import json
 import posixpath
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,14 +22,15 @@ from rla.checkpoints.listing import (
     stem_of,
 )
 from rla.checkpoints.retention import Retention
+from rla.checkpoints.store import _SERIALS_PER_ATTEMPT
 from rla.errors import StorageError, UnreadableError
 from rla.store.paths import LOG
+from rla.store.resumes import RESUMES_FILE
+from rla.sync.comparison import MAX_JSON_BYTES, read_object
 from rla.sync.files import FileMirror
-from rla.sync.lineage import Lineage
 from rla.sync.link import Ends, Link, Side
 from rla.sync.selection import Selection
-from rla.sync.seniority import read_object
-from rla.sync.transports.base import CannotReadError
+from rla.sync.transports.base import CannotReadError, Transport
 from rla.sync.tree import Tree
 from rla.text.notices import Warn
 
@@ -171,12 +176,10 @@ class CheckpointMirror:
         """After a pass, whatever is still staged belongs to checkpoints that will not come."""
         target = self._link.ends.target
         listed = {path for path in self._target_tree if path.startswith(f"{self._folder}/{_STAGING}")}
-        folders = {path for path in listed if posixpath.dirname(path) == self._folder} | set(
-            map(self._staging, self.to_send)
-        )
-        for folder in folders - {
-            self._staging(stored) for stored in self._at_target.values() if stored in self.to_send
-        }:
+        folders = {path for path in listed if posixpath.dirname(path) == self._folder}
+        folders.update(map(self._staging, self.to_send))
+        committed = {self._staging(stored) for stored in self._at_target.values() if stored in self.to_send}
+        for folder in folders - committed:
             try:
                 names = target.list(folder)
             except FileNotFoundError:
@@ -289,3 +292,40 @@ def _expired(checkpoints: dict[str, Stored]) -> list[Checkpoint]:
         even_if_whole = {old.step for old in rule.expired([old._replace(problem=None) for old in named])}
         expired += [old for old in rule.expired(named) if old.step in even_if_whole]
     return expired
+
+
+class Lineage:
+    """Tells whether the run with the log directory `log` has gone on from a checkpoint, or has only passed it by.
+
+    A later attempt's checkpoints count as newer, even if it began from nothing or from an earlier one. That alone
+    is no reason to delete what it never built on.
+    """
+
+    def __init__(self, transport: Transport, log: str) -> None:
+        self._transport, self._path = transport, f"{log}/{RESUMES_FILE}"
+
+    def is_superseded(self, old: Checkpoint, by: Iterable[Checkpoint]) -> bool:
+        later = [new for new in by if new.name == old.name and new.serial > old.serial]
+        if any(_attempt_of(new) == _attempt_of(old) for new in later):
+            return True
+        if not later:
+            return False
+        return any(attempt > _attempt_of(old) and step >= old.step for attempt, step in self._resumes)
+
+    @functools.cached_property
+    def _resumes(self) -> list[tuple[int, int]]:
+        """Each attempt that went on from a checkpoint, with its step. A line that is lost only makes more stay."""
+        try:
+            lines = self._transport.read_bytes(self._path, 0, MAX_JSON_BYTES).splitlines()
+        except FileNotFoundError:
+            return []
+        resumes = []
+        for line in lines:
+            with contextlib.suppress(ValueError, KeyError, TypeError, OverflowError, RecursionError):
+                fields = json.loads(line)
+                resumes.append((int(fields["attempt"]), int(fields["resumed_from"])))
+        return resumes
+
+
+def _attempt_of(checkpoint: Checkpoint) -> int:
+    return checkpoint.serial // _SERIALS_PER_ATTEMPT + 1

@@ -11,10 +11,10 @@ import xxhash
 
 from rla.store.atomic import unique_token
 from rla.sync.comparison import SAMPLE_BYTES, Change, Comparison, starts_alike
-from rla.sync.ledger import Ledger
 from rla.sync.link import Ends
-from rla.sync.observer import Observer
+from rla.sync.progress import SyncProgress
 from rla.sync.selection import Selection
+from rla.sync.state import SyncState
 from rla.sync.transports.base import PART_SUFFIX, CannotAppendError, Entry
 from rla.sync.tree import Tree
 
@@ -26,8 +26,8 @@ class _DoesNotContinue(Exception):
 
 
 class FileMirror:
-    def __init__(self, selection: Selection, ledger: Ledger, comparison: Comparison, observer: Observer) -> None:
-        self._selection, self._ledger, self._comparison, self._observer = selection, ledger, comparison, observer
+    def __init__(self, selection: Selection, state: SyncState, comparison: Comparison, progress: SyncProgress) -> None:
+        self._selection, self._state, self._comparison, self._progress = selection, state, comparison, progress
 
     def part_of(self, change: Change) -> str:
         """A later pass finds it again as long as the source is the same version."""
@@ -45,16 +45,18 @@ class FileMirror:
         for _ in range(_TRIES):
             size, digest = self.copy_resuming(ends, path, change.source, part, begun)
             # Rewritten in place meanwhile, the copy would be a mixture of two versions.
-            if self._selection.is_log(path) or (now := ends.source.stat(path)) == change.source:
+            now = change.source if self._selection.is_log(path) else ends.source.stat(path)
+            if now == change.source:
                 break
             change, begun = change._replace(source=now), None
         else:
             ends.target.remove(part)
-            self._observer.missed(f"{path} kept changing while it was read, so it was not copied.")
+            self._progress.missed(f"{path} kept changing while it was read, so it was not copied.")
             return
         if change.is_conflict:
-            ends.target.rename(path, kept := f"{path}.conflict-{unique_token()}")
-            self._observer.warn(
+            kept = f"{path}.conflict-{unique_token()}"
+            ends.target.rename(path, kept)
+            self._progress.warn(
                 f"{path} differs on the two sides, and either may be the newer. The target's is kept as {kept}"
             )
         ends.target.replace(part, path)
@@ -66,16 +68,15 @@ class FileMirror:
             # Replaced within the same second, the file would look unchanged to whoever pulls.
             ends.target.set_stamp(path, old.stamp + 1)
             written = ends.target.stat(path)
-        self._ledger.note(
-            path, size, digest, *((change.source, written) if ends.is_push else (written, change.source)), ends.is_push
-        )
+        local, remote = (change.source, written) if ends.is_push else (written, change.source)
+        self._state.note(path, size, digest, local, remote, ends.is_push)
 
     def copy_resuming(self, ends: Ends, path: str, source: Entry, part: str, begun: Entry | None) -> tuple[int, str]:
         """Into a file that no reader looks at. Returns the size and digest of what is then there."""
         if begun and 0 < begun.size <= source.size and starts_alike(ends, path, part, begun.size, at_end=False):
             with contextlib.suppress(_DoesNotContinue, CannotAppendError):
                 result = self._copy(ends, path, part, begun.size)
-                self._observer.advanced(begun.size)
+                self._progress.advanced(begun.size)
                 return result
         return self._copy(ends, path, part, 0)
 
@@ -92,7 +93,7 @@ class FileMirror:
                 digest.update(chunk)
                 size += len(chunk)
                 yield chunk
-                self._observer.advanced(len(chunk))
+                self._progress.advanced(len(chunk))
 
         with contextlib.closing(ends.source.read(path, seam_start)) as chunks:
             head = next(chunks, b"")  # opens the source before the target is touched

@@ -28,11 +28,10 @@ class _Handler:
         password = keep_secret(remote.password) if remote.password else None
         self._remote = remote._replace(host=address.host, port=int(remote.port or 0) or address.port, password=password)
         top = Path(os.sep)
-        self._rules = (
-            read_rules(absolute(ignore), top)
-            if isinstance(ignore, str | os.PathLike)
-            else parse_rules(ignore or (), top)
-        )
+        if isinstance(ignore, str | os.PathLike):
+            self._rules = read_rules(absolute(ignore), top)
+        else:
+            self._rules = parse_rules(ignore or (), top)
         self._transport = connect(self._remote)
 
     def __enter__(self: Self) -> Self:
@@ -57,7 +56,8 @@ class _Handler:
     def download_file(self, remote_file: str, local_file: PathLike) -> None:
         """Creates the local folder as needed. A failure leaves an existing file as it was."""
         with self._explained(f"download {remote_file} to {local_file}"):
-            (path := absolute(local_file)).parent.mkdir(parents=True, exist_ok=True)
+            path = absolute(local_file)
+            path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path) as file:
                 file.writelines(self._transport.read(remote_file))
 
@@ -88,9 +88,8 @@ class FTPHandler(_Handler):
         tls: bool = False,
         ca_file: str | None = None,
     ) -> None:
-        super().__init__(
-            Remote("ftps" if tls else "ftp", ".", "", port, username, password, ca_file=ca_file), server, ignore
-        )
+        remote = Remote("ftps" if tls else "ftp", ".", "", port, username, password, ca_file=ca_file)
+        super().__init__(remote, server, ignore)
 
 
 class SFTPHandler(_Handler):

@@ -19,16 +19,14 @@ from rla.metrics.history import RECORD_FILE
 from rla.store.manifest import MANIFEST_FILE
 from rla.store.paths import RunPaths
 from rla.sync.checkpoints import CheckpointMirror
-from rla.sync.comparison import Change, Comparison
+from rla.sync.comparison import Change, Comparison, is_sound, is_target_ahead, read_object, version_of
 from rla.sync.files import FileMirror
-from rla.sync.inventory import Inventory
-from rla.sync.ledger import Ledger
+from rla.sync.inventory import Inventory, stems_under
 from rla.sync.link import Ends, Link, explained
-from rla.sync.observer import Observer
+from rla.sync.progress import SyncProgress
 from rla.sync.remote import remote_of
 from rla.sync.selection import Selection
-from rla.sync.seniority import is_sound, is_target_ahead, read_object, standing_of
-from rla.sync.stems import stems_under
+from rla.sync.state import SyncState
 from rla.sync.transports.base import PART_SUFFIX, CannotReadError, Entry
 from rla.sync.tree import Tree, walk
 from rla.text.notices import Warn
@@ -36,48 +34,48 @@ from rla.text.notices import Warn
 
 def push_run(config: Config, run: RunPaths, warn: Warn) -> None:
     with Link(run.root, remote_of(config), is_push=True) as link:
-        if not mirror_run(link, run, Observer(warn)):
+        if not mirror_run(link, run, SyncProgress(warn)):
             warn(f"{link.remote} has a later state of this run, so nothing was sent.")
 
 
-def mirror_run(link: Link, run: RunPaths, observer: Observer, dry_run: bool = False) -> bool:
+def mirror_run(link: Link, run: RunPaths, progress: SyncProgress, dry_run: bool = False) -> bool:
     """False if the target's copy has got further, and so was left alone. A pull still gives it the checkpoints."""
-    ledger = Ledger(run, link.remote)
-    with explained(link.remote), ledger.opened(dry_run, observer.warn):
-        return _Pass(link, Selection(run, link.remote), ledger, observer).run(dry_run)
+    state = SyncState(run, link.remote)
+    with explained(link.remote), state.opened(dry_run, progress.warn):
+        return _Pass(link, Selection(run, link.remote), state, progress).run(dry_run)
 
 
 class _Pass:
-    def __init__(self, link: Link, selection: Selection, ledger: Ledger, observer: Observer) -> None:
-        self._link, self._selection, self._ledger, self._observer = link, selection, ledger, observer
-        self._comparison = Comparison(selection, ledger, observer.warn)
-        self._files = FileMirror(selection, ledger, self._comparison, observer)
+    def __init__(self, link: Link, selection: Selection, state: SyncState, progress: SyncProgress) -> None:
+        self._link, self._selection, self._state, self._progress = link, selection, state, progress
+        self._comparison = Comparison(selection, state, progress.warn)
+        self._files = FileMirror(selection, state, self._comparison, progress)
         self._manifest_path = f"{selection.log}/{MANIFEST_FILE}"
         #: About the source's folders that could not be listed.
         self._doubts: list[str] = []
 
     def run(self, dry_run: bool) -> bool:
-        link, ends, observer = self._link, self._link.ends, self._observer
+        link, ends, progress = self._link, self._link.ends, self._progress
         # Read before anything is listed, so that it never promises more than the pass carries.
         manifest, contents = read_object(ends.source, self._manifest_path)
         their_manifest, their_contents = read_object(ends.target, self._manifest_path)
-        mine, theirs = standing_of(contents), standing_of(their_contents)
-        agreed = self._ledger.get(self._manifest_path)
+        mine, theirs = version_of(contents), version_of(their_contents)
+        agreed = self._state.get(self._manifest_path)
         target_moved = not agreed or agreed.digest != xxhash.xxh3_128_hexdigest(their_manifest or b"")
-        inventory = Inventory(self._ledger, link.remote, is_new_here=not ends.is_push and their_manifest is None)
+        inventory = Inventory(self._state, link.remote, is_new_here=not ends.is_push and their_manifest is None)
         if is_target_ahead(ends, self._selection.log, mine, theirs, target_moved):
             return not ends.is_push and self._fetch_checkpoints_only(inventory, dry_run)
         if manifest is not None and not is_sound(contents):
             if is_sound(their_contents):
-                observer.missed(f"{self._manifest_path} is damaged, so the target keeps its own.")
+                progress.missed(f"{self._manifest_path} is damaged, so the target keeps its own.")
                 manifest = None
             elif not contents or "format_version" in contents:  # another tool's run may have a file of that name
-                observer.warn(f"{self._manifest_path} is damaged, and is copied as it is.")
+                progress.warn(f"{self._manifest_path} is damaged, and is copied as it is.")
 
         source, target = self._list(self._selection.folders(), with_archive=True)
         if self._doubts and self._selection.log not in source:
             raise CannotReadError(self._doubts[0])  # nothing may arrive ahead of the rows
-        checkpoints = CheckpointMirror(link, self._selection, source, target, observer.missed)
+        checkpoints = CheckpointMirror(link, self._selection, source, target, progress.missed)
         paths = [path for path in self._movable_files(source) if not checkpoints.owns(path)]
 
         def plan(ends: Ends, path: str) -> Change | None:
@@ -94,10 +92,10 @@ class _Pass:
         copies = [(change.path, change.size) for change in changes] + self._copies_of(checkpoints)
         if manifest:
             copies.append((self._manifest_path, len(manifest)))
-        observer.planned(copies, [f"{self._selection.checkpoints}/{checkpoint.stem}" for checkpoint in to_prune])
+        progress.planned(copies, [f"{self._selection.checkpoints}/{checkpoint.stem}" for checkpoint in to_prune])
         if to_keep:
             stems = ", ".join(checkpoint.stem for checkpoint in to_keep)
-            observer.note(f"not pruned on the remote, as this root never held them or did not go on from them: {stems}")
+            progress.note(f"not pruned on the remote, as this root never held them or did not go on from them: {stems}")
         if dry_run:
             self._raise_doubts(checkpoints)
             return True
@@ -118,10 +116,9 @@ class _Pass:
             checkpoints.send(stored, self._files)
         # TensorFlow's index and pointer files say that the data is there.
         others = [change for change in changes if not change.path.startswith(f"{self._selection.log}/")]
-        for is_late in (False, True):
-            self._apply(
-                [change for change in others if change.path.endswith((".index", "/checkpoint")) == is_late], target
-            )
+        pointers = (".index", "/checkpoint")
+        self._apply([change for change in others if not change.path.endswith(pointers)], target)
+        self._apply([change for change in others if change.path.endswith(pointers)], target)
         for checkpoint in self._expired(checkpoints, inventory)[0]:
             checkpoints.delete(checkpoint)
         self._note_outcome(inventory, checkpoints, source)
@@ -138,9 +135,9 @@ class _Pass:
         if folder not in self._selection.folders():
             return False
         source, target = self._list([folder], with_archive=False)
-        missed = self._observer.missed
+        missed = self._progress.missed
         checkpoints = CheckpointMirror(self._link, self._selection, source, target, missed, is_target_ahead=True)
-        self._observer.planned(self._copies_of(checkpoints), [])
+        self._progress.planned(self._copies_of(checkpoints), [])
         if not dry_run:
             if checkpoints.to_send:
                 checkpoints.finish_commits()
@@ -162,7 +159,7 @@ class _Pass:
     def _expired(
         self, checkpoints: CheckpointMirror, inventory: Inventory, once_sent: bool = False
     ) -> tuple[list[Checkpoint], list[Checkpoint]]:
-        if self._doubts or self._ledger.is_unreadable:
+        if self._doubts or self._state.is_unreadable:
             return [], []
         return checkpoints.expired(inventory.left_out, once_sent)
 
@@ -189,7 +186,7 @@ class _Pass:
         elif folder in source:
             inventory.note(at_source, at_target, checkpoints.of_no_use)
         else:
-            self._ledger.note_checkpoints(None)
+            self._state.note_checkpoints(None)
 
     def _list(self, folders: list[str], with_archive: bool) -> tuple[Tree, Tree]:
         link, selection = self._link, self._selection
@@ -220,7 +217,7 @@ class _Pass:
             if entry.type == "file" and path.isprintable():
                 yield path
             else:
-                self._observer.warn(f"{path!r} is left out: only plain files with printable UTF-8 names are copied.")
+                self._progress.warn(f"{path!r} is left out: only plain files with printable UTF-8 names are copied.")
 
     def _is_wanted(self, path: str, entry: Entry) -> bool:
         return self._selection.includes(path, entry.type == "directory") and not self._selection.is_unfinished(path)
@@ -246,7 +243,7 @@ class _Pass:
                     ) from None
 
         self._link.map(apply, changes)
-        self._ledger.save()
+        self._state.save()
 
     def _write_manifest(self, data: bytes, target_tree: Tree) -> None:
         ends, path = self._link.ends, self._manifest_path
@@ -254,8 +251,8 @@ class _Pass:
         ends.target.write(part, 0, [data])
         ends.target.replace(part, path)
         target_tree.pop(part, None)
-        self._ledger.note_digest(path, xxhash.xxh3_128_hexdigest(data))
-        self._observer.advanced(len(data))
+        self._state.note_digest(path, xxhash.xxh3_128_hexdigest(data))
+        self._progress.advanced(len(data))
 
     def _remove_parts(self, target: Tree, used: set[str]) -> None:
         """Those of versions that will not come any more."""

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from rla.config import KINDS, Config
 from rla.errors import ConfigError
+from rla.store.paths import PathLike, RunPaths
 
 _ADDRESS = re.compile(
     r"(?:(?P<user>[^:\s]+)@)?(?:\[(?P<bracketed>[^\]\s]+)\]|(?P<host>[^-:@/\s][^:@/\s]*))(?::(?P<port>\d{1,5}))?"
@@ -86,3 +88,12 @@ def remote_of(config: Config) -> Remote:
         config_file=str(config.path) if config.path else None,
         **{key: setting[key] and str(config.resolve(setting[key])) for key in ("key_file", "known_hosts", "ca_file")},
     )
+
+
+def command_for(verb: str, run: RunPaths, config_file: PathLike | None, *options: str) -> str:
+    """The `rla push` or `rla pull` command that a message suggests."""
+    words = ["rla", verb]
+    if config_file:
+        words += ["--config", str(config_file)]
+    words += ["--root", str(run.root), "--task", run.task_folder, "--date", run.record_date]
+    return shlex.join([*words, *options])

@@ -53,12 +53,8 @@ class Selection:
         """Something that its writer has yet to put in place."""
         if path.endswith((TEMPORARY_SUFFIX, PART_SUFFIX)):
             return True
-        hidden = [
-            f"{self.checkpoints}/{STAGING_PREFIX}",
-            f"{self.checkpoints}/{COMMITTED_PREFIX}",
-            f"{self.log}/attempts/.",
-        ]
-        return path.startswith(tuple(hidden))
+        folder = self.checkpoints
+        return path.startswith((f"{folder}/{STAGING_PREFIX}", f"{folder}/{COMMITTED_PREFIX}", f"{self.log}/attempts/."))
 
     def is_derived(self, path: str) -> bool:
         """Written by rla from the run's state, so the copy that has got further has the right one."""

@@ -14,8 +14,7 @@ from collections.abc import Callable
 from rla.config import Config
 from rla.errors import ConfigError
 from rla.store.paths import RunPaths
-from rla.sync.commands import command_for
-from rla.sync.remote import remote_of
+from rla.sync.remote import command_for, remote_of
 from rla.text import notices
 
 # The job comes through the pipe, because other users can read a command line. It is read unbuffered, so

@@ -20,7 +20,7 @@ from rla.errors import SignInError
 from rla.store.paths import RunPaths
 from rla.sync.link import Link
 from rla.sync.mirror import mirror_run
-from rla.sync.observer import Observer
+from rla.sync.progress import SyncProgress
 from rla.sync.remote import Remote
 from rla.text import notices
 from rla.text.redaction import keep_secret, redact
@@ -41,15 +41,15 @@ def main(job: dict[str, Any]) -> None:
             os.nice(5)
     has_ended = _watch_trainer(job["parent"], job["exit_seconds"])
     warn_once = notices.WarnOnce(lambda text: notices.show(sys.stdout, ascii(redact(text)) + "\n"))
-    observer = Observer(lambda text: warn_once(text, text))
+    progress = SyncProgress(lambda text: warn_once(text, text))
     failures = 0
     while True:
         is_last = has_ended.is_set()
         pause = job["interval"]
         try:
             with Link(run.root, remote, is_push=True) as link:
-                if not mirror_run(link, run, observer):
-                    observer.warn(f"{remote} has a later state of this run, so nothing is sent.")
+                if not mirror_run(link, run, progress):
+                    progress.warn(f"{remote} has a later state of this run, so nothing is sent.")
             failures = 0
         except Exception as error:
             failures += 1

@@ -87,10 +87,10 @@ def test_whichever_local_or_mounted_read_fails_nothing_is_lost(pending, tmp_path
     if command == "pull":  # the same pass, with the two folders' parts swapped
         pending.configure(remote_data_root="runs")
         options = ["--root", target]
-    shutil.copytree(target, tmp_path / "before"), shutil.copytree("runs/.rla-sync", tmp_path / "ledger")
+    shutil.copytree(target, tmp_path / "before"), shutil.copytree("runs/.rla-sync", tmp_path / "sync_state")
 
     def attempt(failing=None, times=0, number=errno.EIO):
-        for folder, saved in [(target, "before"), ("runs/.rla-sync", "ledger")]:
+        for folder, saved in [(target, "before"), ("runs/.rla-sync", "sync_state")]:
             shutil.rmtree(folder), shutil.copytree(tmp_path / saved, folder)
         with pytest.MonkeyPatch.context() as patch:
             faults = Faults(patch, tmp_path)
@@ -129,13 +129,13 @@ def test_an_unreadable_receipt_stops_pruning_but_not_the_rows(pending, tmp_path,
 
 
 def test_an_unreadable_ledger_is_left_as_it_is(pending, project, tmp_path, monkeypatch):
-    (ledger,) = project.root.glob(".rla-sync/**/*.json")
-    before = ledger.read_bytes()
+    (sync_state,) = project.root.glob(".rla-sync/**/*.json")
+    before = sync_state.read_bytes()
     with monkeypatch.context() as patch:
         faults = Faults(patch, tmp_path)
-        faults.failing, faults.times = ("open", str(ledger)), FOR_GOOD
+        faults.failing, faults.times = ("open", str(sync_state)), FOR_GOOD
         assert "no checkpoint is pruned" in pending.rla("push")
-    assert ledger.read_bytes() == before and rla.runs(pending.root)[0].checkpoints() == [1, 2, 3]
+    assert sync_state.read_bytes() == before and rla.runs(pending.root)[0].checkpoints() == [1, 2, 3]
 
 
 # Reads `rule.json` before each command: [command, end of the path, reply, how often].

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rla
-from rla.sync import ledger
+from rla.sync import state
 from rla.sync.checkpoints import CheckpointMirror
 from rla.sync.transports.local import LocalTransport
 from tests.run.training import assert_same_outcome, train
@@ -120,7 +120,7 @@ def test_edits_on_the_remote_that_size_and_time_hide_are_pulled(remote):
         (run.log_dir / "eval.csv").write_bytes(table), (run.results_dir / "score").write_text(score)
         os.utime(run.results_dir / "score", (now, now))
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(ledger, "time", SimpleNamespace(time=lambda: now))
+            patch.setattr(state, "time", SimpleNamespace(time=lambda: now))
             remote.rla("pull")
         remote.assert_mirrors()
 

@@ -14,7 +14,7 @@ import rla
 from rla.checkpoints.listing import RECEIPT_SUFFIX, stem_of
 from rla.errors import CheckpointNotFoundError
 from rla.sync.checkpoints import CheckpointMirror
-from rla.sync.stems import name_and_step
+from rla.sync.inventory import name_and_step
 from tests.run.training import assert_same_outcome, train
 from tests.support import QUIET, files_under
 
@@ -44,7 +44,7 @@ def resumed_from(root):
 
 
 def as_the_release_left_it(root):
-    """It noted nothing about checkpoints, in the run or in the ledger."""
+    """It noted nothing about checkpoints, in the run or in the sync state."""
     for pattern, key in [("log/**/run.json", "has_checkpoint"), (".rla-sync/**/*.json", "checkpoints")]:
         for path in Path(root).glob(pattern):
             path.write_text(json.dumps({name: v for name, v in json.loads(path.read_text()).items() if name != key}))
@@ -123,7 +123,7 @@ def test_a_pull_that_broke_off_after_the_rows_is_no_licence_to_go_back(remote, m
 
 
 @pytest.mark.parametrize(
-    ("loss", "ledger"),
+    ("loss", "sync_state"),
     [
         ("folder", "kept"),
         ("files", "deleted"),
@@ -131,15 +131,15 @@ def test_a_pull_that_broke_off_after_the_rows_is_no_licence_to_go_back(remote, m
         ("files", '{"format_version": 1, "files": {}, "checkpoints": [7]}'),
     ],
 )
-def test_checkpoints_lost_here_are_fetched_though_the_rows_here_are_ahead(remote, loss, ledger):
+def test_checkpoints_lost_here_are_fetched_though_the_rows_here_are_ahead(remote, loss, sync_state):
     train(stop_at=12), remote.rla("push")
     shutil.rmtree(folder := train(stop_at=18).checkpoint_dir)
     if loss == "files":
         folder.mkdir()
-    if ledger == "deleted":
+    if sync_state == "deleted":
         shutil.rmtree("runs/.rla-sync")
-    elif ledger != "kept":
-        next(Path("runs/.rla-sync").rglob("*.json")).write_text(ledger)
+    elif sync_state != "kept":
+        next(Path("runs/.rla-sync").rglob("*.json")).write_text(sync_state)
     message = refusal("runs")
     remote.rla("push", "--ignore", "log/")
     assert steps_in(remote.root) == [4, 9]
@@ -240,7 +240,7 @@ def test_a_restart_from_nothing_neither_prunes_nor_overwrites_the_remotes_checkp
     assert len(list(remote.root.glob("checkpoint/**/replaced/checkpoint-9-*/*"))) == 3
 
 
-def test_two_roots_that_take_turns_prune_as_one_would_even_without_ledgers(remote):
+def test_two_roots_that_take_turns_prune_as_one_would_even_without_sync_states(remote):
     for root, stop_at in [("a", 12), ("b", 27), ("a", 43), ("b", None)]:
         remote.rla("pull", "--root", root, status=None)
         train(root, total=60, stop_at=stop_at)

@@ -95,11 +95,11 @@ def status(name: str | None, named: str | None, root: str, watch: bool, as_json:
         learn_passwords(Source.read(found.sources / str(found.launches()[-1].source)).private_files)
         watcher = Watcher(found, [trial._replace(params=mask_json(trial.params)) for trial in found.trials()])
         if as_json:
-            say_json({"name": found.name, "trials": [standing._asdict() for standing in watcher.look()]})
+            say_json({"name": found.name, "trials": [report._asdict() for report in watcher.look()]})
             return
         if watch:
             with Display(watcher) as display:
-                while {standing.status for standing in display.update()} & _awaited(found.launches()[-1].is_cancelled):
+                while {report.status for report in display.update()} & _awaited(found.launches()[-1].is_cancelled):
                     time.sleep(POLL_SECONDS)
         show_report(found, watcher.look(), most_rows=None)
         if not (name or named) and (others := [other.name for other in list_sweeps(found.root)[:-1]]):

@@ -13,7 +13,7 @@ from rla.cli.output import cell, counted, say
 from rla.store.manifest import FAILED, FINISHED, INTERRUPTED, RUNNING
 from rla.sweep.attempts import QUEUED
 from rla.sweep.folder import Sweep
-from rla.sweep.status import STATUSES, Standing, Watcher
+from rla.sweep.status import STATUSES, TrialReport, Watcher
 from rla.sweep.values import describe
 from rla.text.notices import printable_lines
 from rla.text.tables import format_clock, render
@@ -29,25 +29,27 @@ _URGENCY = (RUNNING, FAILED, INTERRUPTED, QUEUED, FINISHED)
 _COLOURS = {RUNNING: "cyan", FAILED: "red", INTERRUPTED: "yellow", FINISHED: "green"}
 
 
-def summary(sweep: Sweep, standings: Sequence[Standing]) -> str:
-    counts = Counter(standing.status for standing in standings)
+def summary(sweep: Sweep, reports: Sequence[TrialReport]) -> str:
+    counts = Counter(report.status for report in reports)
     parts = ", ".join(f"{counts[status]:,} {status}" for status in STATUSES if counts[status])
-    return f"{sweep.name}: {parts} ({counted(len(standings), 'trial')})"
+    return f"{sweep.name}: {parts} ({counted(len(reports), 'trial')})"
 
 
-def show_report(sweep: Sweep, standings: Sequence[Standing], most_rows: int | None) -> None:
-    say("\n" + _table(standings, most_rows))
-    failed = [standing for standing in standings if standing.status == FAILED]
-    for standing in failed[:MAX_FAILURES_SHOWN] if most_rows else failed:
-        say(f"\n{_headline(standing)}", fg="red")
-        say("\n".join(f"  {line}" for line in (*standing.last_lines, f"All of its output: {standing.output}")))
-    say(f"\n{summary(sweep, standings)}", bold=True)
+def show_report(sweep: Sweep, reports: Sequence[TrialReport], most_rows: int | None) -> None:
+    say("\n" + _table(reports, most_rows))
+    failed = [report for report in reports if report.status == FAILED]
+    for report in failed[:MAX_FAILURES_SHOWN] if most_rows else failed:
+        say(f"\n{_headline(report)}", fg="red")
+        say("\n".join(f"  {line}" for line in (*report.last_lines, f"All of its output: {report.output}")))
+    say(f"\n{summary(sweep, reports)}", bold=True)
 
 
 class Display:
     def __init__(self, watcher: Watcher) -> None:
-        self._watcher, self._standings, self._due = watcher, watcher.look(), 0.0
-        self._shown = {standing.trial: (standing.status, standing.attempts) for standing in self._standings}
+        self._watcher = watcher
+        self._reports = watcher.look()
+        self._due = 0.0
+        self._shown = {report.trial: (report.status, report.attempts) for report in self._reports}
         self._live: Live | None = None
 
     def __enter__(self) -> Display:
@@ -71,56 +73,57 @@ class Display:
             else:
                 say(text)
 
-    def update(self) -> list[Standing]:
+    def update(self) -> list[TrialReport]:
         """Cheap to call often."""
         if (began := time.monotonic()) < self._due:
-            return self._standings
-        standings = self._standings = self._watcher.look()
-        for standing in standings:
-            if self._shown[standing.trial] != (latest := (standing.status, standing.attempts)):
-                self._shown[standing.trial] = latest
-                if standing.status == FAILED or not self._live:
-                    self.note("\n  ".join([_headline(standing), *standing.last_lines]))
+            return self._reports
+        reports = self._reports = self._watcher.look()
+        for report in reports:
+            latest = report.status, report.attempts
+            if self._shown[report.trial] != latest:
+                self._shown[report.trial] = latest
+                if report.status == FAILED or not self._live:
+                    self.note("\n  ".join([_headline(report), *report.last_lines]))
         if self._live:
             from rich.text import Text
 
-            table = _table(standings, most_rows=max(self._live.console.height - 5, 1))
-            text = Text(printable_lines(f"{table}\n{summary(self._watcher.sweep, standings)}"), no_wrap=True)
+            table = _table(reports, most_rows=max(self._live.console.height - 5, 1))
+            text = Text(printable_lines(f"{table}\n{summary(self._watcher.sweep, reports)}"), no_wrap=True)
             for status, colour in _COLOURS.items():
                 text.highlight_regex(rf"(?m)(?<=^\w{{12}}  ){status}", colour)
             with contextlib.suppress(OSError):
                 self._live.update(text, refresh=True)
         self._due = began + PAUSE_PER_LOOK * (time.monotonic() - began)
-        return standings
+        return reports
 
 
-def _headline(standing: Standing) -> str:
-    reason = f" ({standing.reason})" if standing.reason else ""
-    return f"{standing.trial} {describe(standing.params)}: {standing.status}{reason}"
+def _headline(report: TrialReport) -> str:
+    reason = f" ({report.reason})" if report.reason else ""
+    return f"{report.trial} {describe(report.params)}: {report.status}{reason}"
 
 
-def _table(standings: Sequence[Standing], most_rows: int | None) -> str:
-    shown = standings
-    if most_rows and len(standings) > most_rows:
-        shown = sorted(standings, key=lambda standing: _URGENCY.index(standing.status))[:most_rows]
+def _table(reports: Sequence[TrialReport], most_rows: int | None) -> str:
+    shown = reports
+    if most_rows and len(reports) > most_rows:
+        shown = sorted(reports, key=lambda report: _URGENCY.index(report.status))[:most_rows]
     rows = [
         [
-            standing.trial,
-            standing.status,
-            _progress(standing),
-            "-" if standing.seconds is None else format_clock(standing.seconds),
-            str(standing.attempts),
-            cell(describe(standing.params)),
-            standing.runs[-1] if standing.runs else "-",
+            report.trial,
+            report.status,
+            _progress(report),
+            "-" if report.seconds is None else format_clock(report.seconds),
+            str(report.attempts),
+            cell(describe(report.params)),
+            report.runs[-1] if report.runs else "-",
         ]
-        for standing in shown
+        for report in shown
     ]
-    more = f"\nand {len(standings) - len(shown):,} more" if len(shown) < len(standings) else ""
+    more = f"\nand {len(reports) - len(shown):,} more" if len(shown) < len(reports) else ""
     return render(["trial", "status", "step", "time", "tries", "parameters", "run"], rows, right=(2, 3, 4)) + more
 
 
-def _progress(standing: Standing) -> str:
-    step, total = standing.step, standing.total
+def _progress(report: TrialReport) -> str:
+    step, total = report.step, report.total
     if step is None:
         return "-"
     return f"{step:,} ({(step + 1) / total:.0%})" if total and 0 <= step < total else f"{step:,}"

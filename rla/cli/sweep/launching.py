@@ -27,9 +27,9 @@ from rla.sweep.process import POLL_SECONDS
 from rla.sweep.settings import Settings, read_setting
 from rla.sweep.settings_file import read_settings_file
 from rla.sweep.space import trials_of
-from rla.sweep.status import Standing, Watcher
+from rla.sweep.status import TrialReport, Watcher
 from rla.sweep.values import split_cell, split_pair, split_values
-from rla.sweep.workspace import Blueprint
+from rla.sweep.workspace import WorkspaceTemplate
 from rla.text.redaction.commands import mask_command
 
 MAX_REPORT_ROWS = 40
@@ -70,8 +70,8 @@ def show_plan(settings: Settings) -> None:
     masked = mask_command(settings.command)
     trials = [as_stored(masked, trial) for trial in launcher.with_recorded_ids(sweep, settings.command, trials)]
     pairs = list(zip(trials, Watcher(sweep, trials).look(), strict=True))
-    say("\n".join(f"{trial.id}  {standing.status:<11}  {shlex.join(trial.command)}" for trial, standing in pairs))
-    left = sum(standing.status != FINISHED for _, standing in pairs)
+    say("\n".join(f"{trial.id}  {report.status:<11}  {shlex.join(trial.command)}" for trial, report in pairs))
+    left = sum(report.status != FINISHED for _, report in pairs)
     say(f"{sweep.name}: {counted(len(trials), 'trial')}, {left:,} not finished. Nothing was started.")
 
 
@@ -89,8 +89,8 @@ def launch_and_watch(settings: Settings, new_source: bool, detach: bool) -> int:
     say(f"{sweep.name}: {counted(len(trials), 'trial')}, {len(jobs):,} to run. Their output is under {sweep.folder}")
     watcher, signals = Watcher(sweep, trials), list[int]()
     if jobs:
-        blueprint = Blueprint(source_folder(launch))
-        with blueprint.warning_of_writes(), Display(watcher) as display, contextlib.ExitStack() as stack:
+        template = WorkspaceTemplate(source_folder(launch))
+        with template.warning_of_writes(), Display(watcher) as display, contextlib.ExitStack() as stack:
             stack.enter_context(_noting(signals))
             backend.start(launch, jobs)
             stack.enter_context(_noting(signals))  # Ray installs handlers of its own
@@ -106,19 +106,19 @@ def launch_and_watch(settings: Settings, new_source: bool, detach: bool) -> int:
                     )
                     launcher.cancel(sweep, at_once=answered > 1)
                 display.update()
-    standings = watcher.look()
-    show_report(sweep, standings, MAX_REPORT_ROWS)
-    if all(standing.status == FINISHED for standing in standings):
+    reports = watcher.look()
+    show_report(sweep, reports, MAX_REPORT_ROWS)
+    if all(report.status == FINISHED for report in reports):
         return 0
-    say(f"\n{_advice(launch, standings)}")
+    say(f"\n{_advice(launch, reports)}")
     return 128 + signals[0] if signals else 1
 
 
-def _advice(launch: Launch, standings: Sequence[Standing]) -> str:
-    failed = [launch.sweep.trial_folder(standing.trial) for standing in standings if standing.status == FAILED]
+def _advice(launch: Launch, reports: Sequence[TrialReport]) -> str:
+    failed = [launch.sweep.trial_folder(report.trial) for report in reports if report.status == FAILED]
     spent = sum(count_failures(folder, launch.source) > launch.retries for folder in failed)
     lines = []
-    if spent < sum(standing.status != FINISHED for standing in standings):
+    if spent < sum(report.status != FINISHED for report in reports):
         lines.append("Run the same command again to go on.")
     if spent:
         lines.append(f"No retries are left for {counted(spent, 'trial')}. Raise --retries to try again.")

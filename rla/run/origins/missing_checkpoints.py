@@ -19,12 +19,11 @@ from rla.store import reader
 from rla.store.departures import former_tasks
 from rla.store.manifest import MANIFEST_FILE, Manifest
 from rla.store.paths import PathLike, RunPaths
-from rla.sync.commands import command_for
-from rla.sync.ledger import LEDGER_DIR, RemoteCheckpoints, ledgers_of, remote_checkpoints_of
+from rla.sync.inventory import name_and_step, stems_in
 from rla.sync.link import Link, explained
-from rla.sync.remote import remote_of
+from rla.sync.remote import command_for, remote_of
 from rla.sync.selection import Selection
-from rla.sync.stems import name_and_step, stems_in
+from rla.sync.state import SYNC_STATE_DIR, RemoteCheckpoints, remote_checkpoints_of, sync_states_of
 from rla.text import notices
 
 #: In the manifest: whether the current history has a checkpoint. Runs of earlier versions do not say.
@@ -79,7 +78,7 @@ def _places(paths: RunPaths) -> list[RunPaths]:
 
 def _known_remotes(paths: RunPaths, may_be_unreadable: bool) -> list[tuple[RunPaths, RemoteCheckpoints]]:
     try:
-        if not reader.exists(paths.root / LEDGER_DIR):
+        if not reader.exists(paths.root / SYNC_STATE_DIR):
             return []
         return [(place, remote) for place in _places(paths) for remote in remote_checkpoints_of(place)]
     except UnreadableError as error:
@@ -131,7 +130,7 @@ def _not_here(
     paths: RunPaths, config: Config, manifest: Manifest, cause: str, hint: str = ""
 ) -> CheckpointNotFoundError:
     # The machine that trained it knows nothing of a move here.
-    place = next((former for former in _places(paths)[1:] if ledgers_of(former)), paths)
+    place = next((former for former in _places(paths)[1:] if sync_states_of(former)), paths)
     pull = _pull_command(paths, manifest, place, config.path, bool(config.values["REMOTE_SETTING"]["ignore"]))
     return CheckpointNotFoundError(
         f"The run {paths.record_date} {cause}. Nothing was changed. If a remote has its checkpoints, fetch them with:\n"

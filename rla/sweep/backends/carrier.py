@@ -11,7 +11,7 @@ from rla.store.assignment import RunLink
 from rla.store.paths import LOG
 from rla.sync.link import Link
 from rla.sync.mirror import mirror_run
-from rla.sync.observer import Observer
+from rla.sync.progress import SyncProgress
 from rla.sync.remote import Remote, remote_of
 from rla.text import notices
 
@@ -37,4 +37,4 @@ class Carrier(NamedTuple):
             return
         with Link(root, self.remote, is_push) as link:
             for run in links:
-                mirror_run(link, run.paths(root), Observer(notices.warn))
+                mirror_run(link, run.paths(root), SyncProgress(notices.warn))

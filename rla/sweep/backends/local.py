@@ -1,6 +1,6 @@
 """Trials on this machine, N at a time.
 
-They are children of a keeper process, which outlives a killed launcher for long enough to record how they end.
+They are children of a supervisor process, which outlives a killed launcher for long enough to record how they end.
 """
 
 from __future__ import annotations
@@ -20,17 +20,17 @@ from typing import Any
 from rla.config import Config
 from rla.errors import ConfigError, StorageError
 from rla.sweep.attempts import Attempt, read_state
-from rla.sweep.driver import Driver, Job, note_process
-from rla.sweep.execution import Surroundings, execute, own_environment, source_folder
+from rla.sweep.driver import Driver, Job, note_process, order_of
+from rla.sweep.execution import ExecutionContext, execute, own_environment, source_folder
 from rla.sweep.folder import Launch
 from rla.sweep.outcome import Outcome
 from rla.sweep.process import Order
 from rla.sweep.settings import Settings
 from rla.sweep.space import Trial
-from rla.sweep.workspace import Blueprint
+from rla.sweep.workspace import WorkspaceTemplate
 
 # The project's folder must not come first on the path: it may have a module named like one of Python's.
-_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; from rla.sweep.backends.local import keep; keep()"
+_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; from rla.sweep.backends.local import main; main()"
 
 
 class LocalBackend:
@@ -49,29 +49,31 @@ class LocalBackend:
     def start(self, launch: Launch, jobs: Sequence[Job]) -> None:
         self._log = launch.file("log")
         with self._log.open("wb") as log:
-            self._keeper = subprocess.Popen(
+            self._supervisor = subprocess.Popen(
                 [sys.executable, "-c", _BOOTSTRAP, *map(os.path.abspath, sys.path)],
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
             )
-        assert self._keeper.stdin
+        assert self._supervisor.stdin
         with contextlib.suppress(BrokenPipeError):
-            pickle.dump((launch, jobs, self._at_a_time, self._gpus, self._per_trial, self._cpus), self._keeper.stdin)
-            self._keeper.stdin.flush()
+            pickle.dump(
+                (launch, jobs, self._at_a_time, self._gpus, self._per_trial, self._cpus), self._supervisor.stdin
+            )
+            self._supervisor.stdin.flush()
 
     def wait(self, seconds: float) -> bool:
         with contextlib.suppress(subprocess.TimeoutExpired):
-            if status := self._keeper.wait(seconds):
+            if status := self._supervisor.wait(seconds):
                 cause = self._log.read_text("utf-8", "replace").strip().rpartition("\n")[2] or f"status {status}"
                 raise StorageError(f"The process that runs the trials ended ({cause}). Launch again to go on.")
             return True
         return False
 
 
-def keep() -> None:
-    """The keeper's main function."""
+def main() -> None:
+    """The supervisor's main function."""
     launch, jobs, at_a_time, *resources = pickle.load(sys.stdin.buffer)
     driver = _LocalDriver(launch, *resources)
 
@@ -93,7 +95,7 @@ class _LocalDriver(Driver):
         super().__init__(launch)
         self.has_launcher, self.is_signalled = True, False
         self._gpus, self._per_trial = gpus, per_trial
-        self._blueprint = Blueprint(source_folder(launch))
+        self._template = WorkspaceTemplate(source_folder(launch))
         self._environment = own_environment() | ({"OMP_NUM_THREADS": str(cpus)} if cpus else {})
 
     def may_begin(self) -> bool:
@@ -110,15 +112,14 @@ class _LocalDriver(Driver):
     def run(self, trial: Trial, attempt: Attempt) -> Outcome:
         def ask() -> Order:
             attempt.beat()
-            if self.launch.is_killed:
-                return Order.KILL
-            return Order.AWAIT if self.is_signalled else Order.STOP if self.launch.is_cancelled else Order.GO_ON
+            order = order_of(self.launch)
+            return Order.AWAIT if self.is_signalled and order != Order.KILL else order
 
         gpus = {"CUDA_VISIBLE_DEVICES": ",".join(attempt.record["gpus"])} if "gpus" in attempt.record else {}
-        around = Surroundings(
+        context = ExecutionContext(
             ask, lambda pid: note_process(attempt, pid), self._environment | gpus, {"start_new_session": True}
         )
-        return execute(self.launch, self._blueprint, trial, attempt.number, around)
+        return execute(self.launch, self._template, trial, attempt.number, context)
 
 
 def _visible_gpus() -> list[str]:

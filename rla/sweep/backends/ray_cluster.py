@@ -19,10 +19,10 @@ from rla.store.manifest import FAILED, INTERRUPTED, RUNNING
 from rla.sweep.attempts import OUTPUT_FILE, QUEUED, Attempt
 from rla.sweep.backends.carrier import Carrier
 from rla.sweep.backends.ray_task import Board, Parcel, Report, run_task
-from rla.sweep.driver import Driver, Job
+from rla.sweep.driver import Driver, Job, order_of
 from rla.sweep.folder import Launch
 from rla.sweep.outcome import Outcome
-from rla.sweep.process import POLL_SECONDS, Order
+from rla.sweep.process import POLL_SECONDS
 from rla.sweep.settings import CLUSTER_JOBS, Settings
 from rla.sweep.space import Trial
 from rla.text import notices
@@ -112,9 +112,11 @@ class _RayDriver(Driver):
         while True:
             is_done = bool(ray.wait([task], timeout=POLL_SECONDS)[0])
             attempt.beat()
-            order = Order.KILL if self.launch.is_killed else Order.STOP if self.launch.is_cancelled else Order.GO_ON
-            if (latest := ray.get(self._board.read.remote(key, order))) and latest != report:
-                _note(attempt, report := latest)
+            order = order_of(self.launch)
+            latest = ray.get(self._board.read.remote(key, order))
+            if latest and latest != report:
+                report = latest
+                _note(attempt, report)
             if is_done:
                 break
             if order and not report:

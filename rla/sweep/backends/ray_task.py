@@ -20,13 +20,13 @@ from rla.store.assignment import SOURCE_FILES, RunLink, read_links
 from rla.store.manifest import FAILED, INTERRUPTED
 from rla.sweep.attempts import OUTPUT_FILE
 from rla.sweep.backends.carrier import Carrier
-from rla.sweep.execution import WORK, Surroundings, execute, own_environment, source_folder
+from rla.sweep.execution import WORK, ExecutionContext, execute, own_environment, source_folder
 from rla.sweep.folder import Launch, Sweep
 from rla.sweep.outcome import Outcome
 from rla.sweep.process import Order
 from rla.sweep.source import Source
 from rla.sweep.space import Trial
-from rla.sweep.workspace import Blueprint, contents_and_mode, with_secrets
+from rla.sweep.workspace import WorkspaceTemplate, contents_and_mode, with_secrets
 from rla.text import notices
 from rla.text.redaction import keep_secret
 
@@ -86,7 +86,7 @@ def run_task(
     """Also returns the end of the output, if the launcher cannot read it."""
     task = _Task(parcel.launch, board, trial, number)
     if not task.is_apart:
-        return task.run(Blueprint(source_folder(task.launch))), task.report(), b""
+        return task.run(WorkspaceTemplate(source_folder(task.launch))), task.report(), b""
     if parcel.carrier is None:
         reason = (
             f"{liveness.host_name()} does not see {parcel.launch.sweep.root}. "
@@ -125,7 +125,7 @@ class _Task:
         except ray.exceptions.RayError:
             return Order.STOP  # the launcher is gone
 
-    def run(self, blueprint: Blueprint) -> Outcome:
+    def run(self, template: WorkspaceTemplate) -> Outcome:
         if self.ask():
             return Outcome(INTERRUPTED, None, "stopped")
         options = {}
@@ -133,8 +133,8 @@ class _Task:
             # A trial that outlived its worker would go on beside its own next attempt.
             prctl = ctypes.CDLL(None).prctl
             options["preexec_fn"] = lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        around = Surroundings(self.ask, lambda pid: None, own_environment(), options)
-        return execute(self.launch, blueprint, self._trial, self._number, around)
+        context = ExecutionContext(self.ask, lambda pid: None, own_environment(), options)
+        return execute(self.launch, template, self._trial, self._number, context)
 
     def run_apart(self, parcel: Parcel, carrier: Carrier, links: list[RunLink]) -> tuple[Outcome, Report, bytes]:
         root = Path(tempfile.mkdtemp(prefix="rla-trial-"))
@@ -161,17 +161,17 @@ class _Task:
             shutil.rmtree(root, ignore_errors=True)
         return outcome, report, ending
 
-    def _unpack(self, parcel: Parcel) -> Blueprint:
+    def _unpack(self, parcel: Parcel) -> WorkspaceTemplate:
         folder = source_folder(self.launch)
         for place, (data, mode) in parcel.source.items():
             (folder / place).parent.mkdir(parents=True, exist_ok=True)
             (folder / place).write_bytes(data)
             (folder / place).chmod(mode)
-        blueprint = Blueprint(folder)
-        blueprint.add_private_files(parcel.private)
-        return blueprint
+        template = WorkspaceTemplate(folder)
+        template.add_private_files(parcel.private)
+        return template
 
-    def _run_and_send(self, blueprint: Blueprint, carrier: Carrier) -> Outcome:
+    def _run_and_send(self, template: WorkspaceTemplate, carrier: Carrier) -> Outcome:
         has_ended, warn_once = threading.Event(), notices.WarnOnce(notices.warn)
 
         def send() -> None:
@@ -184,7 +184,7 @@ class _Task:
         sender = threading.Thread(target=send, daemon=True)
         sender.start()
         try:
-            return self.run(blueprint)
+            return self.run(template)
         finally:
             has_ended.set()
             sender.join()

@@ -53,7 +53,7 @@ class SlurmBackend:
 
     def start(self, launch: Launch, jobs: Sequence[Job]) -> None:
         self._launch = launch
-        with _taking_turns(launch.sweep):
+        with _locking(launch.sweep):
             in_queue = _queue(launch.sweep)
             earlier = {
                 trial: job
@@ -143,7 +143,7 @@ def _queue(sweep: Sweep) -> dict[str, str]:
 
 
 @contextlib.contextmanager
-def _taking_turns(sweep: Sweep) -> Iterator[None]:
+def _locking(sweep: Sweep) -> Iterator[None]:
     """Where locks do not work, a trial may get two jobs. The second finds it taken."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(TimeoutError):

@@ -11,13 +11,13 @@ from typing import Any
 from rla.store.manifest import FAILED
 from rla.sweep.attempts import Attempt, State, read_state
 from rla.sweep.driver import Driver, Job, is_due, note_process
-from rla.sweep.execution import Surroundings, execute, own_environment, source_folder
+from rla.sweep.execution import ExecutionContext, execute, own_environment, source_folder
 from rla.sweep.folder import Launch
 from rla.sweep.outcome import Outcome
 from rla.sweep.passwords import from_environment
 from rla.sweep.process import POLL_SECONDS, Order
 from rla.sweep.space import Trial
-from rla.sweep.workspace import Blueprint
+from rla.sweep.workspace import WorkspaceTemplate
 
 #: Only the job's main process gets these two.
 TIME_SIGNAL, CANCEL_SIGNAL = "USR2", "USR1"
@@ -66,8 +66,10 @@ class _SlurmDriver(Driver):
         def ask() -> Order:
             attempt.beat()
             # Slurm sends SIGTERM to every process of the job.
-            return Order.AWAIT if "SIGTERM" in self.signals else Order.STOP if self.signals else Order.GO_ON
+            if "SIGTERM" in self.signals:
+                return Order.AWAIT
+            return Order.STOP if self.signals else Order.GO_ON
 
         environment = own_environment(in_own_slurm_job=True)
-        around = Surroundings(ask, lambda pid: note_process(attempt, pid), environment, {})
-        return execute(self.launch, Blueprint(source_folder(self.launch)), trial, attempt.number, around)
+        context = ExecutionContext(ask, lambda pid: note_process(attempt, pid), environment, {})
+        return execute(self.launch, WorkspaceTemplate(source_folder(self.launch)), trial, attempt.number, context)

@@ -87,9 +87,8 @@ class LocalTransport(Transport):
 
     def _writable(self, path: str, follows_links: bool = False) -> Path:
         full = self.root / path
-        if self._boundary and not Path(os.path.realpath(full if follows_links else full.parent)).is_relative_to(
-            self._boundary
-        ):
+        followed = full if follows_links else full.parent
+        if self._boundary and not Path(os.path.realpath(followed)).is_relative_to(self._boundary):
             raise SyncError(f"{full} leads out of the data root through a link. Pull into a root without that link.")
         return full
 

@@ -1,22 +1,25 @@
-"""One SSH connection, through any jump hosts, with every host's key checked."""
+"""One SSH connection, through any jump hosts. Each host's key is checked before signing in to it."""
 
 from __future__ import annotations
 
 import contextlib
+import io
 import logging
 import socket
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 
 import paramiko
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from rla.errors import ConnectionLostError, SignInError, SyncError
 from rla.sync.remote import Address, Remote
-from rla.sync.transports.host_keys import KnownKeys
-from rla.sync.transports.ssh_config import Host, look_up
-from rla.sync.transports.ssh_sign_in import sign_in
-from rla.sync.transports.watchdog import WatchedSocket
+from rla.sync.transports.ssh_config import Host, KnownKeys, look_up
 
 MAX_JUMPS = 8
 _WINDOW_BYTES = 32 << 20
@@ -25,6 +28,12 @@ _WINDOW_BYTES = 32 << 20
 _LOG_CHANNEL = "rla.ssh"
 logging.getLogger(_LOG_CHANNEL).addHandler(logging.NullHandler())
 logging.getLogger(_LOG_CHANNEL).propagate = False
+_READ_AHEAD_BYTES = 1 << 19
+_KEY_CLASSES: dict[Any, Any] = {
+    rsa.RSAPrivateKey: paramiko.RSAKey,
+    ec.EllipticCurvePrivateKey: paramiko.ECDSAKey,
+    ed25519.Ed25519PrivateKey: paramiko.Ed25519Key,
+}
 
 
 class SshConnection:
@@ -114,3 +123,128 @@ def _open_socket(host: Host, timeout: float) -> Any:
         ) from None
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return connection
+
+
+class WatchedSocket:
+    """Wraps the connection's socket or proxy process, and hangs up on a server that goes silent while an answer is due.
+
+    paramiko's own timeouts miss several waits, such as a full send buffer. Closing the socket ends them all.
+    """
+
+    def __init__(self, inner: Any, timeout: float) -> None:
+        self.has_timed_out = False
+        self._inner = inner
+        self._timeout = timeout
+        self._read_ahead = io.BytesIO()
+        self._last_traffic = time.monotonic()
+        self._waiting: set[object] = set()
+        self._has_closed = threading.Event()
+        threading.Thread(target=self._watch, name="rla-sync-watchdog", daemon=True).start()
+
+    @contextlib.contextmanager
+    def expecting(self) -> Iterator[None]:
+        token = object()
+        if not self._waiting:
+            self._last_traffic = time.monotonic()
+        self._waiting.add(token)
+        try:
+            yield
+        finally:
+            self._waiting.discard(token)
+
+    def send(self, data: bytes) -> int:
+        sent: int = self._inner.send(data)
+        self._last_traffic = time.monotonic()
+        return sent
+
+    def recv(self, size: int) -> bytes:
+        # paramiko reads each packet in two small calls, and each system call hands over the GIL.
+        if data := self._read_ahead.read(size):
+            return data
+        # A proxy process's `recv` would wait for all that is asked.
+        self._read_ahead = io.BytesIO(
+            self._inner.recv(_READ_AHEAD_BYTES if isinstance(self._inner, socket.socket) else size)
+        )
+        self._last_traffic = time.monotonic()
+        return self._read_ahead.read(size)
+
+    def settimeout(self, seconds: float) -> None:
+        self._inner.settimeout(seconds)
+
+    @property
+    def _closed(self) -> bool:
+        """paramiko asks a socket for this."""
+        return self._has_closed.is_set()
+
+    def close(self) -> None:
+        self._has_closed.set()
+        with contextlib.suppress(OSError, AttributeError):
+            self._inner.shutdown(socket.SHUT_RDWR)
+        with contextlib.suppress(OSError):
+            self._inner.close()
+
+    def _watch(self) -> None:
+        while not self._has_closed.wait(min(self._timeout / 4, 1)):
+            if self._waiting and time.monotonic() - self._last_traffic > self._timeout:
+                self.has_timed_out = True
+                self.close()
+
+
+def sign_in(transport: Any, host: Host, key_file: str | None, password: str | None, is_jump: bool) -> None:
+    """What was configured comes first: a server hangs up after a few failures. No jump host gets the password."""
+    tried: list[str] = []
+
+    def attempt(label: str, method: Any, credential: Any) -> bool:
+        if not transport.is_authenticated() and transport.is_active():
+            tried.append(label)
+            with contextlib.suppress(paramiko.SSHException):
+                method(host.username, credential)
+        return bool(transport.is_authenticated())
+
+    if key_file and attempt(key_file, transport.auth_publickey, load_key(Path(key_file), password)):
+        return
+    if password and not is_jump and attempt("the password", transport.auth_password, str(password)):
+        return
+    with contextlib.closing(_other_keys(host)) as keys:
+        if any(attempt(label, transport.auth_publickey, key) for label, key in keys):
+            return
+    raise SignInError(
+        f"{host.key_name} did not let {host.username} sign in (tried: {', '.join(dict.fromkeys(tried)) or 'nothing'}). "
+        "Check REMOTE_SETTING's username and its password or key_file, or add a key to the SSH agent."
+    )
+
+
+def _other_keys(host: Host) -> Generator[tuple[str, Any], None, None]:
+    for path in host.key_files:
+        with contextlib.suppress(SignInError):
+            yield str(path), load_key(path, None)
+    with contextlib.suppress(paramiko.SSHException, OSError), contextlib.closing(paramiko.Agent()) as agent:
+        for key in agent.get_keys():
+            yield "the SSH agent", key
+
+
+def load_key(path: Path, passphrase: str | None) -> Any:
+    """Through `cryptography`, which unlike paramiko reads PKCS#8 and says what is wrong."""
+    try:
+        data = path.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
+    except OSError as error:
+        raise SignInError(f"Cannot read the key {path} ({error.strerror}). Check REMOTE_SETTING.key_file.") from None
+    load: Any = serialization.load_ssh_private_key if b"OPENSSH PRIVATE" in data else serialization.load_pem_private_key
+    key: Any = None
+    for secret in (None, *([passphrase.encode()] if passphrase else [])):
+        with contextlib.suppress(TypeError, ValueError, UnsupportedAlgorithm):
+            key = key or load(data, secret)
+    if key is None:
+        remedy = "Name the private key, in OpenSSH or PEM format."
+        if b"OPENSSH PRIVATE" in data or b"ENCRYPTED" in data:
+            remedy = "Give its passphrase as REMOTE_SETTING.password, or use the SSH agent instead."
+        raise SignInError(f"The key {path} cannot be used. {remedy}")
+    for kind, key_class in _KEY_CLASSES.items():
+        if isinstance(key, kind):
+            text = key.private_bytes(
+                serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
+            )
+            return key_class.from_private_key(io.StringIO(text.decode()))
+    raise SignInError(
+        f"{path} is a DSA key or another kind that SSH no longer accepts. Make one with: ssh-keygen -t ed25519"
+    )

@@ -23,14 +23,14 @@ from rla.sync.remote import Remote
 from rla.sync.transports.base import Entry
 from rla.text.notices import Warn
 
-LEDGER_DIR = ".rla-sync"
+SYNC_STATE_DIR = ".rla-sync"
 MAX_WAIT_SECONDS = 600
 # A file changed this recently could change again within the same tick of its file system's clock.
 _UNSETTLED_SECONDS = 2
 _CHEAP_TO_RECHECK_BYTES = 16 << 10
 
 
-class Agreement(NamedTuple):
+class SyncedFile(NamedTuple):
     size: int
     digest: str
     #: Each is None while the stamp alone cannot vouch for the contents.
@@ -58,21 +58,21 @@ class RemoteCheckpoints(NamedTuple):
 
 def remote_checkpoints_of(run: RunPaths) -> list[RemoteCheckpoints]:
     """For each remote that is known to have the run's checkpoint folder. Raises UnreadableError."""
-    found = [_read(file)[1] for file in ledgers_of(run)]
+    found = [_read(file)[1] for file in sync_states_of(run)]
     return [checkpoints for checkpoints in found if checkpoints]
 
 
-def ledgers_of(run: RunPaths) -> list[Path]:
+def sync_states_of(run: RunPaths) -> list[Path]:
     """One for each remote that it was synced with under this task. Raises UnreadableError."""
     folder, time = _folder(run), run.name[:TIME_LENGTH]
     return [folder / name for name in reader.names(folder) if name.startswith(time) and name.endswith(".json")]
 
 
-class Ledger:
+class SyncState:
     def __init__(self, run: RunPaths, remote: Remote) -> None:
         name = f"{run.name[:TIME_LENGTH]}-{zlib.crc32(ascii(repr(remote)).encode()):08x}"
         self._path = _folder(run) / f"{name}.json"
-        self._files: dict[str, Agreement] = {}
+        self._files: dict[str, SyncedFile] = {}
         self.checkpoints: RemoteCheckpoints | None = None
         self.is_unreadable = False
         self._has_changed = False
@@ -103,7 +103,7 @@ class Ledger:
             finally:
                 self.save()
 
-    def get(self, path: str) -> Agreement | None:
+    def get(self, path: str) -> SyncedFile | None:
         return self._files.get(path)
 
     def note(self, path: str, size: int, digest: str, local: Entry, remote: Entry, is_push: bool) -> None:
@@ -113,13 +113,13 @@ class Ledger:
             not is_push and isinstance(remote.stamp, int) and abs(time.time() - remote.stamp) <= _UNSETTLED_SECONDS
         )
         remote_stamp = None if is_fresh and size <= _CHEAP_TO_RECHECK_BYTES else remote.stamp
-        agreement = Agreement(size, digest, local.stamp if is_settled else None, remote_stamp)
-        if self._files.get(path) != agreement:
-            self._files[path], self._has_changed = agreement, True
+        synced = SyncedFile(size, digest, local.stamp if is_settled else None, remote_stamp)
+        if self._files.get(path) != synced:
+            self._files[path], self._has_changed = synced, True
 
     def note_digest(self, path: str, digest: str) -> None:
         """For a file that each pass reads on both sides anyway."""
-        self._files[path], self._has_changed = Agreement(0, digest, None, 0), True
+        self._files[path], self._has_changed = SyncedFile(0, digest, None, 0), True
 
     def note_checkpoints(self, checkpoints: RemoteCheckpoints | None) -> None:
         if checkpoints != self.checkpoints:
@@ -135,17 +135,17 @@ class Ledger:
 
 
 def _folder(run: RunPaths) -> Path:
-    return run.root / LEDGER_DIR / run.task_folder / run.day
+    return run.root / SYNC_STATE_DIR / run.task_folder / run.day
 
 
-def _read(path: Path) -> tuple[dict[str, Agreement], RemoteCheckpoints | None]:
-    """A damaged ledger knows as little as an absent one."""
+def _read(path: Path) -> tuple[dict[str, SyncedFile], RemoteCheckpoints | None]:
+    """A damaged sync state knows as little as an absent one."""
     try:
         stored = reader.read_json(path)
         if stored["format_version"] != FORMAT_VERSION:
             return {}, None
-        files = {name: Agreement(*fields) for name, fields in stored["files"].items()}
-        sound = {name: agreement for name, agreement in files.items() if isinstance(agreement.size, int)}
+        files = {name: SyncedFile(*fields) for name, fields in stored["files"].items()}
+        sound = {name: synced for name, synced in files.items() if isinstance(synced.size, int)}
         return sound, _as_checkpoints(stored.get("checkpoints"))
     except (FileNotFoundError, DamagedError, KeyError, TypeError, AttributeError):
         return {}, None

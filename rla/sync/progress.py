@@ -5,7 +5,7 @@ from __future__ import annotations
 from rla.text.notices import Warn
 
 
-class Observer:
+class SyncProgress:
     """Passes warnings on and ignores the rest. `advanced` is called from several threads."""
 
     def __init__(self, warn: Warn) -> None:
