@@ -62,9 +62,8 @@ class MatplotlibRecorder:
                 pyplot.figure()
                 draw()
                 ax = pyplot.gca()
-                ax.set(
-                    **{key: text for key, text in {"xlabel": xlabel, "ylabel": ylabel, "title": title}.items() if text}
-                )
+                texts = {"xlabel": xlabel, "ylabel": ylabel, "title": title}
+                ax.set(**{key: text for key, text in texts.items() if text})
                 if ax.get_legend_handles_labels()[1] and (legend_outside or not ax.get_legend()):
                     ax.legend(**({"loc": "upper left", "bbox_to_anchor": (1, 1)} if legend_outside else {}))
                 options = {"bbox_inches": "tight"} | options

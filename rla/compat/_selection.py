@@ -55,12 +55,12 @@ def _parts_of(pattern: str) -> list[str]:
 
 def _matches(parts: list[str], paths: RunPaths, task: str | None) -> bool:
     folders = [*([] if task else paths.task_folder.split("/")), *paths.day.split("/")]
-    return len(parts) <= len(folders) + 1 and any(
-        all(
-            have == want or fnmatch.fnmatchcase(have, want) for have, want in zip([*folders, name], parts, strict=False)
-        )
-        for name in (paths.name, paths.name[:TIME_LENGTH])
-    )
+
+    def fits(name: str) -> bool:
+        pairs = zip([*folders, name], parts, strict=False)
+        return all(have == want or fnmatch.fnmatchcase(have, want) for have, want in pairs)
+
+    return len(parts) <= len(folders) + 1 and (fits(paths.name) or fits(paths.name[:TIME_LENGTH]))
 
 
 def as_list(texts: str | Iterable[str] | None) -> list[str]:

@@ -9,16 +9,17 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from rla.metrics.chunks import BLOCK_BYTES
+from rla.metrics.rows import MAX_LINE_BYTES
 from rla.store.manifest import read_sound_manifest
 from rla.stored.legacy import passwords
 from rla.stored.run import StoredRun, is_legacy, paths_of
-from rla.stored.text_files import CHUNK_BYTES, MAX_LINE_BYTES
 from rla.text.redaction.manifests import secrets_in_manifest
 from rla.text.redaction.names import is_distinctive
 
 POLL_SECONDS = 0.25
 
-_BLOCK_BYTES = 1 << 16
+_BACKWARD_BYTES = 1 << 16
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
@@ -46,7 +47,7 @@ def _blocks(log: BinaryIO, goes_on: Callable[[], bool]) -> Iterator[bytes]:
         is_last_round = not goes_on()
         # Only as far as it goes now, or a log that grows fast would never end.
         end = os.fstat(log.fileno()).st_size
-        while log.tell() < end and (block := log.read(CHUNK_BYTES)):
+        while log.tell() < end and (block := log.read(BLOCK_BYTES)):
             yield block
         if is_last_round:
             return
@@ -89,7 +90,7 @@ def _start_of_last(file: Path, count: int) -> int:
         # The newline that ends the file starts no line.
         end = size - 1
         while end > 0:
-            start = log.seek(max(end - _BLOCK_BYTES, 0))
+            start = log.seek(max(end - _BACKWARD_BYTES, 0))
             block = log.read(end - start)
             # `in` passes over a giant line far sooner than `count`.
             found = block.count(b"\n") if b"\n" in block else 0

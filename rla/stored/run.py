@@ -169,9 +169,9 @@ class StoredRun:
         return summary.read_summary(self._paths)
 
 
-def without_manifest(paths: RunPaths) -> StoredRun:
+def without_manifest(paths: RunPaths, kind: type[StoredRun] = StoredRun) -> StoredRun:
     """Read as RLAssistant's runs are: from whatever files there are."""
-    stored = StoredRun.__new__(StoredRun)
+    stored = kind.__new__(kind)
     stored._paths, stored._log_dir, stored._manifest = paths, paths.log, {"status": legacy.UNKNOWN}
     return stored
 

@@ -7,12 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from rla.errors import DamagedError, StorageError
+from rla.metrics.chunks import BLOCK_BYTES
+from rla.metrics.rows import MAX_LINE_BYTES
 from rla.store import reader
 from rla.text.decoding import guess_encoding
-
-# Small enough for the allocator to reuse, which a larger piece would not be.
-CHUNK_BYTES = 1 << 18
-MAX_LINE_BYTES = 64 << 20
 
 
 def read_bounded(path: Path, limit: int) -> bytes:
@@ -33,7 +31,7 @@ def whole_lines(path: Path, start: int = 0, end: int = sys.maxsize) -> Iterator[
     rest = bytearray()
     with open(path, "rb", buffering=0) as file:
         left = end - file.seek(start)
-        while chunk := file.read(min(CHUNK_BYTES, left)):
+        while chunk := file.read(min(BLOCK_BYTES, left)):
             left -= len(chunk)
             if cut := chunk.rfind(b"\n") + 1:
                 yield bytes(rest) + chunk[:cut]

@@ -99,9 +99,8 @@ def _command_and_source(
 
 def _unpack(original: StoredRun, manifest: Manifest, source: Source, folder: Path) -> WorkspaceTemplate:
     snapshot = manifest["source"]["snapshot"]
-    stored = {
-        p: f for p, f in files_in(original.code_dir / snapshot).items() if not p.parts[0].startswith(RESUMED_PREFIX)
-    }
+    files = files_in(original.code_dir / snapshot)
+    stored = {place: file for place, file in files.items() if not place.parts[0].startswith(RESUMED_PREFIX)}
     if not stored and manifest["source"]["script"]:
         raise UsageError(f"The run's source is not in {original.code_dir}. Fetch it with: rla pull --kinds code")
     if snapshot != ".":
@@ -124,7 +123,7 @@ def _warn_of_differences(manifest: Manifest) -> None:
         notices.warn(f"packages differ from the original's, so the results may: {notices.first_of(changes, 30)}.")
 
 
-class Agreement(NamedTuple):
+class MetricComparison(NamedTuple):
     values: int
     metrics: int
     #: By metric, the first difference.
@@ -132,19 +131,20 @@ class Agreement(NamedTuple):
     ignored: list[str]
 
 
-def compare(original: StoredRun, rerun: StoredRun, ignore: Sequence[str]) -> Agreement:
+def compare(original: StoredRun, rerun: StoredRun, ignore: Sequence[str]) -> MetricComparison:
     """Exactly, step by step. An original that did not finish is compared as far as it got."""
-    old, new, is_whole = _series(original), _series(rerun), original.status == FINISHED
+    old, new = _series(original), _series(rerun)
+    is_whole = original.status == FINISHED
     names = list(old | new if is_whole else old)
     patterns = [pattern.lower() for pattern in (*CLOCK_METRICS, *ignore)]
     ignored = [name for name in names if any(fnmatch.fnmatchcase(name.lower(), pattern) for pattern in patterns)]
     compared = [name for name in names if name not in ignored]
-    differences = {
-        name: text
-        for name in compared
-        if (text := _first_difference(old[name], new[name] if is_whole else new[name][: len(old[name])]))
-    }
-    return Agreement(sum(len(old[name]) for name in compared), len(compared), differences, ignored)
+    differences = {}
+    for name in compared:
+        again = new[name] if is_whole else new[name][: len(old[name])]
+        if text := _first_difference(old[name], again):
+            differences[name] = text
+    return MetricComparison(sum(len(old[name]) for name in compared), len(compared), differences, ignored)
 
 
 def _series(run: StoredRun) -> defaultdict[str, list[tuple[int, Any]]]:

@@ -137,13 +137,12 @@ class LiveSource:
             git, diff = self._repository.state(left_out, self._selection.may_show_changes)
         folders = {parent for place in self.files for parent in place.parents}
         modules = {file.relative_to(self._root) for parent in folders for file in (self._root / parent).glob("*.py")}
+        private = [*self._private, *self._selection.withheld]
         source = Source(
             project=str(self._root),
             cwd=str(self._cwd),
             git=git,
-            private=[
-                os.path.relpath(self._root / path, self._root) for path in (*self._private, *self._selection.withheld)
-            ],
+            private=[os.path.relpath(self._root / path, self._root) for path in private],
             imports=import_paths(self._root),
             unfrozen=sorted(place.as_posix() for place in modules - self.files.keys()),
             masked=sorted(self._masking),

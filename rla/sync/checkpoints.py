@@ -25,8 +25,9 @@ from rla.checkpoints.retention import Retention
 from rla.checkpoints.store import _SERIALS_PER_ATTEMPT
 from rla.errors import StorageError, UnreadableError
 from rla.store.paths import LOG
+from rla.store.reader import MAX_JSON_BYTES
 from rla.store.resumes import RESUMES_FILE
-from rla.sync.comparison import MAX_JSON_BYTES, read_object
+from rla.sync.comparison import read_object
 from rla.sync.files import FileMirror
 from rla.sync.link import Ends, Link, Side
 from rla.sync.selection import Selection

@@ -20,6 +20,7 @@ from rla.metrics.views.csv_view import CSV_FILE
 from rla.store.json_limits import check_collections
 from rla.store.manifest import RUNNING
 from rla.store.manifest_fields import wrong_fields
+from rla.store.reader import MAX_JSON_BYTES
 from rla.sync.link import Ends
 from rla.sync.selection import Selection
 from rla.sync.state import SyncedFile, SyncState
@@ -29,7 +30,6 @@ from rla.text.notices import Warn
 SAMPLE_BYTES = 4096
 #: Up to this size, reading a remote file is preferred to guessing about it.
 _SMALL_BYTES = 256 << 10
-MAX_JSON_BYTES = 64 << 20
 
 
 class Change(NamedTuple):

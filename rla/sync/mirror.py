@@ -226,9 +226,8 @@ class _Pass:
         wanted = {path for path, entry in source.items() if entry.type == "directory" and self._is_wanted(path, entry)}
         if self._selection.archive in source and self._selection.archive not in target:
             wanted.add(posixpath.dirname(self._selection.archive))
-        missing = sorted(
-            (path for path in wanted - target.keys() if path.isprintable()), key=lambda path: path.count("/")
-        )
+        missing = [path for path in wanted - target.keys() if path.isprintable()]
+        missing.sort(key=lambda path: path.count("/"))
         self._link.map(lambda ends, path: ends.target.make_directories(path), missing)
 
     def _apply(self, changes: list[Change], target: Tree) -> None:

@@ -109,9 +109,8 @@ class SyncState:
     def note(self, path: str, size: int, digest: str, local: Entry, remote: Entry, is_push: bool) -> None:
         changed_at = int(str(local.stamp).split(":")[1]) / 1e9
         is_settled = local.size == size and abs(time.time() - changed_at) > _UNSETTLED_SECONDS
-        is_fresh = (
-            not is_push and isinstance(remote.stamp, int) and abs(time.time() - remote.stamp) <= _UNSETTLED_SECONDS
-        )
+        is_recent = isinstance(remote.stamp, int) and abs(time.time() - remote.stamp) <= _UNSETTLED_SECONDS
+        is_fresh = is_recent and not is_push
         remote_stamp = None if is_fresh and size <= _CHEAP_TO_RECHECK_BYTES else remote.stamp
         synced = SyncedFile(size, digest, local.stamp if is_settled else None, remote_stamp)
         if self._files.get(path) != synced:

@@ -78,7 +78,6 @@ def find_runs(link: Link, task: str | None, date: str, missed: Warn | None = Non
         for path, entry in tree.items()
         if entry.type == "directory" and (match := _RUN.fullmatch(path))
     ]
-    chosen = [
-        run for run in runs if run.task_folder == (wanted or run.task_folder) and matches_date(date, run.day, run.name)
-    ]
+    of_task = [run for run in runs if not wanted or run.task_folder == wanted]
+    chosen = [run for run in of_task if matches_date(date, run.day, run.name)]
     return sorted(chosen, key=lambda run: (run.record_date, run.task_folder))

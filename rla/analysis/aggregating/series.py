@@ -22,10 +22,9 @@ WALL_TIME = "wall-time"
 
 def read_all(runs: Sequence[StoredRun], metric: str, x: str = STEP, as_logged: bool = False) -> dict[StoredRun, Floats]:
     """The series of the runs that have one, each of shape (2, points) with x rising. The others cost a warning."""
-    if not isinstance(metric, str) or not isinstance(x, str):
-        raise ConfigError(
-            f"A metric is named by text such as 'reward', not {x if isinstance(metric, str) else metric!r}."
-        )
+    for name in (metric, x):
+        if not isinstance(name, str):
+            raise ConfigError(f"A metric is named by text such as 'reward', not {name!r}.")
     found, empty, undrawn = {}, [], {}
     for run in with_progress(runs, "Reading curves"):
         try:

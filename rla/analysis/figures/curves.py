@@ -140,10 +140,10 @@ def caption_of(bands: Sequence[CurveOptions], curves: Sequence[Curve]) -> str:
         words = _BANDS | {"ci": f"with {options.confidence * 100:g}% bootstrap CI"}
         centre = "IQM" if options.stat == "iqm" else options.stat.capitalize()
         parts.append(f"{centre} {', '.join(words[each.band] for each in bands)}".rstrip())
-    if options.smooth not in (0, 1):
-        parts.append(
-            f"smoothing {options.smooth:g}" if options.smooth < 1 else f"smoothed over {options.smooth:g} points"
-        )
+    if 0 < options.smooth < 1:
+        parts.append(f"smoothing {options.smooth:g}")
+    elif options.smooth > 1:
+        parts.append(f"smoothed over {options.smooth:g} points")
     if any(curve.n.min() < curve.n.max() for curve in curves):
         parts.append("faint where fewer runs")
     return "; ".join(parts)

@@ -90,7 +90,7 @@ def open_checked(chosen: Sequence[RunPaths], with_remains: bool) -> list[StoredR
             raise
         except (FileNotFoundError, RlaError, RecursionError) as error:
             if with_remains:
-                found.append(_as_remains(paths))
+                found.append(without_manifest(paths, CheckedRun))
             else:
                 warn(f"a run is left out. {error} `rla rm {paths.record_date}` moves it to the trash.")
     return found
@@ -142,9 +142,3 @@ def _is_read_whole(file: Path) -> bool:
 def _metrics_file(log_dir: Path) -> Path:
     record = log_dir / history.RECORD_FILE
     return record if reader.exists(record) else log_dir / CSV_FILE
-
-
-def _as_remains(paths: RunPaths) -> CheckedRun:
-    run = CheckedRun.__new__(CheckedRun)
-    vars(run).update(vars(without_manifest(paths)))
-    return run

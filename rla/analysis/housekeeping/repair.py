@@ -92,7 +92,7 @@ def _rebuild(run: StoredRun, views: Collection[str], entry: Entry) -> None:
     atomic.remove_leftovers(run.log_dir)
     for name, view in (("csv", run.log_dir / CSV_FILE), ("json", run.log_dir / JSON_FILE)):
         if name in views:
-            rebuild_keeping_old(view, entry.folder / view.relative_to(entry.root))
+            _rebuild_keeping_old(view, entry.folder / view.relative_to(entry.root))
     if "tensorboard" in views:
         transfer.attempt("rebuild the events of", run.log_dir, lambda: write_events(run, record, run.log_dir))
     manifest = read_manifest(run.log_dir)
@@ -115,15 +115,12 @@ def _holds_any(path: Path, wanted: Collection[bytes]) -> bool:
     return reader.retried(path, lambda: any(text in chunk for chunk in whole_lines(path) for text in wanted))
 
 
-def rebuild_keeping_old(view: Path, kept: Path) -> None:
+def _rebuild_keeping_old(view: Path, kept: Path) -> None:
     """If the view comes out different, the old one is safe at `kept` before it is replaced."""
-    rebuilt = _rebuild_aside(view)
-    try:
+    with _rebuilt_aside(view) as rebuilt:
         if _digest(view) not in (None, _digest(rebuilt)):
             transfer.replace_with_copy(view, kept)
         atomic.replace(rebuilt, view)
-    finally:
-        rebuilt.unlink(missing_ok=True)
 
 
 def is_edited_again(view: Path, kept: Path) -> bool:
@@ -132,22 +129,21 @@ def is_edited_again(view: Path, kept: Path) -> bool:
         return False
     if view.name not in _VIEW_CLASSES or not reader.exists(view.with_name(RECORD_FILE)):
         return True
-    rebuilt = _rebuild_aside(view)
-    try:
+    with _rebuilt_aside(view) as rebuilt:
         return _digest(rebuilt) != _digest(view)
-    finally:
-        rebuilt.unlink()
 
 
-def _rebuild_aside(path: Path) -> Path:
-    """Under a hidden name beside the view."""
+@contextlib.contextmanager
+def _rebuilt_aside(path: Path) -> Iterator[Path]:
+    """Under a hidden name beside the view, until the block ends."""
     view = _VIEW_CLASSES[path.name](path.with_name(f".{path.name}{atomic.TEMPORARY_SUFFIX}"))
     record = path.with_name(RECORD_FILE)
-    try:
+    with contextlib.closing(view):
         transfer.attempt("rebuild", path, lambda: view.rebuild(record, record.stat().st_size))
+    try:
+        yield view.path
     finally:
-        view.close()
-    return view.path
+        view.path.unlink(missing_ok=True)
 
 
 def _digest(path: Path) -> bytes | None:

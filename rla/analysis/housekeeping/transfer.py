@@ -14,7 +14,7 @@ import errno
 import os
 import shutil
 import stat
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from datetime import date
 from pathlib import Path
 from typing import TypeVar
@@ -79,7 +79,16 @@ class Transfer:
             self._discard_copies()
 
     def prune(self, root: Path) -> None:
-        prune({path.parent for step in self._steps for path in step}, root)
+        """Removes the folders left empty, up to a kind's own. Today's stays: a run may be starting in it."""
+        today = f"{date.today():%Y/%m/%d}"
+        for folder in sorted({path.parent for step in self._steps for path in step}, reverse=True):
+            if folder.as_posix().endswith(today):
+                continue
+            with contextlib.suppress(OSError):
+                while root in folder.parent.parents:
+                    with contextlib.suppress(FileNotFoundError):
+                        folder.rmdir()
+                    folder = folder.parent
 
     def _hidden(self, path: Path) -> Path:
         return hidden_name(path, self._entry)
@@ -148,19 +157,6 @@ def replace_with_copy(source: Path, target: Path) -> None:
 
 def make_parent(path: Path) -> None:
     attempt("create", path.parent, lambda: atomic.make_folder(path.parent))
-
-
-def prune(folders: Iterable[Path], root: Path) -> None:
-    """Removes those that are empty, up to a kind's own. Today's stays: a run may be starting in it."""
-    today = f"{date.today():%Y/%m/%d}"
-    for folder in sorted(folders, reverse=True):
-        if folder.as_posix().endswith(today):
-            continue
-        with contextlib.suppress(OSError):
-            while root in folder.parent.parents:
-                with contextlib.suppress(FileNotFoundError):
-                    folder.rmdir()
-                folder = folder.parent
 
 
 def _scrap(hidden: Path) -> Path:

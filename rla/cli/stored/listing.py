@@ -58,17 +58,13 @@ def ls(
         say(selection.nothing_found, err=True)
         return
     differing = differing_params(fields)
-    columns: dict[str, list[Any]] = {
-        name: fields.values(f"run.{name}") for name in ("record_date", "task", "status", "step")
-    }
+    columns = {name: fields.values(f"run.{name}") for name in ("record_date", "task", "status", "step")}
     for key in differing[:MAX_PARAMETER_COLUMNS]:
         columns[fields.unambiguous(key)] = fields.param_values(key)
     columns |= asked
     if any(tags := [",".join(run.tags) for run in runs]):
         columns["tags"] = tags
-    numeric = [
-        n for n, values in enumerate(columns.values()) if all(v is None or type(v) in (int, float) for v in values)
-    ]
+    numeric = [n for n, values in enumerate(columns.values()) if set(map(type, values)) <= {int, float, type(None)}]
     say_table(list(columns), [[cell(values[index]) for values in columns.values()] for index in order], numeric)
     if hidden := [key for key in differing[MAX_PARAMETER_COLUMNS:] if key not in asked]:
         say(f"These differ too, and --show adds them: {', '.join(hidden)}", err=True)

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from rla.errors import StorageError
-from rla.metrics.rows import STEP
-from rla.stored.text_files import CHUNK_BYTES, MAX_LINE_BYTES
+from rla.metrics.chunks import BLOCK_BYTES
+from rla.metrics.rows import MAX_LINE_BYTES, STEP
 from rla.text import notices
 from rla.text.decoding import guess_encoding
 from rla.text.notices import warn
@@ -44,7 +44,7 @@ def read_rows(
     """The filled cells of each row that has any, step first. With `keys`, other cells are not converted."""
     try:
         with path.open("rb") as raw:
-            encoding = guess_encoding(raw.read(CHUNK_BYTES))
+            encoding = guess_encoding(raw.read(BLOCK_BYTES))
         with path.open(encoding=encoding, errors="replace", newline="") as file:
             yield from _rows(_lines(file, path), path, keys, notices.WarnOnce(report))
     except csv.Error as error:

@@ -28,13 +28,11 @@ def read_summary(paths: RunPaths) -> dict[str, Any]:
     """The manifest's `step` and `summary`. Both are empty, with a warning, if the metrics cannot be read."""
     file = metrics_file(paths.log)
     try:
-        found: dict[str, Any] = json.loads(
-            cached(paths.root, file, "summary", lambda: json.dumps(summarise(file)).encode())
-        )
+        data = cached(paths.root, file, "summary", lambda: json.dumps(summarise(file)).encode())
     except OSError as error:
         warn(f"the metrics of a run are left out. {error}")
         return {}
-    return found
+    return dict(json.loads(data))
 
 
 def brought_up_to_date(paths: RunPaths, report: dict[str, Any]) -> dict[str, Any]:
