@@ -17,8 +17,7 @@ from rla.checkpoints.tf import SessionSaver
 from rla.config import ConfigSource, load_config
 from rla.errors import ConfigError, StorageError, UsageError
 from rla.metrics.board_writer import BoardWriter, record_summary_scalars
-from rla.metrics.clock import TimeStepHolder
-from rla.metrics.clock import Pace
+from rla.metrics.clock import Pace, TimeStepHolder
 from rla.metrics.recorder import Recorder
 from rla.metrics.text_log import INFO
 from rla.monitor import memory, timers
@@ -34,9 +33,7 @@ from rla.singleton.jobs import Jobs
 from rla.snapshot.selection import SourceOptions
 from rla.store import archive, finder, params
 from rla.store.manifest import check_version
-from rla.store.paths import parse_record_date
-from rla.store.paths import task_folder
-from rla.store.paths import DEFAULT_ROOT, PathLike, RunPaths, absolute
+from rla.store.paths import DEFAULT_ROOT, PathLike, RunPaths, absolute, parse_record_date, task_folder
 from rla.stored import legacy
 
 __all__ = ["Tester", "exp_manager", "tester"]

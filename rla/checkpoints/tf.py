@@ -13,6 +13,7 @@ from typing import Any
 from rla.checkpoints import pickles
 from rla.checkpoints.listing import Checkpoint
 from rla.errors import CheckpointError, UsageError
+from rla.runtime import process
 from rla.runtime.extras import loaded, require
 from rla.state.handlers.tensorflow import PATTERN_CHARACTERS, plain_temporary_directory
 from rla.store.atomic import write_atomically

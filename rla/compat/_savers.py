@@ -14,8 +14,7 @@ from rla.checkpoints.tf import SessionSaver, default_session, point_to_latest
 from rla.errors import UsageError
 from rla.run import current
 from rla.runtime.extras import require
-from rla.store.paths import TIME_PATTERN
-from rla.store.paths import PathLike, absolute
+from rla.store.paths import TIME_PATTERN, PathLike, absolute
 from rla.stored.legacy import scan_either_kind
 from rla.tester import Tester, exp_manager, pick_variables
 

@@ -12,9 +12,8 @@ from rla.gtimer import stack
 from rla.gtimer.errors import ArgumentError
 from rla.gtimer.timer import STOPPED
 from rla.gtimer.times import UNASSIGNED, Times, checked, checked_list, subdivisions
-from rla.metrics.table import padded, width
 from rla.metrics.views.csv_view import as_text
-from rla.text.tables import shown
+from rla.text.tables import padded, shown, width
 from rla.timing.totals import Spread
 
 _WIDTHS = {

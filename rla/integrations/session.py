@@ -20,8 +20,8 @@ from rla.runtime import frames
 from rla.snapshot.environment import main_script
 from rla.store import params
 from rla.store.manifest import FORMAT_VERSION
-from rla.store.paths import task_folder
 from rla.store.params import as_dict
+from rla.store.paths import task_folder
 
 
 class Slot:

@@ -16,8 +16,7 @@ from rla.checkpoints.background import BackgroundWriter
 from rla.checkpoints.listing import read_checkpoint
 from rla.checkpoints.retention import Retention
 from rla.checkpoints.store import CheckpointStore, Writer, check_name
-from rla.checkpoints.tf import point_to_latest
-from rla.checkpoints.tf import SessionSaver
+from rla.checkpoints.tf import SessionSaver, point_to_latest
 from rla.errors import CheckpointError, RlaError, StorageError
 from rla.metrics.log_folder import LogFolder
 from rla.metrics.rows import AFTER_CHECKPOINT, STEP
@@ -29,10 +28,7 @@ from rla.state import secrets
 from rla.store.archive import Packed
 from rla.store.lease import RunLease
 from rla.text.notices import WarnOnce
-from rla.text.redaction import known_texts
-from rla.text.redaction import IN_THE_CLEAR
-from rla.text.redaction import SEARCHED_BYTES
-from rla.text.redaction import secrets_in_state
+from rla.text.redaction import IN_THE_CLEAR, SEARCHED_BYTES, known_texts, secrets_in_state
 
 if TYPE_CHECKING:
     from rla.distributed.group import RankGroup

@@ -15,8 +15,7 @@ from rla.metrics.rows import STEP, TIMESTAMP, encode
 from rla.run.observers import Observer
 from rla.run.status import Status
 from rla.store.manifest import FORMAT_VERSION
-from rla.timing.machine import sample_gpus
-from rla.timing.machine import Machine
+from rla.timing.machine import Machine, sample_gpus
 from rla.timing.profile import ProfileKeeper
 
 SYSTEM_FILE = "system.jsonl"

@@ -25,8 +25,7 @@ from rla.snapshot.selection import SourceOptions
 from rla.store import liveness, params
 from rla.store.assignment import current_assignment
 from rla.store.manifest import FAILED, RUNNING, read_manifest
-from rla.store.paths import task_folder
-from rla.store.paths import RANKS_DIR, RunPaths
+from rla.store.paths import RANKS_DIR, RunPaths, task_folder
 
 if TYPE_CHECKING:
     from rla.distributed.joining import Joined

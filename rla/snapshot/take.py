@@ -19,6 +19,7 @@ from rla.store.atomic import write_atomically
 from rla.store.lease import attempt_directory
 from rla.store.manifest import read_json, read_manifest
 from rla.store.paths import RunPaths
+from rla.text.decoding import rewritten
 from rla.text.notices import Warn, first_of
 from rla.text.redaction import holds_remote_password, redact_bytes, redact_remote_password
 from rla.text.redaction.commands import redact_command

@@ -11,7 +11,7 @@ import orjson
 from rla.analysis.selecting.groups import spell
 from rla.metrics.values import clean_text
 from rla.stored.legacy.passwords import masked_logged, masked_text
-from rla.stored.reading.logs import known_passwords
+from rla.stored.logs import known_passwords
 from rla.stored.run import StoredRun, is_legacy
 
 MAX_CELL_LENGTH = 10_000
@@ -52,4 +52,6 @@ def _encodable(value: Any) -> Any:
         return {_encodable(key): _encodable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return list(map(_encodable, value))
-    return clean_text(value) if isinstance(value, str) else cell(value) if type(value) is int else value
+    if isinstance(value, str):
+        return clean_text(value)
+    return cell(value) if type(value) is int else value

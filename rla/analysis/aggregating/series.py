@@ -10,7 +10,7 @@ from rla.analysis.progress import with_progress
 from rla.analysis.selecting.fields import Fields
 from rla.errors import ConfigError
 from rla.metrics.rows import STEP, TIMESTAMP
-from rla.stored.reading.cache import cached
+from rla.stored.cache import cached
 from rla.stored.reading.columns import Floats, read_columns
 from rla.stored.reading.sources import metrics_file
 from rla.stored.run import StoredRun, paths_of
@@ -22,10 +22,9 @@ WALL_TIME = "wall-time"
 
 def read_all(runs: Sequence[StoredRun], metric: str, x: str = STEP, as_logged: bool = False) -> dict[StoredRun, Floats]:
     """The series of the runs that have one, each of shape (2, points) with x rising. The others cost a warning."""
-    if not isinstance(metric, str) or not isinstance(x, str):
-        raise ConfigError(
-            f"A metric is named by text such as 'reward', not {x if isinstance(metric, str) else metric!r}."
-        )
+    for name in (metric, x):
+        if not isinstance(name, str):
+            raise ConfigError(f"A metric is named by text such as 'reward', not {name!r}.")
     found, empty, undrawn = {}, [], {}
     for run in with_progress(runs, "Reading curves"):
         try:

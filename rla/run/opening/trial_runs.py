@@ -27,9 +27,7 @@ from rla.store.manifest import (
     Manifest,
     read_manifest,
 )
-from rla.store.paths import TIME_LENGTH
-from rla.store.paths import task_folder
-from rla.store.paths import RunPaths
+from rla.store.paths import TIME_LENGTH, RunPaths, task_folder
 from rla.text import notices
 from rla.text.redaction.commands import mask_command
 
