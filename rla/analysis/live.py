@@ -8,7 +8,7 @@ import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy
 
@@ -21,7 +21,7 @@ from rla.metrics.rows import STEP
 from rla.metrics.views.csv_view import CSV_FILE
 from rla.metrics.views.summary_view import SummaryView
 from rla.store.finder import list_runs
-from rla.store.manifest import MANIFEST_FILE, RUNNING
+from rla.store.manifest import MANIFEST_FILE, RUNNING, Manifest
 from rla.store.paths import RunPaths, matches_date
 from rla.stored.legacy.passwords import masked_text
 from rla.stored.reading import summary
@@ -103,7 +103,7 @@ class GrowingSummary:
         self._view = SummaryView()
         self._step = 0
 
-    def read(self) -> dict[str, Any]:
+    def read(self) -> Manifest:
         start, cursor = advance(self._record, self._cursor)
         # If reading fails half way, the next one starts afresh.
         self._cursor = Cursor()
@@ -133,7 +133,7 @@ class _FollowedRun(StoredRun):
         return read_notes(self.log_dir)
 
     @functools.cached_property
-    def _progress(self) -> dict[str, Any]:
+    def _progress(self) -> Manifest:
         if listed_status(self) == RUNNING and summary.is_quick_to_read(self.log_dir):
             with contextlib.suppress(OSError):
                 return self._summary.read()

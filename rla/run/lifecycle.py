@@ -163,7 +163,7 @@ class OpenRun:
             warn("this finished run has no checkpoint, so it starts over. Its rows remain only in metrics.jsonl.")
         params.warn_of_masked_settings(self.opening.params, manifest["params"], warn)
         earlier = (manifest.get("source") or {}).get("snapshot")
-        source: Any = take_snapshot(self.paths, request.config, request.source, self.lease.number, earlier, warn)
+        source = take_snapshot(self.paths, request.config, request.source, self.lease.number, earlier, warn)
         self.description.write_archive()
         self.lease.update(source | {"has_checkpoint": self.resume.is_replaying} | self._progress())
 

@@ -182,10 +182,11 @@ class Resume:
     @property
     def changed_params(self) -> dict[str, tuple[Any, Any]]:
         """By dotted key, the value before this start or the fork, and the value now."""
-        manifest: Any = self._lease.manifest
+        manifest = self._lease.manifest
         own = params.flatten(manifest["params"])
-        if self.is_at_fork_point:
-            return {key: (old, own.get(key)) for key, old in manifest["parent"]["params_changed"].items()}
+        parent = manifest.get("parent")
+        if parent and self.is_at_fork_point:
+            return {key: (old, own.get(key)) for key, old in parent["params_changed"].items()}
         attempts = [] if self.is_finished else manifest.get("earlier_attempts", [])
         earlier = params.flatten(attempts[-1].get("params") or {}) if attempts else {}
         return {key: (old, own[key]) for key, old in earlier.items() if own.get(key, old) != old}

@@ -6,10 +6,10 @@ import contextlib
 import os
 import sys
 from pathlib import Path
-from typing import Any
 
 from rla.errors import UnreadableError
 from rla.store import reader
+from rla.store.manifest import Manifest
 from rla.text.redaction import learn, secrets_in
 from rla.text.redaction.commands import redact_command
 from rla.text.redaction.names import Kind, kind_of
@@ -43,7 +43,7 @@ def main_script() -> Path | None:
     return None if is_installed else script
 
 
-def describe_environment() -> dict[str, Any]:
+def describe_environment() -> Manifest:
     learn_environment()
     return {
         "command": redact_command(sys.orig_argv),

@@ -6,7 +6,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rla.config import Config
 from rla.snapshot.credentials import is_credentials_file, is_private_yaml
@@ -17,13 +17,16 @@ from rla.store import reader
 from rla.store.assignment import SOURCE_FILES, SOURCE_RECORD, Assignment, current_assignment
 from rla.store.atomic import write_atomically
 from rla.store.lease import attempt_directory
-from rla.store.manifest import read_json, read_manifest
+from rla.store.manifest import Manifest, read_json, read_manifest
 from rla.store.paths import RunPaths
 from rla.text.decoding import rewritten
 from rla.text.notices import Warn, first_of
 from rla.text.redaction import holds_remote_password, redact_bytes, redact_remote_password
 from rla.text.redaction.commands import redact_command
 from rla.text.redaction.refilling import Masking, describe_masking
+
+if TYPE_CHECKING:
+    from rla.store.manifest_fields import SourceEntry
 
 DIFF_FILE = "git.diff"
 RESUMED_PREFIX = "rla-resume-"
@@ -41,7 +44,7 @@ class _Plan(NamedTuple):
 
 def take_snapshot(
     paths: RunPaths, config: Config, options: SourceOptions, attempt: int, earlier: str | None, warn: Warn
-) -> dict[str, Any]:
+) -> Manifest:
     """Returns the manifest's `source`, `git` and `launch` entries.
 
     `earlier` is the folder, within the code directory, of a resumed run's last complete snapshot.
@@ -65,7 +68,7 @@ def take_snapshot(
         if plan.diff:
             diff_folder = paths.log if attempt == 1 else attempt_directory(paths.log, attempt)
             write_atomically(diff_folder / DIFF_FILE, plan.diff)
-        source: dict[str, Any] = {"snapshot": folder, "script": plan.script}
+        source: SourceEntry = {"snapshot": folder, "script": plan.script}
         if masked:
             source["masked"] = sorted(masked)
         if masking := {place: details for place, details in masked.items() if details}:

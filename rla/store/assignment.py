@@ -6,12 +6,12 @@ import fnmatch
 import json
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from rla.errors import ConfigError, DamagedError
 from rla.store import reader
 from rla.store.atomic import make_folder
-from rla.store.manifest import FORMAT_VERSION, read_json, write_json
+from rla.store.manifest import FORMAT_VERSION, Manifest, read_json, write_json
 from rla.store.paths import TIME_LENGTH, RunPaths
 from rla.text import notices
 
@@ -36,7 +36,7 @@ class Assignment(NamedTuple):
     workspace: str
     command: list[str]
     #: Entries for the manifest of each run.
-    labels: dict[str, Any]
+    labels: Manifest
 
     @property
     def restart_file(self) -> Path:

@@ -13,11 +13,14 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rla.errors import UnreadableError
 from rla.store import reader
 from rla.store.manifest import CRASHED, RUNNING, Manifest, read_sound_manifest
+
+if TYPE_CHECKING:
+    from rla.store.manifest_fields import ProcessEntry
 
 HEARTBEAT_SECONDS = 10.0
 STALE_SECONDS = 90.0
@@ -36,11 +39,11 @@ def host_name() -> str:
     return os.uname().nodename if hasattr(os, "uname") else os.environ.get("COMPUTERNAME", "localhost")
 
 
-def this_process() -> dict[str, Any]:
+def this_process() -> ProcessEntry:
     return describe_process(os.getpid())
 
 
-def describe_process(pid: int) -> dict[str, Any]:
+def describe_process(pid: int) -> ProcessEntry:
     try:
         started = _start_mark(pid)
     except UnreadableError:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Container
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from rla.errors import DamagedError, StorageError
 from rla.store.atomic import write_atomically
@@ -22,7 +23,10 @@ FAILED = "failed"
 INTERRUPTED = "interrupted"
 CRASHED = "crashed"
 
-Manifest = dict[str, Any]
+if TYPE_CHECKING:
+    from rla.store.manifest_fields import Manifest as Manifest
+else:
+    Manifest = dict  # the fields need msgspec, which a new run does without
 
 _damage = notices.WarnOnce(notices.warn)
 
@@ -32,8 +36,11 @@ def now() -> str:
 
 
 def params_at_start(manifest: Manifest) -> dict[str, Any]:
-    at_start: dict[str, Any] = manifest["params_at_start" if "params_at_start" in manifest else "params"]
-    return at_start
+    return manifest["params_at_start" if "params_at_start" in manifest else "params"]
+
+
+def without(manifest: Manifest, names: Container[str]) -> Manifest:
+    return cast(Manifest, {name: value for name, value in manifest.items() if name not in names})
 
 
 def json_bytes(value: Any) -> bytes:
@@ -66,7 +73,7 @@ def read_sound_manifest(log_dir: Path) -> Manifest:
     manifest, wrong = _read(log_dir / MANIFEST_FILE)
     if wrong:
         _damage((log_dir, *sorted(wrong)), _describe_damage(log_dir, wrong))
-    return {name: value for name, value in manifest.items() if name not in wrong}
+    return without(manifest, wrong)
 
 
 def _describe_damage(log_dir: Path, wrong: dict[str, str]) -> str:
@@ -81,4 +88,4 @@ def _read(path: Path) -> tuple[Manifest, dict[str, str]]:
     check_version(manifest.get("format_version"), path)
     if not isinstance(manifest.get("params"), dict) or not isinstance(manifest.get("status"), str):
         raise DamagedError(f"{path} lacks the run's parameters or status. Restore the file from a copy.")
-    return manifest, wrong_fields(manifest)
+    return cast(Manifest, manifest), wrong_fields(manifest)

@@ -15,7 +15,7 @@ class _Origin(TypedDict):
     step: int | None
 
 
-class _Parent(_Origin, total=False):
+class ParentEntry(_Origin, total=False):
     task: str
     params_changed: dict[str, Any]
 
@@ -25,14 +25,14 @@ class _Masking(TypedDict, total=False):
     checksum: str
 
 
-class _Source(TypedDict, total=False):
+class SourceEntry(TypedDict, total=False):
     snapshot: str | None
     script: str | None
     masked: list[str]
     masking: dict[str, _Masking]
 
 
-class _Process(TypedDict, total=False):
+class ProcessEntry(TypedDict, total=False):
     machine: str
     pid: int
     started: str | None
@@ -41,6 +41,8 @@ class _Process(TypedDict, total=False):
 class _Attempt(TypedDict, total=False):
     attempt: int | None
     status: str | None
+    #: Only if the next attempt had others.
+    params: Any
 
 
 class SmallFields(TypedDict, total=False):
@@ -57,7 +59,7 @@ class SmallFields(TypedDict, total=False):
     pruned: bool
     #: Whether the current history has one. Runs of earlier versions do not say.
     has_checkpoint: bool
-    parent: _Parent | None
+    parent: ParentEntry | None
     sweep: dict[str, Any] | None
     rerun_of: dict[str, Any] | None
     status: str
@@ -68,19 +70,20 @@ class SmallFields(TypedDict, total=False):
     attempt: _Count
     attempt_start: str
     host: str
-    process: _Process | None
+    process: ProcessEntry | None
     ranks: _Count
     command: list[str] | None
     python: str | None
     git: dict[str, Any] | None
-    source: _Source | None
+    source: SourceEntry | None
     launch: dict[str, Any] | None
     step: int | None
     summary: dict[str, dict[str, Any]] | None
+    #: How many bytes of `log.txt` come from attempts that did not write `resumes.jsonl`. Absent if all do.
     log_bytes_before_resumes: int
 
 
-class Fields(SmallFields, total=False):
+class Manifest(SmallFields, total=False):
     packages: dict[str, Any] | None
     earlier_attempts: list[_Attempt]
 
@@ -88,12 +91,12 @@ class Fields(SmallFields, total=False):
 def wrong_fields(manifest: dict[str, Any]) -> dict[str, str]:
     """By name, what is wrong."""
     with contextlib.suppress(msgspec.ValidationError, UnicodeEncodeError):
-        msgspec.convert(manifest, Fields)
+        msgspec.convert(manifest, Manifest)
         return {}
     wrong = {}
-    for name in manifest.keys() & Fields.__annotations__.keys():
+    for name in manifest.keys() & Manifest.__annotations__.keys():
         try:
-            msgspec.convert({name: manifest[name]}, Fields)
+            msgspec.convert({name: manifest[name]}, Manifest)
         except msgspec.ValidationError as error:
             wrong[name] = str(error).replace("`$.", "`")
         except UnicodeEncodeError:

@@ -9,8 +9,6 @@ import dataclasses
 import json
 
 RESUMES_FILE = "resumes.jsonl"
-#: In the manifest: how many bytes of `log.txt` come from attempts that did not write this file. Absent if all do.
-OLDER_LOG_SIZE = "log_bytes_before_resumes"
 
 
 @dataclasses.dataclass

@@ -65,8 +65,8 @@ class StoredRun:
     @property
     def parent(self) -> dict[str, Any] | None:
         """For a fork: the `task`, `record_date` and `step` it came from."""
-        parent: dict[str, Any] | None = self._manifest.get("parent")
-        return parent and mask_manifest({"parent": parent})["parent"]
+        parent = self._manifest.get("parent")
+        return mask_manifest({"parent": dict(parent)})["parent"] if parent else None
 
     @property
     def sweep(self) -> str | None:
@@ -157,7 +157,7 @@ class StoredRun:
         return stored_params.mask_stored(read_params(self._paths))
 
     @functools.cached_property
-    def _progress(self) -> dict[str, Any]:
+    def _progress(self) -> Manifest:
         """`step` and `summary`. Only a run that recorded its end has their final values in the manifest."""
         from rla.stored.reading import summary
 
@@ -197,14 +197,13 @@ def resume_history(stored: StoredRun) -> ResumeHistory:
 
 def listed_status(stored: StoredRun) -> str:
     """Like `status`, without another look at a run that had ended when it was listed."""
-    status: str = stored._manifest["status"]
+    status = stored._manifest["status"]
     return stored.status if status == RUNNING else status
 
 
 def stored_summary(stored: StoredRun) -> dict[str, dict[str, Any]]:
     """Like `summary`, without the copy: pass its values through `as_logged`."""
-    found: dict[str, dict[str, Any]] = stored._progress.get("summary", {})
-    return found
+    return stored._progress.get("summary") or {}
 
 
 def as_logged(value: Any) -> Any:

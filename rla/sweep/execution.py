@@ -13,7 +13,7 @@ from rla.errors import UnreadableError
 from rla.store import atomic, reader
 from rla.store.assignment import Assignment, read_links
 from rla.store.liveness import HEARTBEAT_SECONDS
-from rla.store.manifest import FAILED, INTERRUPTED
+from rla.store.manifest import FAILED, INTERRUPTED, Manifest
 from rla.sweep.attempts import OUTPUT_FILE
 from rla.sweep.folder import Launch
 from rla.sweep.outcome import Outcome, judge, newest_checkpoints
@@ -52,7 +52,7 @@ def execute(
     folder = sweep.trial_folder(trial.id)
     output = folder / str(number) / OUTPUT_FILE
     workspace = Workspace(template, folder / WORK, trial.command)
-    labels = {"sweep": {"name": sweep.name, "trial": trial.id}}
+    labels: Manifest = {"sweep": {"name": sweep.name, "trial": trial.id}}
     assignment = Assignment(
         str(sweep.root), str(folder), number, str(template.folder), str(workspace.project), trial.command, labels
     )

@@ -22,6 +22,7 @@ from rla.store.manifest import (
     Manifest,
     now,
     read_manifest,
+    without,
 )
 from rla.store.paths import RunPaths
 
@@ -83,7 +84,7 @@ def _end_abandoned(runs: dict[RunPaths, Manifest], status: str, traceback: str |
     for paths, manifest in runs.items():
         if manifest["status"] == RUNNING and liveness.process_is_alive(manifest) is False:
             # Without its stale summary, readers work one out from the record.
-            _end(paths, {key: value for key, value in manifest.items() if key != "summary"}, status, traceback)
+            _end(paths, without(manifest, ["summary"]), status, traceback)
 
 
 def _end(paths: RunPaths, manifest: Manifest, status: str, traceback: str | None) -> None:

@@ -52,7 +52,7 @@ def rerun(original: StoredRun, project: Path | None, arguments: Sequence[str] = 
     try:
         template = _unpack(original, manifest, source, scratch / "source")
         with template.warning_of_writes(), Workspace(template, scratch / WORK, command) as workspace:
-            labels = {"rerun_of": {"task": original.task, "record_date": original.record_date}}
+            labels: Manifest = {"rerun_of": {"task": original.task, "record_date": original.record_date}}
             assignment = Assignment(
                 str(root), str(scratch), 1, str(template.folder), str(workspace.project), command, labels
             )
@@ -85,7 +85,8 @@ def _command_and_source(
 ) -> tuple[list[str], Source]:
     stored = StoredCommand(manifest)
     is_repeatable = stored.script or stored.is_whole or "-c" in stored.words[1:2]
-    if not (stored.words and manifest.get("source") and is_repeatable):
+    source = manifest.get("source")
+    if not (stored.words and source and is_repeatable):
         raise UsageError(
             f"{original.record_date} has no stored script and command. "
             "Runs of a notebook, a prompt or RLAssistant cannot be rerun."
@@ -93,15 +94,16 @@ def _command_and_source(
     is_at = Path(os.path.realpath(project or (stored.project if stored.project.is_dir() else ".")))
     command, cwd = stored.words_in(is_at, arguments), stored.cwd_in(is_at)
     stored.point_at_script(command, is_at)
-    masks = manifest["source"].get("masked", []), manifest["source"].get("masking", {})
+    masks = source.get("masked", []), source.get("masking", {})
     return command, Source(str(is_at), str(cwd), manifest.get("git"), [], import_paths(is_at), None, *masks)
 
 
 def _unpack(original: StoredRun, manifest: Manifest, source: Source, folder: Path) -> WorkspaceTemplate:
-    snapshot = manifest["source"]["snapshot"]
+    entry = manifest["source"] or {}
+    snapshot = entry["snapshot"] or "."
     files = files_in(original.code_dir / snapshot)
     stored = {place: file for place, file in files.items() if not place.parts[0].startswith(RESUMED_PREFIX)}
-    if not stored and manifest["source"]["script"]:
+    if not stored and entry["script"]:
         raise UsageError(f"The run's source is not in {original.code_dir}. Fetch it with: rla pull --kinds code")
     if snapshot != ".":
         notices.warn("the source changed while the run was resumed. The rerun uses the last one throughout.")

@@ -46,7 +46,8 @@ def _check_resumable(paths: RunPaths, manifest: Manifest) -> None:
     name = paths.record_date
     # On another machine, the start itself waits for a sign of life.
     if manifest["status"] == RUNNING and liveness.process_is_alive(manifest):
-        raise RunIsLiveError(f"{name} is still running, as process {manifest['process']['pid']}. Stop that first.")
+        pid = (manifest["process"] or {}).get("pid")
+        raise RunIsLiveError(f"{name} is still running, as process {pid}. Stop that first.")
     if manifest.get("ranks", 1) > 1 and not StoredCommand(manifest).is_whole:
         raise UsageError(
             f"{name} has {manifest['ranks']} ranks, and their launcher's command is not stored. "

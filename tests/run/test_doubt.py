@@ -18,7 +18,7 @@ import rla
 from rla.errors import CheckpointError, DamagedError, RunIsLiveError, StorageError, UnreadableError
 from rla.store import atomic, lease, liveness, reader
 from rla.store.assignment import RunLink, read_links
-from rla.store.manifest_fields import Fields, wrong_fields
+from rla.store.manifest_fields import Manifest, wrong_fields
 from rla.sweep.attempts import Attempt, read_state
 from tests.run.training import assert_same_outcome, train
 from tests.support import QUIET, edit_manifest, files_under, manifest, require, warnings_in
@@ -331,7 +331,7 @@ _JSON = st.recursive(
 )
 
 
-@given(st.sampled_from(sorted(Fields.__annotations__)), _JSON)
+@given(st.sampled_from(sorted(Manifest.__annotations__)), _JSON)
 def test_any_value_is_judged_and_only_its_own_field_is_blamed(field, value):
     sound = {"host": "\udcff", "params": {"\udcff": 1}, "summary": {"\udcff": {}}, "\udcff": value}
     assert wrong_fields(sound | {field: value}).keys() <= {field}

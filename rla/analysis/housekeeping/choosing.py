@@ -17,7 +17,7 @@ from rla.metrics import history, rows
 from rla.metrics.views.csv_view import CSV_FILE
 from rla.store import params, reader
 from rla.store.finder import list_runs, list_runs_without_log
-from rla.store.manifest import MANIFEST_FILE, RUNNING
+from rla.store.manifest import MANIFEST_FILE, RUNNING, Manifest
 from rla.store.paths import RunPaths
 from rla.stored import cache
 from rla.stored.legacy import progress_csv
@@ -49,17 +49,17 @@ class CheckedRun(StoredRun):
         return self._read(lambda: read_notes(self._log_dir, strict=True), Notes([], ""))
 
     @functools.cached_property
-    def _progress(self) -> dict[str, Any]:
+    def _progress(self) -> Manifest:
         if self._manifest.get("summary") is not None and self._manifest["status"] != RUNNING:
             return self._manifest
-        return self._read(self._read_progress, {})
+        return self._read(self._read_progress, Manifest())
 
-    def _read_progress(self) -> dict[str, Any]:
+    def _read_progress(self) -> Manifest:
         if not reader.is_folder(self._log_dir):
             raise DamagedError(f"{self._log_dir} is gone. To take the run all the same, name it.")
         file = _metrics_file(self._log_dir)
         summarise = functools.partial(reader.retried, file, lambda: _summarise(file))
-        found: dict[str, Any] = json.loads(cache.cached(self._paths.root, file, "checked summary", summarise))
+        found: Manifest = json.loads(cache.cached(self._paths.root, file, "checked summary", summarise))
         return found
 
     def _read(self, read: Callable[[], T], if_damaged: T) -> T:

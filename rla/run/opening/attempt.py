@@ -89,13 +89,13 @@ def continue_run(
 ) -> Opening:
     """`changed` are the parameters for which this start gives other values."""
     with lease.released_on_error():
-        manifest: Any = mask_manifest(lease.manifest)
+        manifest = mask_manifest(lease.manifest)
         values = identity.values | _set_after_start(manifest, changed, request.is_singleton)
-        earlier = {key: manifest.get(key) for key in _PER_ATTEMPT}
+        earlier: Any = {key: manifest.get(key) for key in _PER_ATTEMPT}
         if earlier["status"] == RUNNING:
             earlier["status"] = CRASHED
-        current: Any = this_attempt(lease.number) | identity.continued(manifest, changed)
-        earlier |= {key: manifest.get(key) for key in ("params", "packages") if current[key] != manifest.get(key)}
+        current = this_attempt(lease.number) | identity.continued(manifest, changed)
+        earlier |= {key: manifest.get(key) for key in ("params", "packages") if current.get(key) != manifest.get(key)}
         manifest = manifest | current | {"earlier_attempts": [*manifest.get("earlier_attempts", []), earlier]}
         manifest.pop("pruned", None)
         lease.begin(manifest)

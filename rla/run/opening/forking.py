@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rla.checkpoints import loading
 from rla.checkpoints.listing import DEFAULT_NAME, Checkpoint, resumable, scan
@@ -18,13 +18,16 @@ from rla.store.atomic import copy_file, make_folder, sync_file
 from rla.store.manifest import read_manifest
 from rla.store.paths import RunPaths
 
+if TYPE_CHECKING:
+    from rla.store.manifest_fields import ParentEntry
+
 
 class Parent(NamedTuple):
     paths: RunPaths
     checkpoint: Checkpoint
     state: ResumeState
 
-    def describe(self, fork_params: dict[str, Any]) -> dict[str, Any]:
+    def describe(self, fork_params: dict[str, Any]) -> ParentEntry:
         manifest = read_manifest(self.paths.log)
         own = params.flatten(manifest["params"])
         return {

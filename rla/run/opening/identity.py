@@ -93,12 +93,13 @@ class Identity:
             mine = {key: value for key, value in new.items() if is_renewed(key)}
             return {key: value for key, value in {**old, **mine}.items() if key in mine or not is_renewed(key)}
 
-        entries = {
-            name: renewed(manifest[name], self.stored) for name in ("params", "params_at_start") if name in manifest
-        }
+        entries: Manifest = {"params": renewed(manifest["params"], self.stored)}
+        if "params_at_start" in manifest:
+            entries["params_at_start"] = renewed(manifest["params_at_start"], self.stored)
         if "identity" not in manifest:
             hidden = params.hidden_attributes(self.values)
-            return entries | {"param_attributes": renewed(manifest.get("param_attributes", {}), hidden)}
+            entries["param_attributes"] = renewed(manifest.get("param_attributes", {}), hidden)
+            return entries
         scripts = scripts_of(manifest)
         if self.script and not self._own_script_in(manifest):
             scripts.append(self.script)
@@ -106,7 +107,8 @@ class Identity:
             "scripts": [script._asdict() for script in scripts],
             "contents": renewed(_digests_of(manifest), self._digests),
         }
-        return entries | {"identity": manifest["identity"] | identity}
+        entries["identity"] = manifest["identity"] | identity
+        return entries
 
     @functools.cached_property
     def _comparable(self) -> dict[str, str]:

@@ -114,9 +114,9 @@ class Search:
         return Candidate(paths, manifest, self._identity.has_script_of(manifest), changed, conflicts)
 
     def _has_same_parent(self, manifest: Manifest) -> bool:
-        origin, fork_at = manifest.get("parent") or {}, self._request.fork_at
-        if self._parent is None:
-            return not origin
+        origin, fork_at = manifest.get("parent"), self._request.fork_at
+        if self._parent is None or not origin:
+            return self._parent is None and not origin
         is_same_step = not isinstance(fork_at, int) or origin.get("step") == fork_at
         return origin.get("record_date") == self._parent.record_date and is_same_step
 

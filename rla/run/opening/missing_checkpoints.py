@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import shlex
 from collections.abc import Iterable
+from typing import cast
 
 from rla.checkpoints.listing import Checkpoint, resumable, scan
 from rla.checkpoints.store import DAMAGED_DIR
@@ -34,7 +35,7 @@ def has_checkpoint(paths: RunPaths, manifest: Manifest) -> bool:
 def require_checkpoint(paths: RunPaths, config: Config, which: str | int = "latest") -> None:
     """Changes nothing. Passes if the checkpoint is here, or if the run never saved one."""
     try:
-        manifest = reader.read_json(paths.log / MANIFEST_FILE)
+        manifest = cast(Manifest, reader.read_json(paths.log / MANIFEST_FILE))
     except (FileNotFoundError, DamagedError):
         return  # the caller has its own words for these
     here = scan(paths.checkpoint)

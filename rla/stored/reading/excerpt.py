@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 
@@ -18,7 +18,7 @@ from rla.store.manifest_fields import SmallFields
 from rla.store.reader import check_collections
 
 _DECODER = msgspec.json.Decoder(SmallFields)
-_LISTED = ("task", "params", "status", "parent", "sweep", "rerun_of", "step", "summary")
+_LISTED = {"task", "params", "status", "parent", "sweep", "rerun_of", "step", "summary"}
 
 
 def read_excerpt(log_dir: Path) -> Manifest:
@@ -30,4 +30,4 @@ def read_excerpt(log_dir: Path) -> Manifest:
         manifest = _DECODER.decode(data)
     if manifest.get("format_version") != FORMAT_VERSION or "params" not in manifest or "status" not in manifest:
         manifest = read_sound_manifest(log_dir)
-    return {key: manifest[key] for key in _LISTED if key in manifest}
+    return cast(Manifest, {key: value for key, value in manifest.items() if key in _LISTED})

@@ -14,7 +14,7 @@ import msgspec
 from rla.errors import StorageError
 from rla.metrics.text_log import LOG_FILE
 from rla.store.manifest import Manifest
-from rla.store.resumes import OLDER_LOG_SIZE, RESUMES_FILE, Line
+from rla.store.resumes import RESUMES_FILE, Line
 from rla.stored.text_files import whole_lines
 from rla.text.notices import warn
 
@@ -46,7 +46,7 @@ def read_resumes(log_dir: Path, manifest: Manifest) -> ResumeHistory:
     if not isinstance(attempt, int):
         return ResumeHistory([], [])
     by_rank = {rank: list(_recorded_lines(file, log_dir)) for rank, file in _files(log_dir)}
-    log_size = manifest.get(OLDER_LOG_SIZE)
+    log_size = manifest.get("log_bytes_before_resumes")
     if log_size != 0:
         by_rank[0] = _with_older_attempts(by_rank[0], log_dir, attempt, log_size)
     steps = {line.attempt: line.resumed_from for line in by_rank[0] if line.resumed_from is not None}

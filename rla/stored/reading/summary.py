@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Any
 
 from rla.metrics.rows import STEP, TIMESTAMP, Row
 from rla.metrics.views.json_view import plain_json
 from rla.metrics.views.summary_view import SummaryView, as_last
 from rla.store import reader
+from rla.store.manifest import Manifest
 from rla.store.paths import RunPaths
 from rla.stored.cache import cached
 from rla.stored.reading.sources import metrics_file, read_rows
@@ -24,7 +24,7 @@ def is_quick_to_read(log_dir: Path) -> bool:
     return status is None or status.st_size <= MAX_LIVE_BYTES
 
 
-def read_summary(paths: RunPaths) -> dict[str, Any]:
+def read_summary(paths: RunPaths) -> Manifest:
     """The manifest's `step` and `summary`. Both are empty, with a warning, if the metrics cannot be read."""
     file = metrics_file(paths.log)
     try:
@@ -32,22 +32,24 @@ def read_summary(paths: RunPaths) -> dict[str, Any]:
     except OSError as error:
         warn(f"the metrics of a run are left out. {error}")
         return {}
-    return dict(json.loads(data))
+    report: Manifest = json.loads(data)
+    return report
 
 
-def brought_up_to_date(paths: RunPaths, report: dict[str, Any]) -> dict[str, Any]:
+def brought_up_to_date(paths: RunPaths, report: Manifest) -> Manifest:
     """A finished run's `step` and `summary`. Earlier versions left histograms and numbers in text out of the latter."""
-    lasts = (facts.get("last") for facts in report["summary"].values())
+    lasts = (facts.get("last") for facts in (report["summary"] or {}).values())
     if not any(type(last) is str and _is_outdated(last) for last in lasts):
         return report
-    return report | {"summary": read_summary(paths).get("summary") or report["summary"]}
+    current: Manifest = {"summary": read_summary(paths).get("summary") or report["summary"]}
+    return report | current
 
 
 def _is_outdated(last: str) -> bool:
     return last.startswith("histogram(n=") or plain_json(as_last(last)) != last
 
 
-def summarise(file: Path) -> dict[str, Any]:
+def summarise(file: Path) -> Manifest:
     view, step = SummaryView(), 0
     for cells in read_rows(file):
         step = max(step, cells[STEP])

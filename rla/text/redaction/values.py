@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from rla.text.redaction import MASK, Masker, is_secret_number, knows_remote_password, secrets_in
 from rla.text.redaction.commands import mask_command, secrets_of
@@ -13,6 +13,7 @@ from rla.text.redaction.names import is_secret, kind_of
 
 _MOST_PASSES = 5
 _NUMBERS = (int, float, bool, type(None))
+_Manifest = TypeVar("_Manifest", bound=Mapping[str, Any])
 _PARAMETERS = ("params", "params_at_start", "param_attributes", "params_changed")
 
 
@@ -99,7 +100,7 @@ def secrets_in_manifest(manifest: Mapping[str, Any]) -> set[str]:
     return found
 
 
-def mask_manifest(manifest: Mapping[str, Any]) -> dict[str, Any]:
+def mask_manifest(manifest: _Manifest) -> _Manifest:
     """Earlier versions stored every secret but the remote's password in the clear."""
     masker = Masker(secrets_in_manifest(manifest))
 
@@ -116,7 +117,7 @@ def mask_manifest(manifest: Mapping[str, Any]) -> dict[str, Any]:
             return [mask("launch", attempt) for attempt in value]
         return value
 
-    return {key: mask(key, value) for key, value in manifest.items()}
+    return cast(_Manifest, {key: mask(key, value) for key, value in manifest.items()})
 
 
 def _parts(manifest: Mapping[str, Any]) -> list[Mapping[str, Any]]:
