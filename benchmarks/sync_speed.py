@@ -13,9 +13,8 @@ from report import Report
 
 import rla
 from rla.config import load_config
-from rla.sync.link import Link
+from rla.sync.link import Link, SyncProgress
 from rla.sync.mirror import mirror_run
-from rla.sync.progress import SyncProgress
 from rla.sync.remote import remote_of
 from rla.sync.tree import find_runs
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping, MutableMapping
 from datetime import datetime
 from pathlib import Path
@@ -15,21 +16,21 @@ from rla.checkpoints.listing import DEFAULT_NAME
 from rla.checkpoints.retention import Retention, as_score, given_rules
 from rla.checkpoints.tf import SessionSaver
 from rla.config import ConfigSource, load_config
-from rla.errors import ConfigError, StorageError, UsageError
+from rla.errors import ConfigError, StorageError, UsageError, did_you_mean
 from rla.metrics.board_writer import BoardWriter, record_summary_scalars
 from rla.metrics.clock import Pace, TimeStepHolder
 from rla.metrics.recorder import Recorder
 from rla.metrics.text_log import INFO
+from rla.metrics.values import as_array
 from rla.monitor import memory, timers
 from rla.run import current, scope
+from rla.run.jobs import Jobs
 from rla.run.lifecycle import OpenRun
 from rla.run.observers import Observer, RowCallback, as_observers
 from rla.run.opening.contents import undeclared_attributes
 from rla.run.request import RunReference, RunRequest, as_keys
 from rla.run.starting import open_run
 from rla.runtime import extras, frames
-from rla.singleton import custom_data
-from rla.singleton.jobs import Jobs
 from rla.snapshot.selection import SourceOptions
 from rla.store import archive, finder, params
 from rla.store.manifest import check_version
@@ -291,14 +292,25 @@ class Tester:
 
     def add_custom_data(self, key: Any, data: Any, dtype: type = list, max_len: int = -1, mode: str = "append") -> None:
         """With `dtype` list or deque, appends and keeps the last `max_len`. Otherwise, or with "replace", sets."""
-        custom_data.add(self.custom_data, key, data, dtype, max_len, mode)
+        if mode not in ("append", "replace"):
+            raise ConfigError(f"mode must be 'append' or 'replace', not {mode!r}.")
+        if mode == "replace" or not (isinstance(dtype, type) and issubclass(dtype, list | deque)):
+            self.custom_data[key] = data
+            return
+        limit = max_len if max_len and max_len > 0 else None
+        values = self.custom_data.setdefault(key, deque(maxlen=limit) if issubclass(dtype, deque) else [])
+        if not isinstance(values, list | deque):
+            raise UsageError(f"The custom data {key!r} is one value, so nothing can be appended. Pass mode='replace'.")
+        values.append(data)
+        while limit and len(values) > limit:
+            del values[0]
 
     def get_custom_data(self, key: Any) -> Any:
         return self.custom_data.get(key)
 
     def print_custom_data(self, key: Any, prefix: str = "") -> None:
         """Adds the values' mean to the pending row."""
-        self._recorder.record(f"{prefix}{key}", custom_data.mean(self.custom_data, key))
+        self._recorder.record(f"{prefix}{key}", _mean(self.custom_data, key))
 
     def clear_custom_data(self, key: Any) -> None:
         self.custom_data.pop(key, None)
@@ -595,10 +607,8 @@ class Tester:
         check_version(state.get("format_version"), Path("The archive"))
         Tester.__init__(self)
         self.task_name, self._record_params = state["task"], state["record_params"]
-        self.hyper_param, self.custom_data = (
-            archive.unpack(state["hyper_param"]),
-            archive.unpack(state["custom_data"]),
-        )
+        self.hyper_param = archive.unpack(state["hyper_param"])
+        self.custom_data = archive.unpack(state["custom_data"])
         self.time_step_holder.set_time(state["step"])
         self._config = load_config({"DL_FRAMEWORK": state["framework"]})
         if state["location"]:
@@ -615,6 +625,18 @@ def pick_variables(prefix: str | None, listed_to: Recorder | None) -> list[Any]:
     if listed_to and variables:
         listed_to.text.message(INFO, "\n  ".join(["Checkpoints hold the variables:", *(v.name for v in variables)]))
     return variables
+
+
+def _mean(store: dict[Any, Any], key: Any) -> float:
+    if key not in store:
+        hint = did_you_mean(str(key), map(str, store)) or " Call add_custom_data first."
+        raise UsageError(f"There is no custom data {key!r}.{hint}")
+    values = store[key]
+    try:
+        array = as_array(values if hasattr(values, "__len__") else [values])
+        return float(array.mean()) if array.size else float("nan")
+    except (TypeError, ValueError, LookupError):
+        raise UsageError(f"The custom data {key!r} is not numbers, so it has no mean. Use get_custom_data.") from None
 
 
 def _one_of(**spellings: Any) -> Any:

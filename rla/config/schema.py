@@ -58,11 +58,11 @@ def _texts(value: Any) -> list[str]:
     return [_text(item) for item in items if item is not None and item != ""]
 
 
-def _one_of(*choices: str, **aliases: str) -> Callable[[Any], str]:
+def one_of(*choices: str, **aliases: str) -> Callable[[Any], str]:
     def read(value: Any) -> str:
         word = _text(value).strip().lower()
         if (word := aliases.get(word, word)) not in choices:
-            raise ValueError(f"cannot be {_text(value)!r}.{did_you_mean(word, choices)}")
+            raise ValueError(f"cannot be {_text(value)[:80]!r}.{did_you_mean(word, choices)}")
         return word
 
     return read
@@ -71,7 +71,7 @@ def _one_of(*choices: str, **aliases: str) -> Callable[[Any], str]:
 def _some_of(*choices: str, **aliases: str) -> Callable[[Any], list[str]]:
     def read(value: Any) -> list[str]:
         words = [word for item in _texts(value) for word in re.split(r"[\s,;]+", item) if word]
-        return list(dict.fromkeys(map(_one_of(*choices, **aliases), words)))
+        return list(dict.fromkeys(map(one_of(*choices, **aliases), words)))
 
     return read
 
@@ -104,7 +104,7 @@ def _above_zero(value: Any) -> float:
 Section = dict[str, "Setting | Section"]
 
 SCHEMA: Section = {
-    "PROJECT_TYPE": {"backup_code_by": Setting(_one_of("source", "lib"), "source")},
+    "PROJECT_TYPE": {"backup_code_by": Setting(one_of("source", "lib"), "source")},
     "BACKUP_CONFIG": {
         "backup_code_dir": Setting(_texts),
         "lib_dir": Setting(_text),
@@ -112,7 +112,7 @@ SCHEMA: Section = {
         "max_file_mb": Setting(_above_zero, 10.0),
     },
     "LOG_USED": Setting(read_views, VIEW_NAMES),
-    "DL_FRAMEWORK": Setting(_one_of("torch", "tensorflow", pytorch="torch", tf="tensorflow")),
+    "DL_FRAMEWORK": Setting(one_of("torch", "tensorflow", pytorch="torch", tf="tensorflow")),
     "SYSTEM_METRICS": Setting(_switch, True),
     "SEND_LOG_FILE": Setting(_switch, False),
     "REMOTE_SETTING": {
@@ -122,7 +122,7 @@ SCHEMA: Section = {
         "password": Setting(lambda value: keep_secret(_text(value)), is_credential=True),
         "remote_data_root": Setting(_text),
         "remote_log_root": Setting(_text),
-        "file_transfer_protocol": Setting(_one_of("sftp", "ftp", "ftps", "local")),
+        "file_transfer_protocol": Setting(one_of("sftp", "ftp", "ftps", "local")),
         "key_file": Setting(_text),
         "known_hosts": Setting(_text),
         "ca_file": Setting(_text),

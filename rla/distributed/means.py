@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from rla.metrics.append_file import AppendFile
 from rla.metrics.recorder import Recorder
 from rla.metrics.rows import STEP, TIMESTAMP, Row, decode, encode
 from rla.metrics.values import to_cells
+from rla.runtime import process
 from rla.text import notices
 
 _LOCK_SECONDS = 1.0
@@ -64,7 +65,7 @@ class Averager:
             now = Moment(states[rank].get("range_turn", 0), states[rank].get("clock", moment.step))
             return is_read and (rank in gone or now > moment)
 
-        with self._locked() as is_locked:
+        with process.locked_within(self._recorder.lock, _LOCK_SECONDS) as is_locked:
             if is_locked:
                 for rank, state in states.items():
                     self._load(rank, state.get("means", 0))
@@ -73,22 +74,12 @@ class Averager:
 
     def write_through(self, ends: Mapping[int, int]) -> bool:
         """Everything up to an offset of each rank's file. False, with nothing written, if not all is visible yet."""
-        with self._locked() as is_locked:
+        with process.locked_within(self._recorder.lock, _LOCK_SECONDS) as is_locked:
             if not is_locked or not all([self._load(rank, end) for rank, end in ends.items()]):  # noqa: C419
                 return False
             while moment := self._first_moment(ends):
                 self._write(moment, ends)
             return True
-
-    @contextlib.contextmanager
-    def _locked(self) -> Iterator[bool]:
-        # Not for ever: a signal may end the run while the interrupted code holds the lock.
-        is_locked = self._recorder.lock.acquire(timeout=_LOCK_SECONDS)
-        try:
-            yield is_locked
-        finally:
-            if is_locked:
-                self._recorder.lock.release()
 
     def _load(self, rank: int, end: int) -> bool:
         if self._read[rank] < end:

@@ -13,7 +13,7 @@ from rla.gtimer.errors import ArgumentError
 from rla.gtimer.timer import STOPPED
 from rla.gtimer.times import UNASSIGNED, Times, checked, checked_list, subdivisions
 from rla.metrics.views.csv_view import as_text
-from rla.text.tables import padded, shown, width
+from rla.text.tables import format_columns, shown, width
 from rla.timing.totals import Spread
 
 _WIDTHS = {
@@ -222,11 +222,7 @@ class Layout:
             self.lines += map(self._delimited, rows)
             return
         cells = [[_cell(value) for value in row] for row in rows]
-        sizes = [max(others if n else first, *(width(row[n]) for row in cells)) for n in range(len(cells[0]))]
-        cells.insert(1, ["-" * size for size in sizes])
-        for label, *values in cells:
-            right = (" " * (gap + size - width(text)) + text for text, size in zip(values, sizes[1:], strict=True))
-            self.lines.append((padded(label, sizes[0]) + "".join(right)).rstrip())
+        self.lines += format_columns(cells[0], cells[1:], first, others, gap).splitlines()
 
     def _delimited(self, row: Sequence[Cell]) -> str:
         cells = list(map(_delimited_cell, row))

@@ -10,6 +10,7 @@ from rla.integrations.training import SaveMethod, Training
 from rla.runtime import frames
 from rla.runtime.extras import require
 from rla.state import registry
+from rla.state.matching import restoring
 
 __all__ = ["RlaCallback"]
 
@@ -123,7 +124,7 @@ class _Last(keras.callbacks.Callback):  # type: ignore[misc,name-defined]
     def _restore(self, saved: dict[str, Any]) -> None:
         is_earlier, state = self._training.is_earlier, saved["model"]
         # A later training may have compiled the model with another optimizer.
-        with self._training.restoring("model"):
+        with restoring("model"):
             _handler(self.model).load(
                 self.model, state | {"optimizer": _NO_OPTIMIZER} if is_earlier and "optimizer" in state else state
             )

@@ -14,6 +14,7 @@ from rla.integrations.training import SaveMethod, Training
 from rla.run.run import Run
 from rla.runtime import frames, process
 from rla.runtime.extras import require
+from rla.state.matching import restoring
 from rla.store.params import as_dict
 
 __all__ = ["RlaLogger"]
@@ -113,7 +114,7 @@ class _Resumer(pl.Callback):  # type: ignore[misc,name-defined]
             connector = trainer._checkpoint_connector
             # The Trainer goes on to restore its loops and optimizers from what the connector holds.
             connector._loaded_checkpoint = training.saved
-            with training.restoring("model"):
+            with restoring("model"):
                 connector.restore_model()
             if training.is_earlier:  # the checkpoint has the optimizers and callbacks of a later fit
                 connector._loaded_checkpoint = {}

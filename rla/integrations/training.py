@@ -9,14 +9,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from types import FrameType
 from typing import Any, NamedTuple
 
-from rla.errors import CheckpointError, RlaError
 from rla.integrations.session import Session, Slot
 from rla.run import current
 from rla.run.loop import StepLoop
 from rla.run.mistakes import source
 from rla.runtime import frames
 from rla.runtime.frames import Exit
-from rla.state.matching import RESTORE_REMEDY
 
 
 class SaveMethod(NamedTuple):
@@ -92,20 +90,6 @@ class Training:
         """From here on, a stop signal waits for the next `pause`."""
         if self.saves:
             self._loop.listen(but)
-
-    @staticmethod
-    @contextlib.contextmanager
-    def restoring(what: str) -> Iterator[None]:
-        """Turns any failure into an error that names the part."""
-        try:
-            yield
-        except RlaError:
-            raise
-        except Exception as error:
-            cause = str(error).strip().rstrip(".")
-            raise CheckpointError(
-                f"{what!r} cannot be restored from the checkpoint: {cause}. {RESTORE_REMEDY}"
-            ) from error
 
     def go_on(self, done: int) -> None:
         """The state is back in place, and `done` steps are behind it."""

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sized
 from typing import Any, TypeVar
 
 from rla.metrics.clock import TimeStepHolder
-from rla.monitor import screen, status
+from rla.monitor import screen
 from rla.run import current
 from rla.text.tables import format_clock, format_seconds, shown
 from rla.timing.settings import settings
@@ -126,9 +126,9 @@ def new_line() -> None:
     """Keeps the loop's status line as it stands, and goes on below it."""
     if this := enclosing():
         this.keep()
-        this.refresh(at_once=status.line.is_live)
+        this.refresh(at_once=screen.line.is_live)
     else:
-        status.keep("")
+        screen.keep("")
 
 
 def set_global_step(step: Any) -> None:

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from rla.errors import ConfigError, UsageError
-from rla.monitor import loops, screen, status
+from rla.monitor import loops, screen
 from rla.monitor.loops import Loop, Work
 from rla.text.tables import format_seconds, shown
 from rla.timing.settings import settings
@@ -62,7 +62,7 @@ class Section(screen.Activity):
         if is_over:
             _unfinished.pop(self._name, None)
             outcome, preposition = ("done", "in") if self.is_successful else ("failed", "after")
-            status.keep(
+            screen.keep(
                 f"{self._title()} {outcome}" + (f" {preposition} {format_seconds(seconds)}" if self._span else "")
             )
 

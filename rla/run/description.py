@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 from rla.metrics.log_folder import LogFolder
 from rla.run.observers import Observers
-from rla.run.opening.attempt import Opening
-from rla.run.request import RunRequest
+from rla.run.request import Opening, RunRequest
 from rla.run.status import Status
 from rla.store import archive, params
 from rla.store.manifest import PARAMETER_FILE, params_at_start, write_json

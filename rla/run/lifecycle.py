@@ -25,10 +25,9 @@ from rla.run.checkpointer import Checkpointer
 from rla.run.description import Description
 from rla.run.measuring import SystemMetrics, TimingFile
 from rla.run.observers import Hook, Observers
-from rla.run.opening.attempt import Opening
 from rla.run.position import Position
 from rla.run.progress import LatestValues
-from rla.run.request import RunRequest
+from rla.run.request import Opening, RunRequest
 from rla.run.resume import Resume
 from rla.run.scope import Scope
 from rla.run.status import Ending, Status, format_error

@@ -14,6 +14,7 @@ from rla.metrics.log_folder import LogFolder
 from rla.metrics.rows import STEP, TIMESTAMP, encode
 from rla.run.observers import Observer
 from rla.run.status import Status
+from rla.runtime import process
 from rla.store.manifest import FORMAT_VERSION
 from rla.timing.machine import Machine, sample_gpus
 from rla.timing.profile import ProfileKeeper
@@ -31,14 +32,9 @@ class TimingFile(Observer):
         self._lock = threading.RLock()
 
     def on_heartbeat(self) -> None:
-        # Not for ever: a signal may end the run while the interrupted code holds what the heartbeat waits for.
-        is_locked = self._lock.acquire(timeout=5)
-        try:
+        with process.locked_within(self._lock, seconds=5):
             if self._status.is_open and self._folder.is_recording:
                 self.keeper.save()
-        finally:
-            if is_locked:
-                self._lock.release()
 
     def before_end(self, status: str) -> None:
         self.on_heartbeat()

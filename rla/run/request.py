@@ -1,16 +1,20 @@
-"""What either front door asks for when it starts a run."""
+"""What either front door asks for when it starts a run, and what it gets to open."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import shutil
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rla.checkpoints.listing import Checkpoint
 from rla.config import Config
 from rla.run.observers import Observer
 from rla.snapshot.selection import SourceOptions
+from rla.store.lease import RunLease
 from rla.store.params import is_within
+from rla.store.paths import RunPaths
 from rla.stored.run import StoredRun
 
 AUTO, ALWAYS = "auto", "always"
@@ -49,6 +53,29 @@ class RunRequest(NamedTuple):
 
     def is_free_to_change(self, key: str) -> bool:
         return any(is_within(key, free) for free in self.may_change)
+
+
+class Opening(NamedTuple):
+    paths: RunPaths
+    lease: RunLease
+    params: dict[str, Any]
+    #: Where this process logs, and to which views.
+    log_dir: Path
+    views: Collection[str]
+    #: The directories may already hold rows and checkpoints.
+    has_history: bool = True
+    #: For the log, once it is open.
+    remark: str | None = None
+    rank: int = 0
+    #: The one that rank 0 goes on from.
+    checkpoint: Checkpoint | None = None
+    #: The start only passes through a finished run. It logs to a scratch folder, and changes none of the run's files.
+    is_finished: bool = False
+    is_worker: bool = False
+
+    def remove_scratch(self) -> None:
+        if self.is_finished and not self.is_worker:
+            shutil.rmtree(self.log_dir, ignore_errors=True)
 
 
 def as_keys(keys: str | Iterable[str] | None) -> list[str]:

@@ -25,6 +25,8 @@ from rla.metrics.values import clean_text
 from rla.run.description import Description
 from rla.run.observers import Observers
 from rla.run.position import Loop, Position
+from rla.state import problems
+from rla.state.problems import Problem
 from rla.store import archive, params, reader
 from rla.store.lease import RunLease
 from rla.store.resumes import RESUMES_FILE, Line
@@ -200,6 +202,10 @@ class Resume:
             self.problems.on_restore(text)
         else:
             self.problems.on_save(text)
+
+    def record_problems(self, found: list[Problem], prefix: str = "") -> None:
+        for text in problems.describe(found):
+            self.record_problem(prefix + text)
 
     def start_from_newest(self, store: CheckpointStore) -> None:
         """Without a sound checkpoint the run starts over. Only its owner may set damaged ones aside."""

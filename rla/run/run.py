@@ -37,7 +37,7 @@ class Run:
         core.handle = self
         # These lead to the script's variables. Only the `Run` holds them, so that its end of use can be seen.
         self._tracked = TrackedState(core)
-        self._mistakes = LoopMistakes(core, self._tracked)
+        self._mistakes = LoopMistakes(core, self._tracked.is_empty)
         self._loops = Loops(core, self._tracked, self._mistakes)
         self._params = LiveParams(core.description, core.observers, core.status)
 

@@ -16,10 +16,10 @@ from rla.run.lifecycle import OpenRun
 from rla.run.observers import Observer
 from rla.run.opening.attempt import as_finished, as_guest
 from rla.run.opening.choice import choose_run
+from rla.run.opening.trial import TrialWatch
 from rla.run.probing.orders import current_orders
 from rla.run.request import RunRequest
 from rla.run.status import Ending, format_error
-from rla.run.trial_watch import TrialWatch
 from rla.runtime import process
 from rla.snapshot.selection import SourceOptions
 from rla.store import liveness, params

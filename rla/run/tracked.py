@@ -11,8 +11,8 @@ from typing import Any
 
 from rla.checkpoints import formats, pickles
 from rla.checkpoints.by_position.restorer import PER_RANK
+from rla.checkpoints.formats import AnyRestorer, restorer_for
 from rla.checkpoints.listing import DEFAULT_NAME, rank_stem
-from rla.checkpoints.restoring import AnyRestorer, restorer_for
 from rla.checkpoints.store import Writer
 from rla.errors import CheckpointError, ConfigError, did_you_mean
 from rla.run.checkpointer import write_nothing
@@ -20,7 +20,7 @@ from rla.run.lifecycle import OpenRun
 from rla.run.mistakes.objects import Bindings, LateResets
 from rla.run.resume import read_state
 from rla.runtime.frames import script_frame, stack
-from rla.state import graph, kinds, problems, secrets
+from rla.state import graph, kinds, secrets
 from rla.state.handlers.distributed import is_sharded
 from rla.state.problems import Problem
 from rla.state.snapshot import Snapshot
@@ -52,7 +52,6 @@ class TrackedState:
         for tracker in (self._tracker, self._own.tracker):
             tracker.report_later = lambda problem: run.resume.problems.on_restore(str(problem))
 
-    @property
     def is_empty(self) -> bool:
         return self._tracker.is_empty and self._own.tracker.is_empty
 
@@ -68,7 +67,7 @@ class TrackedState:
 
     def track(self, objects: Mapping[str, Any]) -> None:
         self._tracker.add(objects)
-        self._record(self._bindings.copies_of_state(objects, script_frame()))
+        self._resume.record_problems(self._bindings.copies_of_state(objects, script_frame()))
         self._bindings.add(objects, script_frame())
         with self._restoring():
             shared = self._own.take_own(objects)
@@ -129,7 +128,7 @@ class TrackedState:
         is_from_loop = self._resume.is_replaying_to_loop and not self._resume.is_at_fork_point
         late_resets = self._late_resets.take_problems(with_counters=not knows_of_resume)
         if not self._variables:
-            self._record(late_resets)
+            self._resume.record_problems(late_resets)
         elif is_from_loop and (late_resets or any(scope.has_statements_until(frame) for scope in self._variables)):
             if isinstance(self._restorer, Restorer) and self._tracker.scopes:
                 self._restorer.restore_again(self._read())
@@ -137,18 +136,18 @@ class TrackedState:
 
     def rehearse(self) -> None:
         shared = [] if self._run.rank else self._tracker.rehearse()
-        self._record([*shared, *self._own.tracker.rehearse()])
+        self._resume.record_problems([*shared, *self._own.tracker.rehearse()])
 
     def finish_restoring(self) -> None:
         """Training goes on from here: everything the checkpoint holds must have found its object."""
         if self._resume.is_replaying:
-            self._resume.went_on_empty = self.is_empty
+            self._resume.went_on_empty = self.is_empty()
             # Rank 0 may track more than the others.
             if not self._run.rank:
                 unclaimed = self._load().unclaimed()
                 self._refuse(unclaimed, "Pass it to run.track before training goes on, or fork the run.")
             shared = self._restorer.finish() if self._restorer else []
-            self._record([*shared, *self._own.finish_restoring()])
+            self._resume.record_problems([*shared, *self._own.finish_restoring()])
         self._restorer = None
 
     def save(self, score: float | None, wait: bool, is_planned: bool = True) -> None:
@@ -174,7 +173,7 @@ class TrackedState:
         shared = None if run.rank else self._tracker.capture()
         own = None if self._own.tracker.is_empty else self._own.tracker.capture()
         found = [problem for snapshot in (shared, own) if snapshot for problem in snapshot.problems]
-        self._record([*found, *self._bindings.problems(self._is_bound_again)])
+        self._resume.record_problems([*found, *self._bindings.problems(self._is_bound_again)])
         write_shared = formats.pickle_writer(shared, run.request.config.framework) if shared else write_nothing
         return self._own.add_to(write_shared, own)
 
@@ -182,10 +181,6 @@ class TrackedState:
         """A fork may well start its episodes afresh."""
         is_watched = self._resume.is_replaying_to_loop and not self._resume.is_at_fork_point
         return self._late_resets.restoring() if is_watched else contextlib.nullcontext()
-
-    def _record(self, found: list[Problem]) -> None:
-        for text in problems.describe(found):
-            self._resume.record_problem(text)
 
     def _variables_of_caller(self, names: Sequence[str], exclude: Sequence[str]) -> Variables:
         for name in (*names, *exclude):

@@ -55,6 +55,23 @@ def is_interactive() -> bool:
     return hasattr(sys, "ps1") or bool(sys.flags.inspect)
 
 
+def is_worker() -> bool:
+    """Whether multiprocessing started this process."""
+    multiprocessing = sys.modules.get("multiprocessing")
+    return bool(multiprocessing and multiprocessing.parent_process())
+
+
+@contextlib.contextmanager
+def locked_within(lock: threading.RLock, seconds: float) -> Iterator[bool]:
+    """False if it stayed taken: a signal may end the run while the interrupted code holds the lock."""
+    is_locked = lock.acquire(timeout=seconds)
+    try:
+        yield is_locked
+    finally:
+        if is_locked:
+            lock.release()
+
+
 def _is_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
@@ -223,8 +240,7 @@ _latest_exit: SystemExit | None = None
 def watch(run: Watched) -> None:
     _runs.append(run)
     _install_hooks()
-    multiprocessing = sys.modules.get("multiprocessing")
-    if multiprocessing and multiprocessing.parent_process():
+    if is_worker():
         _install_finalizer(os.getpid())
     if _is_main_thread():
         for number, handler in handlers_of(FATAL_SIGNALS).items():

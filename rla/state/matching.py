@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import deque
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from rla.errors import CheckpointError
+from rla.errors import CheckpointError, RlaError
 from rla.state import code, graph, kinds
 from rla.state.graph import Graph, Node
 from rla.state.problems import Problem
@@ -192,3 +194,15 @@ def _array_difference(old: Node, new: Node) -> str | None:
     if old_dtype != new_dtype and old.kind == kinds.ARRAY:
         return f"has the dtype {new_dtype}, but was saved with {old_dtype}"
     return None
+
+
+@contextlib.contextmanager
+def restoring(name: str, source: str = "the checkpoint") -> Iterator[None]:
+    """Turns any failure into an error that names the object."""
+    try:
+        yield
+    except RlaError:
+        raise
+    except Exception as error:
+        cause = str(error).strip().rstrip(".")
+        raise CheckpointError(f"{name!r} cannot be restored from {source}: {cause}. {RESTORE_REMEDY}") from error

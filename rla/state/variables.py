@@ -12,7 +12,7 @@ import types
 from collections.abc import Collection
 from typing import Any
 
-from rla.state import project_modules
+from rla.state import code
 from rla.state.code import is_installed
 
 #: What IPython and the interactive prompt keep among the user's variables.
@@ -39,7 +39,7 @@ class Variables:
         self._locals = _locals_of(frame.f_code)
         self._globals = self._find_globals() if self._is_function else set()
         #: Their globals go by names such as `utils.rng`.
-        self._modules = {} if names else project_modules.used_by(frame.f_globals, dict(frame.f_locals))
+        self._modules = {} if names else _project_modules_used_by(frame.f_globals, dict(frame.f_locals))
 
     def for_callee(self, frame: types.FrameType) -> Variables:
         """Those of a function that was called after these had been tracked."""
@@ -147,3 +147,31 @@ def _code_of(obj: Any, module: dict[str, Any]) -> list[types.CodeType]:
     wrappers = (types.FunctionType, staticmethod, classmethod)
     functions = [inspect.unwrap(member) for member in plain if isinstance(member, wrappers)]  # type: ignore[arg-type]
     return [function.__code__ for function in functions if getattr(function, "__globals__", None) is module]
+
+
+def _project_modules_used_by(namespace: dict[str, Any], variables: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """Their globals are state too. By name, those of each module that this one imports from, however indirectly."""
+    found: dict[str, dict[str, Any]] = {}
+    seen = {namespace.get("__name__"), "__main__"}
+    queue = [namespace, variables]
+    for importer in queue:
+        for name in sorted({_home_of(obj) for obj in importer.values()} - seen):
+            seen.add(name)
+            if name in sys.modules and not code.is_installed(name) and _is_python(sys.modules[name]):
+                found[name] = vars(sys.modules[name])
+                queue.append(found[name])
+    return found
+
+
+def _is_python(module: Any) -> bool:
+    """A package without an `__init__.py` has no file."""
+    return (
+        str(getattr(module, "__file__", None) or ".py").endswith(".py")
+        and getattr(module, "__spec__", None) is not None
+    )
+
+
+def _home_of(obj: Any) -> str:
+    if isinstance(obj, types.ModuleType):
+        return obj.__name__
+    return str(obj.__module__ if isinstance(obj, type | types.FunctionType) else type(obj).__module__)

@@ -149,9 +149,9 @@ class _Call:
         """pickle accepts only a callable as the function of another call."""
 
 
-def write_archive(path: Path, state: dict[str, Any], durable: bool = False) -> None:
+def write_archive(path: Path, state: dict[str, Any]) -> None:
     tester = _Call(_Call(pkgutil.resolve_name, (_TESTER_CLASS,)), (), state)
-    write_atomically(path, pickle.dumps(tester, protocol=4), durable)
+    write_atomically(path, pickle.dumps(tester, protocol=4))
 
 
 def read_archive(path: Path) -> Any:

@@ -45,14 +45,14 @@ def list_runs(root: Path, task: str | None = None, warn: Warn | None = None) -> 
     return sorted(found, key=lambda paths: (paths.record_date, paths.task_folder))
 
 
-def list_runs_without_log(root: Path, task: str | None = None, warn: Warn | None = None) -> list[RunPaths]:
+def list_runs_without_log(root: Path, task: str | None = None) -> list[RunPaths]:
     """Those of which only an archive or checkpoints are here."""
-    # Never with `warn`: a run whose log could not be listed is not one without a log.
+    # Without `warn`, so that it raises: a run whose log could not be listed is not one without a log.
     known = {(paths.task_folder, paths.record_date) for paths in list_runs(root, task)}
     found: dict[tuple[str, str], RunPaths] = {}
     for kind in (ARCHIVE, "checkpoint"):
-        for folder in list_tasks(root / kind, warn) if task is None else [task_folder(task)]:
-            for day, name in _dated_entries(root / kind / folder, directories=kind != ARCHIVE, warn=warn):
+        for folder in list_tasks(root / kind) if task is None else [task_folder(task)]:
+            for day, name in _dated_entries(root / kind / folder, directories=kind != ARCHIVE):
                 paths = RunPaths(root, folder, day, name.removesuffix(".pkl") if kind == ARCHIVE else name)
                 found.setdefault((folder, paths.record_date), paths)
     return [paths for key, paths in found.items() if key not in known]

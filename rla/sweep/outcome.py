@@ -14,16 +14,7 @@ from rla.runtime.process import END_SIGNALS, signals
 from rla.store import liveness
 from rla.store.assignment import read_links
 from rla.store.lease import amend_manifest
-from rla.store.manifest import (
-    FAILED,
-    FINISHED,
-    INTERRUPTED,
-    RUNNING,
-    Manifest,
-    now,
-    read_manifest,
-    without,
-)
+from rla.store.manifest import FAILED, FINISHED, INTERRUPTED, RUNNING, Manifest, now, read_manifest, without
 from rla.store.paths import RunPaths
 
 _STOP_SIGNALS = {*END_SIGNALS, *signals("SIGKILL")}

@@ -24,8 +24,8 @@ from rla.stored.reading.sources import metrics_file, read_rows
 from rla.stored.run import StoredRun, is_legacy, paths_of
 from rla.sweep.execution import WORK, own_environment
 from rla.sweep.outcome import Outcome, judge, runs_of
+from rla.sweep.resume import StoredCommand, run_in_foreground
 from rla.sweep.source import Source, import_paths, write_source
-from rla.sweep.stored_command import StoredCommand, run_in_foreground
 from rla.sweep.workspace import Workspace, WorkspaceTemplate
 from rla.text import notices
 

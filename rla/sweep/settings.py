@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from rla.config.schema import one_of
 from rla.errors import ConfigError, did_you_mean
 from rla.store.paths import DEFAULT_ROOT, legal_name
 from rla.sweep.values import STYLES, Cell, Value, check_count, check_name, expand_range, split_values
@@ -81,15 +82,6 @@ def _share(value: Any) -> float:
     return float(value)
 
 
-def _one_of(choices: Sequence[str]) -> Callable[[Any], str]:
-    def read(value: Any) -> str:
-        if (word := _text(value).strip().lower()) not in choices:
-            raise ValueError(f"cannot be {word[:80]!r}.{did_you_mean(word, choices)}")
-        return word
-
-    return read
-
-
 def _words(value: Any) -> list[str]:
     return list(map(_text, value)) if isinstance(value, list) else split_values(_text(value))
 
@@ -154,9 +146,9 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "sample_seed": _whole(0),
     "trials": _trials,
     "seeds": _seeds,
-    "style": _one_of(STYLES),
+    "style": one_of(*STYLES),
     "retries": _whole(0),
-    "backend": _one_of(BACKENDS),
+    "backend": one_of(*BACKENDS),
     "jobs": _whole(1),
     "gpus": _words,
     "gpus_per_trial": _share,

@@ -11,8 +11,7 @@ import xxhash
 
 from rla.store.atomic import unique_token
 from rla.sync.comparison import SAMPLE_BYTES, Change, Comparison, starts_alike
-from rla.sync.link import Ends
-from rla.sync.progress import SyncProgress
+from rla.sync.link import Ends, SyncProgress
 from rla.sync.selection import Selection
 from rla.sync.state import SyncState
 from rla.sync.transports.base import PART_SUFFIX, CannotAppendError, Entry

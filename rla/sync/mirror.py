@@ -22,8 +22,7 @@ from rla.sync.checkpoints import CheckpointMirror
 from rla.sync.comparison import Change, Comparison, is_sound, is_target_ahead, read_object, version_of
 from rla.sync.files import FileMirror
 from rla.sync.inventory import Inventory, stems_under
-from rla.sync.link import Ends, Link, explained
-from rla.sync.progress import SyncProgress
+from rla.sync.link import Ends, Link, SyncProgress, explained
 from rla.sync.remote import remote_of
 from rla.sync.selection import Selection
 from rla.sync.state import SyncState

@@ -19,9 +19,8 @@ from typing import Any
 from rla.errors import SignInError
 from rla.runtime.process import END_SIGNALS, handle
 from rla.store.paths import RunPaths
-from rla.sync.link import Link
+from rla.sync.link import Link, SyncProgress
 from rla.sync.mirror import mirror_run
-from rla.sync.progress import SyncProgress
 from rla.sync.remote import Remote
 from rla.text import notices
 from rla.text.redaction import keep_secret, redact

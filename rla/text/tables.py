@@ -55,10 +55,6 @@ def width(text: str) -> int:
     return sum(0 if unicodedata.combining(char) else 1 + (unicodedata.east_asian_width(char) in "WF") for char in text)
 
 
-def padded(text: str, size: int) -> str:
-    return text + " " * (size - width(text))
-
-
 def align(
     rows: Sequence[Sequence[str]], least: Sequence[int], right: Collection[int], measure: Callable[[str], int] = width
 ) -> tuple[list[Sequence[str]], list[int]]:
@@ -87,12 +83,14 @@ def format_pairs(cells: Mapping[str, object]) -> str:
     return f"{rule}\n{body}{rule}\n"
 
 
-def format_columns(header: Sequence[str], rows: Sequence[Sequence[object]], least_width: int = 0) -> str:
-    """With a rule under the header. The first column is aligned left and the others right."""
+def format_columns(
+    header: Sequence[str], rows: Sequence[Sequence[object]], first: int = 0, others: int = 0, gap: int = 2
+) -> str:
+    """With a rule under the header. The `first` column is aligned left and the `others` right, at least so wide."""
     cells = [[shown(cell) for cell in row] for row in (header, *rows)]
-    lines, widths = align(cells, [0, *[least_width] * len(header[1:])], right=range(1, len(header)))
+    lines, widths = align(cells, [first, *[others] * len(header[1:])], right=range(1, len(header)))
     lines.insert(1, ["-" * size for size in widths])
-    return "".join("  ".join(line).rstrip() + "\n" for line in lines)
+    return "".join((" " * gap).join(line).rstrip() + "\n" for line in lines)
 
 
 def render(

@@ -9,8 +9,8 @@ import torch
 
 import rla
 from rla.checkpoints import pickles
-from rla.checkpoints.background import BackgroundWriter
 from rla.errors import CheckpointError
+from rla.run.checkpointer import BackgroundWriter
 from tests.support import manifest
 
 

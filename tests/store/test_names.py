@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import rla
 from rla.errors import ConfigError
-from rla.store import claim, paths
+from rla.store import lease, paths
 from tests.support import manifest
 
 MOMENT = datetime(2026, 1, 2, 3, 4, 5, 6)
@@ -60,7 +60,7 @@ def test_odd_task_names_are_found_again(task):
 
 
 def test_runs_that_start_in_the_same_microsecond_get_different_dates(monkeypatch):
-    monkeypatch.setattr(claim, "datetime", type("Frozen", (), {"now": lambda: MOMENT}))
+    monkeypatch.setattr(lease, "datetime", type("Frozen", (), {"now": lambda: MOMENT}))
     dates = [rla.start("task", {"seed": seed}, name_by="seed").record_date for seed in range(3)]
     assert dates == [f"2026/01/02/03-04-05-00000{n}" for n in (6, 7, 8)]
 
@@ -68,8 +68,8 @@ def test_runs_that_start_in_the_same_microsecond_get_different_dates(monkeypatch
 def test_processes_racing_for_one_date_each_get_their_own(project):
     project.script("""
         import datetime, multiprocessing
-        from rla.store import claim
-        claim.datetime = type("Frozen", (), {"now": lambda: datetime.datetime(2026, 1, 1)})
+        from rla.store import lease
+        lease.datetime = type("Frozen", (), {"now": lambda: datetime.datetime(2026, 1, 1)})
         def start(seed):
             barrier.wait()
             rla.start("task", {"seed": seed}, name_by="seed", config={"LOG_USED": []})

@@ -7,7 +7,6 @@ copy would silently cut those ties, so such parts are found by their path and re
 from __future__ import annotations
 
 import array
-import contextlib
 import copy
 import io
 import sys
@@ -20,10 +19,8 @@ from typing import Any
 
 from rla.checkpoints.by_position import stateful
 from rla.checkpoints.by_position.stateful import Kind
-from rla.errors import CheckpointError, RlaError
 from rla.runtime.extras import loaded
 from rla.state import kinds
-from rla.state.matching import RESTORE_REMEDY
 
 Place = tuple[Any, ...]
 Memo = dict[int, Any]
@@ -74,18 +71,6 @@ def settings(obj: Any, depth: int = 3) -> dict[Place, Any]:
 
 def label(place: Place) -> str:
     return ".".join(map(str, place))
-
-
-@contextlib.contextmanager
-def naming(name: str, source: str) -> Iterator[None]:
-    """Turns any failure into an error that names the object."""
-    try:
-        yield
-    except RlaError:
-        raise
-    except Exception as error:
-        cause = str(error).strip().rstrip(".")
-        raise CheckpointError(f"{name!r} cannot be restored from {source}: {cause}. {RESTORE_REMEDY}") from error
 
 
 def part_at(obj: Any, place: Place) -> Any:

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from rla.checkpoints.by_position import parts, stateful
-from rla.checkpoints.by_position.parts import Place, label, naming
+from rla.checkpoints.by_position.parts import Place, label
 from rla.checkpoints.by_position.stateful import Kind
 from rla.errors import CheckpointError, did_you_mean
 from rla.state import kinds
+from rla.state.matching import restoring
 from rla.state.problems import Problem
 from rla.state.tracker import Tracker
 
@@ -67,10 +68,10 @@ class Restorer:
                 self._keep_own_paths(objects[name], state)
                 to_refill += [((name,), objects[name], state), *self._restore_parts_of(name, objects[name], state)]
         for place, obj, state in to_refill:
-            with naming(label(place), self._stem), stateful.copying_tensors():
+            with restoring(label(place), self._stem), stateful.copying_tensors():
                 parts.refill(obj, state, self._memo)
         for place, (optimizer, state) in list(self._waiting.items()):
-            with naming(label(place), self._stem):
+            with restoring(label(place), self._stem):
                 if stateful.build_optimizer(optimizer, state, self._restored):
                     stateful.KERAS_OPTIMIZER.restore(*self._waiting.pop(place))
 
@@ -111,7 +112,7 @@ class Restorer:
                 live, saved = parts.part_at(obj, place), parts.part_at(state, place)
                 if id(saved) in self._memo or (role in ("generators", "stable") and type(live) is not type(saved)):
                     continue
-                with naming(label((name, *place)), self._stem):
+                with restoring(label((name, *place)), self._stem):
                     if live is None:
                         raise ValueError("it does not exist yet")
                     if role == "generators" and stateful.rng_kind(live):
@@ -132,7 +133,7 @@ class Restorer:
         if kind is stateful.KERAS_OPTIMIZER:
             self._waiting[place] = obj, state
             return
-        with naming(label(place), self._stem):
+        with restoring(label(place), self._stem):
             kind.restore(obj, state)
             if parts.is_module(obj):
                 parts.set_scalars(obj, self._layout.get("scalars", {}).get(label(place), {}))

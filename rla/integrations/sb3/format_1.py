@@ -14,6 +14,7 @@ from rla.checkpoints.by_position import parts, stateful
 from rla.integrations.sb3 import buffers
 from rla.integrations.sb3.parts import find_callbacks
 from rla.integrations.training import Training
+from rla.state.matching import restoring
 
 #: A worker can only be told to set an attribute of its environment, and to call one.
 _HOOK = "_rla_call"
@@ -34,18 +35,18 @@ def restore(saved: Mapping[str, Any], model: Any, root_callback: Any, own_callba
     own = {"model": model, "replay_buffer": buffer, "action_noise": model.action_noise, "logger": model.logger}
     objects = {label: obj for label, obj in own.items() if obj is not None} | callbacks
 
-    with training.restoring("model"):
+    with restoring("model"):
         model.set_parameters(saved["parameters"], exact_match=True, device=model.device)
         for distribution, noise in zip(_noisy_distributions(model), saved["noise"], strict=True):
             vars(distribution).update({name: tensor.to(model.device) for name, tensor in noise.items()})
         _set_attributes(saved["attributes"], objects, {"policy": model.policy, "rla": own_callback, **envs})
     if buffer is not None:
-        with training.restoring("model.replay_buffer"):
+        with restoring("model.replay_buffer"):
             buffers.check_size(size, buffer.buffer_size)
             buffers.put_rows(buffer, saved["replay_buffer"])
     for label, env in envs.items():
         if label in saved["envs"]:
-            with training.restoring(label):
+            with restoring(label):
                 _restore_vec_env(env, saved["envs"][label])
     if saved["envs"]["env"]["gaps"]:
         buffers.start_new_episodes(model)

@@ -8,20 +8,26 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import io
 import operator
 import pickle
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+import numpy
+import torch
 from stable_baselines3.common.callbacks import CallbackList
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from rla.integrations.sb3 import buffers, packing
+from rla.checkpoints import pickles
+from rla.integrations.sb3 import buffers
 from rla.integrations.sb3.parts import Part, find_callbacks, set_aside
 from rla.integrations.sb3.settings import argument_names
 from rla.integrations.training import Training
-from rla.state import kinds, problems
+from rla.state import kinds
+from rla.state.matching import restoring
 from rla.state.problems import Problem
+from rla.state.snapshot import Snapshot
 from rla.state.tracker import Restorer, Tracker
 
 _OF_THIS_CALL = ("start_time", "_total_timesteps", "_num_timesteps_at_start")
@@ -30,6 +36,7 @@ _ARGUMENTS_WITH_STATE = ("policy", "env", "action_noise")
 #: With its arrays, each rollout starts by resetting these.
 _OF_ONE_ROLLOUT = ("pos", "full", "generator_ready")
 _PENDING = ("name_to_value", "name_to_count", "name_to_excluded")
+_LARGE_BYTES = 1 << 16
 
 
 class ModelState:
@@ -90,11 +97,12 @@ class ModelState:
         self._networks.update(_networks(model))
         with self._only_state():
             snapshot = self._tracker.capture()
-        packed = packing.pack(snapshot)
-        payload = packing.unpack(packed).payload if snapshot.is_deep else snapshot.payload  # packing empties a deep one
+        packed = pack(snapshot)
+        payload = unpack(packed).payload if snapshot.is_deep else snapshot.payload  # packing empties a deep one
         of_env = [problem for problem in snapshot.problems if _is_in_environment(problem)]
-        self._record([problem for problem in snapshot.problems if problem not in of_env])
-        self._record(of_env, f"the state of {_name_of(model.env)} cannot be saved, so a resume starts new episodes: ")
+        self._run.resume.record_problems([problem for problem in snapshot.problems if problem not in of_env])
+        prefix = f"the state of {_name_of(model.env)} cannot be saved, so a resume starts new episodes: "
+        self._run.resume.record_problems(of_env, prefix)
         rows, size = {}, None
         if self._buffer_label:
             buffer = self._parts[self._buffer_label]
@@ -116,17 +124,17 @@ class ModelState:
         label, size = saved["replay_buffer_of"]
         if label in self._current:
             buffer = self._parts[label].get()
-            with training.restoring(label):
+            with restoring(label):
                 buffers.check_size(buffer.buffer_size, size)
                 buffers.put_rows(buffer, saved["replay_buffer"])
         # The objects get the saved tensors themselves, and a later call needs them as they were.
-        snapshot = packing.unpack(copy.deepcopy(saved["objects"]) if training.is_earlier else saved["objects"])
+        snapshot = unpack(copy.deepcopy(saved["objects"]) if training.is_earlier else saved["objects"])
         restorer = Restorer(self._tracker, snapshot, "the checkpoint", self._run.paths.root)
         with self._only_state():
             # It passes over a callback that the checkpoint lacks.
             restorer.restore(self._tracker.objects)
             if not training.is_earlier:
-                self._record(restorer.finish())
+                self._run.resume.record_problems(restorer.finish())
         for label, part in self._parts.items():
             if label not in self._late or self._run.resume.is_at_fork_point:
                 part.reset_settings(saved["unchanged"].get(label, ()))
@@ -189,10 +197,6 @@ class ModelState:
             )
             return pickle.dumps({})
 
-    def _record(self, found: list[Problem], prefix: str = "") -> None:
-        for text in problems.describe(found):
-            self._run.resume.record_problem(prefix + text)
-
 
 def _networks(model: Any) -> dict[str, Any]:
     """The modules and optimizers of `model.get_parameters()`. A checkpoint shows each as its state dict."""
@@ -203,6 +207,39 @@ def _networks(model: Any) -> dict[str, Any]:
 
 def _is_in_environment(problem: Problem) -> bool:
     return f"{problem.path}.".startswith(("model.env.", "model._vec_normalize_env."))
+
+
+class _Packer(pickle.Pickler):
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, 5)
+        self.arrays: list[Any] = []
+        self._positions: dict[int, int] = {}
+
+    def persistent_id(self, obj: Any) -> int | None:
+        is_large = type(obj) is numpy.ndarray and obj.nbytes >= _LARGE_BYTES and not obj.dtype.hasobject
+        if not (is_large or type(obj) is torch.Tensor):
+            return None
+        if id(obj) not in self._positions:
+            self._positions[id(obj)] = len(self.arrays)
+            self.arrays.append(obj)
+        return self._positions[id(obj)]
+
+
+def pack(snapshot: Snapshot) -> dict[str, Any]:
+    """A pickle, with tensors and large arrays beside it: the readable weights are the same ones, and stored once."""
+    file = io.BytesIO()
+    packer = _Packer(file)
+    snapshot.dump(packer.dump)
+    return {"pickle": file.getvalue(), "arrays": packer.arrays}
+
+
+def unpack(packed: Mapping[str, Any]) -> Snapshot:
+    class Unpacker(pickles.TO_RESTORE):  # type: ignore[misc,valid-type]
+        def persistent_load(self, position: int) -> Any:
+            return packed["arrays"][position]
+
+    snapshot: Snapshot = Unpacker(io.BytesIO(packed["pickle"])).load()
+    return snapshot
 
 
 def _name_of(vec_env: Any) -> str:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from rla.run.lifecycle import OpenRun
-from rla.run.mistakes import between_loops, source
+from rla.run.mistakes import source
 from rla.run.position import Plan
-from rla.run.tracked import TrackedState
 from rla.runtime.frames import script_frame
 
 NOTHING_TRACKED = (
@@ -20,8 +21,9 @@ COUNTS_FROM_THE_START = (
 
 
 class LoopMistakes:
-    def __init__(self, run: OpenRun, tracked: TrackedState) -> None:
-        self._run, self._tracked = run, tracked
+    def __init__(self, run: OpenRun, tracks_nothing: Callable[[], bool]) -> None:
+        self._run = run
+        self._tracks_nothing = tracks_nothing
         #: The script has called `run.track`, if only to say that it has nothing to save.
         self.has_tracked = False
         #: The script has read `run.step` or `run.resumed_from`, and so may know where to go on.
@@ -37,7 +39,7 @@ class LoopMistakes:
 
     def check_something_is_tracked(self) -> None:
         # Rank 0 may track more than the others.
-        if self._tracked.is_empty and not (self.has_tracked or self._run.rank):
+        if self._tracks_nothing() and not (self.has_tracked or self._run.rank):
             self._run.resume.record_problem(NOTHING_TRACKED)
 
     def note_tracking(self, call: str, is_new: bool) -> None:
@@ -89,7 +91,7 @@ class LoopMistakes:
         """The script has passed a loop that was over, and has come to its next."""
         if self.knows_of_replay or self._run.rank:
             return
-        if found := between_loops.first_effect(skipped, following, self.guarded_saves):
+        if found := source.first_effect(skipped, following, self.guarded_saves):
             self._run.folder.text.warn_once(
                 "code between loops",
                 f"the resume skips loops that were over, but the code between them, such as {found.file}, line "
@@ -117,7 +119,7 @@ class LoopMistakes:
         if run.position.is_in_loop:
             self.check_something_is_tracked()
         self.check_step(is_checkpoint=True)
-        if run.position.loop_totals or self.has_asked_for_step or self._tracked.is_empty or not run.request.resume:
+        if run.position.loop_totals or self.has_asked_for_step or self._tracks_nothing() or not run.request.resume:
             return
         # Once is enough for each start, but a checkpoint of the set-up must not be that once.
         if not self._has_looked_at_source:
@@ -132,7 +134,7 @@ class LoopMistakes:
         An earlier step alone proves nothing: the set-up may log at step 0, and rows may use another axis.
         """
         run, resume = self._run, self._run.resume
-        if not resume.is_replaying or resume.state.loop_totals or self._tracked.is_empty:
+        if not resume.is_replaying or resume.state.loop_totals or self._tracks_nothing():
             return
         step, saved_step = run.position.clock.time, resume.state.step
         has_gone_back = len(self._repeated_steps) >= 2
@@ -146,7 +148,7 @@ class LoopMistakes:
 
     def check_end(self, error: BaseException | None) -> None:
         run, position = self._run, self._run.position
-        if error is not None or not run.status.is_open or run.resume.is_finished or self._tracked.is_empty:
+        if error is not None or not run.status.is_open or run.resume.is_finished or self._tracks_nothing():
             return
         # After `break` nobody knows whether the step was complete, so the loop cannot save it.
         if position.loop_next > position.saved_turns:

@@ -1,27 +1,17 @@
-"""What a start opens, as one value, and the manifest with which its attempt begins."""
+"""The ways to open a stored run, and the manifest with which an attempt begins."""
 
 from __future__ import annotations
 
-import shutil
-from collections.abc import Collection
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from rla.checkpoints.listing import Checkpoint
 from rla.run.opening.identity import Identity
-from rla.run.request import RunRequest
+from rla.run.request import Opening, RunRequest
 from rla.snapshot.environment import describe_environment
 from rla.store import liveness, params
 from rla.store.atomic import make_folder
 from rla.store.lease import RunLease
-from rla.store.manifest import (
-    CRASHED,
-    RUNNING,
-    Manifest,
-    now,
-    params_at_start,
-    read_manifest,
-)
+from rla.store.manifest import CRASHED, RUNNING, Manifest, now, params_at_start, read_manifest
 from rla.store.paths import RunPaths, rank_folder
 from rla.text.redaction.values import mask_manifest
 from rla.version import VERSION
@@ -39,29 +29,6 @@ _PER_ATTEMPT = (
     "git",
     "source",
 )
-
-
-class Opening(NamedTuple):
-    paths: RunPaths
-    lease: RunLease
-    params: dict[str, Any]
-    #: Where this process logs, and to which views.
-    log_dir: Path
-    views: Collection[str]
-    #: The directories may already hold rows and checkpoints.
-    has_history: bool = True
-    #: For the log, once it is open.
-    remark: str | None = None
-    rank: int = 0
-    #: The one that rank 0 goes on from.
-    checkpoint: Checkpoint | None = None
-    #: The start only passes through a finished run. It logs to a scratch folder, and changes none of the run's files.
-    is_finished: bool = False
-    is_worker: bool = False
-
-    def remove_scratch(self) -> None:
-        if self.is_finished and not self.is_worker:
-            shutil.rmtree(self.log_dir, ignore_errors=True)
 
 
 def as_guest(request: RunRequest, paths: RunPaths, rank: int) -> Opening:

@@ -12,24 +12,17 @@ from rla.errors import ConfigError, RlaError, RunIsLiveError, StorageError
 from rla.metrics.history import RECORD_FILE
 from rla.metrics.media.files import copy_history
 from rla.run.opening import resume_order
-from rla.run.opening.attempt import Opening, as_finished, continue_run, this_attempt
+from rla.run.opening.attempt import as_finished, continue_run, this_attempt
 from rla.run.opening.forking import copy_from_parent, find_checkpoint
 from rla.run.opening.identity import Identity
 from rla.run.opening.matching import Search
 from rla.run.opening.missing_checkpoints import require_checkpoint
-from rla.run.opening.trial_runs import TrialRuns
-from rla.run.request import ALWAYS, RunReference, RunRequest
+from rla.run.opening.trial import TrialRuns
+from rla.run.request import ALWAYS, Opening, RunReference, RunRequest
 from rla.store import finder, liveness, params
 from rla.store.assignment import current_assignment
-from rla.store.claim import claim_record_date
-from rla.store.lease import RunLease, take_over
-from rla.store.manifest import (
-    FINISHED,
-    FORMAT_VERSION,
-    Manifest,
-    now,
-    params_at_start,
-)
+from rla.store.lease import RunLease, claim_record_date, take_over
+from rla.store.manifest import FINISHED, FORMAT_VERSION, Manifest, now, params_at_start
 from rla.store.paths import LOG, RunPaths, run_name, task_folder
 from rla.stored import legacy
 from rla.stored.run import StoredRun, paths_of

@@ -7,30 +7,147 @@ generators, and at the attributes that a `state_dict` or a handler leaves out.
 from __future__ import annotations
 
 import contextlib
+import enum
 import gc
 import io
 import types
 import warnings
 from collections import deque
 from collections.abc import Iterator, Mapping
+from pathlib import PurePath
 from typing import Any
 
 import numpy
+import xxhash
 
 import rla.state.handlers  # noqa: F401 (registers them)
 from rla.checkpoints import rng
-from rla.run.probing import leaves
-from rla.run.probing.picture import CUSTOM, GLOBAL_GENERATOR, OBJECT, VALUE, Node, Picture, root_key
+from rla.run.probing.picture import (
+    ARRAY,
+    CUSTOM,
+    DATA,
+    GENERATOR,
+    GLOBAL_GENERATOR,
+    OBJECT,
+    VALUE,
+    WEIGHTS,
+    Node,
+    Picture,
+    root_key,
+)
 from rla.run.probing.scopes import Script
+from rla.runtime.extras import loaded
 from rla.state import graph, kinds, problems, registry
 from rla.text import notices
 
+_SIMPLE = (type(None), bool, int, float, complex, str, bytes, bytearray, range, slice, enum.Enum, PurePath, numpy.dtype)
+_EXACTLY_SIMPLE = frozenset({type(None), bool, int, float, str})
+_MOST_MEMBERS = 200
+_DEEPEST_DATA = 8
 Members = list[tuple[str, Any]]
 
 _MOST_NODES = 1_000_000
 #: Equal objects may give different pickles.
 _PICKLE_STARTS = (b"\x80\x04\x95", b"\x80\x05\x95")
 _OPAQUE = Node(VALUE, "", "", {})
+
+
+class _NotData(Exception):
+    pass
+
+
+def leaf(obj: Any) -> Node | None:
+    """None for an object whose members have to be looked at."""
+    if isinstance(obj, numpy.generic):
+        obj = obj.item()
+    if isinstance(obj, _SIMPLE):
+        text = hex(obj) if isinstance(obj, int) and obj.bit_length() > 1000 else repr(obj)
+        return Node(VALUE, text if len(text) < 40 else _hash(text), text[:60], {})
+    handler = registry.handler_for(type(obj))
+    if handler and handler.is_generator and handler.save:
+        return generator(handler.save(obj))
+    if _is_array(obj):
+        return _array(obj)
+    if isinstance(obj, set | frozenset) or (isinstance(obj, list | tuple | deque | dict) and len(obj) > _MOST_MEMBERS):
+        try:
+            return Node(DATA, _hash(_data(obj, 0)), count_items(obj), {})
+        except _NotData:
+            return None
+    return None
+
+
+def generator(state: Any) -> Node:
+    return Node(GENERATOR, _hash(_data(state, 0)), "", {})
+
+
+def count_items(container: Any) -> str:
+    return f"{len(container):,} item{'' if len(container) == 1 else 's'}"
+
+
+def is_tensor(obj: Any) -> bool:
+    torch = loaded("torch")
+    return bool(torch) and isinstance(obj, torch.Tensor)
+
+
+def _hash(text: str) -> str:
+    return xxhash.xxh3_64_hexdigest(text.encode("utf-8", "backslashreplace"))
+
+
+def _is_array(obj: Any) -> bool:
+    if isinstance(obj, numpy.ndarray):
+        return not obj.dtype.hasobject
+    library = type(obj).__module__.partition(".")[0]
+    if library in ("jax", "jaxlib", "keras", "tensorflow"):
+        return hasattr(type(obj), "__array__") and hasattr(type(obj), "dtype")
+    return is_tensor(obj)
+
+
+def _array(obj: Any) -> Node:
+    if is_tensor(obj):
+        is_weights = isinstance(obj, loaded("torch").nn.Parameter) and obj.requires_grad
+        content, first = _tensor_content(obj)
+    else:
+        is_weights = getattr(obj, "trainable", False) is True
+        is_key = str(obj.dtype).startswith("key<")
+        content = numpy.ascontiguousarray(loaded("jax").random.key_data(obj) if is_key else obj).reshape(-1)
+        first = content[:1].tolist()
+    shape = list(obj.shape)
+    text = f"{first[0]!r:.40}" if first else "empty"
+    if shape:
+        text = f"[{text}, ...] of shape {shape}"
+    digest = f"{shape} {xxhash.xxh3_64_hexdigest(content.view(numpy.uint8).data)}"
+    return Node(WEIGHTS if is_weights else ARRAY, digest, text, {})
+
+
+def _tensor_content(tensor: Any) -> tuple[Any, list[Any]]:
+    """Its bytes, since numpy lacks some of torch's types, and its first element."""
+    tensor = tensor.detach()
+    if hasattr(tensor, "to_local"):  # the whole of a sharded tensor would need the other ranks
+        tensor = tensor.to_local()
+    if tensor.is_sparse:
+        tensor = tensor.coalesce().values()
+    flat = tensor.cpu().reshape(-1).contiguous()
+    if len(flat) < 2:  # may have any stride, which `view` refuses
+        flat = flat.new_empty(len(flat)).copy_(flat)
+    return flat.view(loaded("torch").uint8).numpy(), flat[:1].tolist()
+
+
+def _data(obj: Any, depth: int) -> str:
+    """Text that stands for nested containers of leaves."""
+    if type(obj) in _EXACTLY_SIMPLE:
+        return repr(obj)
+    if depth > _DEEPEST_DATA:
+        raise _NotData
+    if isinstance(obj, dict):
+        obj = list(obj.items())
+    if isinstance(obj, list | tuple | deque):
+        return f"[{','.join([_data(item, depth + 1) for item in obj])}]"
+    if isinstance(obj, set | frozenset):
+        return f"[{','.join(sorted(_data(item, depth + 1) for item in obj))}]"
+    node = leaf(obj)
+    if node is None:
+        raise _NotData
+    return node.digest
 
 
 def take_picture(script: Script, held: Mapping[str, Any]) -> Picture:
@@ -41,7 +158,7 @@ def take_picture(script: Script, held: Mapping[str, Any]) -> Picture:
         warnings.simplefilter("ignore")
         roots = {root: walk.add(obj) for root, obj in {**held, **variables}.items()}
         for library, state in rng.capture(notices.WarnOnce(lambda text: None)).items():
-            roots[root_key(GLOBAL_GENERATOR, library)] = walk.add(leaves.generator(state))
+            roots[root_key(GLOBAL_GENERATOR, library)] = walk.add(generator(state))
         is_whole = walk.finish()
     return Picture(walk.nodes, roots, unread, not is_whole)
 
@@ -77,7 +194,7 @@ class _Walk:
             return _OPAQUE
         if isinstance(obj, numpy.memmap) and graph.is_handle(obj):  # a data set, which may be huge
             return _OPAQUE
-        node = leaves.leaf(obj)
+        node = leaf(obj)
         if node is not None:
             return node
         if isinstance(obj, io.IOBase):
@@ -85,7 +202,7 @@ class _Walk:
             return _OPAQUE if obj.writable() else Node(VALUE, str(_position(obj)), f"at byte {_position(obj)}", {})
         members = {label: self.add(member) for label, member in self._members(obj)}
         if isinstance(obj, list | tuple | deque | set | frozenset):
-            return Node(OBJECT, str(len(obj)), leaves.count_items(obj), members)
+            return Node(OBJECT, str(len(obj)), count_items(obj), members)
         is_custom = registry.handler_for(type(obj)) is not None or hasattr(type(obj), "state_dict")
         return Node(CUSTOM if is_custom else OBJECT, "", f"<{type(obj).__name__}>", members)
 

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import xxhash
 
 from rla.runtime.extras import loaded
-from rla.state.handlers import box2d_tree, global_generators
+from rla.state.handlers import box2d_tree, generators
 from rla.state.handlers.replays import MAX_CALLS, is_plain, report_mismatch, report_too_long, scalar_types
 from rla.state.registry import Handler, register
 
@@ -262,14 +262,14 @@ def _make(state: dict[str, Any]) -> Any:
 
 def _load(env: Any, state: dict[str, Any]) -> None:
     attributes = {name: value for name, value in vars(env).items() if name not in _leave_out(env)}
-    generators = global_generators.capture()
+    saved = generators.capture_globals()
     try:
         matches = _replay(env, state)
     finally:
         # The engine refills these objects, before or after this.
         rebuilt = _leave_out(env)
         vars(env).update({name: value for name, value in attributes.items() if name not in rebuilt})
-        global_generators.restore(generators)
+        generators.restore_globals(saved)
     if not matches:
         report_mismatch(state["is_found"], generator="np_random")
 

@@ -97,3 +97,23 @@ _register(
     "numpy.random.SeedSequence", _save_seeds, _load_seeds, lambda state: require("numpy.random").SeedSequence(**state)
 )
 _register("torch.Generator", _save_torch, _load_torch, _make_torch, _show_torch)
+
+
+def capture_globals() -> dict[str, Any]:
+    np = loaded("numpy")
+    torch = loaded("torch")
+    return {
+        "random": random.getstate(),
+        "numpy": np.random.get_state(legacy=False),
+        "torch": torch and torch.get_rng_state().numpy(),
+    }
+
+
+def restore_globals(states: dict[str, Any]) -> None:
+    np = loaded("numpy")
+    if states["torch"] is not None:
+        import torch
+
+        torch.set_rng_state(torch.tensor(states["torch"], device="cpu"))
+    random.setstate(states["random"])
+    np.random.set_state(states["numpy"])

@@ -19,7 +19,7 @@ from typing import Any
 
 from rla.runtime.process import STOP_SIGNALS, handle
 from rla.state import registry
-from rla.state.handlers import atari, box2d, global_generators
+from rla.state.handlers import atari, box2d, generators
 from rla.state.problems import Problem, report
 from rla.state.registry import Handler, register
 from rla.state.snapshot import Snapshot
@@ -249,13 +249,13 @@ def _start_tracking(frame: FrameType, handlers: bytes) -> tuple[None, list[Probl
 def _capture(frame: FrameType, _: None) -> tuple[dict[str, Any], list[Problem]]:
     _variables.update({name: frame.f_locals[name] for name in _LOCALS if name in frame.f_locals})
     snapshot = _tracker.capture()
-    state = {"snapshot": snapshot.to_bytes(), "generators": pickle.dumps(global_generators.capture())}
+    state = {"snapshot": snapshot.to_bytes(), "generators": pickle.dumps(generators.capture_globals())}
     return state, list(snapshot.problems)
 
 
 def _restore(frame: FrameType, state: dict[str, Any]) -> tuple[None, list[Problem]]:
     problems = _tracker.restore(Snapshot.from_bytes(state["snapshot"]), "the checkpoint")
-    global_generators.restore(pickle.loads(state["generators"]))
+    generators.restore_globals(pickle.loads(state["generators"]))
     frame.f_locals.update(_variables)
     if sys.version_info < (3, 13):  # since then, `f_locals` writes through
         ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))

@@ -17,8 +17,7 @@ from rla.store.assignment import RunLink, read_links
 from rla.store.departures import departures
 from rla.store.manifest import FAILED, INTERRUPTED, RUNNING
 from rla.sweep.attempts import OUTPUT_FILE, QUEUED, Attempt
-from rla.sweep.backends.carrier import Carrier
-from rla.sweep.backends.ray_task import Board, Parcel, Report, run_task
+from rla.sweep.backends.ray_task import Board, Carrier, Parcel, Report, run_task
 from rla.sweep.driver import Driver, Job, order_of
 from rla.sweep.folder import Launch
 from rla.sweep.outcome import Outcome

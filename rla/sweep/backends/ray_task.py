@@ -10,16 +10,18 @@ import signal
 import sys
 import tempfile
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rla.config import Config
 from rla.errors import SyncError, UnreadableError
 from rla.snapshot.take import files_in
 from rla.store import atomic, liveness, reader
 from rla.store.assignment import SOURCE_FILES, RunLink, read_links
 from rla.store.manifest import FAILED, INTERRUPTED
+from rla.store.paths import LOG
 from rla.sweep.attempts import OUTPUT_FILE
-from rla.sweep.backends.carrier import Carrier
 from rla.sweep.execution import WORK, ExecutionContext, execute, own_environment, source_folder
 from rla.sweep.folder import Launch, Sweep
 from rla.sweep.outcome import Outcome
@@ -27,12 +29,41 @@ from rla.sweep.process import Order
 from rla.sweep.source import Source
 from rla.sweep.space import Trial
 from rla.sweep.workspace import WorkspaceTemplate, contents_and_mode, with_secrets
+from rla.sync.link import Link, SyncProgress
+from rla.sync.mirror import mirror_run
+from rla.sync.remote import Remote, remote_of
 from rla.text import notices
 from rla.text.redaction import keep_secret
 
 MAX_OUTPUT_BYTES = 1 << 20
 
 _PR_SET_PDEATHSIG = 1
+
+
+class Carrier(NamedTuple):
+    """Moves a trial's runs through the sync remote, between machines that share no file system."""
+
+    remote: Remote
+    interval: float
+
+    @classmethod
+    def of(cls, config: Config) -> Carrier | None:
+        setting = config.values["REMOTE_SETTING"]
+        if not setting["remote_data_root"]:
+            return None
+        remote = remote_of(config)
+        # A plain str, because a Secret pickles as its mask.
+        password = "".join(remote.password) if remote.password else None
+        kinds = list({*remote.kinds, LOG, "checkpoint"})
+        return cls(remote._replace(password=password, kinds=kinds), setting["interval_seconds"])
+
+    def carry(self, root: Path, links: Sequence[RunLink], is_push: bool) -> None:
+        """A run that the sending side lacks is passed over. Raises SyncError."""
+        if not links:
+            return
+        with Link(root, self.remote, is_push) as link:
+            for run in links:
+                mirror_run(link, run.paths(root), SyncProgress(notices.warn))
 
 
 class Parcel(NamedTuple):

@@ -1,1 +1,0 @@
-"""The rules that only `Tester` has."""
