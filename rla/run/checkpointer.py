@@ -19,7 +19,7 @@ from rla.checkpoints.listing import read_checkpoint
 from rla.checkpoints.retention import Retention
 from rla.checkpoints.store import CheckpointStore, Writer, check_name
 from rla.checkpoints.tf import SessionSaver, point_to_latest
-from rla.errors import CheckpointError, RlaError, StorageError
+from rla.errors import CheckpointError, RlaError, StorageError, UsageError
 from rla.metrics.log_folder import LogFolder
 from rla.metrics.rows import AFTER_CHECKPOINT, STEP
 from rla.run.description import Description
@@ -168,6 +168,7 @@ class Checkpointer:
             loops=dict(position.loops),
             ended_loops=sorted(position.ended_loops),
             in_loop=position.is_in_loop,
+            guards_passed=dict(position.guards_passed),
             next_step=position.next_step,
             record_line=0,
             within_step=position.is_within_step,
@@ -280,6 +281,7 @@ class BackgroundWriter:
         self._idle.set()
         self._error: BaseException | None = None
         self._pid = os.getpid()
+        self._thread: threading.Thread | None = None
 
     def start(self, job: Callable[[], object]) -> None:
         """The previous job must have been waited for."""
@@ -297,7 +299,7 @@ class BackgroundWriter:
                 idle.set()
 
         # Not a daemon: the interpreter waits for it at exit.
-        thread = threading.Thread(target=work, name="rla-checkpoint", daemon=False)
+        thread = self._thread = threading.Thread(target=work, name="rla-checkpoint", daemon=False)
         try:
             thread.start()
         except RuntimeError:  # the interpreter is shutting down, or is out of threads
@@ -310,6 +312,8 @@ class BackgroundWriter:
         """Raises what the last job raised, once."""
         if self._pid != os.getpid():  # a forked child does not have the parent's thread
             BackgroundWriter.__init__(self)
+        if threading.current_thread() is self._thread:
+            raise UsageError("on_save cannot save, load or end the run: the checkpoint would wait for itself.")
         self._idle.wait()
         error, self._error = self._error, None
         if error is not None:

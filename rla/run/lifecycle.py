@@ -102,6 +102,7 @@ class OpenRun:
         folder.recorder.on_row = observers.on_row
         observers.on_rewind.add(self._rewind_media)
         self._has_begun = False
+        self._is_closing = False
 
     # Starting
 
@@ -317,8 +318,9 @@ class OpenRun:
 
     def _close(self, ending: Ending) -> None:
         """Each step is tried, whatever became of those before it."""
-        if self.status.has_ended:
+        if self._is_closing:
             return
+        self._is_closing = True
         last: Manifest = {"status": ending.status, "traceback": ending.traceback, "step": self.position.clock.time}
         steps: Hook[[]] = Hook(self.folder.text.warn_once)
         for step in (self._agree_on_status, self._flush_parts, self._write_last_row, self._close_files):
@@ -349,6 +351,7 @@ class OpenRun:
         self.observers.before_end(last["status"])
         self.resume.problems.flush()
         self.latest.show()
+        self.checkpointer.wait()  # for one that an observer has saved
 
     def _write_last_row(self, ending: Ending, last: Manifest) -> None:
         # A stopped run's pending row is in its checkpoint.

@@ -13,6 +13,7 @@ import signal
 import sys
 import time
 import weakref
+from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from typing import NamedTuple, NoReturn
 
@@ -121,6 +122,7 @@ class StepLoop:
 
     def finish(self, done: int) -> None:
         """Waits for the last checkpoint. A stop signal that came meanwhile is still answered."""
+        self._run.position.last_end = (len(self._run.position.loop_totals), done)
         self._run.checkpointer.wait()
         self.release()
         if stop_signal := self._stop_signal():
@@ -144,6 +146,8 @@ class _Call:
     def __init__(self, wanted: int | range) -> None:
         self.wanted = wanted
         self.callers = source.callers(without=source.FRAMEWORKS)
+        #: Changes when an exception reaches the prompt.
+        self.last_uncaught = id(getattr(sys, "last_value", None))
         #: How it was left. It counts as cut off until something better is known.
         self.exit = Exit.UNKNOWN
         #: The step that the script had been given and had not completed.
@@ -164,6 +168,9 @@ class Loops:
         self._tracked = tracked
         self._mistakes = mistakes
         self._last: _Call | None = None
+        #: The place among the run's loops of each call over a total, by where it was made and what it wanted.
+        self._places: dict[tuple[object, ...], int] = {}
+        self._guards_read: Counter[tuple[int, int, str]] = Counter()
         #: Of the `run.steps` under way: where the script called it, and how to close it.
         self._made_at: list[source.Call] = []
         self._close: Callable[[], None] = lambda: None
@@ -186,6 +193,27 @@ class Loops:
                 "To stop learn or fit, use the framework's own early stopping."
             )
         position.ended_loops.add(len(position.loop_totals) - 1)
+
+    @property
+    def is_ended(self) -> bool:
+        return len(self._run.position.loop_totals) - 1 in self._run.position.ended_loops
+
+    def is_replaying(self) -> bool:
+        """A checkpoint that the script saved outside its loops also holds what it had guarded on the way there."""
+        position, resume = self._run.position, self._run.resume
+        if resume.is_replaying_to_loop or resume.is_finished:
+            return True
+        if position.last_end[0] != len(position.loop_totals):
+            return False
+        guard = (*position.last_end, frames.script_frame().f_code.co_name)
+        self._guards_read[guard] += 1
+        return self._guards_read[guard] <= position.guards_passed.get(guard, 0)
+
+    def note_checkpoint(self) -> None:
+        position = self._run.position
+        if self._guards_read and (position.loop_totals or not self._mistakes.is_in_own_loop()):
+            passed = self._guards_read | Counter(position.guards_passed)
+            position.guards_passed = {guard: count for guard, count in passed.items() if guard[:2] == position.last_end}
 
     def note_step_set(self, step: int) -> None:
         """After a step has raised, setting `run.step` to it lets the next loop repeat it."""
@@ -234,7 +262,7 @@ class Loops:
         if was_answered and status.stop_signal == signal.SIGINT and not self._run.group:
             status.stop_signal, status.has_stopped_a_loop = None, False
         if last and last.was_skipped:
-            self._mistakes.check_code_between(last.callers, call.callers)
+            self._mistakes.check_code_between(last.callers, call.callers, self._tracked.keeps_changes_to)
         if last is None or last.open_step is None:
             return
         goes_on_counting = isinstance(call.wanted, int) and call.wanted != FRAMEWORKS_LOOP
@@ -246,11 +274,34 @@ class Loops:
 
     def _is_retry(self, call: _Call) -> bool:
         last = self._last
-        if last is None or last.exit is Exit.BREAK or last.was_skipped or last.wanted != call.wanted:
+        return last is not None and last.wanted == call.wanted and self._follows_failure(call, last.callers)
+
+    def _follows_failure(self, call: _Call, earlier: list[source.Call]) -> bool:
+        """Whether it repeats the call that was made at `earlier`, because the last loop was cut off."""
+        last = self._last
+        if last is None or last.exit is Exit.BREAK or last.was_skipped:
             return False
-        if process.is_interactive():
+        if process.is_interactive() and call.last_uncaught != last.last_uncaught:
             return True
-        return last.callers == call.callers and source.is_retried(call.callers)
+        if earlier == call.callers:
+            return source.is_retried(call.callers)
+        return earlier[-1:] == call.callers[-1:] and source.is_in_handler(call.callers, earlier)
+
+    def _take_back_loops(self, call: _Call) -> bool:
+        """A retry may begin at an earlier loop, or want another total. Totals share one count, so no step repeats."""
+        position = self._run.position
+        count = len(position.loop_totals)
+        place = self._places.get((*call.callers, call.wanted))
+        if place is None and process.is_interactive():
+            place = count - 1
+        if place is None or not isinstance(call.wanted, int) or not self._follows_failure(call, call.callers):
+            return False
+        loops = [position.loops.get(index) for index in range(place, count)]
+        if not all(loop and not loop.is_range for loop in loops):
+            return False
+        del position.loop_totals[place:]
+        position.loops = {index: loop for index, loop in position.loops.items() if index < place}
+        return True
 
     def _plan(self, wanted: int | range) -> Plan:
         resume = self._run.resume
@@ -267,6 +318,7 @@ class Loops:
     def _enter(self, call: _Call) -> bool:
         """False for an earlier phase of the program, which was over before the checkpoint."""
         run, position, resume, tracked = self._run, self._run.position, self._run.resume, self._tracked
+        is_repeated = not self._is_retry(call) and self._take_back_loops(call)
         self._begin_call(call)
         if call.is_retry:
             if process.is_interactive() and position.latest_loop:
@@ -274,8 +326,10 @@ class Loops:
             tracked.follow_into_callees()
             return True
         plan = self._plan(call.wanted)
-        self._mistakes.check_plan(call.wanted, plan)
-        is_first = not position.loop_totals
+        if not is_repeated:
+            self._mistakes.check_plan(call.wanted, plan)
+        is_first = not (position.loop_totals or is_repeated)
+        self._places[(*call.callers, call.wanted)] = len(position.loop_totals)
         position.loops[len(position.loop_totals)] = plan.loop
         position.loop_totals.append(plan.total)
         tracked.follow_into_callees()
@@ -352,7 +406,7 @@ class Loops:
         except GeneratorExit:
             if call.exit is Exit.UNKNOWN:
                 call.exit = frames.loop_exit(consumer)
-            self._note_early_exit(call, loop, counter.count_before(position.loop_next), index in position.ended_loops)
+            self._note_early_exit(call, loop, counter.count_before(position.loop_next))
             raise
         finally:
             position.is_in_loop = False
@@ -361,12 +415,14 @@ class Loops:
             bar.close()
             run.observers.before_end.remove(bar.close)
 
-    def _note_early_exit(self, call: _Call, loop: StepLoop, done: int, was_ended: bool) -> None:
+    def _note_early_exit(self, call: _Call, loop: StepLoop, done: int) -> None:
         """Python ignores whatever is raised here."""
-        text = self._run.folder.text
+        position, text = self._run.position, self._run.folder.text
         if not self._run.status.is_open:
             return
-        if call.exit is Exit.BREAK and was_ended:
+        if self.is_ended and call.exit is not Exit.EXCEPTION:
+            call.exit = Exit.BREAK
+            position.last_end = (len(position.loop_totals), done)
             try:
                 loop.save(done)
                 self._run.checkpointer.wait()
@@ -391,7 +447,7 @@ class Steps(Iterator[int]):
 
     def __iter__(self) -> Iterator[int]:
         self._note_asked("iterator")
-        return self._turns
+        return self._take_turns()
 
     def __next__(self) -> int:
         return next(self._turns)
@@ -415,6 +471,15 @@ class Steps(Iterator[int]):
         """A `for` closes the generator by dropping it, so the run must not hold it."""
         turns = weakref.ref(self._turns)
         return lambda: generator.close() if (generator := turns()) else None
+
+    def _take_turns(self) -> Iterator[int]:
+        """`break` closes this, even if a variable holds the steps. They may then be taken up again, unless ended."""
+        try:
+            for step in self._turns:  # noqa: UP028
+                yield step
+        finally:
+            if self._loops.is_ended:
+                self._turns.close()
 
     def _note_asked(self, what: str) -> None:
         caller = sys._getframe(1).f_back

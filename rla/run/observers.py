@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec
 
@@ -18,7 +19,7 @@ class Observer:
     """An output of your own, for `rla.start(observers=[...])`. Override the methods that you need."""
 
     def on_start(self, log_dir: Path, params: dict[str, Any]) -> None:
-        """The run is open. Secrets in `params` are masked."""
+        """Comes first, before the run takes rows. Secrets in `params` are masked."""
 
     def on_row(self, row: dict[str, Any]) -> None:
         """A row is on disk. It has `time-step` and `timestamp` beside the logged values."""
@@ -84,10 +85,9 @@ class Observers:
 
     def add(self, observer: Observer) -> None:
         for name in _METHODS:
-            method = getattr(observer, name, None)
             # Rows are many, so a method that does nothing is not called.
-            if method and getattr(method, "__func__", None) is not getattr(Observer, name):
-                getattr(self, name).add(_with_own_arguments(name, method))
+            if _overrides(observer, name):
+                getattr(self, name).add(_with_own_arguments(name, getattr(observer, name)))
 
 
 class RowCallback(Observer):
@@ -107,21 +107,34 @@ _METHODS = [name for name in vars(Observer) if not name.startswith("_")]
 def as_observers(given: Any) -> tuple[Observer, ...]:
     observers = tuple(given) if hasattr(given, "__iter__") and not isinstance(given, str) else (given,)
     for observer in observers if given is not None else ():
-        if isinstance(observer, type) or not any(hasattr(observer, name) for name in _METHODS):
+        if isinstance(observer, type) or not any(_overrides(observer, name) for name in _METHODS):
             raise ConfigError(
-                f"observers takes instances of a subclass of rla.Observer, such as [MyOutput()], not {observer!r:.80}."
+                f"observers takes instances of a subclass of rla.Observer, such as [MyOutput()], not {observer!r:.80}. "
+                f"Each needs at least one of: {', '.join(_METHODS)}."
             )
     return observers if given is not None else ()
 
 
+def _overrides(observer: object, name: str) -> bool:
+    method = getattr(observer, name, None)
+    return bool(method) and getattr(method, "__func__", None) is not getattr(Observer, name)
+
+
 def _with_own_arguments(name: str, method: Callable[..., object]) -> Callable[..., object]:
     """So that an observer which changes a row, or uses up the history, takes nothing from the next."""
+    # A row that `on_row` logs itself does not come back to it.
+    busy_threads: set[int] = set()
 
     def call(*args: Any) -> None:
+        if threading.get_ident() in busy_threads:
+            return
         if name == "on_rewind":
-            method(args[0], args[1]())
-        else:
+            args = (args[0], args[1]())
+        busy_threads.add(threading.get_ident())
+        try:
             method(*(dict(value) if isinstance(value, dict) else value for value in args))
+        finally:
+            busy_threads.discard(threading.get_ident())
 
     call.__qualname__ = getattr(method, "__qualname__", name)
     return call

@@ -67,6 +67,10 @@ class Position:
         self.range_turn = 0
         #: Where the loop was left by a sweep's run that finished, and is now only being replayed.
         self.loop_limit: int | None = None
+        #: How many loops there had been when one last came to its end, and how many steps it had done.
+        self.last_end = (0, 0)
+        #: How often each function had read `run.is_replaying` since such an end, when the script saved a checkpoint.
+        self.guards_passed: dict[tuple[int, int, str], int] = {}
         self.is_in_loop = False
         #: The loop's last step is complete, and the program has not had control since.
         self.is_between_steps = False

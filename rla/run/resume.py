@@ -46,6 +46,8 @@ class ResumeState(NamedTuple):
     loops: dict[int, Loop]
     ended_loops: list[int]
     in_loop: bool
+    #: See `Position`.
+    guards_passed: dict[tuple[int, int, str], int]
     #: Where a program that counts for itself goes on.
     next_step: int
     #: How many lines the metrics record had.
@@ -85,7 +87,7 @@ def read_state(checkpoint: Checkpoint, rank: int = 0) -> ResumeState:
         raise CheckpointDamagedError(
             f"{checkpoint.stem} in {checkpoint.folder} cannot be resumed from: {file_name} is missing."
         )
-    stored = {"ended_loops": []} | pickle.loads(reader.read_bytes(checkpoint.path(file_name)))
+    stored = {"ended_loops": [], "guards_passed": {}} | pickle.loads(reader.read_bytes(checkpoint.path(file_name)))
     if "loops" not in stored:
         stored = _fields_that_format_1_lacks(stored["loop_position"], stored["loop_totals"]) | stored
     stored["loops"] = {index: Loop(*fields) for index, fields in stored["loops"].items()}
@@ -305,6 +307,7 @@ class Resume:
         position.loop_next = position.saved_turns = state.loop_position
         position.saved_totals = state.loop_totals
         position.saved_loops = state.loops
+        position.guards_passed = state.guards_passed
         # A fork is there to go on where its parent stopped.
         position.ended_loops = set() if self.is_at_fork_point else set(state.ended_loops)
         position.has_numbered_a_row = False

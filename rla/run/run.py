@@ -170,6 +170,7 @@ class Run:
             run.folder.text.note(f"a checkpoint of the set-up is skipped: the run has {run.resume.checkpoint.stem}.")
             self._mistakes.note_skipped_checkpoint()
             return
+        self._loops.note_checkpoint()
         self._tracked.finish_restoring()
         run.resume.go_on(undoes_replay=False)
         self._tracked.save(number, wait)
@@ -198,7 +199,7 @@ class Run:
     @property
     def resumed_from(self) -> int | None:
         """The step of the checkpoint that this start went on from, if any."""
-        self._mistakes.has_asked_for_step = self._mistakes.knows_of_replay = True
+        self._mistakes.has_asked_for_step = True
         return self._open.resume.resumed_from
 
     @property
@@ -208,7 +209,7 @@ class Run:
         Under resume="always", all of a finished run is over.
         """
         self._mistakes.knows_of_replay = True
-        return self._open.resume.is_replaying_to_loop or self._open.resume.is_finished
+        return self._loops.is_replaying()
 
     @property
     def rank(self) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +25,7 @@ from rla.runtime import process
 from rla.snapshot.selection import SourceOptions
 from rla.store import liveness, params
 from rla.store.assignment import current_assignment
-from rla.store.manifest import FAILED, RUNNING, read_manifest
+from rla.store.manifest import FAILED, RUNNING, params_at_start, read_manifest
 from rla.store.paths import RANKS_DIR, RunPaths, task_folder
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ _FINISHED = "RLA_FINISHED_RUN"
 def open_run(request: RunRequest, clock: TimeStepHolder, custom_data: dict[Any, Any] | None = None) -> OpenRun:
     """The run is current until it ends."""
     scope.make_way(request.task)
+    _end_run_cut_off_at_prompt(request)
     probe = None
     if orders := current_orders():
         from rla.run.probing.probe import CheckProbe, redirect
@@ -101,6 +103,17 @@ def open_as_worker(log_dir: Path, views: list[str], clock: TimeStepHolder, scrat
     run = OpenRun(request, opening._replace(views={"stdout", "log"} & set(views), is_worker=True), clock)
     run.folder.journal.let_go_of_views()
     return run
+
+
+def _end_run_cut_off_at_prompt(request: RunRequest) -> None:
+    """Running the first cell again is to resume it, which cannot be while it is open."""
+    run = current.run
+    if not (run and request.resume_mode and process.is_interactive()) or run.group or run.request.task != request.task:
+        return
+    is_same = not params.differences(params_at_start(run.lease.manifest), params.to_json(request.params))
+    if is_same and run.position.last_end[0] != len(run.position.loop_totals):
+        run.request_stop(signal.SIGINT)
+        run.end()
 
 
 def _join_ranks(request: RunRequest) -> Joined | None:

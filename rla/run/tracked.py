@@ -111,6 +111,13 @@ class TrackedState:
         """The tracked variables, as they are bound just now."""
         return {name: value for variables in self._variables for name, value in variables.read().items()}
 
+    def keeps_changes_to(self, name: str | None) -> bool:
+        """Whether the loop goes on with what a replay did to the tracked object in that variable, or else to any."""
+        if self._variables:
+            return False  # they are restored again
+        values = ((frame.f_globals | dict(frame.f_locals)).get(name or "") for frame in stack(script_frame()))
+        return name is None or any(not graph.is_atom(value) and self._tracks(value) for value in values)
+
     def begin_loop(self) -> None:
         self._bindings.forget_changed()
         self._bindings.find_optimizers(self._tracks)

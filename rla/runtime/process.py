@@ -168,7 +168,7 @@ class StopSignals:
 
     def release(self) -> None:
         self._is_active = False
-        if _is_main_thread():
+        if not sys.is_finalizing() and _is_main_thread():
             set_handlers({number: old for number, old in self._earlier.items() if signal.getsignal(number) is self})
 
     def __call__(self, number: int, frame: FrameType | None) -> None:

@@ -114,3 +114,19 @@ def test_a_retried_learn_is_resumed_and_not_skipped(project, launch, hook):
     launch("train.py", STOP="SIGKILL@40", FAILS=1, status=KILLED)
     assert "after step 32" in (output := launch("train.py")) and not warnings_in(output)
     assert list(assert_as_uninterrupted(project, "parameters").metrics("calls")["calls"]) == list(range(16, 97, 16))
+
+
+def test_a_retry_that_moves_the_end_of_learn_is_pointed_out(project, launch):
+    write(project, SB3, """
+        class Flaky(BaseCallback):
+            def _on_step(self):
+                return 1 / (self.num_timesteps - 20) < 9
+        while True:
+            try:
+                model.learn(32, [RlaCallback(), Flaky()], reset_num_timesteps=False)
+                break
+            except ZeroDivisionError:
+                pass
+    """)  # fmt: skip
+    (warning,) = warnings_in(launch("train.py"))
+    assert "ends at 52 timesteps" in warning and "first call's 32" in warning

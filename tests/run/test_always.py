@@ -130,3 +130,14 @@ def test_workers_of_a_finished_run_store_nothing(project):
     (scratch := project.folder.parent / "tmp").mkdir()
     assert not warnings_in(project.run(env={"TMPDIR": str(scratch)}).stderr) and not list(scratch.iterdir())
     assert files_under(project.root) == before and len(project.only_run().metrics()) == 2
+
+
+def test_a_last_step_that_no_checkpoint_holds_is_pointed_out(capsys):
+    for _ in range(2):
+        with rla.start("task", resume="always") as run:
+            run.track(state={})
+            for step in run.steps(10, checkpoint_every=3):
+                if step == 7:
+                    break
+    first, second = warnings_in(capsys.readouterr().err)
+    assert "run.end_loop()" in first and "left its loop at step 7" in second and "of step 5" in second

@@ -56,6 +56,39 @@ RETRIES = {
             else:
                 break
     """,
+    "handler": """
+        try:
+            train()
+        except RuntimeError:
+            train()
+    """,
+    "suppress": """
+        import contextlib
+        while True:
+            with contextlib.suppress(RuntimeError):
+                train()
+                break
+    """,
+    "helper": """
+        def attempt():
+            try:
+                train()
+                return True
+            except RuntimeError:
+                return False
+        while not attempt():
+            pass
+    """,
+    "two loops": """
+        while True:
+            try:
+                for step in run.steps(3):
+                    run.log({"x": step})
+                train()
+                break
+            except RuntimeError:
+                pass
+    """,
 }
 
 
@@ -64,6 +97,7 @@ RETRIES = {
     [
         ("while", "run.steps(100, 10)"),
         ("flag", "run.steps(range(100), 10)"),
+        *((retry, "run.steps(100, 10)") for retry in ("handler", "suppress", "helper", "two loops")),
         ("for", "(bar := tqdm(run.steps(100, 10)))"),
     ],
 )
@@ -135,18 +169,48 @@ def test_the_next_phase_is_no_retry(leave, capsys):
     assert not warnings_in(capsys.readouterr().err)
 
 
+@pytest.mark.parametrize("leave", ["break", "raise RuntimeError"])
+@pytest.mark.parametrize("at_a_prompt", [False, True])
+def test_an_unrelated_break_makes_no_retry_of_the_next_phase(project, leave, at_a_prompt):
+    project.script(f"""
+        {"sys.ps1 = '>>> '" * at_a_prompt}
+        run = rla.start("task")
+        def batches():
+            for step in run.steps(range(4)):
+                yield step
+        for phase in range(2):
+            try:
+                for step in batches():
+                    run.log({{"x": step}})
+                    if (phase, step) == (0, 1):
+                        {leave}
+            except RuntimeError:
+                pass
+            if phase > 5:
+                break
+        run.finish()
+    """)
+    assert "cut short" not in project.run().stderr
+    assert list(project.only_run().metrics("x")["x"]) == [0, 1, 0, 1, 2, 3]
+
+
 # Ending early
 
 
 @pytest.mark.parametrize(
-    "ending", ["run.end_loop()", "run.end_loop(); break", "run.checkpoint(); run.end_loop(); break"]
+    ("ending", "wrap"),
+    [
+        *((ending, "{}") for ending in ("run.end_loop()", "run.checkpoint(); run.end_loop(); break")),
+        *(("run.end_loop(); break", wrap) for wrap in ("{}", "(bar := tqdm({}))", "(step for step in {})")),
+    ],
 )
-def test_a_loop_that_was_ended_is_not_entered_again(project, ending):
+def test_a_loop_that_was_ended_is_not_entered_again(project, ending, wrap):
     project.script(f"""
+        from tqdm import tqdm
         state = {{"sum": 0}}
         run = rla.start("task", resume="auto")
         run.track(state=state)
-        for step in run.steps(100, checkpoint_every=50):
+        for step in {wrap.format("run.steps(100, checkpoint_every=50)")}:
             state["sum"] += step
             run.log({{"x": step}})
             if step == 7:
@@ -256,17 +320,23 @@ def test_other_ways_to_take_the_steps_are_not(consume, capsys):
         ("open(f'{phase}.txt', 'w').write(str(state))", True),
         ("state['rate'] = phase", True),
         ("json.dumps(state)", True),
+        ("state |= dict(rate=phase)", True),
+        ("print(state, file=log)", True),
+        ("goal = random.random()", True),
+        ("rate = math.exp(-phase); rate *= 2; later = lambda: json.dumps(state); print(state.get('sum'))", False),
         ("run.is_replaying or open(f'{phase}.txt', 'w').write(str(state))", False),
     ],
 )
 @pytest.mark.parametrize("place", ["after", "before", "in a function"])
 def test_code_between_skipped_loops_gets_one_warning(project, between, is_warned, place):
     project.script(f"""
-        import json
-        state = {{"sum": 0}}
+        import json, math, random
+        state, log = {{"sum": 0}}, sys.stdout
         run = rla.start("task", resume="auto")
         run.track(state=state)
+        print(run.resumed_from)
         def train(phase):
+            global state
             for step in run.steps(10 * phase, checkpoint_every=1):
                 state["sum"] += 1
                 assert step < 25 or not sys.argv[1:]
@@ -297,6 +367,55 @@ def test_is_replaying_holds_until_training_goes_on():
 
     assert attempt(5) == [False, False, False]
     assert attempt(None) == [True, True, True, False]
+
+
+def halving(root, kill_at=None):
+    """Before, between and after its loops, it changes its state under a guard and saves."""
+    state, points = {"weight": 1.0}, itertools.count(1)
+
+    def reach():
+        if next(points) == kill_at:
+            raise Stop
+
+    def halve(run):
+        if not run.is_replaying:
+            state["weight"] /= 2
+            run.checkpoint()
+        reach()
+
+    with contextlib.suppress(Stop), rla.start("task", root=root, config=QUIET, resume="auto") as run:
+        run.track(state=state)
+        halve(run)
+        for total in (2, 4):
+            for _ in run.steps(total, checkpoint_every=2):
+                state["weight"] += 1
+                reach()
+            halve(run)
+            halve(run)
+        if kill_at:
+            raise Stop
+    return state
+
+
+@given(st.lists(st.integers(1, 10), min_size=1, max_size=3))
+def test_guarded_code_that_a_checkpoint_holds_runs_once(kills):
+    with tempfile.TemporaryDirectory() as root:
+        for kill_at in kills:
+            halving(root, kill_at)
+        assert halving(root) == {"weight": ((1 / 2 + 2) / 4 + 2) / 4}
+
+
+def test_is_replaying_stays_false_in_a_loop_that_the_script_counts():
+    for stop_at in (3, None):
+        with contextlib.suppress(Stop), rla.start("task", config=QUIET, resume="auto") as run:
+            run.track(state={})
+            for step in range(run.step, 6):
+                run.step = step
+                assert not run.is_replaying
+                run.checkpoint()
+                if step == stop_at:
+                    raise Stop
+    assert run.resumed_from == 3
 
 
 # At a prompt
@@ -344,6 +463,14 @@ def test_in_ipython_a_step_that_raised_is_repeated_or_named(project, holds_itera
     result = in_ipython(project, "1 / 0", cell, "run.step = 3" if repeats else "", cell)
     assert ["run.step = 3" in warning for warning in warnings_in(result.stderr)] == [True] * (not repeats)
     assert steps_of(project.only_run()) == [step for step in range(8) if repeats or step != 3]
+
+
+def test_in_ipython_the_first_cell_again_resumes_the_run(project):
+    start = "run = rla.start('task', resume='auto')\nrun.track()"
+    cell = CELL.format(wanted=8).replace("100", "2")
+    result = in_ipython(project, "1 / 0", cell, start, cell)
+    assert "after step 1" in result.stdout and not warnings_in(result.stderr)
+    assert (project.only_run().status, steps_of(project.only_run())) == ("finished", list(range(8)))
 
 
 def test_a_schedulers_signal_also_stops_the_next_loop(project):

@@ -138,3 +138,28 @@ def test_what_is_no_observer_is_refused_before_anything_is_made(project, wrong):
     with pytest.raises(ConfigError, match=r"instances of a subclass of rla\.Observer"):
         rla.start("task", observers=wrong)
     assert not project.root.exists()
+
+
+def test_an_observer_may_call_back_into_its_run(project, capsys):
+    class Busy(rla.Observer):
+        def on_row(self, row):
+            run.log({"echo": 1})
+
+        def on_save(self, step):
+            run.checkpoint()
+
+        def before_end(self, status):
+            run.finish()
+            run.checkpoint()
+
+    with rla.start("task", config=QUIET, observers=[Busy()]) as run:
+        run.log({"x": 1}, step=4)
+    stored = project.only_run()
+    assert (stored.status, stored.checkpoints(), len(stored.metrics("echo"))) == ("finished", [4], 1)
+    (warning,) = warnings_in(capsys.readouterr().err)
+    assert "would wait for itself" in warning
+
+
+def test_an_observer_whose_only_method_is_misspelt_is_refused():
+    with pytest.raises(ConfigError, match="on_row, "):
+        rla.start("task", observers=[type("Typo", (rla.Observer,), {"on_rows": print})()])

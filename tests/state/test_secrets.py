@@ -216,7 +216,8 @@ def test_a_secret_that_is_stored_among_much_data_costs_one_warning(capsys):
     lines = ["line"] * 2000 + [OLD]
     with rla.start("task", {"hf": {"api_key": OLD}}, config=QUIET) as run:
         run.track(lines=lines)
-        list(run.steps(3, checkpoint_every=1))
+        for _ in run.steps(3, checkpoint_every=1):
+            pass
     (warning,) = warnings_in(capsys.readouterr().err)
     assert "checkpoint-0 holds the parameter hf.api_key" in warning
     assert rla.runs("runs")[0].load_checkpoint()[1]["lines"] == lines

@@ -63,10 +63,22 @@ class RlaCallback(Adapter, BaseCallback):  # type: ignore[misc]
                 training.slot.notes["state"] = ModelState(model, training)
             self._state: ModelState = training.slot.notes["state"]
             self._state.begin_call(self._root, {id(self): _OF_THIS_CALL}, training.is_retry)
+            self._check_total()
         if isinstance(self._root, CallbackList):
             _AfterOthers(self._root.callbacks, self._after_all_started)
         else:
             self._after_all_started()
+
+    def _check_total(self) -> None:
+        """A resume makes only the first of the calls that were retried."""
+        notes = self._training.slot.notes
+        if not self._training.is_retry or "total" not in notes:
+            notes["total"] = self._total
+        elif notes["total"] != self._total:
+            self._training.run.resume.record_problem(
+                f"learn is called again after an exception, and now ends at {self._total:,} timesteps. A resume will "
+                f"end at the first call's {notes['total']:,}. Give each call the timesteps that remain."
+            )
 
     def _after_all_started(self) -> None:
         """Until here a resume shows the other callbacks just what the first start did."""

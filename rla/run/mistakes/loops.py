@@ -28,7 +28,7 @@ class LoopMistakes:
         self.has_tracked = False
         #: The script has read `run.step` or `run.resumed_from`, and so may know where to go on.
         self.has_asked_for_step = False
-        #: It has read `run.is_replaying` or `run.resumed_from`, and so can guard what must not be done again.
+        #: It has read `run.is_replaying`, and so can guard what must not be done again.
         self.knows_of_replay = False
         #: The lines from which a framework's model was saved on the way through skipped loops. rla guards those itself.
         self.guarded_saves: set[source.Call] = set()
@@ -86,17 +86,29 @@ class LoopMistakes:
                 "the finished run has no checkpoint of this loop's end, and nothing more of it is stored. "
                 f"To train on, pass resume={self._run.paths.record_date!r}, or name what has changed in may_change.",
             )
+            return
+        state, last_step = resume.state, self._run.lease.manifest.get("step") or 0
+        was_left = state.loop_position < saved[-1] and len(saved) - 1 not in state.ended_loops
+        if was_left and last_step != state.step:
+            self._run.folder.text.warn_once(
+                "finished",
+                f"the finished run left its loop at step {last_step:,}, but the tracked objects get the state of its "
+                f"last checkpoint, of step {state.loop_step:,}. To keep the last step, call run.end_loop() in it.",
+            )
 
-    def check_code_between(self, skipped: list[source.Call], following: list[source.Call]) -> None:
+    def check_code_between(
+        self, skipped: list[source.Call], following: list[source.Call], keeps_changes_to: Callable[[str | None], bool]
+    ) -> None:
         """The script has passed a loop that was over, and has come to its next."""
         if self.knows_of_replay or self._run.rank:
             return
-        if found := source.first_effect(skipped, following, self.guarded_saves):
+        script = source.Script(self.guarded_saves, self.has_asked_for_step, keeps_changes_to)
+        if found := source.first_effect(skipped, following, script):
             self._run.folder.text.warn_once(
                 "code between loops",
                 f"the resume skips loops that were over, but the code between them, such as {found.file}, line "
                 f"{found.line}, runs again, with the state of the latest checkpoint. If it writes files or changes "
-                "that state, put it under `if not run.is_replaying:`.",
+                "that state, put it under `if not run.is_replaying:`. If it computes a value from either, track that.",
             )
 
     def warn_of_skipped_step(self, step: int) -> None:
@@ -112,6 +124,9 @@ class LoopMistakes:
             "run.steps is made into a list, so all its steps count as done before any is made, and a resume will "
             "skip them. Loop over run.steps itself.",
         )
+
+    def is_in_own_loop(self) -> bool:
+        return source.starts_anew(source.callers(), self._opened_at) is not None
 
     def check_checkpoint(self) -> None:
         """For `run.checkpoint`. A loop's source can show the mistake before any resume does."""

@@ -9,9 +9,10 @@ import ast
 import functools
 import linecache
 import math
+import re
 import warnings
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -22,12 +23,14 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 #: Their frames may lie between the script's call and its loop.
 FRAMEWORKS = ("rla", "tqdm", "rich", "stable_baselines3", "sb3_contrib", "lightning", "pytorch_lightning", "keras")
 _HARMLESS_CALLS = {
-    *("print", "format", "join", "time", "tqdm", "len", "range", "next", "sum", "min", "max", "round", "item"),
+    *("format", "join", "time", "tqdm", "len", "range", "next", "sum", "min", "max", "round", "item"),
     *("int", "float", "str", "dict", "list", "mkdir", "set_env", "compile", "parameters"),
+    *("mean", "std", "abs", "get", "copy", "sorted", "zip", "enumerate", "tuple", "read", "keys", "values", "items"),
 }
 _MAKERS = ("make", "build", "create")
 #: What is done with these on the way is undone when training goes on.
-_UNDONE = {"run", "rla", "logger", "tester", "exp_manager", "random"}
+_UNDONE = {"run", "rla", "logger", "tester", "exp_manager"}
+_MATH = {"math", "np", "numpy", "jnp"}
 #: The adapters keep these from overwriting a file, where they are a framework's.
 _GUARDED_SAVES = {"save", "save_checkpoint", "save_replay_buffer", "save_weights"}
 
@@ -50,17 +53,44 @@ def has_left(loop: list[Call], now: list[Call]) -> bool:
 
 
 def is_retried(calls: list[Call]) -> bool:
-    """Whether the innermost loop around the calls has a `try` around them, and goes on only until that succeeds."""
+    """Whether the innermost loop around the calls catches their exceptions, and goes on only until they succeed."""
+    ends_on_success = False
     for call in reversed(calls):
         module = parse(call.file)
-        around = loops_around(module, call.line) if module else []
+        if module is None:
+            continue
         # Not the loop over the steps itself.
+        around = loops_around(module, call.line)
         loops = [loop for loop in around if not (isinstance(loop, ast.For) and spans(loop.iter, call.line))]
+        scope = loops[-1] if loops else function_around(module, call.line)
+        if ends_on_success and loops:  # as in `while not attempt():`
+            return isinstance(scope, ast.While) and spans(scope.test, call.line)
+        ends_on_success |= any(_may_end(scope, node) for node in _after_success(scope, call.line))
         if loops:
-            statements = list(own_statements(loops[-1], into_loops=False))
-            has_try = any(isinstance(node, ast.Try) and spans(node, call.line) for node in statements)
-            return has_try and any(_may_end(loops[-1], node) for node in statements)
+            return ends_on_success
     return False
+
+
+def is_in_handler(calls: list[Call], earlier: list[Call]) -> bool:
+    """Whether they are made from an `except` of the `try` around the earlier ones."""
+    for call, tried in zip(calls, earlier, strict=False):
+        if call != tried:
+            module = parse(call.file) if call.file == tried.file else None
+            blocks = [node for node in ast.walk(module) if isinstance(node, ast.Try)] if module else []
+            handlers = [handler for block in blocks if spans(block, tried.line) for handler in block.handlers]
+            return any(spans(handler, call.line) for handler in handlers)
+    return False
+
+
+def _after_success(scope: ast.AST, line: int) -> Iterator[ast.stmt]:
+    """The statements that are sure to follow the line unless it raises, if something in the scope catches that."""
+    for node in own_statements(scope, into_loops=False):
+        if isinstance(node, ast.Try) and node.handlers and spans(node, line):
+            yield from (*node.body, *node.orelse)
+            if all(isinstance(handler.body[-1], ast.Continue) for handler in node.handlers):
+                yield from getattr(scope, "body", ())
+        elif isinstance(node, ast.With) and spans(node, line) and "suppress" in ast.unparse(node.items[0]):
+            yield from node.body
 
 
 def _may_end(loop: ast.AST, statement: ast.stmt) -> bool:
@@ -226,6 +256,17 @@ def _may_skip_turns(loop: ast.For, line: int) -> bool:
     return False
 
 
+class Script(NamedTuple):
+    """What only running it has shown."""
+
+    #: The calls from which an adapter saw a save.
+    guarded: Collection[Call]
+    #: It has read `run.step` or `run.resumed_from`, so any `if` may be a guard.
+    knows_its_step: bool
+    #: See `TrackedState`.
+    keeps_changes_to: Callable[[str | None], bool]
+
+
 class _Statement(NamedTuple):
     file: str
     node: ast.stmt
@@ -233,16 +274,29 @@ class _Statement(NamedTuple):
     trainer: str | None
 
 
-def first_effect(skipped: list[Call], following: list[Call], guarded: Collection[Call]) -> Call | None:
+def first_effect(skipped: list[Call], following: list[Call], script: Script) -> Call | None:
     """Code between two loops that a resume should not run again. What only computes, prints or prepares is passed over.
 
-    The two are the calls under way at each loop. `guarded` are those from which an adapter saw a save.
+    The first two are the calls under way at each loop.
     """
-    for statement in _statements_between(skipped, following):
-        is_guarded = any(call.file == statement.file and spans(statement.node, call.line) for call in guarded)
-        if any(_may_have_effect(node, statement.trainer, is_guarded) for node in ast.walk(statement.node)):
+    statements = list(_statements_between(skipped, following))
+    if script.knows_its_step and any(isinstance(statement.node, ast.If) for statement in statements):
+        return None
+    for statement in statements:
+        if any(_may_have_effect(node, statement, script) for node in _parts_that_run(statement.node)):
             return Call(statement.file, statement.node.lineno)
     return None
+
+
+def _parts_that_run(node: ast.AST) -> Iterator[ast.AST]:
+    """Of a block, only the files that it opens: its statements are looked at by themselves."""
+    if isinstance(node, ast.With):
+        calls = [item.context_expr for item in node.items if isinstance(item.context_expr, ast.Call)]
+        yield from (call for call in calls if name_of(call) == "open")
+    elif isinstance(node, ast.IfExp) or not hasattr(node, "body"):
+        yield node
+        for child in ast.iter_child_nodes(node):
+            yield from _parts_that_run(child)
 
 
 def _statements_between(skipped: list[Call], following: list[Call]) -> Iterator[_Statement]:
@@ -282,25 +336,39 @@ def _in_function(call: Call, after: int | None, before: int | None) -> list[_Sta
         between = [node for node in own_statements(loops[-1]) if not last <= node.lineno <= first]
     own_call = getattr(start or end, "value", None)
     trainer = _variable_of(own_call) if isinstance(own_call, ast.Call) else None
-    return [_Statement(call.file, node, trainer) for node in between if not hasattr(node, "body")]
+    return [_Statement(call.file, node, trainer) for node in between]
 
 
 def _statement_at(statements: list[ast.stmt], line: int | None) -> ast.stmt | None:
     return next((node for node in reversed(statements) if line and spans(node, line)), None)
 
 
-def _may_have_effect(node: ast.AST, trainer: str | None, is_guarded: bool) -> bool:
+def _may_have_effect(node: ast.AST, statement: _Statement, script: Script) -> bool:
     if isinstance(node, ast.Attribute | ast.Subscript):
-        return not isinstance(node.ctx, ast.Load) and _variable_of(node) != trainer
+        return not isinstance(node.ctx, ast.Load) and _variable_of(node) != statement.trainer
+    if isinstance(node, ast.AugAssign):
+        return script.keeps_changes_to(_variable_of(node.target))
     if not isinstance(node, ast.Call):
         return False
     name = name_of(node) or ""
+    receiver = "".join(ast.unparse(node.func).split(".")[-2:-1])
     if name in _GUARDED_SAVES:
-        return not (is_guarded or _variable_of(node) == trainer)
+        is_guarded = any(call.file == statement.file and spans(statement.node, call.line) for call in script.guarded)
+        return not (is_guarded or _variable_of(node) == statement.trainer)
+    if name == "open":
+        modes = [getattr(value, "value", None) for value in (*node.args, *(item.value for item in node.keywords))]
+        return any(isinstance(mode, str) and re.fullmatch(r"[wax][bt+]*", mode) for mode in modes)
+    if name == "print":
+        return any(item.arg == "file" and _variable_of(item.value) != "sys" for item in node.keywords)
     if name == "append":
         return not all(map(_is_new_object, node.args))
-    receiver = ast.unparse(node.func).split(".")[-2:-1]
-    return not (_is_new_object(node) or name in _HARMLESS_CALLS or _UNDONE.intersection(receiver))
+    if name == "pop":
+        return script.keeps_changes_to(_variable_of(node))
+    if receiver == "random":  # the draw is undone, but a variable would keep another number than it first got
+        return isinstance(statement.node, ast.Assign) and script.keeps_changes_to(None)
+    if receiver in _MATH:
+        return name.startswith(("save", "copyto", "put"))
+    return not (_is_new_object(node) or name in _HARMLESS_CALLS or receiver in _UNDONE)
 
 
 def _is_new_object(node: ast.AST) -> bool:
