@@ -100,7 +100,7 @@ def _without_secrets(frame: pandas.DataFrame, run: StoredRun) -> pandas.DataFram
 
 
 def write_frame(frame: pandas.DataFrame, target: Path) -> None:
-    check_target(target)
+    """`target` has passed `check_target`."""
     frame = frame.rename(columns=clean_text)
     for name in frame.columns[frame.dtypes == "object"]:
         frame[name] = _of_one_type(frame[name])

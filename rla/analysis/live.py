@@ -210,12 +210,12 @@ class _Held(NamedTuple):
 class LiveSeries:
     """Keeps series in memory, and reads of a live run only the new rows.
 
-    Past `max_bytes`, forgets what was asked for longest ago.
+    Past MAX_SERIES_BYTES, forgets what was asked for longest ago.
     """
 
-    def __init__(self, max_bytes: int = MAX_SERIES_BYTES) -> None:
+    def __init__(self) -> None:
         self._held: dict[tuple[Path, str, str], _Held] = {}
-        self._free = max_bytes
+        self._free = MAX_SERIES_BYTES
         self._lock = threading.Lock()
 
     def read(self, run: StoredRun, metric: str, x: str) -> Floats:

@@ -105,7 +105,6 @@ def _chosen_remote(config: str, kinds: tuple[str, ...], ignore: tuple[str, ...])
 def _transfer(
     selection: Selection, is_push: bool, config: str, kinds: tuple[str, ...], ignore: tuple[str, ...], dry_run: bool
 ) -> None:
-    from rla.cli.sync import TransferDisplay
     from rla.sync.departed import Departed
     from rla.sync.link import Link
     from rla.sync.mirror import mirror_run

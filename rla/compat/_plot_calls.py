@@ -209,7 +209,7 @@ def plot_saved_images(
         raise RunNotFoundError(f"None of these {len(runs)} runs has an image {names} in its results directory.")
     if (count := len(rows) * max(len(files) for _, files in rows)) > MAX_TILES:
         raise ConfigError(f"{count} images do not fit a figure; the most is {MAX_TILES}. Narrow regs or img_names.")
-    return finish(tile(rows, in_pyplot=True), target_of(root, save_name))
+    return finish(tile(rows), target_of(root, save_name))
 
 
 def _files(folder: Path, name: str) -> list[Path]:

@@ -98,7 +98,7 @@ class Launch(NamedTuple):
     def trials(self) -> list[Trial]:
         return [Trial(**entries) for entries in read_record(self.file("trials"), "trials")["trials"]]
 
-    def cancel(self, at_once: bool = False) -> None:
+    def cancel(self, at_once: bool) -> None:
         self.file("cancelled").touch()
         if at_once:
             self.file("killed").touch()

@@ -123,7 +123,7 @@ def due_jobs(launch: Launch, trials: Sequence[Trial]) -> list[Job]:
     return [job for _, job in sorted(due, key=lambda entry: entry[0])]
 
 
-def cancel(sweep: Sweep, at_once: bool = False) -> None:
+def cancel(sweep: Sweep, at_once: bool) -> None:
     """Stops every launch. Trials may save first, unless `at_once`."""
     from rla.sweep.backends.slurm import cancel_jobs
 

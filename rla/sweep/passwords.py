@@ -78,7 +78,7 @@ def from_environment(trial: Trial) -> Trial:
         ) from None
 
 
-def mask_file(file: Path, command: Sequence[str] = ()) -> None:
+def mask_file(file: Path, command: Sequence[str]) -> None:
     """For what `command` printed."""
     learn(secrets_of(command))
     learn_environment()

@@ -17,12 +17,12 @@ _TILE_INCHES = 3.0
 _TILE_PIXELS = (900, 900)
 
 
-def tile(rows: Sequence[tuple[str, Sequence[Path]]], in_pyplot: bool = False) -> Figure:
-    """A row is a label and its files. Each image has its file's name above it."""
+def tile(rows: Sequence[tuple[str, Sequence[Path]]]) -> Figure:
+    """A row is a label and its files. Each image has its file's name above it. The figure becomes pyplot's current."""
     columns = max(len(files) for _, files in rows)
     with canvas.paper_style():
         size = (columns * _TILE_INCHES + 0.6, len(rows) * _TILE_INCHES * 0.9)
-        figure, axes = canvas.new_figure(len(rows), columns, size, in_pyplot)
+        figure, axes = canvas.new_figure(len(rows), columns, size, in_pyplot=True)
         for ax in axes:
             ax.set(xticks=[], yticks=[], frame_on=False)
         for index, (label, files) in enumerate(rows):

@@ -25,7 +25,6 @@ ARCHIVING = "archive"
 
 
 class Plan(NamedTuple):
-    runs: Sequence[StoredRun]
     entry: Entry
 
     def carry_out(self, request: str = "") -> None:
@@ -106,7 +105,7 @@ def _plan(
     entry = Entry(folder, command, [f"{run.task} {run.record_date}" for run in runs], steps, copies=copy)
     refuse_half_moved(entry)
     transfer.check_free(steps)
-    return Plan(runs, entry)
+    return Plan(entry)
 
 
 def carry_out(entry: Entry) -> None:

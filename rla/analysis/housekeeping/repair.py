@@ -42,9 +42,7 @@ def stopped_repair(root: Path, request: str) -> Entry | None:
     return found[-1] if found else None
 
 
-def rebuild_views(
-    root: Path, runs: Sequence[StoredRun], views: Collection[str] = VIEWS, request: str = "rla repair"
-) -> Entry | None:
+def rebuild_views(root: Path, runs: Sequence[StoredRun], views: Collection[str], request: str) -> Entry | None:
     """A CSV or JSON view that comes out different may hold someone's edits: the returned entry keeps the old one."""
     with entries.locking(root):
         refuse_live(runs)
