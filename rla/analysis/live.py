@@ -219,7 +219,7 @@ class LiveSeries:
         self._lock = threading.Lock()
 
     def read(self, run: StoredRun, metric: str, x: str) -> Floats:
-        """As `series.read_one`."""
+        """The series that `series.read_one` gives."""
         file = metrics_file(run.log_dir)
         key = (file, metric, x)
         with self._lock:
@@ -231,7 +231,7 @@ class LiveSeries:
                     columns = (held and held.columns) or GrowingColumns(file, series.keys_for(metric, x))
                     held = _Held(stamp, series.from_columns(columns.read(), metric, x), columns)
                 else:
-                    held = _Held(stamp, series.read_one(run, metric, x), None)
+                    held = _Held(stamp, series.read_one(run, metric, x)[0], None)
             self._free -= held.size
             while self._free < 0 and self._held:
                 self._free += self._held.pop(next(iter(self._held))).size

@@ -61,9 +61,8 @@ class Sweep(NamedTuple):
 
     def launches(self) -> list[Launch]:
         """Oldest first."""
-        records = {file.stem: file for file in self.launch_files()}
         fields = Launch._fields[2:]
-        return [Launch(self, key, *map(read_record(file, *fields).get, fields)) for key, file in records.items()]  # type: ignore[arg-type]
+        return [Launch(self, file.stem, *map(read_record(file, *fields).get, fields)) for file in self.launch_files()]  # type: ignore[arg-type]
 
     def trials(self) -> list[Trial]:
         """Of every launch with the latest one's command."""

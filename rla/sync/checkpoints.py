@@ -106,7 +106,8 @@ class CheckpointMirror:
         """Completes what an interrupted pass left between the rename and the last move."""
         for path in list(self._target_tree):
             if path.startswith(f"{self._folder}/{COMMITTED_PREFIX}") and posixpath.dirname(path) == self._folder:
-                self._put_in_place(path, self._names_in(path))
+                names = [posixpath.basename(file) for file in self._target_tree if posixpath.dirname(file) == path]
+                self._put_in_place(path, names)
 
     def send(self, stored: Stored, files: FileMirror) -> bool:
         """False if it was pruned or saved again meanwhile, or is damaged."""
@@ -242,9 +243,6 @@ class CheckpointMirror:
     def _damaged(self, stem: str) -> None:
         self.of_no_use.add(stem)
         self._missed(f"{self._folder}/{stem} does not match its checksums, so it was not copied.")
-
-    def _names_in(self, folder: str) -> list[str]:
-        return [posixpath.basename(path) for path in self._target_tree if posixpath.dirname(path) == folder]
 
     def _paths(self, tree: Tree) -> dict[str, str]:
         files = [path for path, entry in tree.items() if entry.type == "file"]

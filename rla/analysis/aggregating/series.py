@@ -28,7 +28,7 @@ def read_all(runs: Sequence[StoredRun], metric: str, x: str = STEP, as_logged: b
     found, empty, undrawn = {}, [], {}
     for run in with_progress(runs, "Reading curves"):
         try:
-            series, left_out = _read(run, metric, x, as_logged)
+            series, left_out = read_one(run, metric, x, as_logged)
         except OSError as error:
             warn(f"a run is left out. {error}")
             continue
@@ -59,13 +59,11 @@ def some_of(runs: Sequence[StoredRun], total: int) -> str:
     return f"{len(runs)} of {total} runs ({listed})"
 
 
-def read_one(run: StoredRun, metric: str, x: str, as_logged: bool = False) -> Floats:
-    """Shape (2, points), with x rising. `as_logged` instead keeps each value, in the order of the rows."""
-    return _read(run, metric, x, as_logged)[0]
+def read_one(run: StoredRun, metric: str, x: str, as_logged: bool = False) -> tuple[Floats, int]:
+    """The series, and how many of the metric's values are not in it.
 
-
-def _read(run: StoredRun, metric: str, x: str, as_logged: bool) -> tuple[Floats, int]:
-    """The series, and how many of the metric's values are not in it."""
+    Shape (2, points), with x rising. `as_logged` instead keeps each value, in the order of the rows.
+    """
     file, keys = metrics_file(run.log_dir), keys_for(metric, x)
 
     def compute() -> bytes:

@@ -103,11 +103,10 @@ def spell(value: Any) -> str:
     return clean_text(json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else str(value))
 
 
-def group_columns(groups: Sequence[Group], taken: Iterable[str]) -> dict[str, list[Any]]:
+def group_columns(groups: Sequence[Group], taken: Container[str]) -> dict[str, list[Any]]:
     """Per name, a value for each group, fit for a DataFrame whose other columns are `taken`."""
-    reserved = set(taken)
     return {
-        PARAMETER_PREFIX + name if name in reserved else name: [_hashable(group.values[name]) for group in groups]
+        PARAMETER_PREFIX + name if name in taken else name: [_hashable(group.values[name]) for group in groups]
         for name in groups[0].values
     }
 

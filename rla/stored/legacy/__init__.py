@@ -59,7 +59,7 @@ def tester_state(paths: RunPaths) -> dict[str, Any]:
 
     from rla.stored.legacy import loading
 
-    return loading.tester_state(paths)
+    return loading.converted(loading.read_attributes(paths), paths)
 
 
 class _Underscored(Checkpoint):

@@ -26,10 +26,6 @@ class _Unpickler(dill.Unpickler):  # type: ignore[misc]
         return placeholder_class(name)
 
 
-def tester_state(paths: RunPaths) -> dict[str, Any]:
-    return converted(_attributes(paths), paths)
-
-
 def converted(old: dict[str, Any], paths: RunPaths | None = None) -> dict[str, Any]:
     """From the attributes of RLAssistant's tester. Without `paths`, the run is taken to be where it was written."""
     if paths is None:
@@ -49,7 +45,7 @@ def converted(old: dict[str, Any], paths: RunPaths | None = None) -> dict[str, A
     )
 
 
-def _attributes(paths: RunPaths) -> dict[str, Any]:
+def read_attributes(paths: RunPaths) -> dict[str, Any]:
     try:
         with paths.archive.open("rb") as file:
             return dict(vars(_Unpickler(file, ignore=True).load()))
