@@ -60,6 +60,7 @@ class Straight:
     def __init__(self, first: Start, second: Start, clocks: Clocks) -> None:
         self.second, self.clocks = second, clocks
         self.start = first.picture(AT_START) or _NOTHING
+        self.second_start = second.picture(AT_START) or _NOTHING
         self.end = second.picture(AT_END) or _NOTHING
         self._first_end = first.picture(AT_END) or _NOTHING
         # A script that saves by the clock does not halt twice at one step.
@@ -70,8 +71,7 @@ class Straight:
         """In the training, as opposed to a path or a name that each process makes up once."""
         # At the run's end, the function that had the variables may have returned.
         later = (self.second.picture(AT_CHECKPOINT) or _NOTHING, self.end)
-        start = self.second.picture(AT_START) or _NOTHING
-        return any(route[0] in picture.roots and differs(start, picture, route) for picture in later)
+        return any(route[0] in picture.roots and differs(self.second_start, picture, route) for picture in later)
 
     def is_noise(self, route: Route) -> bool:
         return self.clocks.is_sure(spell(route)) or _node_differs(self._first_end, self.end, route)
@@ -94,8 +94,7 @@ class Straight:
 
     def unseeded_generators(self) -> list[Route]:
         """Those that the training draws from."""
-        second = self.second.picture(AT_START) or _NOTHING
-        unsteady = differences(self.start, second, routes(self.start.roots))
+        unsteady = differences(self.start, self.second_start, routes(self.start.roots))
         return [route for route in unsteady if _kind(self.start, route) == GENERATOR and self.has_changed(route)]
 
 
@@ -155,7 +154,7 @@ class Resumed:
         if second.checkpoint_turn in (None, second.first_turn):
             at_kill = at_end
         else:
-            at_kill = idle(second.picture(AT_START) or _NOTHING, second.picture(AT_CHECKPOINT) or _NOTHING)
+            at_kill = idle(self._straight.second_start, second.picture(AT_CHECKPOINT) or _NOTHING)
         return [name for name in at_kill if first.last_turn is not None or name not in at_end]
 
     def has_lost_something(self) -> bool:

@@ -23,6 +23,8 @@ Command = Callable[..., None]
 
 LATEST = "latest"
 
+FILE = click.Path(dir_okay=False, path_type=Path)
+
 root_option = click.option("--root", default=DEFAULT_ROOT, show_default=True, metavar="FOLDER", help="The data root.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 runs_argument = click.argument("names", nargs=-1, metavar="[RUN]...")

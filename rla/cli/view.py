@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from rla.cli.output import say
-from rla.cli.selection import Selection, selecting, split_names
+from rla.cli.selection import FILE, Selection, selecting, split_names
 from rla.errors import RunNotFoundError, StorageError
 from rla.monitor.memory import format_bytes
 from rla.runtime.process import handle
@@ -26,12 +26,7 @@ if TYPE_CHECKING:
 @click.command()
 @selecting
 @click.option("--port", type=click.IntRange(0, 65535), help="Default: 7520, or the next that is free.")
-@click.option(
-    "--export",
-    "target",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Write the page into this .html file instead of serving it.",
-)
+@click.option("--export", "target", type=FILE, help="Write the page into this .html file instead of serving it.")
 @click.option("--by", multiple=True, metavar="NAME", help="Group by this, as in rla plot.")
 @click.option("--search", metavar="WORDS", help="Only the metrics whose names hold all of these.")
 @click.option("--x", "-x", metavar="METRIC", help="Any metric, or wall-time.")

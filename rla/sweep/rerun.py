@@ -18,7 +18,7 @@ from rla.metrics.rows import STEP, TIMESTAMP
 from rla.snapshot.environment import package_versions
 from rla.snapshot.take import RESUMED_PREFIX, files_in, stored_diff
 from rla.store import params, reader
-from rla.store.assignment import SOURCE_FILES, Assignment
+from rla.store.assignment import Assignment
 from rla.store.manifest import FINISHED, Manifest, read_manifest
 from rla.stored.reading.sources import metrics_file, read_rows
 from rla.stored.run import StoredRun, is_legacy, paths_of
@@ -108,9 +108,7 @@ def _unpack(original: StoredRun, manifest: Manifest, source: Source, folder: Pat
     if snapshot != ".":
         notices.warn("the source changed while the run was resumed. The rerun uses the last one throughout.")
     contents = {place: reader.read_bytes(file) for place, file in stored.items()}
-    write_source(folder, source, contents, stored_diff(original.log_dir) if snapshot == "." else b"")
-    for place, file in stored.items():
-        shutil.copymode(file, folder / SOURCE_FILES / place)
+    write_source(folder, source, contents, stored, stored_diff(original.log_dir) if snapshot == "." else b"")
     template = WorkspaceTemplate(folder)
     if live := [place.as_posix() for place in template.links if place.suffix == ".py"]:
         notices.warn(f"the snapshot lacks {notices.first_of(live)}. If the script imports one, it gets the project's.")

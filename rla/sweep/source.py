@@ -148,9 +148,7 @@ class LiveSource:
             masking={place: details for place, details in self._masking.items() if details},
         )
         with _staged(folder) as staging:
-            write_source(staging, source, self.files, diff)
-            for place in self.files:
-                shutil.copymode(self._chosen[place], staging / SOURCE_FILES / place)
+            write_source(staging, source, self.files, self._chosen, diff)
         if self._with_password:
             listed = ", ".join(place.as_posix() for place in self._with_password[:5])
             notices.warn(f"not frozen, because the remote's password is in it: {listed}. Trials read the project's.")
@@ -181,11 +179,13 @@ def _staged(folder: Path) -> Iterator[Path]:
             raise
 
 
-def write_source(folder: Path, source: Source, files: dict[Path, bytes], diff: bytes) -> None:
+def write_source(folder: Path, source: Source, files: dict[Path, bytes], modes: dict[Path, Path], diff: bytes) -> None:
+    """`modes` has for each place the file whose mode it gets."""
     (folder / SOURCE_FILES).mkdir(parents=True)
     for place, data in files.items():
         (folder / SOURCE_FILES / place).parent.mkdir(parents=True, exist_ok=True)
         (folder / SOURCE_FILES / place).write_bytes(data)
+        shutil.copymode(modes[place], folder / SOURCE_FILES / place)
     if diff:
         (folder / DIFF_FILE).write_bytes(diff)
     write_record(folder / SOURCE_RECORD, source._asdict())

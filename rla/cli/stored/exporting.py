@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 from rla.cli.output import counted, say
-from rla.cli.selection import Selection, runs_argument, selecting
+from rla.cli.selection import FILE, Selection, runs_argument, selecting
 from rla.runtime.process import handle
 from rla.store.paths import LOG, absolute
 
@@ -19,9 +19,7 @@ from rla.store.paths import LOG, absolute
 @click.command()
 @runs_argument
 @selecting
-@click.option(
-    "--output", "-o", required=True, type=click.Path(dir_okay=False, path_type=Path), help="A .csv or .parquet file."
-)
+@click.option("--output", "-o", required=True, type=FILE, help="A .csv or .parquet file.")
 @click.option("--metric", "-m", "metrics", multiple=True, help="Only this metric. May be repeated.")
 @click.option("--table", is_flag=True, help="A row per run instead of per logged row.")
 def export(selection: Selection, names: list[str], output: Path, metrics: list[str], table: bool) -> None:

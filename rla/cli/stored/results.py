@@ -12,10 +12,9 @@ from rla.analysis.catalog import FIGURE_POINTS, Runs
 from rla.analysis.selecting.fields import Fields
 from rla.analysis.selecting.groups import settings
 from rla.cli.output import say, say_json
-from rla.cli.selection import Selection, json_option, selecting, split_names
+from rla.cli.selection import FILE, Selection, json_option, selecting, split_names
 from rla.metrics.rows import STEP
 
-_FILE = click.Path(dir_okay=False, path_type=Path)
 _by_option = click.option(
     "--by",
     multiple=True,
@@ -45,7 +44,7 @@ _seed_option = click.option("--seed", default=0, show_default=True, help="Of the
 @click.option("--logy", is_flag=True, help="Logarithmic y axis.")
 @click.option("--xlim", type=(float, float), metavar="LOW HIGH", help="Only this range of x.")
 @click.option("--ylim", type=(float, float), metavar="LOW HIGH", help="Only this range of y.")
-@click.option("--output", "-o", type=_FILE, default="plot.png", show_default=True, help="A PNG, PDF or SVG file.")
+@click.option("--output", "-o", type=FILE, default="plot.png", show_default=True, help="A PNG, PDF or SVG file.")
 def plot(
     selection: Selection, metrics: list[str], by: list[str], panel: str | None, output: Path, **options: Any
 ) -> None:
@@ -80,7 +79,7 @@ def plot(
 @_confidence_option
 @_seed_option
 @click.option("--format", "form", type=click.Choice(["text", "markdown", "latex"]), default="text", show_default=True)
-@click.option("--output", "-o", type=_FILE, help="Also draw a figure into this PNG, PDF or SVG file.")
+@click.option("--output", "-o", type=FILE, help="Also draw a figure into this PNG, PDF or SVG file.")
 @click.option(
     "--figure", type=click.Choice(["aggregates", "profile", "improvement"]), default="aggregates", show_default=True
 )
