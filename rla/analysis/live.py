@@ -210,16 +210,16 @@ class _Held(NamedTuple):
 class LiveSeries:
     """Keeps series in memory, and reads of a live run only the new rows.
 
-    Past `max_bytes`, forgets what was asked for longest ago.
+    Past MAX_SERIES_BYTES, forgets what was asked for longest ago.
     """
 
-    def __init__(self, max_bytes: int = MAX_SERIES_BYTES) -> None:
+    def __init__(self) -> None:
         self._held: dict[tuple[Path, str, str], _Held] = {}
-        self._free = max_bytes
+        self._free = MAX_SERIES_BYTES
         self._lock = threading.Lock()
 
     def read(self, run: StoredRun, metric: str, x: str) -> Floats:
-        """As `series.read_one`."""
+        """The series that `series.read_one` gives."""
         file = metrics_file(run.log_dir)
         key = (file, metric, x)
         with self._lock:
@@ -231,7 +231,7 @@ class LiveSeries:
                     columns = (held and held.columns) or GrowingColumns(file, series.keys_for(metric, x))
                     held = _Held(stamp, series.from_columns(columns.read(), metric, x), columns)
                 else:
-                    held = _Held(stamp, series.read_one(run, metric, x), None)
+                    held = _Held(stamp, series.read_one(run, metric, x)[0], None)
             self._free -= held.size
             while self._free < 0 and self._held:
                 self._free += self._held.pop(next(iter(self._held))).size

@@ -61,9 +61,8 @@ class Sweep(NamedTuple):
 
     def launches(self) -> list[Launch]:
         """Oldest first."""
-        records = {file.stem: file for file in self.launch_files()}
         fields = Launch._fields[2:]
-        return [Launch(self, key, *map(read_record(file, *fields).get, fields)) for key, file in records.items()]  # type: ignore[arg-type]
+        return [Launch(self, file.stem, *map(read_record(file, *fields).get, fields)) for file in self.launch_files()]  # type: ignore[arg-type]
 
     def trials(self) -> list[Trial]:
         """Of every launch with the latest one's command."""
@@ -98,7 +97,7 @@ class Launch(NamedTuple):
     def trials(self) -> list[Trial]:
         return [Trial(**entries) for entries in read_record(self.file("trials"), "trials")["trials"]]
 
-    def cancel(self, at_once: bool = False) -> None:
+    def cancel(self, at_once: bool) -> None:
         self.file("cancelled").touch()
         if at_once:
             self.file("killed").touch()
