@@ -148,7 +148,7 @@ def restore_into(objects: Mapping[str, Any], saved: Any, source: str, layout: La
         # `save_checkpoint` may have been given the objects themselves, rather than their state.
         whole = {name: saved[name] for name, obj in objects.items() if _is_whole(saved.get(name), obj)}
     if whole:
-        _restore({name: objects[name] for name in whole}, _capture(whole), source, layout)
+        _restore({name: objects[name] for name in whole}, Tracker.without_set_up(whole).capture(), source, layout)
     _restore({name: obj for name, obj in objects.items() if name not in whole}, saved, source, layout)
 
 
@@ -169,10 +169,3 @@ def _warn(problems: list[Problem]) -> None:
 
 def _is_whole(saved: Any, obj: Any) -> bool:
     return saved is not None and kinds.kind_of(saved) is kinds.kind_of(obj)
-
-
-def _capture(objects: Mapping[str, Any]) -> Snapshot:
-    tracker = Tracker(stores_secrets=True)
-    tracker.add(objects)
-    tracker.graph.constants.clear()  # these objects are not as a set-up makes them
-    return tracker.capture()

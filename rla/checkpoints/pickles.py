@@ -217,10 +217,8 @@ def _loses_its_state(cls: Any) -> bool:
 
 def _tracker_of(saved: Any) -> Tracker:
     by_name = saved if isinstance(saved, Mapping) else {"model_dict": saved}
-    tracker = Tracker(stores_secrets=True)
-    tracker.add({str(name): obj for name, obj in by_name.items() if not graph.is_atom(obj)}, is_incidental=True)
-    tracker.graph.constants.clear()  # these objects are not as a set-up makes them
-    return tracker
+    objects = {str(name): obj for name, obj in by_name.items() if not graph.is_atom(obj)}
+    return Tracker.without_set_up(objects, is_incidental=True)
 
 
 def _warn(found: list[Problem]) -> None:

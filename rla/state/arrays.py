@@ -23,6 +23,11 @@ def is_tensor(obj: Any) -> bool:
     return kinds.kind_of_class(type(obj)) is kinds.TENSOR
 
 
+def is_any_tensor(obj: Any) -> bool:
+    """Also one that has a handler, such as a sharded one."""
+    return bool(torch := loaded("torch")) and isinstance(obj, torch.Tensor)
+
+
 def is_parameter(obj: Any) -> bool:
     return is_tensor(obj) and (isinstance(obj, loaded("torch").nn.Parameter) or (obj.requires_grad and obj.is_leaf))
 

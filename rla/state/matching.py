@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from rla.errors import CheckpointError, RlaError
+from rla.errors import CheckpointError, RlaError, did_you_mean
 from rla.state import code, graph, kinds
 from rla.state.graph import Graph, Node
 from rla.state.problems import Problem
@@ -193,6 +193,14 @@ def _array_difference(old: Node, new: Node) -> str | None:
         return f"has a size mismatch: it has the shape {new_shape}, but was saved with {old_shape}"
     if old_dtype != new_dtype and old.kind == kinds.ARRAY:
         return f"has the dtype {new_dtype}, but was saved with {old_dtype}"
+    return None
+
+
+def first_unknown(names: Iterable[str], saved: Collection[Any], source: str) -> str | None:
+    """A sentence on the first name that the checkpoint lacks."""
+    for name in names:
+        if name not in saved:
+            return f"{name!r} is tracked, but {source} has no such name.{did_you_mean(name, map(str, saved))}"
     return None
 
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rla.errors import CheckpointError, ConfigError, did_you_mean
+from rla.errors import CheckpointError, ConfigError
 from rla.state import code, graph, kinds, natives, registry, secrets
 from rla.state.capture import Capture
-from rla.state.matching import Matching
+from rla.state.matching import Matching, first_unknown
 from rla.state.problems import Problem
 from rla.state.restore import MISSING, Restore
 from rla.state.snapshot import MAX_NESTING, Record, Scope, Snapshot
@@ -43,6 +43,13 @@ class Tracker:
         #: For a problem of a restore that shows only when training has gone on.
         self.report_later: Callable[[Problem], None] = lambda problem: notices.warn(str(problem))
         self._described: list[tuple[Any, ...]] = []
+
+    @classmethod
+    def without_set_up(cls, objects: Mapping[str, Any], is_incidental: bool = False) -> Tracker:
+        tracker = cls(stores_secrets=True)
+        tracker.add(objects, is_incidental)
+        tracker.graph.constants.clear()  # these objects are not as a set-up makes them
+        return tracker
 
     @property
     def is_empty(self) -> bool:
@@ -164,12 +171,7 @@ class Restorer:
         self._claimed_scopes = self._bound_scopes = 0
 
     def unknown(self, names: Iterable[str]) -> str | None:
-        """A sentence on the first name that the checkpoint lacks."""
-        for name in names:
-            if name not in self._record.roots:
-                hint = did_you_mean(name, self._record.roots)
-                return f"{name!r} is tracked, but {self._source} has no such name.{hint}"
-        return None
+        return first_unknown(names, self._record.roots, self._source)
 
     def unclaimed(self) -> str | None:
         if names := [name for name in self._record.roots if name not in {*self._claimed, *self.left_out}]:

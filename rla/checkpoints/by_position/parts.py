@@ -20,7 +20,7 @@ from typing import Any
 from rla.checkpoints.by_position import stateful
 from rla.checkpoints.by_position.stateful import Kind
 from rla.runtime.extras import loaded
-from rla.state import kinds
+from rla.state import arrays, kinds
 
 Place = tuple[Any, ...]
 Memo = dict[int, Any]
@@ -40,7 +40,7 @@ _HEAP_TYPE = 1 << 9
 
 def kind_of(obj: Any) -> Kind | None:
     """For an object tracked by name."""
-    if stateful.is_tensor(obj):
+    if arrays.is_any_tensor(obj):
         return stateful.TENSOR
     if stateful.is_array(obj):
         return stateful.ARRAY
@@ -48,7 +48,7 @@ def kind_of(obj: Any) -> Kind | None:
 
 
 def kind_of_part(obj: Any) -> Kind | None:
-    if stateful.is_tensor(obj):
+    if arrays.is_any_tensor(obj):
         is_trained = obj.is_leaf and (obj.requires_grad or type(obj).__name__ == "Parameter")
         return stateful.TENSOR if is_trained else None
     if _is_code_or_handle(obj):

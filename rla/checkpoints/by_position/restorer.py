@@ -10,9 +10,9 @@ from typing import Any
 from rla.checkpoints.by_position import parts, stateful
 from rla.checkpoints.by_position.parts import Place, label
 from rla.checkpoints.by_position.stateful import Kind
-from rla.errors import CheckpointError, did_you_mean
+from rla.errors import CheckpointError
 from rla.state import kinds
-from rla.state.matching import restoring
+from rla.state.matching import first_unknown, restoring
 from rla.state.problems import Problem
 from rla.state.tracker import Tracker
 
@@ -42,12 +42,7 @@ class Restorer:
         self._waiting: dict[Place, tuple[Any, Any]] = {}
 
     def unknown(self, names: Iterable[str]) -> str | None:
-        """A sentence on the first name that the checkpoint lacks."""
-        for name in names:
-            if name not in self.payload:
-                hint = did_you_mean(name, map(str, self.payload))
-                return f"{name!r} is tracked, but {self._stem} has no such name.{hint}"
-        return None
+        return first_unknown(names, self.payload, self._stem)
 
     def unclaimed(self) -> str | None:
         if names := [name for name in self.payload if name not in self._claimed]:

@@ -21,11 +21,6 @@ class Kind(NamedTuple):
     restore: Callable[[Any, Any], object]
 
 
-def check_shape(label: str, live: Any, saved: Any) -> None:
-    if tuple(live.shape) != tuple(saved.shape):
-        raise ValueError(f"{label} has the shape {tuple(live.shape)}, but was saved with {tuple(saved.shape)}")
-
-
 @contextlib.contextmanager
 def copying_tensors() -> Iterator[None]:
     """Lets `deepcopy` take tensors that are part of a graph."""
@@ -56,18 +51,18 @@ def _check_optimizer(optimizer: Any, state: dict[str, Any]) -> None:
     for index, parameter in zip(indices, live, strict=False):
         for name in ("exp_avg", "momentum_buffer", "square_avg", "sum"):
             if hasattr(slot := state["state"].get(index, {}).get(name), "shape"):
-                check_shape(f"parameter {index}", parameter, slot)
+                tensorflow.check_shape(f"parameter {index}", parameter, slot)
 
 
 def _restore_tensor(tensor: Any, saved: Any) -> None:
-    check_shape("it", tensor, saved)
+    tensorflow.check_shape("it", tensor, saved)
     # An expanded tensor cannot be written, and is a view of one that can.
     if not is_expanded(tensor):
         tensor.detach().copy_(saved.detach())
 
 
 def _restore_array(array: Any, saved: Any) -> None:
-    check_shape("it", array, saved)
+    tensorflow.check_shape("it", array, saved)
     if array.dtype != saved.dtype:
         raise ValueError(f"it has the dtype {array.dtype}, but was saved with {saved.dtype}")
     if array.flags.writeable:
@@ -109,10 +104,6 @@ def has_state_dict(obj: Any) -> bool:
     return all(callable(getattr(type(obj), name, None)) for name in ("state_dict", "load_state_dict")) or (
         not isinstance(obj, type) and {"state_dict", "load_state_dict"} <= getattr(obj, "__dict__", {}).keys()
     )
-
-
-def is_tensor(obj: Any) -> bool:
-    return bool(torch := loaded("torch")) and isinstance(obj, torch.Tensor)
 
 
 def is_array(obj: Any) -> bool:

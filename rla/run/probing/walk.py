@@ -37,7 +37,7 @@ from rla.run.probing.picture import (
 )
 from rla.run.probing.scopes import Script
 from rla.runtime.extras import loaded
-from rla.state import graph, kinds, problems, registry
+from rla.state import arrays, graph, kinds, problems, registry
 from rla.text import notices
 
 _SIMPLE = (type(None), bool, int, float, complex, str, bytes, bytearray, range, slice, enum.Enum, PurePath, numpy.dtype)
@@ -84,11 +84,6 @@ def count_items(container: Any) -> str:
     return f"{len(container):,} item{'' if len(container) == 1 else 's'}"
 
 
-def is_tensor(obj: Any) -> bool:
-    torch = loaded("torch")
-    return bool(torch) and isinstance(obj, torch.Tensor)
-
-
 def _hash(text: str) -> str:
     return xxhash.xxh3_64_hexdigest(text.encode("utf-8", "backslashreplace"))
 
@@ -99,11 +94,11 @@ def _is_array(obj: Any) -> bool:
     library = type(obj).__module__.partition(".")[0]
     if library in ("jax", "jaxlib", "keras", "tensorflow"):
         return hasattr(type(obj), "__array__") and hasattr(type(obj), "dtype")
-    return is_tensor(obj)
+    return arrays.is_any_tensor(obj)
 
 
 def _array(obj: Any) -> Node:
-    if is_tensor(obj):
+    if arrays.is_any_tensor(obj):
         is_weights = isinstance(obj, loaded("torch").nn.Parameter) and obj.requires_grad
         content, first = _tensor_content(obj)
     else:
