@@ -183,10 +183,10 @@ def join(steps: list[str]) -> str:
     return "".join(steps if len(steps) <= 24 else [*steps[:12], "...", *steps[-12:]])
 
 
-def attributes(obj: Any, kind: str, is_named: bool = True) -> dict[str, Any]:
+def attributes(obj: Any, kind: str) -> dict[str, Any]:
     """Those that are state."""
     if kind is kinds.MODULE or kind is kinds.OPTIMIZER:
-        return modules.attributes(obj, is_named)
+        return modules.attributes(obj)
     if kind is kinds.CLASS:
         return code.class_attributes(obj)
     if kind is kinds.CELL:
@@ -200,7 +200,7 @@ def attributes(obj: Any, kind: str, is_named: bool = True) -> dict[str, Any]:
         handler = registry.handler_for(type(obj))
         assert handler is not None
         if not handler.leave_out:
-            return {} if is_named else found
+            return {}
         left_out = handler.leave_out(obj)
         return {name: value for name, value in found.items() if name not in left_out}
     return found

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from rla.errors import CheckpointError, RlaError, did_you_mean
 from rla.state import code, graph, kinds
 from rla.state.graph import Graph, Node
-from rla.state.problems import Problem
 from rla.state.snapshot import Record
 
 RESTORE_REMEDY = "Build it as it was built when the checkpoint was saved, before tracking it."
@@ -45,7 +44,6 @@ class Matching:
         self.saved = [Node(*node) for node in record.nodes]
         #: By saved node. It keeps them alive while references to them are taken apart and put together.
         self.live: dict[int, Any] = {}
-        self.problems: list[Problem] = []
         self._graph, self._source = fresh, source
         self._with_entry = {entry[2] for entry in record.entries}
         self._remedy = RESTORE_REMEDY

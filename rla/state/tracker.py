@@ -213,7 +213,7 @@ class Restorer:
         """Nothing more will be tracked, so what was waited for is made anew."""
         if self._restore.awaited:
             self._fill(anew=True, is_last=True)
-        return [*self._matching.problems, *self._restore.problems, *self._restore.lacking.values()]
+        return [*self._restore.problems, *self._restore.lacking.values()]
 
     def _new_restore(self) -> Restore:
         tracker = self._tracker

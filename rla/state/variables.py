@@ -12,7 +12,6 @@ import types
 from collections.abc import Collection
 from typing import Any
 
-from rla.state import code
 from rla.state.code import is_installed
 
 #: What IPython and the interactive prompt keep among the user's variables.
@@ -157,7 +156,7 @@ def _project_modules_used_by(namespace: dict[str, Any], variables: dict[str, Any
     for importer in queue:
         for name in sorted({_home_of(obj) for obj in importer.values()} - seen):
             seen.add(name)
-            if name in sys.modules and not code.is_installed(name) and _is_python(sys.modules[name]):
+            if name in sys.modules and not is_installed(name) and _is_python(sys.modules[name]):
                 found[name] = vars(sys.modules[name])
                 queue.append(found[name])
     return found

@@ -130,9 +130,9 @@ class Tree:
         totals.sources[api] = self.totals
         settings.on_change.append(self._follow_settings)
 
-    def span(self, name: Any, parent: Node | None = None) -> Span:
+    def span(self, name: Any) -> Span:
         span = Span()
-        span.tree, span.name, span.parent = self, name, parent
+        span.tree, span.name, span.parent = self, name, None
         span.is_open = False
         return span
 

@@ -20,7 +20,6 @@ from typing import Any
 import numpy
 import xxhash
 
-import rla.state.handlers  # noqa: F401 (registers them)
 from rla.checkpoints import rng
 from rla.run.probing.picture import (
     ARRAY,
