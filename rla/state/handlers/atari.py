@@ -67,12 +67,6 @@ _unpatched: dict[str, Callable[..., Any]] = {}
 _newcomers: list[Any] = []
 
 
-def _ale_py() -> Any:
-    import ale_py
-
-    return ale_py
-
-
 def _emulator_state(ale: Any) -> bytes:
     return bytes(ale.cloneState(include_rng=True).serialize())
 
@@ -85,7 +79,7 @@ def _has_game(ale: Any) -> bool:
 def record_new_emulators() -> None:
     """From here on, each is logged from its start. A loop may make one, say to evaluate, between two checkpoints."""
     if loaded("ale_py") and not _unpatched:
-        _patch(_ale_py().ALEInterface)
+        _patch(loaded("ale_py").ALEInterface)
 
 
 def _admit(ale: Any) -> None:
@@ -171,7 +165,7 @@ def _save(ale: Any) -> dict[str, Any]:
 
 
 def _make(state: dict[str, Any]) -> Any:
-    ale = _ale_py().ALEInterface()
+    ale = loaded("ale_py").ALEInterface()
     for kind, names in _SETTINGS.items():
         for name in names:
             getattr(ale, f"set{kind}")(name, state["settings"][name])
@@ -207,7 +201,7 @@ def _load_game(ale: Any, game: str) -> None:
 
 
 def _restore(ale: Any, emulator_state: bytes) -> None:
-    _unpatched["restoreState"](ale, _ale_py().ALEState(emulator_state))
+    _unpatched["restoreState"](ale, loaded("ale_py").ALEState(emulator_state))
 
 
 def _replay_matches(ale: Any, state: dict[str, Any], start: bytes, calls: list[Call]) -> bool:
@@ -234,7 +228,7 @@ def _starts(ale: Any, start: bytes, calls: list[Call]) -> Iterator[bool]:
     if _emulator_state(ale) == start:  # the set-up has done again what it did before `track`
         yield False
     _unpatched["reset_game"](ale)  # in some games it takes frames, to select the mode
-    has_played = _ale_py().ALEState(start).getEpisodeFrameNumber() > ale.getEpisodeFrameNumber()
+    has_played = loaded("ale_py").ALEState(start).getEpisodeFrameNumber() > ale.getEpisodeFrameNumber()
     is_guess = has_played and calls[:1] != [("reset_game",)] and ale.getFloat("repeat_action_probability") > 0
     for action in _ACTIONS if is_guess else _ACTIONS[:1]:
         _unpatched["reset_game"](ale)

@@ -17,21 +17,15 @@ _SIZES = ("nq", "nv", "nu", "nbody", "ngeom", "nbuffer")
 _HEADER_BYTES = 256
 
 
-def _mujoco() -> Any:
-    import mujoco
-
-    return mujoco
-
-
 def _model_file(model: Any) -> Any:
     np = loaded("numpy")
-    file = np.empty(_mujoco().mj_sizeModel(model), np.uint8)
-    _mujoco().mj_saveModel(model, None, file)
+    file = np.empty(loaded("mujoco").mj_sizeModel(model), np.uint8)
+    loaded("mujoco").mj_saveModel(model, None, file)
     return file
 
 
 def _sizes(model: Any) -> dict[str, Any]:
-    return {"mujoco": _mujoco().__version__} | {name: getattr(model, name) for name in _SIZES}
+    return {"mujoco": loaded("mujoco").__version__} | {name: getattr(model, name) for name in _SIZES}
 
 
 def _check_sizes(saved: dict[str, Any], model: Any) -> None:
@@ -45,7 +39,7 @@ def _save_model(model: Any) -> dict[str, Any]:
 
 
 def _make_model(state: dict[str, Any]) -> Any:
-    return _mujoco().MjModel.from_binary_path("saved.mjb", {"saved.mjb": state["file"].tobytes()})
+    return loaded("mujoco").MjModel.from_binary_path("saved.mjb", {"saved.mjb": state["file"].tobytes()})
 
 
 def _load_model(model: Any, state: dict[str, Any]) -> None:
@@ -82,9 +76,9 @@ def _save_data(data: Any) -> dict[str, Any]:
 
 def _load_data(data: Any, state: dict[str, Any]) -> None:
     _check_sizes(state["sizes"], data.model)
-    saved = _mujoco().MjData.__new__(_mujoco().MjData)
+    saved = loaded("mujoco").MjData.__new__(loaded("mujoco").MjData)
     saved.__setstate__(_model_file(data.model).tobytes().join(state["around_model"]))
-    _mujoco().mj_copyData(data, data.model, saved)
+    loaded("mujoco").mj_copyData(data, data.model, saved)
 
 
 def _arrays(struct: Any) -> list[tuple[str, Any]]:
@@ -115,7 +109,7 @@ def _load_physics(physics: Any, state: dict[str, Any]) -> None:
         return
     before = copy.copy(data.ptr)
     physics._reload_from_data(data)  # also runs the forward dynamics
-    _mujoco().mj_copyData(data.ptr, data.model.ptr, before)
+    loaded("mujoco").mj_copyData(data.ptr, data.model.ptr, before)
 
 
 register("mujoco.MjModel", Handler(_save_model, _load_model, make=_make_model, members=_arrays))
@@ -124,7 +118,7 @@ register(
     Handler(
         _save_data,
         _load_data,
-        make=lambda state: _mujoco().MjData(state["model"]),
+        make=lambda state: loaded("mujoco").MjData(state["model"]),
         members=lambda data: [("model", data.model), *_arrays(data)],
     ),
 )
