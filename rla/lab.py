@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 from rla.analysis.catalog import runs
@@ -147,7 +146,5 @@ def _which(checkpoint: str | int | None) -> str | int:
     return "latest" if checkpoint is None or checkpoint == -1 else checkpoint
 
 
-@contextlib.contextmanager
-def _as_default(session: Any) -> Iterator[None]:
-    with contextlib.nullcontext() if session is None else session.as_default():
-        yield
+def _as_default(session: Any) -> contextlib.AbstractContextManager[Any]:
+    return contextlib.nullcontext() if session is None else session.as_default()

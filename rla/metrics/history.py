@@ -6,6 +6,7 @@ change of line endings.
 
 from __future__ import annotations
 
+import contextlib
 import io
 import itertools
 import os
@@ -90,7 +91,7 @@ def rows_following(record: Path, after_line: int, belongs: Callable[[Row], bool]
 
 def read_chunks(record: Path, start: int = 0, end: int = sys.maxsize) -> Iterator[bytes]:
     """The whole lines between two byte offsets, many at a time. A last line without its newline comes by itself."""
-    with _RetryingFile(record) as source:
+    with contextlib.closing(_RetryingFile(record)) as source:
         while start < end and (block := source.read(start, min(BLOCK_BYTES, end - start))):
             if cut := block.rfind(b"\n") + 1:
                 yield block[:cut]
@@ -115,7 +116,7 @@ def has_long_line(record: Path) -> bool:
 
 def end_of_whole_lines(record: Path, start: int = 0) -> int:
     """The offset after the last newline, or `start` if there is none beyond. A writer may be within the next line."""
-    with _RetryingFile(record) as source:
+    with contextlib.closing(_RetryingFile(record)) as source:
         end, size = source.status().st_size, 4096
         while end > start:
             begin = max(end - size, start)
@@ -132,12 +133,6 @@ class _RetryingFile:
         self._path = path
         self._file: io.BufferedReader | None = None
 
-    def __enter__(self) -> _RetryingFile:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self._close()
-
     def read(self, offset: int, size: int) -> bytes:
         def read() -> bytes:
             try:
@@ -146,7 +141,7 @@ class _RetryingFile:
                 self._file.seek(offset)
                 return self._file.read(size)
             except OSError:
-                self._close()
+                self.close()
                 raise
 
         return reader.retried(self._path, read)
@@ -177,7 +172,7 @@ class _RetryingFile:
             offset += len(block)
         return offset, False
 
-    def _close(self) -> None:
+    def close(self) -> None:
         file, self._file = self._file, None
         if file is not None:
             file.close()

@@ -105,10 +105,10 @@ def unpack(packed: Packed) -> dict[Any, Any]:
 
 
 def _unpack_value(key: Any, data: bytes | None, text: str) -> Any:
-    from rla.store import safe_dill
+    import dill
 
     try:
-        return text if data is None else safe_dill.loads(data)
+        return text if data is None else dill.loads(data)
     except Exception as error:
         notices.warn(f"{key!r} cannot be unpickled here ({error}), so its repr stands in.")
         return text

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import pickle
 import sys
 import types
 from collections.abc import Collection, Iterable
@@ -111,10 +110,3 @@ def dumps_parameter(value: Any, secrets: Collection[str]) -> bytes:
     buffer = io.BytesIO()
     _ParameterPickler(buffer, secrets).dump(value)
     return buffer.getvalue()
-
-
-def loads(data: bytes) -> Any:
-    try:
-        return dill.loads(data)
-    except EOFError as error:
-        raise pickle.UnpicklingError(str(error)) from error
