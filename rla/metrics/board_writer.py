@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from rla.metrics import attachments, history
+from rla.metrics import attachments, board, history
 from rla.metrics.clock import as_step
 from rla.metrics.recorder import Recorder
 from rla.metrics.rows import STEP, TIMESTAMP
@@ -70,10 +70,8 @@ class BoardWriter:
             if (number := as_number(value)) is None:
                 _events().add_value(event, clean_key(tag), value)
             elif new_style is True:
-                from rla.metrics.board import tensors
-
                 array = as_array([number]).astype("float64" if double_precision else "float32")
-                tensors.add_tensor(event, clean_key(tag), array.reshape(()), "scalars")
+                board.tensors.add_tensor(event, clean_key(tag), array.reshape(()), "scalars")
             else:
                 _events().add_value(event, clean_key(tag), number)
             if display_name or summary_description:
@@ -103,16 +101,12 @@ class BoardWriter:
         if isinstance(hparam_domain_discrete, str) or not isinstance(run_name, str | None):
             name, global_step, run_name = hparam_domain_discrete, _first(run_name, global_step), None  # as tensorboardX
         with self._adding("the hyper-parameters", global_step) as event:
-            from rla.metrics.board import bundles
-
             scores = self._numbers(metric_dict or {})
-            bundles.add_session(event, run_name or name, hparam_dict or {}, scores, self._step(global_step))
+            board.bundles.add_session(event, run_name or name, hparam_dict or {}, scores, self._step(global_step))
 
     def add_tensor(self, tag: str, tensor: Any, global_step: Any = None, walltime: float | None = None) -> None:
         with self._adding(tag, global_step, walltime) as event:
-            from rla.metrics.board import tensors
-
-            tensors.add_tensor(event, clean_key(tag), as_array(tensor), "tensor")
+            board.tensors.add_tensor(event, clean_key(tag), as_array(tensor), "tensor")
 
     def add_text(self, tag: str, text_string: Any, global_step: Any = None, walltime: float | None = None) -> None:
         with self._adding(tag, global_step, walltime) as event:
@@ -128,9 +122,7 @@ class BoardWriter:
         max_bins: int | None = None,
     ) -> None:
         with self._adding(tag, global_step, walltime) as event:
-            from rla.metrics.board import tensors
-
-            tensors.add_histogram(event, clean_key(tag), values, bins, max_bins)
+            board.tensors.add_histogram(event, clean_key(tag), values, bins, max_bins)
 
     def add_histogram_raw(
         self,
@@ -146,10 +138,8 @@ class BoardWriter:
         walltime: float | None = None,
     ) -> None:
         with self._adding(tag, global_step, walltime) as event:
-            from rla.metrics.board import tensors
-
             statistics = {"min": min, "max": max, "num": num, "sum": sum, "sum_squares": sum_squares}
-            tensors.add_raw_histogram(event, clean_key(tag), statistics, bucket_limits, bucket_counts)
+            board.tensors.add_raw_histogram(event, clean_key(tag), statistics, bucket_limits, bucket_counts)
 
     def add_image(
         self,
@@ -161,9 +151,7 @@ class BoardWriter:
     ) -> None:
         """If the shape cannot be "CHW", the layout follows from it."""
         with self._adding(tag, global_step, walltime) as event:
-            from rla.metrics.board import images
-
-            images.add_picture(event, clean_key(tag), images.picture_of(img_tensor, dataformats))
+            board.images.add_picture(event, clean_key(tag), board.images.picture_of(img_tensor, dataformats))
 
     def add_images(
         self,
@@ -192,19 +180,16 @@ class BoardWriter:
         if isinstance(rescale, str):  # in tensorboardX's order
             rescale, dataformats, labels = 1, rescale, labels if dataformats == "CHW" else dataformats
         with self._adding(tag, global_step, walltime) as event:
-            from rla.metrics.board import images
-
-            picture = images.picture_of(img_tensor, dataformats)
-            images.add_picture(event, clean_key(tag), images.with_boxes(picture, box_tensor, labels, rescale))
+            picture = board.images.picture_of(img_tensor, dataformats)
+            boxed = board.images.with_boxes(picture, box_tensor, labels, rescale)
+            board.images.add_picture(event, clean_key(tag), boxed)
 
     def add_figure(
         self, tag: str, figure: Any, global_step: Any = None, close: bool = True, walltime: float | None = None
     ) -> None:
         """A matplotlib figure, or a list of them."""
         with self._adding(tag, global_step, walltime) as event:
-            from rla.metrics.board import images
-
-            images.add_picture(event, clean_key(tag), images.picture_of_figures(figure, close))
+            board.images.add_picture(event, clean_key(tag), board.images.picture_of_figures(figure, close))
 
     def add_video(
         self,
@@ -216,9 +201,7 @@ class BoardWriter:
         dataformats: str = "NTCHW",
     ) -> None:
         with self._adding(tag, global_step, walltime) as event:
-            from rla.metrics.board import images
-
-            images.add_videos(event, clean_key(tag), vid_tensor, fps, dataformats)
+            board.images.add_videos(event, clean_key(tag), vid_tensor, fps, dataformats)
 
     def add_audio(
         self,
@@ -229,9 +212,7 @@ class BoardWriter:
         walltime: float | None = None,
     ) -> None:
         with self._adding(tag, global_step, walltime) as event:
-            from rla.metrics.board import tensors
-
-            tensors.add_audio(event, clean_key(tag), snd_tensor, sample_rate)
+            board.tensors.add_audio(event, clean_key(tag), snd_tensor, sample_rate)
 
     def add_summary(self, summary: Any, global_step: Any = None, walltime: float | None = None) -> None:
         """A TensorFlow Summary, serialised or not."""
@@ -249,25 +230,19 @@ class BoardWriter:
     ) -> None:
         """A torch module with an input to trace it on, or a TensorFlow graph, GraphDef or session."""
         with self._adding("the graph") as event:
-            from rla.metrics.board import graphs
-
             if hasattr(model, "named_modules"):
-                event.graph_def = graphs.of_torch(model, input_to_model, verbose, use_strict_trace)
+                event.graph_def = board.graphs.of_torch(model, input_to_model, verbose, use_strict_trace)
             else:
-                event.graph_def = graphs.of_tensorflow(_first(model, graph))
+                event.graph_def = board.graphs.of_tensorflow(_first(model, graph))
 
     def add_onnx_graph(self, prototxt: Any = None, *, onnx_model_file: Any = None) -> None:
         """A model's file. Needs the package `onnx`."""
         with self._adding("the ONNX graph") as event:
-            from rla.metrics.board import graphs
-
-            event.graph_def = graphs.of_onnx(_first(prototxt, onnx_model_file))
+            event.graph_def = board.graphs.of_onnx(_first(prototxt, onnx_model_file))
 
     def add_openvino_graph(self, xmlname: Any) -> None:
         with self._adding("the OpenVINO graph") as event:
-            from rla.metrics.board import graphs
-
-            event.graph_def = graphs.of_openvino(xmlname)
+            event.graph_def = board.graphs.of_openvino(xmlname)
 
     def add_embedding(
         self,
@@ -279,10 +254,8 @@ class BoardWriter:
         metadata_header: Any = None,
     ) -> None:
         with self._adding(f"the embedding {tag}", global_step) as event:
-            from rla.metrics.board import bundles
-
             name = f"{clean_key(tag)}:{self._step(global_step):05}"
-            bundles.add_embedding(event, name, mat, metadata, metadata_header, label_img)
+            board.bundles.add_embedding(event, name, mat, metadata, metadata_header, label_img)
 
     def add_pr_curve(
         self,
@@ -295,10 +268,8 @@ class BoardWriter:
         walltime: float | None = None,
     ) -> None:
         with self._adding(tag, global_step, walltime) as event:
-            from rla.metrics.board import tensors
-
-            series = tensors.precision_and_recall(labels, predictions, num_thresholds, weights)
-            tensors.add_pr_curve(event, clean_key(tag), series)
+            series = board.tensors.precision_and_recall(labels, predictions, num_thresholds, weights)
+            board.tensors.add_pr_curve(event, clean_key(tag), series)
 
     def add_pr_curve_raw(
         self,
@@ -316,16 +287,12 @@ class BoardWriter:
     ) -> None:
         """The counts show the number of thresholds, and are already weighted."""
         with self._adding(tag, global_step, walltime) as event:
-            from rla.metrics.board import tensors
-
             counts = [true_positive_counts, false_positive_counts, true_negative_counts, false_negative_counts]
-            tensors.add_pr_curve(event, clean_key(tag), [*counts, precision, recall])
+            board.tensors.add_pr_curve(event, clean_key(tag), [*counts, precision, recall])
 
     def add_custom_scalars(self, layout: Mapping[str, Mapping[str, Sequence[Any]]]) -> None:
         with self._adding("the layout of custom scalars") as event:
-            from rla.metrics.board import tensors
-
-            tensors.add_layout(event, layout)
+            board.tensors.add_layout(event, layout)
 
     def add_custom_scalars_multilinechart(
         self, tags: Sequence[str], category: str = "default", title: str = "untitled"
@@ -348,9 +315,7 @@ class BoardWriter:
         walltime: float | None = None,
     ) -> None:
         with self._adding(tag, global_step, walltime) as event:
-            from rla.metrics.board import tensors
-
-            tensors.add_mesh(event, clean_key(tag), vertices, colors, faces, config_dict)
+            board.tensors.add_mesh(event, clean_key(tag), vertices, colors, faces, config_dict)
 
     def export_scalars_to_json(self, path: Any) -> None:
         """All that `add_scalars` gave the run, as `{"<logdir>/<tag>": [[walltime, step, value], ...]}`."""
