@@ -396,7 +396,7 @@ class Loops:
                 call.open_step = recorder.mark = None
                 if run.status.has_ended:
                     run.status.check_not_ended("The next step of run.steps")
-                done = counter.count_before(position.loop_next)
+                done += 1
                 bar.update(done)
                 if index in position.ended_loops:
                     total = position.loop_next
