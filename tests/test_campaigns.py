@@ -25,6 +25,30 @@ def test_no_failed_read_loses_anything_or_starts_a_run_twice(project):
     assert counts["all"]["faults"] > 120 and "broken promises" not in counts["all"]
 
 
+def test_rows_are_appended_past_a_stale_handle_while_nothing_can_be_read(project, tmp_path):
+    require(shutil.which("cc"), "a C compiler")
+    shim, shared = tmp_path / "shim.so", tmp_path / "control"
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", shim, BENCHMARKS / "faults/shim.c"], check=True)
+    shared.write_bytes(bytes(4096))
+    project.script("""
+        import errno, os, pathlib
+        from faults import control
+
+        shared = control.attach(pathlib.Path(os.environ["FAULT_CONTROL"]))
+        run = rla.start("stale", config={"LOG_USED": "csv"})
+        for step in range(10):
+            if step == 5:
+                shared.generation += 1
+                shared.fail_read(1, errno.EIO, control.DURATIONS["everything"])
+            run.log({"loss": step}, step)
+        assert shared.stale
+        os.kill(os.getpid(), 9)
+    """)
+    faults = {"LD_PRELOAD": shim, "FAULT_CONTROL": shared, "FAULT_ROOT": project.root, "FAULT_SEED": 0}
+    project.run(status=-9, env={"PYTHONPATH": str(BENCHMARKS)} | {key: str(value) for key, value in faults.items()})
+    assert list(project.only_run().metrics()["loss"]) == list(range(10))
+
+
 def test_the_parsers_withstand_fuzzing(project):
     require(find_spec("atheris"), "atheris")
     output = project.run("--inputs", 200, program=BENCHMARKS / "fuzz_parsers.py").stdout

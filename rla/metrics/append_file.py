@@ -29,6 +29,8 @@ class AppendFile:
         self._backlog_bytes = 0
         #: How much of the oldest waiting entry is in the file, and the file's size after that part.
         self._torn: tuple[int, int] | None = None
+        #: The file's size after this writer's last whole entry.
+        self._end = 0
         self._is_draining = False
 
     def append(self, data: bytes) -> int | None:
@@ -38,7 +40,8 @@ class AppendFile:
             try:
                 written = file.write(data)
                 if written == len(data):
-                    return file.tell()
+                    self._end = file.tell()
+                    return self._end
                 self._torn = (written, file.tell())
             except OSError:
                 self.close()  # perhaps a stale handle, which opening anew cures
@@ -75,7 +78,7 @@ class AppendFile:
 
     def open(self) -> io.FileIO:
         if self._file is None:
-            file = io.FileIO(self.path, "a+")
+            file = io.FileIO(self.path, "a")
             try:
                 self._start_fresh_line(file)
             except OSError:
@@ -100,14 +103,17 @@ class AppendFile:
 
     def _start_fresh_line(self, file: io.FileIO) -> None:
         size = file.seek(0, os.SEEK_END)
+        if size in (0, self._end):
+            return  # without reading, which may fail where appending does not
         if self._torn and self._torn[1] == size:
             return  # the torn line is this writer's own, and will be completed
 
         def last_byte() -> bytes:
-            file.seek(size - 1)
-            return file.read(1)
+            with self.path.open("rb", buffering=0) as readable:
+                readable.seek(size - 1)
+                return readable.read(1)
 
-        if size and reader.retried(self.path, last_byte) != b"\n":
+        if reader.retried(self.path, last_byte) != b"\n":
             file.write(b"\n")
 
     def _write_oldest(self) -> None:
@@ -125,5 +131,6 @@ class AppendFile:
                 raise OSError(errno.EIO, "the write made no progress")
             done += written
             self._torn = (done, file.tell())
+        self._end = file.tell()
         self._torn = None
         self._backlog_bytes -= len(self._backlog.popleft())
