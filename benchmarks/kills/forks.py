@@ -1,5 +1,6 @@
 """Starts scripts as forks of a process that has their imports loaded, since importing takes most of a short run."""
 
+import gc
 import importlib
 import json
 import os
@@ -74,4 +75,6 @@ def run_script(arguments: list[str], folder: str, output: str) -> None:
 if __name__ == "__main__":
     for name in sys.argv[1:]:
         importlib.import_module(name)
+    # A child's full collection of all these would outlast the time until its kill, so it might never get to save.
+    gc.freeze()
     serve()
