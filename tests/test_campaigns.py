@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from importlib.util import find_spec
 
+from benchmarks.faults import control
 from tests.support import REPOSITORY, require
 
 BENCHMARKS = REPOSITORY / "benchmarks"
@@ -27,9 +28,8 @@ def test_no_failed_read_loses_anything_or_starts_a_run_twice(project):
 
 def test_rows_are_appended_past_a_stale_handle_while_nothing_can_be_read(project, tmp_path):
     require(shutil.which("cc"), "a C compiler")
-    shim, shared = tmp_path / "shim.so", tmp_path / "control"
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", shim, BENCHMARKS / "faults/shim.c"], check=True)
-    shared.write_bytes(bytes(4096))
+    shim, shared = control.build_shim(tmp_path), tmp_path / "control"
+    control.attach(shared)  # the shim maps this file as the script starts
     project.script("""
         import errno, os, pathlib
         from faults import control
