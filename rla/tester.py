@@ -36,6 +36,7 @@ from rla.store import archive, finder, params
 from rla.store.manifest import check_version
 from rla.store.paths import DEFAULT_ROOT, PathLike, RunPaths, absolute, parse_record_date, task_folder
 from rla.stored import legacy
+from rla.text.tables import format_bytes
 
 __all__ = ["Tester", "exp_manager", "tester"]
 
@@ -469,7 +470,7 @@ class Tester:
         """The caller's ten largest variables, to the log and TensorBoard."""
         caller = sys._getframe(1)
         largest = memory.largest({**caller.f_globals, **caller.f_locals})
-        lines = [f"{name}: {memory.format_bytes(size)}" for name, size in largest]
+        lines = [f"{name}: {format_bytes(size)}" for name, size in largest]
         self._recorder.text.message(INFO, "\n  ".join(["Largest variables:", *lines]))
         BoardWriter(self._recorder).add_text("large_memory", "  \n".join(lines))
 

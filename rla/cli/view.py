@@ -13,10 +13,10 @@ import click
 from rla.cli.output import say
 from rla.cli.selection import FILE, Selection, selecting, split_names
 from rla.errors import RunNotFoundError, StorageError
-from rla.monitor.memory import format_bytes
 from rla.runtime.process import handle
 from rla.store.atomic import write_atomically
 from rla.text.notices import warn
+from rla.text.tables import format_bytes
 
 if TYPE_CHECKING:
     from rla.viewer.site import Site

@@ -48,14 +48,6 @@ def size_of(root: Any) -> int:
     return round(total)
 
 
-def format_bytes(size: float) -> str:
-    for unit in ("B", "KB", "MB"):
-        if size < 1024:
-            return f"{size:.0f} {unit}" if unit == "B" else f"{size:.1f} {unit}"
-        size /= 1024
-    return f"{size:.1f} GB"
-
-
 def _storage_bytes(obj: Any) -> int | None:
     if hasattr(type(obj), "nbytes"):
         return int(obj.nbytes)

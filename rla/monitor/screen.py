@@ -12,9 +12,9 @@ from typing import Any
 
 from rla.metrics.text_log import INFO
 from rla.run import current
-from rla.run.progress import is_terminal
 from rla.runtime import process
 from rla.text import notices
+from rla.text.activity import is_terminal
 from rla.text.tables import shown, width
 
 _ERASE = "\r\x1b[K"

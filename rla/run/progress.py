@@ -10,6 +10,7 @@ from typing import Any
 
 from rla.metrics.rows import Row
 from rla.metrics.text_log import TextLog
+from rla.text.activity import is_terminal
 from rla.text.tables import format_clock
 
 _SECONDS_BETWEEN_TABLES = 5.0
@@ -99,10 +100,3 @@ class ProgressBar:
         pace = describe_pace(self._done - self._first, now - self._began, self._total - self._done)
         with contextlib.suppress(OSError):  # the terminal may have gone
             self._bar.update(self._task, completed=self._done, pace=pace, refresh=True)
-
-
-def is_terminal(stream: Any) -> bool:
-    try:
-        return bool(stream.isatty())
-    except (AttributeError, ValueError):
-        return False

@@ -12,9 +12,9 @@ from rla.analysis.housekeeping.parts import PartFinder, size_on_disk
 from rla.analysis.progress import with_progress
 from rla.cli.output import cell, counted, say, say_table
 from rla.cli.selection import Command, Selection
-from rla.monitor.memory import format_bytes
 from rla.store.paths import TIME_LENGTH
 from rla.stored.run import StoredRun, is_legacy, paths_of
+from rla.text.tables import format_bytes
 
 
 def asking(command: Command) -> Command:

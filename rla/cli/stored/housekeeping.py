@@ -19,12 +19,12 @@ from rla.cli.output import cell, counted, say, say_json, say_table
 from rla.cli.selection import Selection, explained, json_option, root_option, runs_argument, selecting
 from rla.cli.stored.confirmation import as_typed, asking, insist_on_choice, may_proceed, preview
 from rla.errors import RunNotFoundError, StorageError
-from rla.monitor.memory import format_bytes
 from rla.store import reader
 from rla.store.departures import ARCHIVE_FOLDER
 from rla.store.paths import absolute
 from rla.stored.run import StoredRun, is_legacy, paths_of
 from rla.text.notices import warn
+from rla.text.tables import format_bytes
 
 _copy_option = click.option("--copy", is_flag=True, help="Leave the originals where they are.")
 

@@ -15,11 +15,11 @@ from rla.cli.output import cell, counted, say, say_json, say_table
 from rla.cli.selection import Selection, json_option, runs_argument, selecting, split_names
 from rla.cli.stored.confirmation import chosen_runs
 from rla.config import KINDS
-from rla.monitor.memory import format_bytes
 from rla.store.departures import ARCHIVE_FOLDER, TRASH_FOLDER
 from rla.stored.cache import CACHE_FOLDER
 from rla.stored.reading import notes
 from rla.stored.run import StoredRun, paths_of
+from rla.text.tables import format_bytes
 
 MAX_PARAMETER_COLUMNS = 8
 
