@@ -8,15 +8,17 @@ from __future__ import annotations
 import json
 import re
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rla.errors import CheckpointDamagedError, DamagedError
 from rla.store import reader
 from rla.store.manifest import check_version, read_json
+from rla.text import activity
 
-#: A reader of version 1 would ignore the record of who is who, and resume wrongly.
-CHECKPOINT_VERSION = 2
+#: A reader of an earlier version would take the label of a chunked array for the array, and delete no pack.
+CHECKPOINT_VERSION = 3
 
 DEFAULT_NAME = "checkpoint"
 RECEIPT_SUFFIX = ".rla.json"
@@ -24,12 +26,19 @@ STATE_SUFFIX = ".rla.state"
 #: A committed checkpoint whose files are still being moved to their places.
 COMMITTED_PREFIX = ".committed-"
 STAGING_PREFIX = ".staging-"
+#: Says which chunks make up each of a checkpoint's large arrays.
+INDEX_SUFFIX = ".arrays.jsonl"
+#: Holds the packs: files of chunks, which checkpoints share. A pack never changes, and its name is never used again.
+PACK_DIR = "chunks"
+PACK_SUFFIX = ".pack"
 
 _MAX_SCANS = 20
 _RECEIPT_FIELDS = ("serial", "number", "is_planned", "format", "keep", "best", "keep_every")
 _FILE = re.compile(
-    r"(.*?[^-])-(-?[0-9]{1,19})(?:\.rank([0-9]{1,9}))?(\.rla\.json|\.rla\.state|\.pt|\.pkl|\.index|\.data-\d+-of-\d+)"
+    r"(.*?[^-])-(-?[0-9]{1,19})(?:\.rank([0-9]{1,9}))?"
+    r"(\.rla\.json|\.rla\.state|\.pt|\.pkl|\.arrays\.jsonl|\.index|\.data-\d+-of-\d+)"
 )
+_PACK = re.compile(r"[0-9a-f]{24}\.pack")
 
 
 class Checkpoint(NamedTuple):
@@ -51,6 +60,8 @@ class Checkpoint(NamedTuple):
     keep_every: int = 0
     #: What a quick look found wrong.
     problem: str | None = None
+    #: The packs that it needs, by name: size and CRC-32.
+    packs: Mapping[str, tuple[int, int]] = {}
 
     @property
     def stem(self) -> str:
@@ -71,13 +82,20 @@ class Checkpoint(NamedTuple):
         return [*(name for name in self.files if name != self.receipt), self.receipt]
 
     def path(self, file_name: str) -> Path:
+        """Of one of its files or packs."""
         in_transit = self.folder / f"{COMMITTED_PREFIX}{self.stem}" / file_name
-        return in_transit if reader.exists(in_transit) else self.folder / file_name
+        return in_transit if reader.exists(in_transit) else self.folder / place_of(file_name)
+
+    @property
+    def size(self) -> int:
+        """With all of each pack that it needs."""
+        return sum(facts[0] for facts in (*self.files.values(), *self.packs.values()) if facts)
 
     def verify(self) -> None:
         """Reads every byte."""
         # Twice, in case a file was being moved to its place just then.
-        problem = self.problem or (_find_problem(self, read=True) and _find_problem(self, read=True))
+        with activity.showing(f"checking {self.stem}", self.size):
+            problem = self.problem or (_find_problem(self, read=True) and _find_problem(self, read=True))
         if problem:
             raise CheckpointDamagedError(f"{self.stem} in {self.folder} is damaged: {problem}.")
 
@@ -87,12 +105,22 @@ def rank_stem(stem: str, rank: int) -> str:
     return f"{stem}.rank{rank}"
 
 
+def is_pack(file_name: str) -> bool:
+    return bool(_PACK.fullmatch(file_name))
+
+
+def place_of(file_name: str) -> str:
+    """Where a file of a staged or committed folder belongs, within the checkpoint folder."""
+    return f"{PACK_DIR}/{file_name}" if is_pack(file_name) else file_name
+
+
 def measure(path: Path) -> tuple[int, int]:
     def read() -> tuple[int, int]:
         size = crc = 0
         with path.open("rb", buffering=0) as file:
             while chunk := file.read(1 << 20):
                 size, crc = size + len(chunk), zlib.crc32(chunk, crc)
+                activity.advance(len(chunk))
         return size, crc
 
     return reader.retried(path, read)
@@ -103,9 +131,18 @@ def to_receipt(checkpoint: Checkpoint) -> dict[str, Any]:
         "format_version": CHECKPOINT_VERSION,
         **{key: getattr(checkpoint, key) for key in ("name", "step", *_RECEIPT_FIELDS)},
         "score": None if checkpoint.score is None else repr(checkpoint.score),
-        "files": {name: {"size": facts[0], "crc32": facts[1]} for name, facts in checkpoint.files.items() if facts},
+        "files": describe_files(checkpoint.files),
+        "packs": describe_files(checkpoint.packs),
     }
     return receipt | {"crc32": _checksum(receipt)}
+
+
+def describe_files(files: Mapping[str, tuple[int, int] | None]) -> dict[str, dict[str, int]]:
+    return {name: {"size": facts[0], "crc32": facts[1]} for name, facts in files.items() if facts}
+
+
+def described_files(described: Mapping[str, Any]) -> dict[str, tuple[int, int]]:
+    return {name: (facts["size"], facts["crc32"]) for name, facts in described.items()}
 
 
 def scan(folder: Path) -> list[Checkpoint]:
@@ -128,7 +165,9 @@ def _scan(folder: Path, entries: list[str]) -> list[Checkpoint]:
         for file_name in reader.names(folder / entry) if entry.startswith(COMMITTED_PREFIX) else [entry]:
             if (match := _FILE.fullmatch(file_name)) and str(int(match[2])) == match[2]:
                 groups.setdefault((match[1], int(match[2])), set()).add(file_name)
-    found = [checkpoint for key, names in groups.items() if (checkpoint := read_checkpoint(folder, *key, names))]
+    sound_packs: set[str] = set()
+    read = [read_checkpoint(folder, *key, names, sound_packs) for key, names in groups.items()]
+    found = [checkpoint for checkpoint in read if checkpoint]
     # Without a readable receipt, a checkpoint is placed just after the one with the step below its own.
     serial = 0
     for index, checkpoint in sorted(enumerate(found), key=lambda item: item[1].step):
@@ -137,7 +176,10 @@ def _scan(folder: Path, entries: list[str]) -> list[Checkpoint]:
     return sorted(found, key=lambda checkpoint: (checkpoint.serial, checkpoint.step))
 
 
-def read_checkpoint(folder: Path, name: str, step: int, file_names: set[str]) -> Checkpoint | None:
+def read_checkpoint(
+    folder: Path, name: str, step: int, file_names: set[str], sound_packs: set[str] | None = None
+) -> Checkpoint | None:
+    """`sound_packs` are not looked at again, and this one's are added to them. Thousands may share a pack."""
     bare = Checkpoint(folder, name, step, dict.fromkeys(sorted(file_names)))
     receipt_path = bare.path(bare.receipt)
     try:
@@ -154,7 +196,12 @@ def read_checkpoint(folder: Path, name: str, step: int, file_names: set[str]) ->
     if checkpoint is None:
         return bare._replace(problem=f"{receipt_path.name} was altered")
     checkpoint = checkpoint._replace(folder=folder)
-    return checkpoint._replace(problem=_find_problem(checkpoint, read=False))
+    sound_packs = set() if sound_packs is None else sound_packs
+    unseen = {name: checkpoint.packs[name] for name in checkpoint.packs if name not in sound_packs}
+    problem = _find_problem(checkpoint._replace(packs=unseen), read=False)
+    if not problem:
+        sound_packs.update(unseen)
+    return checkpoint._replace(problem=problem)
 
 
 def from_receipt(receipt: dict[str, Any], path: Path) -> Checkpoint | None:
@@ -168,13 +215,14 @@ def from_receipt(receipt: dict[str, Any], path: Path) -> Checkpoint | None:
             path.parent,
             fields["name"],
             fields["step"],
-            {file: (facts["size"], facts["crc32"]) for file, facts in fields["files"].items()},
+            dict(described_files(fields["files"])),
+            packs=described_files(fields.get("packs", {})),
             score=None if fields["score"] is None else float(fields["score"]),
             **{key: fields[key] for key in _RECEIPT_FIELDS},
         )
     except (KeyError, TypeError, ValueError, AttributeError):
         return None
-    is_own = all(stem_of(file) == checkpoint.stem for file in checkpoint.files)
+    is_own = all(stem_of(file) == checkpoint.stem for file in checkpoint.files) and all(map(is_pack, checkpoint.packs))
     return checkpoint if is_own and path.name == checkpoint.receipt else None
 
 
@@ -185,8 +233,8 @@ def stem_of(file_name: str) -> str | None:
 
 
 def _find_problem(checkpoint: Checkpoint, read: bool) -> str | None:
-    for file_name, facts in checkpoint.files.items():
-        path = checkpoint.path(file_name)
+    for name, facts in {**checkpoint.files, **checkpoint.packs}.items():
+        path, file_name = checkpoint.path(name), place_of(name)
         try:
             if facts and (size := reader.retried(path, path.stat).st_size) != facts[0]:
                 return f"{file_name} has {size:,} bytes instead of {facts[0]:,}"

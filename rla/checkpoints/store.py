@@ -3,6 +3,8 @@
 All files of a checkpoint are written to a hidden folder and fsynced. Renaming that folder commits them
 together. They are then moved to their places, and only then are older checkpoints pruned. Readers look
 into a committed folder first, so saving a step again never exposes a mix of old and new files.
+
+A checkpoint's new packs are committed with it. So a pack is in its folder only after a receipt names it.
 """
 
 from __future__ import annotations
@@ -12,17 +14,17 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from rla.checkpoints import listing
-from rla.checkpoints.listing import COMMITTED_PREFIX, RECEIPT_SUFFIX, STAGING_PREFIX, STATE_SUFFIX, Checkpoint
+from rla.checkpoints import listing, packs
+from rla.checkpoints.listing import COMMITTED_PREFIX, PACK_DIR, RECEIPT_SUFFIX, STAGING_PREFIX, STATE_SUFFIX, Checkpoint
 from rla.checkpoints.retention import Retention
 from rla.errors import ConfigError, UnreadableError
 from rla.store import atomic, reader
 from rla.store.atomic import sync_directory, sync_file, unique_token
 from rla.store.manifest import json_bytes
 from rla.store.paths import legal_name
+from rla.text import activity
 from rla.text.notices import WarnOnce
 
-DAMAGED_DIR = "damaged"
 _SERIALS_PER_ATTEMPT = 10**9
 
 #: Writes files whose names start with the given path, and returns the name of their format.
@@ -43,6 +45,8 @@ class CheckpointStore:
         self._warn_once = warn_once
         #: The last serial, and by name the last number. Cached, so that keeping all does not get slower.
         self._counters: tuple[int, dict[str, int]] | None = None
+        #: By name, the last that this process committed. The next one builds on it, whatever a listing says.
+        self._newest: dict[str, Checkpoint] = {}
 
     def commit(
         self,
@@ -82,20 +86,24 @@ class CheckpointStore:
         except BaseException:
             shutil.rmtree(staging, ignore_errors=True)
             raise
+        self._newest[name] = checkpoint
         sync_directory(self.folder)
         self._put_in_place(committed)
         self._counters = (checkpoint.serial, numbers | {name: max(checkpoint.number, numbers.get(name, 0))})
         if earlier:
             for replaced in earlier.files.keys() - checkpoint.files.keys():
                 (self.folder / replaced).unlink(missing_ok=True)
-        self.prune(name, retention)
+        self.prune(name, retention, has_replaced=bool(earlier))
         return checkpoint
 
-    def prune(self, name: str, retention: Retention) -> None:
+    def prune(self, name: str, retention: Retention, has_replaced: bool = False) -> None:
         try:
             found = [c for c in listing.scan(self.folder) if c.name == name] if retention.keep else []
             for checkpoint in retention.expired(found):
                 self._discard(checkpoint)
+            if retention.keep or has_replaced:
+                for pack in packs.unneeded(self.folder, self._newest.values()):
+                    pack.unlink(missing_ok=True)
         except UnreadableError as error:
             self._warn_once("unread", f"old checkpoints are kept until all of them can be read. {error}")
         except OSError as error:
@@ -109,8 +117,9 @@ class CheckpointStore:
 
     def set_aside(self, checkpoint: Checkpoint) -> Path:
         """Moves a damaged checkpoint out of retention's sight without deleting it."""
-        target = self.folder / DAMAGED_DIR / f"{checkpoint.stem}-{unique_token()}"
+        target = self.folder / packs.DAMAGED_DIR / f"{checkpoint.stem}-{unique_token()}"
         target.mkdir(parents=True)
+        packs.hold_for(checkpoint, target)
         for file_name in checkpoint.file_names:
             with contextlib.suppress(FileNotFoundError):
                 atomic.rename(self.folder / file_name, target / file_name)
@@ -141,24 +150,32 @@ class CheckpointStore:
             self._put_in_place(committed)
 
     def _put_in_place(self, committed: Path) -> None:
-        for file_name in sorted(reader.names(committed), key=lambda name: name.endswith(RECEIPT_SUFFIX)):
-            with contextlib.suppress(FileNotFoundError):  # a pull into this root finishes commits too
-                atomic.replace(committed / file_name, self.folder / file_name)
-        sync_directory(self.folder)
+        names = reader.names(committed)
+        if new_packs := list(filter(listing.is_pack, names)):
+            atomic.make_folder(self.folder / PACK_DIR)
+            _move_all(new_packs, committed, self.folder / PACK_DIR)
+        files = [name for name in names if not listing.is_pack(name)]
+        _move_all(sorted(files, key=lambda name: name.endswith(RECEIPT_SUFFIX)), committed, self.folder)
         with contextlib.suppress(FileNotFoundError):
             committed.rmdir()
+
+
+def _move_all(names: list[str], source: Path, target: Path) -> None:
+    for name in names:
+        with contextlib.suppress(FileNotFoundError):  # a pull into this root finishes commits too
+            atomic.replace(source / name, target / name)
+    sync_directory(target)
 
 
 def _fill(staging: Path, checkpoint: Checkpoint, write: Writer, state: bytes) -> Checkpoint:
     prefix = staging / checkpoint.stem
     format_name = write(prefix)
     Path(f"{prefix}{STATE_SUFFIX}").write_bytes(state)
-    files = {
-        entry.name: listing.measure(staging / entry.name) for entry in reader.entries(staging) if not entry.is_folder
-    }
-    checkpoint = checkpoint._replace(format=format_name, files=dict(files))
+    names = [entry.name for entry in reader.entries(staging) if not entry.is_folder]
+    files = {name: listing.measure(staging / name) for name in names if not listing.is_pack(name)}
+    checkpoint = checkpoint._replace(format=format_name, files=dict(files), packs=packs.needed_by(staging, names))
     Path(f"{prefix}{RECEIPT_SUFFIX}").write_bytes(json_bytes(listing.to_receipt(checkpoint)))
-    for name in checkpoint.file_names:
+    for name in (*names, checkpoint.receipt):
         sync_file(staging / name)
     sync_directory(staging)
     return checkpoint
@@ -166,8 +183,15 @@ def _fill(staging: Path, checkpoint: Checkpoint, write: Writer, state: bytes) ->
 
 def copy_checkpoint(checkpoint: Checkpoint, folder: Path) -> None:
     """Into a run that is not yet visible, so no staging is needed."""
-    for file_name in checkpoint.file_names:
-        atomic.copy_file(checkpoint.path(file_name), folder / file_name)
-        sync_file(folder / file_name)
+    # Copies and not links, so that damage to one run's pack leaves the other's whole.
+    with activity.showing(f"copying {checkpoint.stem}", checkpoint.size):
+        for file_name in (*checkpoint.packs, *checkpoint.file_names):
+            copy = folder / listing.place_of(file_name)
+            atomic.make_folder(copy.parent)
+            atomic.copy_file(checkpoint.path(file_name), copy)
+            sync_file(copy)
+            activity.advance(copy.stat().st_size)
+    if checkpoint.packs:
+        sync_directory(folder / PACK_DIR)
     sync_directory(folder)
     checkpoint._replace(folder=folder).verify()

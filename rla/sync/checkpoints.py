@@ -21,6 +21,7 @@ from rla.checkpoints.listing import (
     measure,
     stem_of,
 )
+from rla.checkpoints.packs import REPLACED_DIR
 from rla.checkpoints.retention import Retention
 from rla.checkpoints.store import _SERIALS_PER_ATTEMPT
 from rla.errors import StorageError, UnreadableError
@@ -34,9 +35,6 @@ from rla.sync.selection import Selection
 from rla.sync.transports.base import CannotReadError, Transport
 from rla.sync.tree import Tree
 from rla.text.notices import Warn
-
-#: In a checkpoint folder: those whose name and step a later attempt took, without having gone on from them.
-REPLACED_DIR = "replaced"
 
 _STAGING = f"{STAGING_PREFIX}sync-"
 

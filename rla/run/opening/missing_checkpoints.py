@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from typing import cast
 
 from rla.checkpoints.listing import Checkpoint, resumable, scan
-from rla.checkpoints.store import DAMAGED_DIR
+from rla.checkpoints.packs import DAMAGED_DIR
 from rla.config import Config
 from rla.errors import CheckpointNotFoundError, ConfigError, DamagedError, SyncError, UnreadableError
 from rla.metrics.history import RECORD_FILE

@@ -1,0 +1,92 @@
+"""Which packs a checkpoint folder needs. A pack may go only when it is certain that nothing does."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from rla.checkpoints import listing
+from rla.checkpoints.listing import INDEX_SUFFIX, PACK_DIR, Checkpoint
+from rla.errors import CheckpointError, DamagedError
+from rla.store import atomic, reader
+from rla.store.manifest import json_bytes
+
+DAMAGED_DIR = "damaged"
+#: Those whose name and step a later attempt took, without having gone on from them.
+REPLACED_DIR = "replaced"
+#: Beside the files of a checkpoint that was set aside: `{"packs": [...]}`, which stay for as long as this file does.
+HOLD_FILE = "packs.json"
+
+
+def needed_by(staging: Path, file_names: Iterable[str]) -> dict[str, tuple[int, int]]:
+    """What the indexes among these staged files name. Raises unless each pack is staged too, or is in its place."""
+    needed: dict[str, tuple[int, int]] = {}
+    for name in file_names:
+        if name.endswith(INDEX_SUFFIX):
+            needed |= _named_in(staging / name)
+    for name, (size, _) in needed.items():
+        place = staging.parent / PACK_DIR / name
+        found = reader.status(staging / name) or reader.status(place)
+        if found is None or found.st_size != size:
+            raise CheckpointError(
+                f"The checkpoint was not saved: {place} was deleted or changed meanwhile. Leave that folder to rla."
+            )
+    return needed
+
+
+def _named_in(index: Path) -> dict[str, tuple[int, int]]:
+    def read_header() -> bytes:
+        with index.open("rb") as file:
+            return file.readline()
+
+    return listing.described_files(json.loads(reader.retried(index, read_header))["packs"])
+
+
+def hold_for(checkpoint: Checkpoint, aside: Path) -> None:
+    """Before its files move to `aside`. Without a receipt, it may need any pack that there is by now."""
+    held = list(checkpoint.packs) if has_receipt(checkpoint) else in_folder(checkpoint.folder)
+    if held:
+        atomic.write_atomically(aside / HOLD_FILE, hold_bytes(held), durable=True)
+        atomic.sync_directory(aside)
+
+
+def hold_bytes(names: Iterable[str]) -> bytes:
+    return json_bytes({"packs": sorted(names)})
+
+
+def has_receipt(checkpoint: Checkpoint) -> bool:
+    return any(checkpoint.files.values())
+
+
+def in_folder(folder: Path) -> list[str]:
+    return list(filter(listing.is_pack, reader.names(folder / PACK_DIR)))
+
+
+def unneeded(folder: Path, known: Iterable[Checkpoint] = ()) -> list[Path]:
+    """None while there is doubt. `known` checkpoints count even if a listing lacks them."""
+    # The packs are listed first. Each was committed with a receipt, which the scan then cannot miss.
+    spare = set(in_folder(folder)).difference(*(checkpoint.packs for checkpoint in known))
+    if not spare:
+        return []
+    # Twice, since a listing can miss a receipt that is being moved just then.
+    found = [*listing.scan(folder), *listing.scan(folder)]
+    held = _held(folder)
+    if held is None or not all(map(has_receipt, found)):
+        return []
+    spare = spare.difference(held, *(checkpoint.packs for checkpoint in found))
+    return [folder / PACK_DIR / name for name in sorted(spare)]
+
+
+def _held(folder: Path) -> set[str] | None:
+    """For checkpoints that were set aside. None if that cannot be told."""
+    held: set[str] = set()
+    for kind in (DAMAGED_DIR, REPLACED_DIR):
+        for name in reader.names(folder / kind):
+            try:
+                held.update(reader.read_json(folder / kind / name / HOLD_FILE)["packs"])
+            except FileNotFoundError:
+                continue
+            except (DamagedError, KeyError, TypeError):
+                return None
+    return held
