@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import importlib.util
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,11 @@ from rla.checkpoints import pickles, tf
 from rla.checkpoints.by_position import parts
 from rla.checkpoints.by_position.restorer import PER_RANK, Layout
 from rla.checkpoints.by_position.restorer import Restorer as RestorerByPosition
+from rla.checkpoints.chunk_index import chunked_arrays
 from rla.checkpoints.listing import STATE_SUFFIX, Checkpoint, rank_stem
+from rla.checkpoints.placing import Placing
 from rla.checkpoints.store import Writer
-from rla.errors import CheckpointError, ConfigError, RlaError
+from rla.errors import CheckpointDamagedError, CheckpointError, ConfigError, RlaError
 from rla.runtime.extras import loaded
 from rla.state import kinds
 from rla.state.graph import Node
@@ -23,7 +26,7 @@ from rla.state.problems import Problem
 from rla.state.snapshot import Snapshot
 from rla.state.tracker import Restorer, Tracker
 from rla.store import reader
-from rla.text import notices
+from rla.text import activity, notices
 
 AnyRestorer = Restorer | RestorerByPosition
 
@@ -51,33 +54,36 @@ def read(
     session_saver: tf.SessionSaver | None = None,
     reading: pickles.Reading = pickles.LENIENT,
     rank: int | None = None,
+    map_location: Any = None,
 ) -> Any:
     """Runs the checkpoint's pickle, and restores the objects of `into` from it.
 
     With `rank`, returns the objects that are that rank's own instead of the shared ones.
     """
+    placing = Placing(map_location) if map_location is not None and checkpoint.format == "torch" else None
     if into and checkpoint.format == "tensorflow1":
         notices.warn(
             f"nothing is restored into {', '.join(map(repr, into))}: {checkpoint.stem} holds a TensorFlow 1 session. "
             "Load it with the session as the default one."
         )
     elif into and (checkpoint.format != "tensorflow" or rank is not None):
-        # Read twice, so that what is returned shares nothing with the objects.
-        saved = read(checkpoint, reading=pickles.TO_RESTORE, rank=rank)
-        restore_into(into, saved, checkpoint.stem, _layout(checkpoint, rank))
+        # Read twice, so that what is returned shares nothing with the objects. Those keep their devices.
+        on_host = "cpu" if str(map_location) == "cpu" else None
+        saved = read(checkpoint, reading=pickles.TO_RESTORE, rank=rank, map_location=on_host)
+        with activity.showing(f"restoring from {checkpoint.stem}"):
+            restore_into(into, saved, checkpoint.stem, _layout(checkpoint, rank))
     try:
-        if rank is not None:
-            stem = rank_stem(checkpoint.stem, rank)
-            readers = {f"{stem}.pt": pickles.read_torch, f"{stem}.pkl": pickles.read_pickle}
-            name = next((name for name in readers if name in checkpoint.files), None)
-            return _load(readers[name], checkpoint.path(name), reading) if name else {}
-        if checkpoint.format == "tensorflow":
-            return tf.read_objects(checkpoint, into, reading)
-        if checkpoint.format == "tensorflow1":
-            return (session_saver or tf.SessionSaver(None)).restore(checkpoint)
-        if checkpoint.format == "torch":
-            return _load(pickles.read_torch, checkpoint.path(f"{checkpoint.stem}.pt"), reading)
-        return _load(pickles.read_pickle, checkpoint.path(f"{checkpoint.stem}.pkl"), reading)
+        with activity.showing(f"reading {checkpoint.stem}"):
+            if rank is not None:
+                stem = rank_stem(checkpoint.stem, rank)
+                suffix = next((suffix for suffix in (".pt", ".pkl") if stem + suffix in checkpoint.files), None)
+                return _load(checkpoint, stem, suffix, reading, placing) if suffix else {}
+            if checkpoint.format == "tensorflow":
+                return tf.read_objects(checkpoint, into, reading)
+            if checkpoint.format == "tensorflow1":
+                return (session_saver or tf.SessionSaver(None)).restore(checkpoint)
+            suffix = ".pt" if checkpoint.format == "torch" else ".pkl"
+            return _load(checkpoint, checkpoint.stem, suffix, reading, placing)
     except (RlaError, FileNotFoundError):
         raise
     except Exception as error:
@@ -87,7 +93,27 @@ def read(
         ) from error
 
 
-def _load(read_file: Callable[[Path, pickles.Reading], Any], path: Path, reading: pickles.Reading) -> Any:
+def _load(checkpoint: Checkpoint, stem: str, suffix: str, reading: pickles.Reading, placing: Placing | None) -> Any:
+    path = checkpoint.path(stem + suffix)
+    # A restore reads each of them later, straight into its place.
+    is_lazy = reading is pickles.TO_RESTORE
+    stored = chunked_arrays(checkpoint, stem)
+
+    def find_array(number: int) -> Any:
+        if number >= len(stored):
+            raise CheckpointDamagedError(
+                f"{path} has large arrays in other files, which its folder lacks or has no receipt for. "
+                "Copy the whole folder, or read only the weights with torch.load."
+            )
+        if is_lazy:
+            return stored[number]
+        array = stored[number].read()
+        return placing.move(array) if placing and stored[number].layout.torch_dtype else array
+
+    reading = pickles.with_chunked_arrays(reading, find_array)
+    if placing:
+        reading = pickles.substituting(reading, "numpy", "asarray", placing.as_array)
+    read_file = functools.partial(pickles.read_torch, map_location=placing) if suffix == ".pt" else pickles.read_pickle
     return reader.retried(path, lambda: read_file(path, reading), only_reads=False)
 
 
@@ -109,12 +135,15 @@ class _SnapshotRestorer(Restorer):
         self._saved_kinds = {
             name: Node(*record.nodes[node]).kind for name, (node, _) in record.roots.items() if node is not None
         }
-        self._by_position = RestorerByPosition(Tracker(), source, snapshot.payload, {}, root)
+        self._by_position = RestorerByPosition(Tracker(), source, dict(snapshot.payload), {}, root)
+        self._copies: dict[int, Any] = {}
 
     def restore(self, objects: Mapping[str, Any]) -> None:
         for name, obj in objects.items():
             both = {kinds.kind_of(obj), self._saved_kinds.get(name)}
             if kinds.DICT in both and both.intersection(_WITH_OWN_STATE) and self._fits(name, obj):
+                # A deep copy has the chunked arrays themselves.
+                self._by_position.payload[name] = copy.deepcopy(self._by_position.payload[name], self._copies)
                 self._by_position.restore({name: obj})
                 self.left_out.add(name)
         super().restore(objects)

@@ -9,6 +9,7 @@ pickle is followed by a snapshot of the same objects, from which a reader restor
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import functools
 import pickle
@@ -16,10 +17,10 @@ import pkgutil
 import types
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, ClassVar
 
 from rla.runtime.extras import loaded, require
-from rla.state import graph, kinds, problems
+from rla.state import chunked, graph, kinds, problems
 from rla.state.problems import Problem
 from rla.state.snapshot import Record, Snapshot
 from rla.state.tracker import Tracker
@@ -72,8 +73,12 @@ class StandIn:
 
 class _Unpickler(pickle.Unpickler):
     _has_simulator = False
+    #: What to give in place of a class or function that the pickle names.
+    substitutes: ClassVar[Mapping[Any, Any]] = {}
 
     def find_class(self, module: str, name: str) -> Any:
+        if (module, name) in self.substitutes:
+            return self.substitutes[module, name]
         found = super().find_class(module, name)
         self._has_simulator |= _loses_its_state(found)
         return found
@@ -142,6 +147,22 @@ LENIENT, TO_RESTORE = _LenientUnpickler, _SnapshotUnpickler
 Reading = type[pickle.Unpickler]
 
 
+def substituting(reading: Reading, module: str, name: str, substitute: Any) -> Reading:
+    substitutes = {**getattr(reading, "substitutes", {}), (module, name): substitute}
+    return type(reading.__name__, (reading,), {"substitutes": substitutes})
+
+
+def with_chunked_arrays(reading: Reading, find_array: Callable[[int], Any]) -> Reading:
+    """Each label of a chunked array loads as what `find_array` gives for its number."""
+
+    def encode_or_find(text: Any, *arguments: Any) -> Any:
+        if arguments == (chunked.LABEL_ENCODING,) and text.startswith(chunked.LABEL_START):
+            return find_array(chunked.number_in(text))
+        return codecs.encode(text, *arguments)
+
+    return substituting(reading, "_codecs", "encode", encode_or_find)
+
+
 def _as_module(**members: Any) -> Any:
     return types.SimpleNamespace(**{**vars(pickle), **members})
 
@@ -198,12 +219,13 @@ def _write(path: Path, payload: Any, reduce: Callable[[Any], Any], dump: Callabl
         write_with(safe_dill.Pickler)
 
 
-def read_torch(path: Path, reading: Reading) -> Any:
+def read_torch(path: Path, reading: Reading, map_location: Any = None) -> Any:
     torch = require("torch")
     # torch's restricted loader rejects numpy values, namespaces and much else that users save.
     with path.open("rb") as file:
-        place = None if torch.cuda.is_available() else "cpu"
-        return torch.load(file, place, _as_module(Unpickler=reading), weights_only=False)
+        if map_location is None:
+            map_location = None if torch.cuda.is_available() else "cpu"
+        return torch.load(file, map_location, _as_module(Unpickler=reading), weights_only=False)
 
 
 def read_pickle(path: Path, reading: Reading) -> Any:

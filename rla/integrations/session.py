@@ -18,6 +18,7 @@ from rla.run.progress import LatestValues
 from rla.run.run import Run, start
 from rla.runtime import frames
 from rla.snapshot.environment import main_script
+from rla.state.weights import HOLDS_WEIGHTS
 from rla.store import params
 from rla.store.manifest import FORMAT_VERSION
 from rla.store.params import as_dict
@@ -36,7 +37,9 @@ class Slot:
 
     def as_tracked(self) -> SimpleNamespace:
         """The tracker takes rla's own classes for handles, and would save nothing of them."""
-        return SimpleNamespace(state_dict=lambda: self.capture(), load_state_dict=partial(setattr, self, "saved"))
+        tracked = SimpleNamespace(state_dict=lambda: self.capture(), load_state_dict=partial(setattr, self, "saved"))
+        setattr(tracked, HOLDS_WEIGHTS, True)
+        return tracked
 
 
 class FrameworkLog:

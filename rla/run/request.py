@@ -34,6 +34,8 @@ class RunRequest(NamedTuple):
     fork_at: str | int = "latest"
     ranks: str | None = None
     observers: tuple[Observer, ...] = ()
+    #: Whether large arrays are stored in chunks. By default, under `track_variables` and for SB3's replay buffer.
+    incremental: bool | None = None
     is_master_node: bool = False
     #: Dotted keys, each with all that is nested in it.
     may_change: tuple[str, ...] = ()

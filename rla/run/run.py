@@ -273,6 +273,7 @@ def start(
     ranks: str | None = None,
     may_change: str | Iterable[str] = (),
     observers: Iterable[Observer] = (),
+    incremental: bool | None = None,
 ) -> Run:
     """Starts a run under `root` ("runs" by default) and makes it the one that `logger` writes to.
 
@@ -291,7 +292,11 @@ def start(
             "auto", which shares it among those that give the same task and parameters.
         may_change: Parameters that "auto" does not compare. A finished run goes on if one of them has changed.
         observers: Outputs of your own. See `rla.Observer`.
+        incremental: Whether large arrays are stored in chunks that checkpoints share, so that a save writes only
+            what changed. By default they are under `track_variables`, and for SB3's replay buffer. Weights never are.
     """
+    if incremental not in (None, True, False):
+        raise ConfigError(f"incremental must be True, False or None, not {incremental!r}.")
     rules = given_rules("keep", keep, best, keep_every)
     request = RunRequest(
         task=task,
@@ -305,6 +310,7 @@ def start(
         fork_at=fork_at,
         ranks=ranks,
         observers=as_observers(observers),
+        incremental=None if incremental is None else bool(incremental),
         may_change=tuple(as_keys(may_change)),
         unstored=undeclared_attributes(params),
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -15,18 +16,18 @@ from rla.checkpoints.formats import AnyRestorer, restorer_for
 from rla.checkpoints.listing import DEFAULT_NAME, rank_stem
 from rla.checkpoints.store import Writer
 from rla.errors import CheckpointError, ConfigError, did_you_mean
-from rla.run.checkpointer import write_nothing
 from rla.run.lifecycle import OpenRun
 from rla.run.mistakes.objects import Bindings, LateResets
 from rla.run.resume import read_state
+from rla.run.snapshot_file import SnapshotFile
 from rla.runtime.frames import script_frame, stack
 from rla.state import graph, kinds, secrets
 from rla.state.handlers.distributed import is_sharded
 from rla.state.problems import Problem
-from rla.state.snapshot import Snapshot
 from rla.state.tracker import Restorer, Tracker, holds_generator, is_generator
 from rla.state.variables import Variables, is_users_function
 from rla.store.params import fields_of
+from rla.text import activity
 from rla.text.redaction import MASK
 
 
@@ -38,6 +39,8 @@ class TrackedState:
         self._tracker = Tracker()
         self._restorer: AnyRestorer | None = None
         self._own = PerRankState(run, self._refuse)
+        self._shared_file = SnapshotFile(run, self._tracker, rank=None)
+        self._own_file = SnapshotFile(run, self._own.tracker, run.rank)
         self._bindings = Bindings()
         self._variables: list[Variables] = []
         self._late_resets = LateResets(self._tracker, self._own.tracker)
@@ -137,9 +140,10 @@ class TrackedState:
         if not self._variables:
             self._resume.record_problems(late_resets)
         elif is_from_loop and (late_resets or any(scope.has_statements_until(frame) for scope in self._variables)):
-            if isinstance(self._restorer, Restorer) and self._tracker.scopes:
-                self._restorer.restore_again(self._read())
-            self._own.restore_again()
+            with activity.showing(f"restoring from {self._resume.checkpoint.stem}"):
+                if isinstance(self._restorer, Restorer) and self._tracker.scopes:
+                    self._restorer.restore_again(self._read())
+                self._own.restore_again()
 
     def rehearse(self) -> None:
         shared = [] if self._run.rank else self._tracker.rehearse()
@@ -176,18 +180,24 @@ class TrackedState:
 
     def _copy(self) -> Writer:
         """Returns what writes the copy."""
-        run = self._run
-        shared = None if run.rank else self._tracker.capture()
-        own = None if self._own.tracker.is_empty else self._own.tracker.capture()
-        found = [problem for snapshot in (shared, own) if snapshot for problem in snapshot.problems]
+        files = [] if self._run.rank else [self._shared_file]
+        files += [] if self._own.tracker.is_empty else [self._own_file]
+        with activity.showing("saving a checkpoint"):
+            copies = [file.copy(has_variables=bool(self._variables)) for file in files]
+        found = [problem for copy in copies for problem in copy.problems]
         self._resume.record_problems([*found, *self._bindings.problems(self._is_bound_again)])
-        write_shared = formats.pickle_writer(shared, run.request.config.framework) if shared else write_nothing
-        return self._own.add_to(write_shared, own)
+        return functools.partial(_write_all, [copy.write for copy in copies])
 
-    def _restoring(self) -> contextlib.AbstractContextManager[None]:
-        """A fork may well start its episodes afresh."""
-        is_watched = self._resume.is_replaying_to_loop and not self._resume.is_at_fork_point
-        return self._late_resets.restoring() if is_watched else contextlib.nullcontext()
+    @contextlib.contextmanager
+    def _restoring(self) -> Iterator[None]:
+        resume = self._resume
+        with contextlib.ExitStack() as stack:
+            if resume.is_replaying:
+                stack.enter_context(activity.showing(f"restoring from {resume.checkpoint.stem}"))
+            # A fork may well start its episodes afresh.
+            if resume.is_replaying_to_loop and not resume.is_at_fork_point:
+                stack.enter_context(self._late_resets.restoring())
+            yield
 
     def _variables_of_caller(self, names: Sequence[str], exclude: Sequence[str]) -> Variables:
         for name in (*names, *exclude):
@@ -312,17 +322,6 @@ class PerRankState:
         self._refuse(restorer.unclaimed(), "Track it on this rank before training goes on, or fork the run.")
         return restorer.finish()
 
-    def add_to(self, write_shared: Writer, own: Snapshot | None) -> Writer:
-        if own is None:
-            return write_shared
-        write_own, rank = formats.pickle_writer(own, self._run.request.config.framework), self._run.rank
-
-        def write(prefix: Path) -> str:
-            write_own(prefix.with_name(rank_stem(prefix.name, rank)))
-            return write_shared(prefix)
-
-        return write
-
     def _announce(self) -> None:
         """So that rank 0 makes no checkpoint without this rank's part."""
         if self._run.group:
@@ -340,6 +339,12 @@ class PerRankState:
 
     def _read(self) -> Any:
         return formats.read(self._run.resume.checkpoint, reading=pickles.TO_RESTORE, rank=self._run.rank)
+
+
+def _write_all(writers: list[Writer], prefix: Path) -> str:
+    """The format is that of the shared file, which is the first."""
+    formats_written = [write(prefix) for write in writers]
+    return formats_written[0] if formats_written else ""
 
 
 def _holds(obj: Any, is_wanted: Callable[[Any], bool]) -> bool:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from rla.runtime.extras import loaded
@@ -10,6 +12,8 @@ from rla.state import kinds
 
 #: A small part of a larger tensor, such as a batch of a data set, is saved without the rest.
 _WHOLE_STORAGE_BYTES = 1 << 20
+#: No temporary copy is larger, on the host or on a device.
+SLAB_BYTES = 8 << 20
 
 
 class View(NamedTuple):
@@ -44,7 +48,7 @@ def shape_and_dtype(obj: Any) -> tuple[tuple[int, ...], str] | None:
 
 
 def address_of(tensor: Any) -> int | None:
-    return _address(tensor) if _is_plain(tensor) else None
+    return _address(tensor) if is_plain(tensor) else None
 
 
 def copy_array(array: Any) -> Any:
@@ -54,16 +58,46 @@ def copy_array(array: Any) -> Any:
     return copy.deepcopy(array)
 
 
+def slabs(obj: Any) -> Iterator[Any]:
+    """Views that cover it in C order. Where they are cut does not depend on the number of rows."""
+    if obj.nbytes <= SLAB_BYTES:
+        yield obj
+    elif rows := SLAB_BYTES // (obj.nbytes // len(obj)) or int(obj.ndim == 1):
+        for start in range(0, len(obj), rows):
+            yield obj[start : start + rows]
+    else:
+        for row in obj:
+            yield from slabs(row)
+
+
+def assign(target: Any, saved: Any) -> None:
+    """`saved` is an array or tensor of the same shape, or stands for one that is still on disk."""
+    if not (is_any_tensor(saved) or kinds.kind_of_class(type(saved)) is kinds.ARRAY):
+        saved.fill(target)
+    elif not is_any_tensor(target):
+        target[...] = saved
+    elif is_plain(target) and is_plain(saved) and target.dtype == saved.dtype and not target.is_contiguous():
+        _copy_by_slabs(target, saved)
+    else:
+        target.copy_(saved)
+
+
+def _copy_by_slabs(target: Any, source: Any) -> None:
+    """Between host and device, torch first gathers a tensor with gaps into a second one on the device."""
+    for to, slab in zip(slabs(target), slabs(source), strict=True):
+        to.copy_(slab)
+
+
 def refill_array(array: Any, saved: Any) -> None:
-    if array.size != saved.size:  # training has resized it
+    if array.size != math.prod(saved.shape):  # training has resized it
         array.resize(saved.shape, refcheck=False)
     elif array.shape != saved.shape:
         array.shape = saved.shape
     if array.flags.writeable:
-        array[...] = saved
+        assign(array, saved)
     elif array.flags.owndata:
         array.flags.writeable = True
-        array[...] = saved
+        assign(array, saved)
         array.flags.writeable = False
 
 
@@ -85,13 +119,15 @@ class TensorCopier:
         torch = loaded("torch")
         if is_lazy(tensor):
             return torch.empty(0)
-        if not _is_plain(tensor):
+        if not is_plain(tensor):
             return tensor.detach().clone() if tensor.is_meta else tensor.detach().to("cpu", copy=True)
         storage = tensor.untyped_storage()
         key = (tensor.device, storage.data_ptr(), storage.nbytes(), tensor.dtype)
         if key not in self._storages:
             if storage.nbytes() > max(_WHOLE_STORAGE_BYTES, 2 * tensor.nbytes):
-                return tensor.detach().to("cpu", copy=True)
+                part = torch.empty_like(tensor, device="cpu", requires_grad=False)
+                _copy_by_slabs(part, tensor.detach())
+                return part
             whole = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(storage)
             # The original is kept too, so that nothing else gets its address meanwhile.
             self._storages[key] = whole.to("cpu", copy=True).untyped_storage(), storage
@@ -105,20 +141,32 @@ def refill_tensor(tensor: Any, saved: Any, is_recast: bool) -> None:
     if is_lazy(tensor):
         tensor.materialize(saved.shape, dtype=saved.dtype)
     if tensor.shape != saved.shape or is_recast:
-        tensor.data = saved.to(tensor.device, copy=True)
+        tensor.data = copy_to(saved, tensor.device)
     # An expanded tensor cannot be written, and is a view of one that can.
-    elif not (_is_plain(tensor) and is_expanded(tensor)):
+    elif not (is_plain(tensor) and is_expanded(tensor)):
         with torch.inference_mode(tensor.is_inference()), torch.no_grad():
-            tensor.detach().copy_(saved)
+            assign(tensor.detach(), saved)
 
 
-def to_device(tensor: Any, device: str) -> Any:
-    """It stays on the CPU where the machine lacks that kind of device."""
+def copy_to(saved: Any, device: Any) -> Any:
+    return saved.to(device, copy=True) if is_any_tensor(saved) else saved.read(device)
+
+
+def to_device(saved: Any, device: str) -> Any:
+    """`saved` itself, if it is a tensor and belongs on the CPU."""
+    place = usable_device(device)
+    if not is_any_tensor(saved):
+        return saved.load() if place == "cpu" else saved.read(place)
+    return saved if place == "cpu" else saved.to(place)
+
+
+def usable_device(device: str) -> str:
+    """The CPU where the machine lacks that kind of device."""
     torch, kind = loaded("torch"), device.partition(":")[0]
     backend = getattr(torch, kind, None)
     if kind == "cpu" or not (backend and backend.is_available()):
-        return tensor
-    return tensor.to(device if (torch.device(device).index or 0) < backend.device_count() else kind)
+        return "cpu"
+    return device if (torch.device(device).index or 0) < backend.device_count() else kind
 
 
 def find_views(named: list[Any], others: list[Any]) -> list[tuple[Any, View]]:
@@ -128,9 +176,7 @@ def find_views(named: list[Any], others: list[Any]) -> list[tuple[Any, View]]:
         return []
     # An array that owns its memory matters only if another may lie in it. Most do not, and there may be millions.
     lent = {id(obj.base) for obj in borrowers if not is_tensor(obj)}
-    torch_borrows = any(
-        is_tensor(obj) and _is_plain(obj) and not obj.untyped_storage().resizable() for obj in borrowers
-    )
+    torch_borrows = any(is_tensor(obj) and is_plain(obj) and not obj.untyped_storage().resizable() for obj in borrowers)
     owners = [obj for obj in others if not is_tensor(obj) and obj.base is None and (torch_borrows or id(obj) in lent)]
     everything = [*named, *owners, *borrowers]
     spans = sorted((*span, index) for index, obj in enumerate(everything) if (span := _span(obj)))
@@ -167,7 +213,7 @@ def _bytes_of(base: Any) -> Any:
     return base.detach().as_strided([base.numel()], [1]).view(loaded("torch").uint8).numpy()
 
 
-def _is_plain(tensor: Any) -> bool:
+def is_plain(tensor: Any) -> bool:
     torch = loaded("torch")
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
         return False
@@ -189,7 +235,7 @@ def _byte_strides(obj: Any) -> tuple[int, ...]:
 def _span(obj: Any) -> tuple[str, int, int, bool] | None:
     """The device, the first address, minus the address past the last, and whether there are gaps or repeats."""
     if is_tensor(obj):
-        if not _is_plain(obj):
+        if not is_plain(obj):
             return None
         device, size = str(obj.device), obj.element_size()
     elif type(obj) is not loaded("numpy").ndarray or obj.dtype.hasobject:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from rla.errors import CheckpointError, RlaError
 from rla.state import arrays, code, graph, kinds, modules, natives, registry
+from rla.state.chunked import ChunkedArray, ChunkSink, as_buffer
 from rla.state.descent import Descent, Steps
 from rla.state.kinds import ATOMS
 from rla.state.problems import Problem, reporting_to
@@ -57,10 +58,19 @@ class Submodule(NamedTuple):
 
 class Capture(Descent):
     def __init__(
-        self, named: graph.Graph, roots: list[Any], is_rehearsal: bool = False, secrets: Secrets | None = None
+        self,
+        named: graph.Graph,
+        roots: list[Any],
+        is_rehearsal: bool = False,
+        secrets: Secrets | None = None,
+        chunks: ChunkSink | None = None,
     ) -> None:
         """A rehearsal only looks for what cannot be saved: it copies no array, and asks no object for its state."""
         super().__init__()
+        #: Takes the large arrays, which are then not copied.
+        self.chunks = chunks
+        #: Those of the named modules' tensors, once a large tensor has been met.
+        self.weight_shapes: set[tuple[int, ...]] | None = None
         self.objects = named.objects()
         self.entries: dict[int, Entry] = {}
         self.shells: list[Any] = []
@@ -150,6 +160,8 @@ class Capture(Descent):
             return self.memo[id(obj)]
         if cls is Submodule:
             return _SAVERS[SUBMODULE](self, obj)
+        if cls is ChunkedArray:  # an adapter saves again what it has not put back yet
+            return self.start(as_buffer(obj.load()))
         kind = kinds.kind_of(obj)
         if kind is kinds.ATOM:
             return obj
@@ -262,6 +274,11 @@ class Capture(Descent):
                 yield
         finally:
             registry.known_objects.reset(token)
+
+    def path_if_named(self, obj: Any) -> str:
+        """Cheap, unlike the way by which it was met, which is searched for in each holder."""
+        index = self.node_of(obj)
+        return self.name if index is None else self.graph.path(index)
 
     def _path(self, obj: Any) -> str:
         way = [held.module if type(held) is Submodule else held for held, _ in self.stack]

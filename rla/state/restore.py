@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rla.errors import CheckpointError, RlaError
-from rla.state import arrays, code, graph, kinds, secrets, set_order
+from rla.state import arrays, chunked, code, graph, kinds, secrets, set_order
 from rla.state.descent import Descent, Steps, as_result
 from rla.state.matching import RESTORE_REMEDY, Matching
 from rla.state.problems import Problem, Refusal, reporting_to
@@ -287,7 +287,7 @@ class Restore(Descent):
         if kind == kinds.TENSOR and not contents.get("requires_grad"):
             made = arrays.to_device(shell, contents.get("device", "cpu"))
         elif kind == kinds.ARRAY and shell.dtype != object:
-            made = shell
+            made = shell if contents.get("is_buffer") else chunked.whole(shell)
         elif kind == kinds.SET and type(shell) is set and len(shell) == len(contents.get("items", shell)):
             made = set()
             set_order.refill(made, (yield from self.items(contents.get("items", shell))), contents.get("layout"))

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from rla.errors import CheckpointError, ConfigError
 from rla.state import code, graph, kinds, natives, registry, secrets
 from rla.state.capture import Capture
+from rla.state.chunked import ChunkSink
 from rla.state.matching import Matching, first_unknown
 from rla.state.problems import Problem
 from rla.state.restore import MISSING, Restore
@@ -95,8 +96,8 @@ class Tracker:
         """Raises or returns now what the first checkpoint would, hours later, about what cannot be saved."""
         return self.capture(is_rehearsal=True).problems
 
-    def capture(self, is_rehearsal: bool = False) -> Snapshot:
-        snapshot = self._capture(is_rehearsal)
+    def capture(self, is_rehearsal: bool = False, chunks: ChunkSink | None = None) -> Snapshot:
+        snapshot = self._capture(is_rehearsal, chunks)
         snapshot.problems += self._find_replaced_natives()
         return snapshot
 
@@ -108,9 +109,9 @@ class Tracker:
         restorer.restore(self.objects)
         return restorer.finish()
 
-    def _capture(self, is_rehearsal: bool) -> Snapshot:
+    def _capture(self, is_rehearsal: bool, chunks: ChunkSink | None) -> Snapshot:
         readings = [scope.variables.read() for scope in self.scopes]
-        capture = Capture(self.graph, list(self.objects.values()), is_rehearsal, self.secrets)
+        capture = Capture(self.graph, list(self.objects.values()), is_rehearsal, self.secrets, chunks)
         capture.find_unchanged_settings(set(self.nodes.values()))
         roots = {name: (self.nodes[name], capture.copy(name, obj)) for name, obj in self.objects.items()}
         payload = {name: _shown(capture, shell) for name, (_, shell) in roots.items()}

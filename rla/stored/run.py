@@ -137,9 +137,13 @@ class StoredRun:
         *,
         into: Mapping[str, Any] | None = None,
         rank: int | None = None,
+        map_location: Any = None,
     ) -> tuple[int, Any]:
-        """`(step, object)` for "latest", "best" or a step. Runs a pickle: load only what you trust."""
-        read = functools.partial(formats.read, into=into, rank=rank)
+        """`(step, object)` for "latest", "best" or a step. Runs a pickle: load only what you trust.
+
+        `map_location` says where the returned tensors go, as in `torch.load`.
+        """
+        read = functools.partial(formats.read, into=into, rank=rank, map_location=map_location)
         scan = legacy.checkpoint_scanner(self._paths)
         checkpoint, payload = loading.load(self._paths.checkpoint, name, which, read, scan)
         return checkpoint.step, payload

@@ -30,7 +30,7 @@ class Restorer:
                 f"{stem} is not a dict by name, so run.track cannot restore from it. Use load_checkpoint."
             )
         self._stem = stem
-        self.payload = payload
+        self.payload: Any = payload
         self._layout = layout
         self._root = root
         self._tracker = tracker

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy
 
+from rla.state import arrays, chunked
+
 #: An attribute's name, and the key if it is a dict of arrays.
 Place = tuple[str, Any]
 
@@ -32,7 +34,8 @@ def filled_rows(buffer: Any, names: Collection[str]) -> dict[Place, Any]:
     """Views of the live arrays."""
     # With optimize_memory_usage, the next row already holds an observation.
     count = buffer.buffer_size if buffer.full else buffer.pos + 1
-    return {(name, key): array[:count] for name in names for key, array in _by_key(vars(buffer)[name]).items()}
+    whole = {(name, key): array for name in names for key, array in _by_key(vars(buffer)[name]).items()}
+    return {place: chunked.as_buffer(array[:count]) for place, array in whole.items()}
 
 
 def check_size(size: int | None, saved_size: int | None) -> None:
@@ -45,7 +48,7 @@ def put_rows(buffer: Any, saved: Mapping[Place, Any]) -> None:
         array = _by_key(getattr(buffer, name, None)).get(key)
         if array is None:
             raise ValueError(f"it has no {name}, with which it was saved")
-        array[: len(rows)] = rows
+        arrays.assign(array[: rows.shape[0]], rows)
 
 
 def start_new_episodes(model: Any) -> None:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from rla.runtime.extras import loaded
-from rla.state import arrays, code, kinds
+from rla.state import arrays, chunked, code, kinds, weights
 from rla.state.capture import Capture, saves
+from rla.state.chunked import ChunkedArray, Layout
 from rla.state.descent import Steps
 from rla.state.matching import RESTORE_REMEDY
 from rla.state.problems import Problem
@@ -18,6 +19,8 @@ from rla.state.snapshot import Entry
 def save_array(capture: Capture, obj: Any) -> Any:
     if obj.dtype == object:
         return _save_array_of_objects(capture, obj)
+    if obj.nbytes >= chunked.LARGE_BYTES and (layout := _layout_in_chunks(capture, obj)):
+        return _save_array_in_chunks(capture, obj, layout)
     capture.memo[id(obj)] = shell = obj if capture.is_rehearsal else arrays.copy_array(obj)
     capture.arrays.append(obj)
     if id(obj) in capture.nodes:
@@ -26,6 +29,30 @@ def save_array(capture: Capture, obj: Any) -> Any:
         capture.contents_of(shell, obj, kinds.ARRAY)["strides"] = shell.strides
     if hasattr(obj, "__dict__") and code.is_users(type(obj)):
         return _save_attributes_of_array(capture, obj, shell)
+    return shell
+
+
+def _layout_in_chunks(capture: Capture, obj: Any) -> Layout | None:
+    """None if it stays in the pickle."""
+    if capture.chunks is None or not (capture.chunks.takes_all or chunked.is_buffer(obj)):
+        return None
+    layout = chunked.layout_of(obj)
+    return layout if layout and (chunked.is_buffer(obj) or not weights.stays_in_pickle(capture, obj)) else None
+
+
+def _store_in_chunks(capture: Capture, obj: Any, layout: Layout) -> ChunkedArray:
+    assert capture.chunks is not None
+    shell = chunked.store(obj, layout, capture.path_if_named(obj), capture.chunks)
+    # A plain reader gets a label, which the `__setstate__` of its holder must not see.
+    capture.stand_ins += 1
+    capture.contents_of(shell, obj, kinds.kind_of(obj))["is_buffer"] = chunked.is_buffer(obj)
+    return shell
+
+
+def _save_array_in_chunks(capture: Capture, obj: Any, layout: Layout) -> Steps:
+    yield from ()  # as steps, it is known for a stand-in when it is met again
+    capture.memo[id(obj)] = shell = _store_in_chunks(capture, obj, layout)
+    capture.arrays.append(obj)
     return shell
 
 
@@ -45,10 +72,15 @@ def _save_array_of_objects(capture: Capture, obj: Any) -> Steps:
 
 @saves(kinds.TENSOR)
 def save_tensor(capture: Capture, obj: Any) -> Steps:
-    capture.memo[id(obj)] = shell = obj if capture.is_rehearsal else capture.tensors.copy(obj)
+    if layout := _layout_in_chunks(capture, obj):
+        shell = _store_in_chunks(capture, obj, layout)
+    else:
+        shell = obj if capture.is_rehearsal else capture.tensors.copy(obj)
+    capture.memo[id(obj)] = shell
     capture.arrays.append(obj)
     own = {name: value for name, value in kinds.own_dict(obj).items() if not name.startswith("_")}
-    if id(obj) in capture.nodes or own or obj.requires_grad or arrays.is_parameter(obj) or obj.device.type != "cpu":
+    is_special = own or layout or obj.requires_grad or arrays.is_parameter(obj) or obj.device.type != "cpu"
+    if id(obj) in capture.nodes or is_special:
         contents = capture.contents_of(shell, obj, kinds.TENSOR)
         contents |= {"device": str(obj.device), "is_lazy": arrays.is_lazy(obj)}
         contents["attributes"] = yield from capture.values(own)
@@ -78,7 +110,7 @@ def restore_array(restore: Restore, entry: Entry, live: Any) -> Steps:
         live = yield from _restore_view(restore, entry)
     else:
         strides = entry.contents.get("strides")
-        live = arrays.with_strides(saved, strides) if strides else saved
+        live = arrays.with_strides(saved, strides) if strides else chunked.whole(saved)
     restore.memo[id(saved)] = live
     yield from restore.restore_attributes(live, entry)
     return live
@@ -112,11 +144,15 @@ def restore_tensor(restore: Restore, entry: Entry, live: Any) -> Steps:
 def _restore_view(restore: Restore, entry: Entry) -> Steps:
     shell, offset, strides = entry.contents["view"]
     base = yield shell
+    if base is MISSING:
+        return chunked.whole(entry.shell)
+    is_on_disk = type(entry.shell) is ChunkedArray and entry.kind == kinds.TENSOR
+    like = entry.shell.empty("meta") if is_on_disk else entry.shell
     try:
-        return entry.shell if base is MISSING else arrays.make_view(entry.shell, arrays.View(base, offset, strides))
+        return arrays.make_view(like, arrays.View(base, offset, strides))
     except (ValueError, TypeError, RuntimeError):
         restore.report("holds a view of an array whose layout has changed, and gets a copy", RESTORE_REMEDY)
-        return entry.shell
+        return chunked.whole(entry.shell)
 
 
 def _with_graph(restore: Restore, tensor: Any) -> Any:
@@ -133,7 +169,7 @@ def _with_graph(restore: Restore, tensor: Any) -> Any:
 def _move_tensor(restore: Restore, entry: Entry, live: Any) -> Steps:
     """Training replaced its `data`. Its first memory may be another tensor's, and its present one too."""
     data = (yield from _restore_view(restore, entry)) if "view" in entry.contents else entry.shell
-    live.data = data.to(live.device, copy=data is entry.shell)
+    live.data = arrays.copy_to(data, live.device) if data is entry.shell else data.to(live.device)
 
 
 def _refill_tensor(restore: Restore, entry: Entry, live: Any) -> None:

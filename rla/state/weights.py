@@ -1,0 +1,49 @@
+"""Tells weights from data. However large they are, weights stay in the file that `torch.load` reads."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rla.state import arrays, kinds, modules
+from rla.state.capture import Capture, Submodule
+from rla.state.handlers.tensorflow import is_tensorflows
+
+#: An object with this attribute gives a framework's own checkpoint as its state.
+HOLDS_WEIGHTS = "_rla_holds_weights"
+
+
+def stays_in_pickle(capture: Capture, obj: Any) -> bool:
+    """For the array or tensor that is being saved."""
+    holder = _nearest_holder(capture, obj)
+    kind = kinds.kind_of(holder)
+    # A native object, such as a data frame, would load as a mere namespace.
+    if kind in (kinds.OPTIMIZER, kinds.TENSOR, kinds.NATIVE) or is_tensorflows(holder):
+        return True
+    if HOLDS_WEIGHTS in kinds.own_dict(holder):
+        return True
+    if not arrays.is_tensor(obj):
+        return False
+    if obj.requires_grad or arrays.is_parameter(obj):
+        return True
+    if capture.weight_shapes is None:
+        capture.weight_shapes = set().union(*map(_weight_shapes, capture.objects.values()))
+    # Only its shape gives away a copy, as in `best = deepcopy(net.state_dict())` or a moving average.
+    return tuple(obj.shape) in capture.weight_shapes | _weight_shapes(holder)
+
+
+def _nearest_holder(capture: Capture, obj: Any) -> Any:
+    """The innermost object on the way to it that is no container."""
+    for holder, _ in reversed(capture.stack):
+        if type(holder) is Submodule:
+            return holder.module
+        if holder is not obj and kinds.kind_of(holder) not in kinds.CONTAINERS:
+            return holder
+    return None
+
+
+def _weight_shapes(obj: Any) -> set[tuple[int, ...]]:
+    tensors = [obj] if arrays.is_parameter(obj) else []
+    if kinds.kind_of(obj) is kinds.MODULE:
+        tensors = [member for register in modules.registered(obj).values() for member in register.values()]
+    described = (arrays.shape_and_dtype(tensor) for tensor in tensors if arrays.is_tensor(tensor))
+    return {description[0] for description in described if description}
