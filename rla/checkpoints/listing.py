@@ -40,6 +40,9 @@ _FILE = re.compile(
 )
 _PACK = re.compile(r"[0-9a-f]{24}\.pack")
 
+#: By the name of a pack that was read, what is wrong with it, if anything. Thousands of checkpoints may share it.
+CheckedPacks = dict[str, str | None]
+
 
 class Checkpoint(NamedTuple):
     folder: Path
@@ -91,13 +94,22 @@ class Checkpoint(NamedTuple):
         """With all of each pack that it needs."""
         return sum(facts[0] for facts in (*self.files.values(), *self.packs.values()) if facts)
 
-    def verify(self) -> None:
-        """Reads every byte."""
-        # Twice, in case a file was being moved to its place just then.
+    def verify(self, checked_packs: CheckedPacks | None = None) -> None:
+        """Reads every byte, except of the `checked_packs`. Those that it reads are added to them."""
+        checked = {} if checked_packs is None else checked_packs
         with activity.showing(f"checking {self.stem}", self.size):
-            problem = self.problem or (_find_problem(self, read=True) and _find_problem(self, read=True))
+            problem = self.problem or self.problem_in(self.files)
+            for name, facts in self.packs.items():
+                if not problem and name not in checked:
+                    checked[name] = self.problem_in({name: facts})
+                problem = problem or checked[name]
         if problem:
             raise CheckpointDamagedError(f"{self.stem} in {self.folder} is damaged: {problem}.")
+
+    def problem_in(self, files: Mapping[str, tuple[int, int] | None]) -> str | None:
+        """Reads these of its files or packs."""
+        # Twice, in case a file was being moved to its place just then.
+        return _find_problem(self, files, read=True) and _find_problem(self, files, read=True)
 
 
 def rank_stem(stem: str, rank: int) -> str:
@@ -198,7 +210,7 @@ def read_checkpoint(
     checkpoint = checkpoint._replace(folder=folder)
     sound_packs = set() if sound_packs is None else sound_packs
     unseen = {name: checkpoint.packs[name] for name in checkpoint.packs if name not in sound_packs}
-    problem = _find_problem(checkpoint._replace(packs=unseen), read=False)
+    problem = _find_problem(checkpoint, {**checkpoint.files, **unseen}, read=False)
     if not problem:
         sound_packs.update(unseen)
     return checkpoint._replace(problem=problem)
@@ -232,8 +244,8 @@ def stem_of(file_name: str) -> str | None:
     return f"{match[1]}-{match[2]}" if match else None
 
 
-def _find_problem(checkpoint: Checkpoint, read: bool) -> str | None:
-    for name, facts in {**checkpoint.files, **checkpoint.packs}.items():
+def _find_problem(checkpoint: Checkpoint, files: Mapping[str, tuple[int, int] | None], read: bool) -> str | None:
+    for name, facts in files.items():
         path, file_name = checkpoint.path(name), place_of(name)
         try:
             if facts and (size := reader.retried(path, path.stat).st_size) != facts[0]:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from rla.checkpoints.listing import Checkpoint, scan
+from rla.checkpoints.listing import CheckedPacks, Checkpoint, scan
 from rla.checkpoints.retention import best_of
 from rla.errors import CheckpointDamagedError, CheckpointNotFoundError, ConfigError, did_you_mean
 from rla.text import notices
@@ -46,9 +46,10 @@ def _load_from(
     found: list[Checkpoint], folder: Path, name: str, which: Any, read: Callable[[Checkpoint], Result]
 ) -> tuple[Checkpoint, Result]:
     *fallbacks, checkpoint = _candidates(found, folder, name, which)
+    checked: CheckedPacks = {}
     while True:
         try:
-            checkpoint.verify()
+            checkpoint.verify(checked)
             return checkpoint, read(checkpoint)
         except CheckpointDamagedError as error:
             if not fallbacks or scan(folder) != found:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from rla.checkpoints import listing
 from rla.checkpoints.listing import INDEX_SUFFIX, PACK_DIR, Checkpoint
-from rla.errors import CheckpointError, DamagedError
+from rla.errors import CheckpointDamagedError, CheckpointError, DamagedError
 from rla.store import atomic, reader
 from rla.store.manifest import json_bytes
 
@@ -17,6 +17,8 @@ DAMAGED_DIR = "damaged"
 REPLACED_DIR = "replaced"
 #: Beside the files of a checkpoint that was set aside: `{"packs": [...]}`, which stay for as long as this file does.
 HOLD_FILE = "packs.json"
+
+DAMAGE_REMEDY = "Bring back the pack from a copy of the run. To get it from a remote, delete it here and `rla pull`."
 
 
 def needed_by(staging: Path, file_names: Iterable[str]) -> dict[str, tuple[int, int]]:
@@ -41,6 +43,17 @@ def _named_in(index: Path) -> dict[str, tuple[int, int]]:
             return file.readline()
 
     return listing.described_files(json.loads(reader.retried(index, read_header))["packs"])
+
+
+def refuse_to_start_over(damaged: Iterable[tuple[Checkpoint, CheckpointDamagedError]]) -> None:
+    """For a run without a sound checkpoint. One bad pack can spoil them all, and a copy of it would mend them all."""
+    for checkpoint, error in damaged:
+        if checkpoint.packs and not checkpoint.problem_in(checkpoint.files):
+            raise CheckpointDamagedError(
+                f"{error} No other checkpoint is sound, and none was moved or deleted. {DAMAGE_REMEDY} "
+                "Without a copy, torch.load or pickle.load still reads the weights. "
+                "To start over as a new run, remove this one with `rla rm`."
+            )
 
 
 def hold_for(checkpoint: Checkpoint, aside: Path) -> None:

@@ -13,7 +13,7 @@ from array import array
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from rla.checkpoints.listing import DEFAULT_NAME, STATE_SUFFIX, Checkpoint
+from rla.checkpoints.listing import DEFAULT_NAME, PACK_DIR, STATE_SUFFIX, Checkpoint
 from rla.errors import StorageError, UsageError
 from rla.metrics import attachments, history
 from rla.metrics.rows import AT_FAILURE, RESUME_AFTER, STEP, TIMESTAMP, Row, encode
@@ -40,12 +40,13 @@ def continue_history(run: OpenRun, parent: StoredRun) -> None:
     saved = [found for found in scanned if not found.problem]
     # A file such as policy_100.pt only looks like a checkpoint, and the program knows it by that name.
     stems = tuple(f"{c.stem}." for c in scanned if c.name == DEFAULT_NAME or c.stem.startswith(f"{c.name}-"))
+    is_programs_own = functools.partial(_is_programs_own, stems, any(found.packs for found in scanned))
     # Copies would pass for newer than what the run has saved itself, and would lack the parts of other ranks.
     adopts = run.checkpointer.last_step is None and not run.group
     newest = list({found.name: found for found in saved}.values()) if adopts else []
     try:
         _copy_new_files(parent.results_dir, run.paths.directory("results"))
-        _copy_new_files(paths.checkpoint, run.paths.checkpoint, functools.partial(_is_programs_own, stems))
+        _copy_new_files(paths.checkpoint, run.paths.checkpoint, is_programs_own)
         _copy_new_files(paths.log / attachments.ATTACHMENT_DIR, run.paths.log / attachments.ATTACHMENT_DIR)
         with run.folder.recorder.lock:
             copy = _HistoryCopy(run, paths, max(min(found.step for found in saved), 1) if saved else None)
@@ -147,11 +148,15 @@ def _copy_payload(checkpoint: Checkpoint, prefix: Path) -> str:
     for name in checkpoint.files:
         if not name.endswith(STATE_SUFFIX) and name != checkpoint.receipt:
             copy_file(checkpoint.path(name), Path(f"{prefix}{name.removeprefix(checkpoint.stem)}"))
+    for name in checkpoint.packs:
+        copy_file(checkpoint.path(name), prefix.with_name(name))
     return checkpoint.format
 
 
-def _is_programs_own(stems: tuple[str, ...], name: str) -> bool:
+def _is_programs_own(stems: tuple[str, ...], has_packs: bool, name: str) -> bool:
     """Of the entries of a checkpoint directory: neither part of a checkpoint, nor TensorFlow's list of them."""
+    if name == PACK_DIR:
+        return not has_packs
     return not name.startswith((".", *stems)) and name != "checkpoint"
 
 

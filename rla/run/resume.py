@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rla.checkpoints import rng
-from rla.checkpoints.listing import STATE_SUFFIX, Checkpoint, rank_stem, resumable, scan
+from rla.checkpoints import packs, rng
+from rla.checkpoints.listing import STATE_SUFFIX, CheckedPacks, Checkpoint, rank_stem, resumable, scan
 from rla.checkpoints.store import CheckpointStore
 from rla.errors import CheckpointDamagedError
 from rla.metrics import history
@@ -213,22 +213,29 @@ class Resume:
         """Without a sound checkpoint the run starts over. Only its owner may set damaged ones aside."""
         if self._lease.is_owner:
             store.recover()
+        damaged: list[tuple[Checkpoint, CheckpointDamagedError]] = []
+        checked: CheckedPacks = {}
         for checkpoint in reversed(resumable(scan(store.folder))):
             try:
-                checkpoint.verify()
+                checkpoint.verify(checked)
                 state = read_state(checkpoint)
             except CheckpointDamagedError as error:
                 if not self._lease.is_owner:
                     raise
-                place = store.set_aside(checkpoint)
-                self._folder.text.warn(
-                    f"{error} Falling back to the checkpoint before it. Its files are now in {place}"
-                )
+                damaged.append((checkpoint, error))
             else:
+                self._set_aside(store, damaged)
                 self.newest = checkpoint
                 self._go_back_to(checkpoint, state)
                 return
+        packs.refuse_to_start_over(damaged)
+        self._set_aside(store, damaged)
         self.rewind(0, 0)
+
+    def _set_aside(self, store: CheckpointStore, damaged: list[tuple[Checkpoint, CheckpointDamagedError]]) -> None:
+        for checkpoint, error in damaged:
+            place = store.set_aside(checkpoint)
+            self._folder.text.warn(f"{error} Falling back to the checkpoint before it. Its files are now in {place}")
 
     def start_from(self, checkpoint: Checkpoint | None) -> None:
         """For another rank, with the checkpoint that rank 0 has chosen."""

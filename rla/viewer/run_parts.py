@@ -156,7 +156,8 @@ def _checkpoints(site: Site, run: StoredRun) -> Answer:
             site.guard.checked(path)
         found = legacy.checkpoint_scanner(paths_of(run))(folder)
         rows = [
-            [each.name, each.step, cell(each.score), _size(map(each.path, each.files)), each.problem] for each in found
+            [each.name, each.step, cell(each.score), _size(map(each.path, [*each.files, *each.packs])), each.problem]
+            for each in found
         ]
     except StorageError as error:
         return {"checkpoints": [], "checkpoint_problem": str(error)}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import click
 
-from rla.analysis.housekeeping import entries, relocation
+from rla.analysis.housekeeping import chunks, entries, relocation
 from rla.analysis.housekeeping import trash as trash_can
 from rla.analysis.housekeeping.choosing import is_surely_short
 from rla.analysis.housekeeping.entries import Entry
@@ -15,6 +15,7 @@ from rla.analysis.housekeeping.parts import refuse_live, size_on_disk
 from rla.analysis.housekeeping.repair import VIEWS, has_record, other_files_with, rebuild_views, stopped_repair
 from rla.analysis.progress import with_progress
 from rla.analysis.selecting.filters import STATUSES
+from rla.checkpoints.packs import DAMAGE_REMEDY
 from rla.cli.output import cell, counted, say, say_json, say_table
 from rla.cli.selection import Selection, explained, json_option, root_option, runs_argument, selecting
 from rla.cli.stored.confirmation import as_typed, asking, insist_on_choice, may_proceed, preview
@@ -208,7 +209,10 @@ def _row(entry: Entry, size: int) -> list[str]:
 def repair(
     selection: Selection, names: list[str], views: list[str], scrub_passwords: bool, yes: bool, dry_run: bool
 ) -> None:
-    """Rebuild progress.csv, progress.json, TensorBoard events and the summary from each run's record."""
+    """Rebuild progress.csv, progress.json, TensorBoard events and the summary from each run's record.
+
+    Also checks the chunks of large arrays, and deletes those that no checkpoint needs.
+    """
     selection = selection.checked()
     if scrub_passwords:
         _scrub([run for run in selection.with_remains().require(names) if is_legacy(run)], yes, dry_run)
@@ -225,8 +229,21 @@ def repair(
             say(f"Rebuilt the views of {counted(len(runs))}.")
             if entry:
                 say(f"{counted(len(entry.steps), 'file')} came out different. `rla restore` brings the old back.")
+            if not views:
+                _repair_chunks(runs, yes)
     else:
         say("These runs have no record to rebuild from. For RLAssistant's pickles, add --scrub-passwords.")
+
+
+def _repair_chunks(runs: Sequence[StoredRun], yes: bool) -> None:
+    spare = {run: size for run in runs if (size := chunks.spare_bytes(run))}
+    question = f"Delete {format_bytes(sum(spare.values()))} of chunks that no checkpoint needs? No copy is kept."
+    if spare and may_proceed(question, yes, dry_run=False):
+        say(f"Deleted {format_bytes(chunks.delete_spare(list(spare)))} of chunks that no checkpoint needed.")
+    if damage := [text for run in with_progress(runs, "Checking chunks") for text in chunks.find_damage(run)]:
+        for text in damage:
+            warn(text)
+        raise click.ClickException(f"{counted(len(damage), 'pack')} of chunks cannot be repaired here. {DAMAGE_REMEDY}")
 
 
 def _runs_of(entry: Entry, selection: Selection) -> list[StoredRun]:
