@@ -413,19 +413,22 @@ class Tester:
         checkpoint_name: str = DEFAULT_NAME,
         *,
         into: Mapping[str, Any] | None = None,
+        map_location: Any = None,
     ) -> tuple[int, Any]:
         """`(step, object)` for a step, "best", or by default the newest. Runs a pickle: load only what you trust.
 
         The objects of `into` are restored in place, by name, and TF1 variables into the default session.
+        `map_location` says where the returned tensors go, as in `torch.load`.
         """
         paths, folder = self._located("load_checkpoint()"), Path(self.checkpoint_dir)
         if self._run and self._run.paths.checkpoint == folder:
-            return self._run.checkpointer.load_object(checkpoint_name, ckp_index, into, self._run.status.is_open)
+            may_resume = self._run.status.is_open
+            return self._run.checkpointer.load_object(checkpoint_name, ckp_index, into, map_location, may_resume)
         checkpoint, payload = loading.load(
             folder,
             checkpoint_name,
             ckp_index,
-            lambda found: formats.read(found, into, self._sessions),
+            lambda found: formats.read(found, into, self._sessions, map_location=map_location),
             legacy.checkpoint_scanner(paths) if folder == paths.checkpoint else legacy.scan_either_kind,
         )
         return checkpoint.step, payload

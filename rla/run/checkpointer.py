@@ -29,6 +29,7 @@ from rla.run.resume import Resume, ResumeState
 from rla.state import secrets
 from rla.store.archive import Packed
 from rla.store.lease import RunLease
+from rla.text import activity
 from rla.text.notices import WarnOnce
 from rla.text.redaction import IN_THE_CLEAR, SEARCHED_BYTES, known_texts, secrets_in_state
 
@@ -102,12 +103,15 @@ class Checkpointer:
         self._resume.go_on(undoes_replay=False)
         self._description.custom_data |= {**(related or {}), STEP: self._position.clock.time}
         custom_data = self._description.pack_custom_data()
-        self.write(self.capture(name, write, score, custom_data))
+        with activity.showing(f"saving {name}"):
+            self.write(self.capture(name, write, score, custom_data))
         self._description.write_archive(custom_data)
 
-    def load_object(self, name: str, which: Any, into: Mapping[str, Any] | None, may_resume: bool) -> tuple[int, Any]:
+    def load_object(
+        self, name: str, which: Any, into: Mapping[str, Any] | None, map_location: Any, may_resume: bool
+    ) -> tuple[int, Any]:
         self.wait()
-        read = functools.partial(formats.read, into=into, session_saver=self.sessions)
+        read = functools.partial(formats.read, into=into, session_saver=self.sessions, map_location=map_location)
         checkpoint, content = loading.load(self.store.folder, name, which, read)
         if may_resume:
             self._resume.go_on_from_loaded(checkpoint)
@@ -314,7 +318,9 @@ class BackgroundWriter:
             BackgroundWriter.__init__(self)
         if threading.current_thread() is self._thread:
             raise UsageError("on_save cannot save, load or end the run: the checkpoint would wait for itself.")
-        self._idle.wait()
+        if not self._idle.is_set():
+            with activity.showing("waiting for a checkpoint to reach the disk"):
+                self._idle.wait()
         error, self._error = self._error, None
         if error is not None:
             raise error
