@@ -114,7 +114,7 @@ def main() -> None:
         os.execvp("unshare", [*unshare, sys.executable, *sys.argv, f"--in-namespace={is_root:d}"])
     folder, counts = Path(tempfile.mkdtemp(prefix="rla-faults-")), collections.Counter[str]()
     (folder / "runs").mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={4 * args.runs + 8}m", "tmpfs", folder / "runs"], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={7 * args.runs + 8}m", "tmpfs", folder / "runs"], check=True)
     try:
         campaign(folder, args, counts)
     except BaseException:

@@ -25,6 +25,10 @@ def check_checkpoint(run: rla.StoredRun, at_least: int = -1) -> int:
     with contextlib.suppress(CheckpointNotFoundError):
         step, state = run.load_checkpoint()
         assert state["weights"].sum() == workload.undisturbed(run.params["seed"])[step], f"{run} has wrong weights"
+        if "ring" in state:
+            steps = range(step + 1)[-workload.RING_ROWS :]
+            sums = [state["ring"][earlier % workload.RING_ROWS].sum() for earlier in steps]
+            assert sums == workload.undisturbed(run.params["seed"])[steps[0] : step + 1], f"{run} has a wrong ring"
     assert step >= at_least, f"{run} had a checkpoint of step {at_least}, and now its newest is {step}"
     return step
 

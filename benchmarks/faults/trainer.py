@@ -6,9 +6,12 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
+
 import rla
 from faults import control, workload
 from rla import logger, tester
+from rla.checkpoints import chunk_writer
 from rla.errors import CheckpointNotFoundError
 from rla.store import liveness
 
@@ -16,6 +19,9 @@ SEED, CONFIG, ROOT = int(sys.argv[1]), sys.argv[2], os.environ["FAULT_ROOT"]
 SHARED = control.attach(Path(os.environ["FAULT_CONTROL"]))
 # More often than in life, so that more faults meet a heartbeat.
 liveness.HEARTBEAT_SECONDS = 0.5
+# As with gigabytes, where new chunks go to their pack while training waits.
+if SEED % 4:
+    chunk_writer.WAITING_BYTES = 0
 
 
 def train_step(weights, step: int, log: Callable[[dict], object]) -> None:
@@ -28,10 +34,12 @@ def train_step(weights, step: int, log: Callable[[dict], object]) -> None:
 
 def with_run() -> None:
     weights = workload.begin(SEED)
-    with rla.start("faults", {"seed": SEED}, root=ROOT, config=CONFIG, resume="auto", keep=2) as run:
-        run.track(weights=weights)
+    ring = np.zeros((workload.RING_ROWS, len(weights)))
+    with rla.start("faults", {"seed": SEED}, root=ROOT, config=CONFIG, resume="auto", keep=2, incremental=True) as run:
+        run.track(weights=weights, ring=ring)
         for step in run.steps(workload.STEPS, workload.CHECKPOINT_EVERY):
             train_step(weights, step, run.log)
+            ring[step % len(ring)] = weights
 
 
 def with_singleton() -> None:

@@ -14,7 +14,7 @@ from faults import control, invariants
 BENCHMARKS = Path(__file__).parent.parent
 # The only errors that may end a trainer: a checkpoint was not saved, or the run could not start.
 EXCUSED = re.compile(
-    r"^rla\.errors\.(CheckpointError: \S+ was not saved|StorageError: Cannot start|UnreadableError)", re.MULTILINE
+    r"^rla\.errors\.(CheckpointError: .+ was not saved|StorageError: Cannot start|UnreadableError)", re.MULTILINE
 )
 
 

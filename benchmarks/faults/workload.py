@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 STEPS, CHECKPOINT_EVERY = 400, 20
+#: Enough rows of weights for the ring to be stored in chunks.
+RING_ROWS = 80
 
 
 def begin(seed: int) -> np.ndarray:

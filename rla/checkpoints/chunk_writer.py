@@ -30,7 +30,7 @@ CHUNK_BYTES = 64 << 10
 PACK_BYTES = 64 << 20
 
 #: New chunks wait in memory up to this share of the arrays, or up to so many bytes if that is more.
-_WAITING_SHARE, _WAITING_BYTES = 0.04, 16 << 20
+_WAITING_SHARE, WAITING_BYTES = 0.04, 16 << 20
 _FLUSH_BYTES = 1 << 20
 
 #: A pack is small if it has less than this share of the chunks. Above so many small ones, they are merged.
@@ -224,7 +224,7 @@ class ChunkedSave:
         pack.size += size
         self._waiting[pack.name].append(data)
         self._waiting_bytes += size
-        budget = _FLUSH_BYTES if self._has_flushed else max(_WAITING_BYTES, self._total_bytes * _WAITING_SHARE)
+        budget = _FLUSH_BYTES if self._has_flushed else max(WAITING_BYTES, self._total_bytes * _WAITING_SHARE)
         if self._waiting_bytes > budget:
             self._flush_or_refuse()
         return chunk
