@@ -180,7 +180,8 @@ class TransferDisplay(SyncProgress):
         self._bar.reset(self._task, description=f"run {self._number} of {self._runs}", total=0)
 
     def planned(self, copies: list[tuple[str, int]], deletions: list[str]) -> None:
-        size = sum(size for _, size in copies)
+        # A further pass over the run adds to what has been copied, not to what an earlier one meant to copy.
+        size = int(self._bar.tasks[0].completed) + sum(size for _, size in copies)
         self._bar.update(self._task, total=size)
         if self._dry_run:
             for path, file_size in copies:
@@ -192,10 +193,12 @@ class TransferDisplay(SyncProgress):
             self._news = f"{counted(len(copies), 'file')}, {decimal(size)}{pruned}"
 
     def missed(self, text: str) -> None:
-        self._missed.append(text)
+        if text not in self._missed:
+            self._missed.append(text)
 
     def note(self, text: str) -> None:
-        self._notes.append(text)
+        if text not in self._notes:
+            self._notes.append(text)
 
     def leave_out(self, reason: str) -> None:
         self._left_out += 1

@@ -21,13 +21,13 @@ class Inventory:
         self._state, self._remote = state, remote
         # The sync state outlives a run that is removed from the root.
         noted = None if is_new_here else state.checkpoints
-        self._known = set(noted.stems if noted else ())
+        self.known = set(noted.stems if noted else ())
         self.left_out = set(noted.left_out if noted else ())
 
     def find_left_out(self, at_remote: set[str], here: set[str]) -> None:
         """At the start of a pull. One that is older than a checkpoint here has most likely been pruned here."""
         newest = dict(sorted(map(name_and_step, here)))
-        for stem in at_remote - here - self._known:
+        for stem in at_remote - here - self.known:
             name, step = name_and_step(stem)
             if step > newest.get(name, -math.inf):
                 self.left_out.add(stem)

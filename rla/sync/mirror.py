@@ -23,12 +23,15 @@ from rla.sync.comparison import Change, Comparison, is_sound, is_target_ahead, r
 from rla.sync.files import FileMirror
 from rla.sync.inventory import Inventory, stems_under
 from rla.sync.link import Ends, Link, SyncProgress, explained
+from rla.sync.needed_packs import UncertainError
 from rla.sync.remote import remote_of
 from rla.sync.selection import Selection
 from rla.sync.state import SyncState
 from rla.sync.transports.base import PART_SUFFIX, CannotReadError, Entry
 from rla.sync.tree import Tree, walk
 from rla.text.notices import Warn
+
+_MAX_PASSES = 10
 
 
 def push_run(config: Config, run: RunPaths, warn: Warn) -> None:
@@ -39,9 +42,18 @@ def push_run(config: Config, run: RunPaths, warn: Warn) -> None:
 
 def mirror_run(link: Link, run: RunPaths, progress: SyncProgress, dry_run: bool = False) -> bool:
     """False if the target's copy has got further, and so was left alone. A pull still gives it the checkpoints."""
-    state = SyncState(run, link.remote)
+    state, selection = SyncState(run, link.remote), Selection(run, link.remote)
     with explained(link.remote), state.opened(dry_run, progress.warn):
-        return _Pass(link, Selection(run, link.remote), state, progress).run(dry_run)
+        for _ in range(_MAX_PASSES):
+            current = _Pass(link, selection, state, progress)
+            was_mirrored = current.run(dry_run)
+            if not current.was_overtaken:
+                return was_mirrored
+        progress.missed(
+            "Its newest checkpoint kept being pruned before it had arrived. The next pass uses what was copied. "
+            "On a slow link, keep more checkpoints or save less often."
+        )
+        return was_mirrored
 
 
 class _Pass:
@@ -52,6 +64,7 @@ class _Pass:
         self._manifest_path = f"{selection.log}/{MANIFEST_FILE}"
         #: About the source's folders that could not be listed.
         self._doubts: list[str] = []
+        self.was_overtaken = False
 
     def run(self, dry_run: bool) -> bool:
         link, ends, progress = self._link, self._link.ends, self._progress
@@ -76,6 +89,9 @@ class _Pass:
             raise CannotReadError(self._doubts[0])  # nothing may arrive ahead of the rows
         checkpoints = CheckpointMirror(link, self._selection, source, target, progress.missed)
         paths = [path for path in self._movable_files(source) if not checkpoints.owns(path)]
+        paths += checkpoints.include_set_aside(paths)
+        if ends.is_push:
+            checkpoints.look_for_unlisted(inventory.known)
 
         def plan(ends: Ends, path: str) -> Change | None:
             try:
@@ -88,7 +104,7 @@ class _Pass:
         if manifest == their_manifest or not self._selection.includes(self._manifest_path):
             manifest = None
         to_prune, to_keep = self._expired(checkpoints, inventory, once_sent=True)
-        copies = [(change.path, change.size) for change in changes] + self._copies_of(checkpoints)
+        copies = [(change.path, change.size) for change in changes] + checkpoints.copies()
         if manifest:
             copies.append((self._manifest_path, len(manifest)))
         progress.planned(copies, [f"{self._selection.checkpoints}/{checkpoint.stem}" for checkpoint in to_prune])
@@ -110,16 +126,14 @@ class _Pass:
         self._apply([change for change in logs if change not in first], target)
         if manifest and mine.is_running:
             self._write_manifest(manifest, target)
-        checkpoints.finish_commits()
-        for stored in checkpoints.to_send:
-            checkpoints.send(stored, self._files)
+        self._send_checkpoints(checkpoints)
         # TensorFlow's index and pointer files say that the data is there.
         others = [change for change in changes if not change.path.startswith(f"{self._selection.log}/")]
         pointers = (".index", "/checkpoint")
         self._apply([change for change in others if not change.path.endswith(pointers)], target)
         self._apply([change for change in others if change.path.endswith(pointers)], target)
-        for checkpoint in self._expired(checkpoints, inventory)[0]:
-            checkpoints.delete(checkpoint)
+        checkpoints.send_held(self._files)
+        self._prune(checkpoints, inventory)
         self._note_outcome(inventory, checkpoints, source)
         self._raise_doubts(checkpoints)
         checkpoints.clear_staging()
@@ -136,24 +150,38 @@ class _Pass:
         source, target = self._list([folder], with_archive=False)
         missed = self._progress.missed
         checkpoints = CheckpointMirror(self._link, self._selection, source, target, missed, is_target_ahead=True)
-        self._progress.planned(self._copies_of(checkpoints), [])
+        copies = checkpoints.copies()
+        self._progress.planned(copies, [])
         if not dry_run:
-            if checkpoints.to_send:
-                checkpoints.finish_commits()
-            for stored in checkpoints.to_send:
-                checkpoints.send(stored, self._files)
+            if copies:
+                self._send_checkpoints(checkpoints)
             self._note_outcome(inventory, checkpoints, source)
         self._raise_doubts(checkpoints)
-        return bool(checkpoints.to_send)
+        if copies and not dry_run:
+            checkpoints.clear_staging()
+        return bool(copies)
+
+    def _send_checkpoints(self, checkpoints: CheckpointMirror) -> None:
+        checkpoints.finish_commits()
+        checkpoints.repair(self._files)
+        for stored in checkpoints.to_send:
+            checkpoints.send(stored, self._files)
+        self.was_overtaken = checkpoints.was_overtaken
+
+    def _prune(self, checkpoints: CheckpointMirror, inventory: Inventory) -> None:
+        for checkpoint in self._expired(checkpoints, inventory)[0]:
+            checkpoints.delete(checkpoint)
+        if self._doubts or self._state.is_unreadable:
+            return
+        try:
+            checkpoints.delete_spare_packs()
+        except UncertainError as error:
+            self._progress.note(f"no pack is deleted on the remote while {error} there.")
 
     def _raise_doubts(self, checkpoints: CheckpointMirror) -> None:
         """Once the rest is copied: one such file must not hold up a run's rows, nor may the pass count as done."""
         if doubts := self._doubts + checkpoints.doubts:
             raise CannotReadError(f"{doubts[0]} Until then, the rest is copied and nothing is pruned.")
-
-    def _copies_of(self, checkpoints: CheckpointMirror) -> list[tuple[str, int]]:
-        folder = self._selection.checkpoints
-        return [(f"{folder}/{stored.checkpoint.stem}", stored.size) for stored in checkpoints.to_send]
 
     def _expired(
         self, checkpoints: CheckpointMirror, inventory: Inventory, once_sent: bool = False
@@ -189,9 +217,7 @@ class _Pass:
 
     def _list(self, folders: list[str], with_archive: bool) -> tuple[Tree, Tree]:
         link, selection = self._link, self._selection
-
-        def enters(path: str) -> bool:
-            return selection.includes(path, is_directory=True)
+        enters = selection.enters
 
         def find_unlisted(ends: Ends, path: str) -> Entry | None:
             return ends.target.find_unlisted(path, source[path].type == "directory")

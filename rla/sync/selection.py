@@ -7,7 +7,7 @@ import posixpath
 import re
 from pathlib import Path
 
-from rla.checkpoints.listing import COMMITTED_PREFIX, STAGING_PREFIX
+from rla.checkpoints.listing import COMMITTED_PREFIX, PACK_DIR, STAGING_PREFIX
 from rla.snapshot.ignore import is_ignored, parse_rules
 from rla.store.atomic import TEMPORARY_SUFFIX
 from rla.store.manifest import PARAMETER_FILE
@@ -48,6 +48,13 @@ class Selection:
             is_ignored(self._rules, os.path.join(os.sep, *parts[:count]), is_directory or count < len(parts))
             for count in range(1, len(parts) + 1)
         )
+
+    def enters(self, folder: str) -> bool:
+        """Whatever the rules leave out, a pass has to know which checkpoints are whole."""
+        parent, name = posixpath.split(folder)
+        if parent == self.checkpoints and (name == PACK_DIR or name.startswith((STAGING_PREFIX, COMMITTED_PREFIX))):
+            return True
+        return self.includes(folder, is_directory=True)
 
     def is_unfinished(self, path: str) -> bool:
         """Something that its writer has yet to put in place."""
