@@ -1,4 +1,5 @@
 import contextlib
+import itertools
 import random
 
 import numpy as np
@@ -20,11 +21,12 @@ LARGE = random.Random(0).randbytes(SIZE)
 
 @pytest.mark.parametrize("remote", ["sftp", "vsftpd"], indirect=True)
 @pytest.mark.parametrize(
-    ("command", "what"), [("push", "checkpoint"), ("push", "log"), ("pull", "result"), ("pull", "checkpoint")]
+    ("command", "what"),
+    [("push", "log"), ("pull", "result"), *itertools.product(["push", "pull"], ["checkpoint", "pack"])],
 )
 def test_a_stalled_transfer_ends_at_a_deadline_and_the_next_pass_resumes_it(remote, command, what):
-    with rla.start("task") as run:
-        if what == "checkpoint":
+    with rla.start("task", incremental=what == "pack") as run:
+        if what in ("checkpoint", "pack"):
             run.track(data=np.frombuffer(LARGE, np.uint8).copy()), run.checkpoint()
         else:
             ((run.log_dir if what == "log" else run.results_dir) / "large.txt").write_bytes(LARGE)
