@@ -105,7 +105,7 @@ class Experiment(Run):
                 if is_init:
                     session.run([variable.initializer for variable in session.graph.get_collection("variables")])
                 else:
-                    self._open.checkpointer.load_object(DEFAULT_NAME, "latest", None, may_resume=True)
+                    self._open.checkpointer.load_object(DEFAULT_NAME, "latest", None, None, may_resume=True)
         return self
 
     def start_replay(self, session: Any = None) -> tuple[int, Any]:
