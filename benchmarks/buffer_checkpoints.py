@@ -68,7 +68,8 @@ def bytes_written() -> int:
 
 
 def start(root: str) -> rla.Run:
-    return rla.start("benchmark", root=root, config={"LOG_USED": []}, resume="auto", incremental=True)
+    config = {"LOG_USED": [], "BACKUP_CONFIG": {"backup_code_dir": [__file__]}}
+    return rla.start("benchmark", root=root, config=config, resume="auto", incremental=True)
 
 
 def save(run: rla.Run) -> dict[str, float]:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import rla
+from RLA import ExperimentLoader
 from rla.checkpoints import chunk_writer
 from rla.errors import CheckpointDamagedError
 from rla.stored.run import paths_of
@@ -183,11 +184,18 @@ def test_repair_asks_before_it_frees_the_chunks_of_checkpoints_deleted_by_hand()
     assert_whole(run, [10, 11])
 
 
-def test_a_run_that_continues_another_gets_the_packs_that_it_needs(tester):
-    from rla.compat.easy_log.exp_loader import ExperimentLoader
-
-    parent = crashed_after(12, root="other", ) if False else None
-    assert parent is None and ExperimentLoader
+def test_a_run_that_continues_another_gets_the_packs_that_it_needs():
+    parent = crashed_after(12)
+    rla.tester.configure("next", {"LOG_USED": []}, data_root=ROOT)
+    rla.tester.log_files_gen()
+    loader = ExperimentLoader()
+    loader.config("t", parent.record_date, ROOT)
+    loader.fork_log_files()
+    rla.tester.finish()
+    shutil.rmtree(parent.checkpoint_dir)
+    (child,) = rla.runs(ROOT, "next")
+    assert_whole(child, [12])
+    assert_no_spare_packs(child)
 
 
 @pytest.mark.parametrize("waiting_bytes", [0, chunk_writer.WAITING_BYTES])
@@ -228,10 +236,11 @@ def test_each_rank_has_its_own_arrays(project):
                 shared[step % 8] += step
                 own[step % 8] += np.arange(1 << 15) * (rank + 1) + step
                 run.checkpoint(wait=True)
-                if step == 9 and run.resumed_from is None:
+                if (rank, step, run.resumed_from) == (0, 9, None):
                     sys.exit(3)
     """)
-    Job(project).end(3, 3)
+    for process in Job(project).ranks.values():
+        process.output()
     assert not warnings_in("".join(Job(project).end()))
     run = project.only_run()
     assert run.resumes == [{"step": 9, "problems": []}]

@@ -34,7 +34,7 @@ SCRIPT = """
         if run.resumed_from is None:
             run.log({"loss": 1})
             run.checkpoint(wait=True)
-        run.finish("failed")
+        os._exit(0)  # unfinished, so that the next start resumes it
 """
 
 

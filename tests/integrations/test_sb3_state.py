@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import rla
+from tests.checkpoints.chunking import pack_bytes
 from tests.integrations.stopping import KILLED, WALL_CLOCK, assert_as_uninterrupted, write
 from tests.integrations.test_sb3 import SET_UP
 from tests.support import REPOSITORY, history, warnings_in
@@ -212,6 +213,20 @@ def test_weights_and_transitions_are_stored_once(project, launch):
     needed = sum(one.nbytes for one in [*saved["parameters"]["policy"].values(), *saved["replay_buffer"].values()])
     (file,) = project.folder.glob("runs/checkpoint/**/*.pt")
     assert run.checkpoints() == [8] and 4e6 < needed < file.stat().st_size < 1.05 * needed
+
+
+def test_a_replay_buffer_is_stored_in_chunks_by_default(project, launch):
+    write(project, SET_UP, MORE, """
+        model = DQN(env="CartPole-v1", **off_policy | {"buffer_size": 200_000})
+        buffer, rng = model.replay_buffer, np.random.default_rng(0)
+        buffer.observations[:], buffer.next_observations[:] = rng.random((2, *buffer.observations.shape))
+        buffer.pos, buffer.full = 199_950, True
+        model.learn(160, [RlaCallback("task", root=ROOT, checkpoint_every=32), Reach()], log_interval=1)
+    """)  # fmt: skip
+    run = kill_and_resume(project, launch)
+    arrays = run.load_checkpoint()[1]["trained"]["replay_buffer"]
+    size = 2 * arrays["observations", None].nbytes
+    assert len(run.checkpoints()) == 3 and size < pack_bytes(run) < 1.3 * size
 
 
 @pytest.mark.parametrize("algorithm", ["PPO", "SAC"])
