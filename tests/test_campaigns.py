@@ -53,3 +53,8 @@ def test_the_parsers_withstand_fuzzing(project):
     require(find_spec("atheris"), "atheris")
     output = project.run("--inputs", 200, program=BENCHMARKS / "fuzz_parsers.py").stdout
     assert output.count("200 inputs, no fault") == 7
+
+
+def test_chunks_survive_kills_of_the_training_and_of_its_pushes(project):
+    counts = json.loads(project.run("--kills", 6, program=BENCHMARKS / "chunk_kills.py").stdout)
+    assert counts["kills"] == 6 and counts["runs identical"] and counts["pushes killed"]
