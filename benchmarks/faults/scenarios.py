@@ -41,10 +41,14 @@ def undisturbed() -> list[float]:
 
 
 def train(root: Path, seed: int = 0, killed_at: int | None = None, **options: object) -> None:
-    generator = random.Random(0)
-    with rla.start("task", {"seed": seed}, root=root, config=CONFIG, resume="auto", keep=1, **options) as run:
-        run.track(generator=generator)
+    generator, table = random.Random(0), np.zeros((16, 8192))
+    options = {"resume": "auto", "keep": 1, "incremental": True} | options
+    with rla.start("task", {"seed": seed}, root=root, config=CONFIG, **options) as run:
+        run.track(generator=generator, table=table)
         for step in run.steps(STEPS):
+            # A row is a chunk. Checkpoints share the pack of a finished row, and pruning frees that of a half-done one.
+            table[step // 4] += step + 1
+            assert table[:, 0].sum() == sum(range(step + 2)), "the table was restored wrongly"
             run.log({"loss": generator.random()})
             if step == 0:
                 run.log_image("view", np.zeros((2, 2, 3), np.uint8))
