@@ -6,7 +6,7 @@ import json
 import math
 import struct
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, BinaryIO
 
 from google_crc32c import value as crc32c
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
@@ -15,6 +15,8 @@ from rla.metrics.values import Histogram, Value, clean_text
 from rla.store.params import flatten
 
 __all__ = ["Event"]
+
+HPARAMS_TAG = "_hparams_/session_start_info"
 
 _STRING_TYPE = 7  # DT_STRING
 _BEFORE_ALL_STEPS = -(2**62)
@@ -27,6 +29,16 @@ def framed(data: bytes) -> bytes:
     """One TFRecord: length, its checksum, data, its checksum."""
     length = _pack_length(len(data))
     return b"".join((length, _masked_checksum(length), data, _masked_checksum(data)))
+
+
+def read_framed(file: BinaryIO, limit: int) -> bytes:
+    """The data of the next TFRecord. Empty if that is torn, damaged or longer than `limit`."""
+    head = file.read(12)
+    size = int.from_bytes(head[:8], "little")
+    if size > limit:
+        return b""
+    rest = file.read(size + 4)
+    return rest[:size] if head + rest == framed(rest[:size]) else b""
 
 
 def _masked_checksum(data: bytes) -> bytes:
@@ -108,9 +120,9 @@ def _hparams_event(params: Mapping[str, Any], group: str, now: float) -> Any:
         else:
             slot.string_value = clean_text(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
     event = Event(wall_time=now)
-    entry = event.summary.value.add(tag="_hparams_/session_start_info")
+    entry = event.summary.value.add(tag=HPARAMS_TAG)
     entry.metadata.plugin_data.plugin_name = "hparams"
-    entry.metadata.plugin_data.content = data.SerializeToString()
+    entry.metadata.plugin_data.content = data.SerializeToString(deterministic=True)
     entry.tensor.dtype = 1  # DT_FLOAT; TensorBoard wants a tensor here and ignores it
     entry.tensor.float_val.append(0)
     return event

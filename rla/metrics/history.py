@@ -11,8 +11,9 @@ import io
 import itertools
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from rla.metrics.rows import MAX_LINE_BYTES, RESUME_AFTER, Row, decode
 from rla.store import reader
@@ -24,69 +25,118 @@ BLOCK_BYTES = 1 << 18
 #: Takes the place of a line that is too long. It is no row, but it counts, so later lines keep their numbers.
 SKIPPED_LINE = b"null\n"
 
-_MARKER = f'"{RESUME_AFTER}"'.encode()
+Item = TypeVar("Item")
+#: Is told the size of each piece that was read.
+OnRead = Callable[[int], object]
+
 #: By file, its inode and a long line's start: how far that line is known to go. A resume reads the record many times.
 _long_lines: dict[tuple[Path, int, int], int] = {}
 
 
-def lines(record: Path, start: int = 0, end: int = sys.maxsize) -> Iterator[bytes]:
+def lines(record: Path, start: int = 0, end: int = sys.maxsize, on_read: OnRead | None = None) -> Iterator[bytes]:
     """The non-blank lines between two byte offsets. One that is too long comes as a short line that is no row."""
     for chunk in read_chunks(record, start, end):
-        yield from itertools.filterfalse(bytes.isspace, io.BytesIO(chunk))
+        if on_read:
+            on_read(len(chunk))
+        yield from lines_in(chunk)
+
+
+def lines_in(chunk: bytes) -> Iterator[bytes]:
+    return itertools.filterfalse(bytes.isspace, io.BytesIO(chunk))
+
+
+def count_lines(chunk: bytes) -> int:
+    return len(list(lines_in(chunk)))
+
+
+def rows_with(chunk: bytes, names: Collection[str], lines_before: int) -> Iterator[tuple[int, Row]]:
+    """The rows whose meta entry may have one of these names, with their line numbers."""
+    # The meta entry's key has a dollar sign or its escape, and one byte is found many times faster than a word.
+    if b"$" not in chunk and b"\\" not in chunk:
+        return
+    words = [word for word in (f'"{name}"'.encode() for name in names) if word in chunk]
+    if not words:
+        return
+    for number, line in enumerate(lines_in(chunk), lines_before + 1):
+        if any(map(line.__contains__, words)) and (row := decode(line)):
+            yield number, row
 
 
 def rows_between(record: Path, start: int, end: int) -> Iterator[Row]:
     return filter(None, map(decode, lines(record, start, end)))
 
 
-def current_rows(record: Path, end: int = sys.maxsize) -> Iterator[Row]:
+def current_rows(record: Path, end: int = sys.maxsize, on_read: OnRead | None = None) -> Iterator[Row]:
     """The rows, in order, that no resume has superseded."""
-    return filter(None, map(decode, current_lines(record, end)))
+    return filter(None, map(decode, current_lines(record, end, on_read)))
 
 
-def current_lines(record: Path, end: int = sys.maxsize) -> Iterator[bytes]:
-    spans = _kept_spans(record, end)
-    after, last = spans.pop()
-    for number, line in enumerate(lines(record, 0, end), 1):
-        while number > last:
-            if not spans:
-                return
-            after, last = spans.pop()
-        if number > after:
-            yield line
+def current_lines(record: Path, end: int = sys.maxsize, on_read: OnRead | None = None) -> Iterator[bytes]:
+    markers, count = [], 0
+    for chunk in read_chunks(record, 0, end):
+        for number, row in rows_with(chunk, [RESUME_AFTER], count):
+            target = resume_target(row)
+            if target is not None:
+                markers.append((number, target))
+        count += count_lines(chunk)
+    for _, line in within_spans(enumerate(lines(record, 0, end, on_read), 1), kept_spans(markers, count)):
+        yield line
 
 
-def _kept_spans(record: Path, end: int) -> list[tuple[int, int]]:
-    """Ranges `(after, last]` of line numbers, latest first. A marker means: history is as it was at line n."""
-    markers = []
-    last = 0
-    for last, line in enumerate(lines(record, 0, end), 1):
-        target = _resume_target(decode(line)) if _MARKER in line else None
-        if target is not None and target < last:
-            markers.append((last, target))
+def kept_spans(markers: Sequence[tuple[int, int]], last: int) -> list[tuple[int, int]]:
+    """Ranges `(after, last]` of line numbers, in order. A marker `(number, n)` takes the history back to line n."""
     spans = []
     for number, target in reversed(markers):
-        if number <= last:
+        if target < number <= last:
             spans.append((number, last))
             last = target
-    return [*spans, (0, last)]
+    return [(0, last), *reversed(spans)]
 
 
-def _resume_target(row: Row | None) -> int | None:
-    target = row.meta.get(RESUME_AFTER) if row and row.meta else None
+def within_spans(numbered: Iterable[tuple[int, Item]], spans: list[tuple[int, int]]) -> Iterator[tuple[int, Item]]:
+    """Of items in the order of their line numbers."""
+    waiting = spans[::-1]
+    after, last = waiting.pop()
+    for item in numbered:
+        number = item[0]
+        while number > last:
+            if not waiting:
+                return
+            after, last = waiting.pop()
+        if number > after:
+            yield item
+
+
+def resume_target(row: Row) -> int | None:
+    target = row.meta.get(RESUME_AFTER) if row.meta else None
     return target if isinstance(target, int) else None
 
 
-def rows_following(record: Path, after_line: int, belongs: Callable[[Row], bool]) -> tuple[int, set[str]]:
-    """The last line number, and the keys, of the unbroken run of such rows after `after_line`."""
-    last, keys = after_line, set[str]()
-    for number, line in enumerate(lines(record), 1):
-        if number > after_line and (row := decode(line)):
-            if not belongs(row) or _resume_target(row) is not None:
+def rows_following(following: Iterable[bytes], belongs: Callable[[Row], bool]) -> tuple[int, set[str]]:
+    """How many lines the unbroken run of such rows at the start takes up, and its keys."""
+    count, keys = 0, set[str]()
+    for number, line in enumerate(following, 1):
+        if row := decode(line):
+            if not belongs(row) or resume_target(row) is not None:
                 break
-            last = number
+            count = number
             keys.update(row.cells)
-    return last, keys
+    return count, keys
+
+
+def offset_after(record: Path, start: int, count: int) -> int | None:
+    """Where that many lines from `start` end. None if there are fewer, or one of them is too long."""
+    if not count:
+        return start
+    for chunk in read_chunks(record, start):
+        if chunk is SKIPPED_LINE:
+            return None
+        for line in io.BytesIO(chunk):
+            start += len(line)
+            count -= not line.isspace()
+            if not count:
+                return start
+    return None
 
 
 def read_chunks(record: Path, start: int = 0, end: int = sys.maxsize) -> Iterator[bytes]:

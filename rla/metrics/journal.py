@@ -2,20 +2,26 @@
 
 Each view knows up to which byte of the record it is current. Normally it is handed each row as that is
 written. After any gap (a failed write, a row from a forked child, an interrupt) it reads what it missed.
+A resume cuts each view back to the checkpoint's bookmark, and rebuilds only one that no longer matches it.
 """
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from rla.metrics import history
 from rla.metrics.append_file import AppendFile
+from rla.metrics.bookmark import Bookmark, RecordIndex
 from rla.metrics.rows import MAX_WRITTEN_BYTES, RESUME_AFTER, STEP, TIMESTAMP, Row, encode, split
 from rla.metrics.views.base import View
 from rla.store import reader
 from rla.store.atomic import sync_file
+from rla.text import activity
 from rla.text.notices import WarnOnce
 
 # After a failure, retries may take up this share of the time.
@@ -23,14 +29,16 @@ _RETRY_SHARE = 0.05
 
 
 class Journal:
-    """The caller holds a lock around every method but `line_number` and `sync`."""
+    """The caller holds a lock around every method but `index`, `line_number` and `sync`."""
 
     def __init__(self, folder: Path, views: Sequence[View], warn_once: WarnOnce) -> None:
         self.path = folder / history.RECORD_FILE
         self._record = AppendFile(self.path, warn_once)
         self._views = views
         self._warn_once = warn_once
-        self._counted = (0, 0)
+        self._index = RecordIndex.empty()
+        #: The bookmark that the record was last found to match.
+        self._bookmark: Bookmark | None = None
         self._retry_at = 0.0
         self._is_updating = False
         try:
@@ -93,12 +101,38 @@ class Journal:
         finally:
             self._is_updating = False
 
+    def bookmark_views(self, position: int) -> dict[str, Any]:
+        """For a `Bookmark` at the record's end."""
+        if any(view.offset != position for view in self._views) and time.monotonic() >= self._retry_at:
+            self.catch_up()
+        marks = {view.label: view.bookmark() for view in self._views if view.offset == position}
+        return {label: mark for label, mark in marks.items() if mark is not None}
+
+    def use_bookmark(self, bookmark: Bookmark | None) -> None:
+        """Spares the calls that follow from parsing what came before it, if the record still matches it."""
+        index = bookmark.verified_index(self.path) if bookmark else None
+        self._bookmark = bookmark if index else None
+        self._index = index or self._index
+
+    def lines_after(self, line: int) -> Iterator[bytes]:
+        if self._bookmark and self._bookmark.lines == line:
+            return history.lines(self.path, self._bookmark.size)
+        return itertools.islice(history.lines(self.path), line, None)
+
     def supersede_after(self, line: int, step: int) -> None:
         """Makes the history what it was at `line`. Nothing is erased from the record."""
-        self._record.append(encode({STEP: step, TIMESTAMP: time.time()}, {RESUME_AFTER: line}).line)
-        for view in self._views:
-            view.invalidate()
-        self.catch_up()
+        marker = encode({STEP: step, TIMESTAMP: time.time()}, {RESUME_AFTER: line})
+        with activity.showing("taking the views back to the checkpoint"):
+            # These hold superseded rows, so whatever stops the cutting, they must not be continued.
+            uncut = list(self._views)
+            try:
+                end = self._record.append(marker.line)
+                if end is not None and not self._is_updating:
+                    self._cut_back(uncut, line, end)
+            finally:
+                for view in uncut:
+                    view.invalidate()
+            self.catch_up()
 
     def position(self) -> int:
         """The byte offset after the last row. Raises OSError if rows are still waiting in memory."""
@@ -106,11 +140,18 @@ class Journal:
             raise OSError(f"{self.path.name} cannot be written")
         return history.end_of_whole_lines(self.path)
 
+    def index(self, position: int) -> RecordIndex:
+        known = self._index
+        if known.size > position:
+            known = RecordIndex.empty()
+        self._index = index = known.extended(self.path, position)
+        return index
+
+    def whole_index(self) -> RecordIndex:
+        return self.index(history.end_of_whole_lines(self.path))
+
     def line_number(self, position: int) -> int:
-        start, number = self._counted if self._counted[0] <= position else (0, 0)
-        number += sum(1 for _ in history.lines(self.path, start, position))
-        self._counted = (position, number)
-        return number
+        return self.index(position).lines
 
     def sync(self) -> None:
         """Makes the record outlast a power cut."""
@@ -137,6 +178,44 @@ class Journal:
         self._record.after_fork()
         self._is_updating = False
         self.let_go_of_views()
+
+    def _cut_back(self, uncut: list[View], line: int, end: int) -> None:
+        """To `line`, and on past the marker that ends at `end`. Takes each view that gets there off the list."""
+        marks = self._bookmark.views if self._bookmark else {}
+        try:
+            self._is_updating = True
+            kept_end = self._offset_after(line)
+            if kept_end is None:
+                return
+            for view in self._views:
+                if line and view.label not in marks:
+                    continue
+                # A rebuild follows any failure, and reports one of its own.
+                with contextlib.suppress(Exception):
+                    view.offset = None
+                    if line:
+                        view.cut_back(marks[view.label])
+                    else:
+                        view.invalidate()
+                    view.catch_up(self.path, kept_end, thorough=False)
+                    view.skip_to(self.path, end)
+                    uncut.remove(view)
+        finally:
+            self._is_updating = False
+
+    def _offset_after(self, line: int) -> int | None:
+        """None unless the history at that line is empty, or is the bookmark's and the lines that follow it."""
+        if not line:
+            return 0
+        bookmark = self._bookmark
+        if bookmark is None or line < bookmark.lines:
+            return None
+        try:
+            if any(bookmark.lines < number <= line for number, _ in self.whole_index().markers):
+                return None
+            return history.offset_after(self.path, bookmark.size, line - bookmark.lines)
+        except OSError:
+            return None
 
     def _fail(self, view: View, error: Exception) -> None:
         view.close()

@@ -74,6 +74,12 @@ class LogFolder:
         with self.recorder.lock:
             return self.journal.position()
 
+    def bookmark_views(self) -> tuple[int, dict[str, Any]]:
+        """The record's size, and where the views stand at it."""
+        with self.recorder.lock:
+            position = self.journal.position()
+            return position, self.journal.bookmark_views(position)
+
     def set_params(self, params: Mapping[str, Any]) -> None:
         if self._board is None:
             return

@@ -20,6 +20,8 @@ RESUME_AFTER = "resume_after_line"
 AFTER_CHECKPOINT = "after_checkpoint"
 #: Marks values that were still pending when the run failed. A resume logs them in their own time.
 AT_FAILURE = "at_failure"
+#: In a line's meta entry: a file's place in the results directory.
+MEDIA = "media"
 #: Readers skip a longer line.
 MAX_LINE_BYTES = 64 << 20
 #: Well below that, so that a line stays readable after the torn half of another, and is cheap to parse.

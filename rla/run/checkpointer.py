@@ -20,6 +20,7 @@ from rla.checkpoints.retention import Retention
 from rla.checkpoints.store import CheckpointStore, Writer, check_name
 from rla.checkpoints.tf import SessionSaver, point_to_latest
 from rla.errors import CheckpointError, RlaError, StorageError, UsageError
+from rla.metrics.bookmark import Bookmark
 from rla.metrics.log_folder import LogFolder
 from rla.metrics.rows import AFTER_CHECKPOINT, STEP
 from rla.run.description import Description
@@ -48,6 +49,8 @@ class Capture(NamedTuple):
     state: ResumeState
     #: The record's size just then. Counting its lines is left to the writing thread.
     record_size: int
+    #: Where the views stood.
+    views: dict[str, Any]
     score: float | None
     is_planned: bool
     #: An earlier loop had this step too.
@@ -128,7 +131,7 @@ class Checkpointer:
         if group:
             group.announce_save(name)
         try:
-            record_size = self._folder.position()
+            record_size, views = self._folder.bookmark_views()
         except OSError as error:
             raise _not_saved(name, step, error) from error
         state = self._resume_state(custom_data)
@@ -138,7 +141,7 @@ class Checkpointer:
         position.saved_turns = position.loop_next
         if position.is_in_loop and position.is_within_step:
             self._folder.recorder.mark = {AFTER_CHECKPOINT: position.loop_next - 1}
-        return Capture(name, step, write, state, record_size, score, is_planned, reuses_step, group)
+        return Capture(name, step, write, state, record_size, views, score, is_planned, reuses_step, group)
 
     def write(self, capture: Capture) -> None:
         """From any thread."""
@@ -147,7 +150,8 @@ class Checkpointer:
         try:
             # The rows first: after a power cut, no checkpoint may be ahead of the record.
             journal.sync()
-            state = capture.state._replace(record_line=journal.line_number(capture.record_size)).to_bytes()
+            bookmark = Bookmark.of(journal.index(capture.record_size), capture.views)
+            state = capture.state._replace(record_line=bookmark.lines, bookmark=bookmark).to_bytes()
             if self._lease.is_owner:
                 self._commit(capture, write_files, state)
             elif self._group:
@@ -175,6 +179,7 @@ class Checkpointer:
             guards_passed=dict(position.guards_passed),
             next_step=position.next_step,
             record_line=0,
+            bookmark=None,
             within_step=position.is_within_step,
             rng=rng.capture(self._lost_generators),
             logger=self._folder.recorder.get_state(),

@@ -261,7 +261,7 @@ class OpenRun:
         return self.paths.directory(kind) / rank_folder(self.rank)
 
     def _rewind_media(self, *_: object) -> None:
-        follow_history(self.folder.journal.path, self._own_directory("results"), self._own_directory("tmp_data"))
+        follow_history(self.folder.journal.whole_index, self._own_directory("results"), self._own_directory("tmp_data"))
 
     # What the process tells it
 

@@ -9,8 +9,7 @@ from __future__ import annotations
 import enum
 import pickle
 import threading
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from rla.checkpoints import packs, rng
@@ -19,6 +18,7 @@ from rla.checkpoints.store import CheckpointStore
 from rla.errors import CheckpointDamagedError
 from rla.metrics import history
 from rla.metrics.append_file import AppendFile
+from rla.metrics.bookmark import Bookmark
 from rla.metrics.log_folder import LogFolder
 from rla.metrics.rows import AFTER_CHECKPOINT, AT_FAILURE, STEP, Row
 from rla.metrics.values import clean_text
@@ -30,6 +30,7 @@ from rla.state.problems import Problem
 from rla.store import archive, params, reader
 from rla.store.lease import RunLease
 from rla.store.resumes import RESUMES_FILE, Line
+from rla.text import activity
 from rla.text.notices import WarnOnce
 from rla.text.redaction import redact
 
@@ -52,6 +53,8 @@ class ResumeState(NamedTuple):
     next_step: int
     #: How many lines the metrics record had.
     record_line: int
+    #: Where the record and its views stood. None if another version of rla saved it.
+    bookmark: Bookmark | None
     #: Saved within a step, so rows still logged at that step belong to it.
     within_step: bool
     rng: dict[str, Any]
@@ -65,10 +68,14 @@ class ResumeState(NamedTuple):
     def to_bytes(self) -> bytes:
         # Plain values, so that the file depends on no class.
         loops = {index: tuple(loop) for index, loop in self.loops.items()}
-        return pickle.dumps(self._asdict() | {"loops": loops}, protocol=4)
+        bookmark = self.bookmark._asdict() if self.bookmark else None
+        return pickle.dumps(self._asdict() | {"loops": loops, "bookmark": bookmark}, protocol=4)
 
-    def rest_of_step(self, record: Path) -> tuple[int, set[str]]:
-        """The last line of the record that a resume keeps, and the keys logged between the checkpoint and it."""
+    def rest_of_step(self, following: Iterable[bytes]) -> tuple[int, set[str]]:
+        """The last line that a resume keeps, and the keys logged between the checkpoint and it.
+
+        `following` are the record's lines after the checkpoint.
+        """
 
         def belongs(row: Row) -> bool:
             if self.in_loop:
@@ -77,7 +84,8 @@ class ResumeState(NamedTuple):
 
         if not self.within_step:
             return self.record_line, set()
-        return reader.retried(record, lambda: history.rows_following(record, self.record_line, belongs))
+        count, keys = history.rows_following(following, belongs)
+        return self.record_line + count, keys
 
 
 def read_state(checkpoint: Checkpoint, rank: int = 0) -> ResumeState:
@@ -91,6 +99,7 @@ def read_state(checkpoint: Checkpoint, rank: int = 0) -> ResumeState:
     if "loops" not in stored:
         stored = _fields_that_format_1_lacks(stored["loop_position"], stored["loop_totals"]) | stored
     stored["loops"] = {index: Loop(*fields) for index, fields in stored["loops"].items()}
+    stored["bookmark"] = Bookmark.from_stored(stored.get("bookmark"))
     return ResumeState(*(stored[field] for field in ResumeState._fields))
 
 
@@ -324,8 +333,10 @@ class Resume:
 
     def _rewind_to_checkpoint(self) -> None:
         folder, state = self._folder, self.state
-        self._line, self._kept_keys = state.rest_of_step(folder.journal.path)
-        missing = state.record_line - folder.journal.line_number(folder.position())
+        with folder.recorder.lock, activity.showing(f"reading {history.RECORD_FILE}"):
+            folder.journal.use_bookmark(state.bookmark)
+            self._line, self._kept_keys = state.rest_of_step(folder.journal.lines_after(state.record_line))
+            missing = state.record_line - folder.journal.line_number(folder.position())
         if missing > 0:
             self.problems.on_restore(
                 f"the record lacks the last {missing:,} rows before {self.checkpoint.stem}, "
@@ -339,10 +350,12 @@ class Resume:
         """Where the run stands is rank 0's to say. Without a part of its own, another rank keeps its fresh state."""
         if self._rank and self._rank not in checkpoint.ranks:
             logger = self._folder.recorder.get_state()
-            return read_state(checkpoint)._replace(record_line=0, rng={}, logger=logger, layout={})
+            return read_state(checkpoint)._replace(record_line=0, bookmark=None, rng={}, logger=logger, layout={})
         state = read_state(checkpoint, self._rank)
         # A fork has only rank 0's rows.
-        return state._replace(record_line=0) if self._rank and self._was_forked_at(checkpoint.step) else state
+        if self._rank and self._was_forked_at(checkpoint.step):
+            return state._replace(record_line=0, bookmark=None)
+        return state
 
     def _was_forked_at(self, step: int | None) -> bool:
         parent = self._lease.manifest.get("parent")

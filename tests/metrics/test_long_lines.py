@@ -58,6 +58,8 @@ def test_a_line_of_a_gigabyte_is_skipped_within_a_gigabyte_of_memory(project):
     project.script(CAP + TRAIN).run("kill", status=-9)
     looked = project.script(CAP + LOOK).run()
     assert warns_once(looked) and "crashed" in looked.stdout and looked.stdout.split()[-2:] == ["2", "2"]
+    # A resume parses the lines before its checkpoint only to rebuild a view.
+    (project.only_run().log_dir / "progress.csv").unlink()
     assert warns_once(project.script(CAP + TRAIN).run())
     run = project.only_run()
     assert steps_in_every_view(run, "reward") == list(range(6))

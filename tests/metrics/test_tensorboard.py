@@ -1,3 +1,4 @@
+import contextlib
 import io
 import json
 import re
@@ -11,6 +12,7 @@ import torch
 from PIL import Image
 
 import rla
+from rla.metrics.views import tensorboard_view
 from tests.support import board, wait_until
 
 
@@ -36,11 +38,11 @@ def test_the_writer_reaches_tensorboard_and_adds_no_rows(tester, project, capsys
 
 
 @pytest.mark.parametrize("load_fast", ["true", "false"])
-def test_a_real_server_shows_scalars_and_hparams_and_follows_a_resume(project, load_fast):
-    def train(value, last):
-        with rla.start("task", params, resume="auto") as run:
-            for step in run.steps(20, checkpoint_every=10):
-                run.log({"reward": value, "note": "text"})
+def test_a_real_server_shows_scalars_and_hparams_and_follows_a_resume(project, monkeypatch, load_fast):
+    def train(value, last, note="text"):
+        with contextlib.suppress(KeyboardInterrupt), rla.start("task", params, resume="auto") as run:
+            for step in run.steps(40, checkpoint_every=10):
+                run.log({"reward": value, "note": note})
                 if step == last:
                     raise KeyboardInterrupt
 
@@ -57,8 +59,7 @@ def test_a_real_server_shows_scalars_and_hparams_and_follows_a_resume(project, l
         return None
 
     params = {"lr": 0.5, "net": {"hidden": [64, 64]}, "on": True, "none": None}
-    with pytest.raises(KeyboardInterrupt):
-        train(1.0, last=14)
+    train(1.0, last=14)
     options = ["--host=127.0.0.1", "--port=0", "--reload_interval=1", f"--load_fast={load_fast}"]
     server = project.spawn("tensorboard.main", "--logdir=runs/log", *options, program="-m", stderr=subprocess.STDOUT)
     try:
@@ -70,8 +71,14 @@ def test_a_real_server_shows_scalars_and_hparams_and_follows_a_resume(project, l
         assert group["hparams"] == {"lr": 0.5, "net.hidden": "[64, 64]", "on": True, "none": "null"}
         assert [(metric["name"]["tag"], metric["value"]) for metric in group["metricValues"]] == [("reward", 1.0)]
         assert list(*get("plugin/text/tags").values()) == ["note"]
-        train(2.0, last=None)
-        wait_until(lambda: rewards() == [(step, 1.0 if step < 10 else 2.0) for step in range(20)])
+        train(2.0, last=24)
+        wait_until(lambda: rewards() == [(step, 1.0 if step < 10 else 2.0) for step in range(25)])
+        # A large file is cut under the reader, whose place is then at the start of an event, or within one.
+        monkeypatch.setattr(tensorboard_view, "_MAX_COPIED_BYTES", 0)
+        train(3.0, last=34)
+        wait_until(lambda: rewards() == [(step, min(step // 10 + 1, 3)) for step in range(35)])
+        train(4.0, last=None, note="a longer text")
+        wait_until(lambda: rewards() == [(step, step // 10 + 1) for step in range(40)])
     finally:
         server.terminate()
         server.wait()

@@ -9,20 +9,16 @@ import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from rla.metrics import history
-from rla.metrics.rows import decode
+from rla.metrics.bookmark import RecordIndex
 from rla.store import reader
 from rla.store.atomic import TEMPORARY_SUFFIX, copy_file, make_folder, remove_leftovers
 from rla.store.paths import legal_name
+from rla.text import activity
 from rla.text.notices import warn
 
-#: In a line's meta entry: the file's place in the results directory.
-MEDIA = "media"
 SUPERSEDED_DIR = "superseded-media"
 EXTENSIONS = ("png", "jpg", "jpeg", "gif", "webp", "svg", "pdf", "mp4", "webm", "bmp", "tif", "tiff", "eps")
 MAX_KEY_DEPTH = 16
-
-_MARKER = f'"{MEDIA}":'.encode()
 
 
 def split_extension(key: str, default: str) -> tuple[str, str]:
@@ -91,25 +87,24 @@ def _visible(part: str) -> str:
     return legal_name(re.sub(r"^\.+", lambda dots: "_" * len(dots[0]), part))
 
 
-def follow_history(record: Path, results: Path, scratch: Path) -> None:
+def follow_history(read_index: Callable[[], RecordIndex], results: Path, scratch: Path) -> None:
     """Files of superseded lines move to `scratch`, and come back if the history returns to them.
 
     Files that the program wrote by itself are in no line, and stay.
     """
     try:
-        _follow_history(record, results, scratch / SUPERSEDED_DIR)
+        _follow_history(read_index, results, scratch / SUPERSEDED_DIR)
     except OSError as error:
         warn(f"{results} may still show media of superseded steps, until the next resume. {error}")
 
 
-def _follow_history(record: Path, results: Path, aside: Path) -> None:
+def _follow_history(read_index: Callable[[], RecordIndex], results: Path, aside: Path) -> None:
     if not (reader.exists(aside) or reader.names(results)):
         return
     remove_leftovers(results)
-    if not (ever := _places(history.lines(record))):
-        return
-    current = _places(history.current_lines(record))
-    for place in ever:
+    index = read_index()
+    current = index.current_media()
+    for place in _safe({place for _, place in index.media}):
         if place not in current:
             _move(results / place, aside / place)
         elif not reader.exists(results / place):
@@ -118,21 +113,17 @@ def _follow_history(record: Path, results: Path, aside: Path) -> None:
 
 def copy_history(record: Path, source: Path, results: Path) -> None:
     """For a fork: the files that its record names, out of the parent's results."""
-    for place in _places(history.current_lines(record)):
-        if reader.is_file(source / place):
-            make_folder((results / place).parent)
-            copy_file(source / place, results / place)
+    with activity.showing("copying the parent's media"):
+        index = RecordIndex.empty().extended(record, record.stat().st_size)
+        for place in _safe(index.current_media()):
+            if reader.is_file(source / place):
+                make_folder((results / place).parent)
+                copy_file(source / place, results / place)
 
 
-def _places(lines: Iterable[bytes]) -> set[str]:
-    rows = (decode(line) for line in lines if _MARKER in line)
-    named = (row.meta.get(MEDIA) for row in rows if row and row.meta)
-    # A record may come from someone else, so what it names is checked again.
-    return {
-        place
-        for place in named
-        if isinstance(place, str) and all(re.fullmatch(r"[^.\\:\0][^\\:\0]*", part) for part in place.split("/"))
-    }
+def _safe(places: Iterable[str]) -> list[str]:
+    """A record may come from someone else, so what it names is checked again."""
+    return [place for place in places if all(re.fullmatch(r"[^.\\:\0][^\\:\0]*", part) for part in place.split("/"))]
 
 
 def _move(source: Path, target: Path) -> None:

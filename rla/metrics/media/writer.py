@@ -11,6 +11,7 @@ from rla.metrics import attachments
 from rla.metrics.clock import as_step
 from rla.metrics.media import files
 from rla.metrics.recorder import Recorder
+from rla.metrics.rows import MEDIA
 from rla.metrics.values import clean_text
 from rla.store import atomic, reader
 from rla.text.redaction import redact
@@ -83,7 +84,7 @@ class MediaWriter(NamedTuple):
                 atomic.make_folder(temporary.parent)
             try:
                 # The line comes first: after a kill between the two, no file is left that a resume knows nothing of.
-                recorder.write_meta(attachments.store(journal.path.parent, event) | {files.MEDIA: place}, step, None)
+                recorder.write_meta(attachments.store(journal.path.parent, event) | {MEDIA: place}, step, None)
                 temporary.write_bytes(encoded.data)
                 atomic.replace(temporary, results / place)
             except BaseException:

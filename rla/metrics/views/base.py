@@ -5,13 +5,22 @@ from __future__ import annotations
 import contextlib
 import io
 import os
+import stat
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any, BinaryIO
 
 from rla.metrics import history
+from rla.metrics.checksums import Checksum, checksum_of
 from rla.metrics.rows import Row
 from rla.store import reader
 from rla.store.atomic import make_folder, replacing
+from rla.text import activity
+
+
+class MismatchError(Exception):
+    """A view's files no longer hold what they did at a bookmark."""
 
 
 class View(ABC):
@@ -31,6 +40,18 @@ class View(ABC):
     def invalidate(self) -> None:
         """Earlier rows were superseded: the next `catch_up` starts from nothing."""
 
+    @abstractmethod
+    def bookmark(self) -> Any:
+        """Plain values with which `cut_back` can return to this point, or None. The view must be current."""
+
+    @abstractmethod
+    def cut_back(self, bookmark: Any) -> None:
+        """Becomes what it was at the bookmark, in this process or another. Raises MismatchError if it cannot."""
+
+    @abstractmethod
+    def skip_to(self, record: Path, end: int) -> None:
+        """The lines from where the view stands up to `end` are superseded."""
+
     def stop_deferring(self) -> None:  # noqa: B027
         """The run is ending: the next `catch_up` leaves nothing for later."""
 
@@ -39,6 +60,11 @@ class View(ABC):
 
 
 class FileView(View):
+    """The file is a header and then a body of rows. A bookmark has the body's size and checksum."""
+
+    #: How often a rebuild reads the record.
+    passes = 1
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.label = path.name
@@ -46,6 +72,12 @@ class FileView(View):
         #: A record offset and the file's size at that offset. One value, so no interrupt can split them.
         self._mark: tuple[int, int] | None = None
         self._identity = 0
+        self._header_size = 0
+        #: Of what was written, not of what is on disk, so an edit never passes for rla's own work.
+        #: After an interrupt it may count a row twice, which only costs the next resume a rebuild.
+        self._checksum = Checksum()
+        #: The size and checksum of the body when it was last cut. Since then it has only been appended to.
+        self._last_cut: tuple[int, Checksum] | None = None
 
     @abstractmethod
     def render(self, row: Row) -> bytes: ...
@@ -54,33 +86,52 @@ class FileView(View):
         return b""
 
     def add(self, row: Row, end: int) -> None:
-        assert self._file is not None and self._mark is not None
-        data = rest = self.render(row)
-        while rest:
-            rest = rest[self._file.write(rest) :]
-        self._mark = (end, self._mark[1] + len(data))
+        file, mark = self._file, self._mark
+        assert file is not None and mark is not None
+        data = self.render(row)
+        size = len(data)
+        written = file.write(data) if size else 0
+        while written < size:
+            written += file.write(data[written:])
+        self._checksum.update(data)
+        self._mark = (end, mark[1] + size)
 
     def catch_up(self, record: Path, end: int, thorough: bool) -> None:
         if self._mark is None or not self._reopen(self._mark[1]) or self._mark[0] > end:
             self.rebuild(record, end)
             return
         start, size = self._mark
+        checksum = self._checksum.copy()
         with self.path.open("ab") as file:
-            size += sum(file.write(self.render(row)) for row in history.rows_between(record, start, end))
+            size += self._write_rows(history.rows_between(record, start, end), file, checksum)
+        self._checksum = checksum
         self._mark = (end, size)
 
     def rebuild(self, record: Path, end: int) -> None:
         self.invalidate()
         self.close()
         make_folder(self.path.parent)
-        with replacing(self.path) as file:
-            file.write(self.header(record, end))
-            file.writelines(map(self.render, history.current_rows(record, end)))
-            size = file.tell()
-        self._continue_at(end, size)
+        checksum = Checksum()
+        with activity.showing(f"rebuilding {self.label}", end * self.passes), replacing(self.path) as file:
+            header_size = file.write(self.header(record, end))
+            body_size = self._write_rows(history.current_rows(record, end, activity.advance), file, checksum)
+        self._continue_at(end, header_size, body_size, checksum)
 
     def invalidate(self) -> None:
         self._mark = self.offset = None
+
+    def bookmark(self) -> dict[str, Any] | None:
+        if self._mark is None:
+            return None
+        end, size = self._mark
+        return {"end": end, "size": size - self._header_size, "checksum": self._checksum.intdigest()}
+
+    def cut_back(self, bookmark: dict[str, Any]) -> None:
+        self._cut_in_place(bookmark, header_size=0)
+
+    def skip_to(self, record: Path, end: int) -> None:
+        assert self._mark is not None
+        self._mark = (end, self._mark[1])
 
     def close(self) -> None:
         file, self._file = self._file, None
@@ -88,10 +139,49 @@ class FileView(View):
             with contextlib.suppress(OSError):
                 file.close()
 
-    def _continue_at(self, end: int, size: int) -> None:
+    def _write_rows(self, rows: Iterable[Row], file: BinaryIO, checksum: Checksum) -> int:
+        size = 0
+        for data in map(self.render, rows):
+            size += file.write(data)
+            checksum.update(data)
+        return size
+
+    def _cut_in_place(self, bookmark: dict[str, Any], header_size: int) -> None:
+        """Safe against a kill: one call changes the file, and it leaves what the bookmark stands for."""
+        checksum = self._verified_checksum(bookmark, header_size)
+        self.invalidate()
+        self.close()
+        os.truncate(self.path, header_size + bookmark["size"])
+        self._continue_from(bookmark, header_size, checksum)
+
+    def _verified_checksum(self, bookmark: dict[str, Any], header_size: int) -> Checksum:
+        size = bookmark["size"]
+        status = reader.status(self.path, follow_links=False)
+        if status is None or status.st_size < header_size + size:
+            raise MismatchError
+        if not stat.S_ISREG(status.st_mode) or status.st_nlink > 1:
+            raise MismatchError  # cutting would also change a file elsewhere, such as a backup
+        is_as_left = self._mark is not None and (status.st_ino, status.st_size) == (self._identity, self._mark[1])
+        # A resume goes back a second time if the script's set-up logs.
+        if is_as_left and self._last_cut and self._last_cut[0] == size:
+            checksum = self._last_cut[1].copy()
+        else:
+            checksum = checksum_of(self.path, header_size, header_size + size)
+        if checksum.intdigest() != bookmark["checksum"]:
+            raise MismatchError
+        return checksum
+
+    def _continue_from(self, bookmark: dict[str, Any], header_size: int, checksum: Checksum) -> None:
+        self._continue_at(bookmark["end"], header_size, bookmark["size"], checksum)
+        self._last_cut = (bookmark["size"], checksum.copy())
+
+    def _continue_at(self, end: int, header_size: int, body_size: int, checksum: Checksum) -> None:
         self._file = io.FileIO(self.path, "a")
         self._identity = os.fstat(self._file.fileno()).st_ino
-        self._mark = (end, size)
+        self._header_size = header_size
+        self._checksum = checksum
+        self._last_cut = None
+        self._mark = (end, header_size + body_size)
 
     def _reopen(self, size: int) -> bool:
         """Cuts off the half row that a failed write left. False if someone else changed the file."""

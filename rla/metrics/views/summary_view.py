@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from rla.metrics.rows import Row
 from rla.metrics.values import Value, as_number, is_blank
 from rla.metrics.views.base import View
 from rla.metrics.views.json_view import plain_json
+from rla.text import activity
 
 _BATCH_ROWS = 128
 # Past this many characters, last values are cut short, or `run.json` could outgrow what readers accept.
@@ -42,26 +44,53 @@ class SummaryView(View):
         #: By key, how many values were text that is no number.
         self._texts: Counter[str] = Counter()
         self._highest_step = -math.inf
+        #: Not zero if an interrupt has left a row half counted. A bookmark would pass that on to every resume.
+        self._unfinished_changes = 0
 
     def add(self, row: Row, end: int) -> None:
+        self._unfinished_changes += 1
         keys = tuple(row.cells)
         # Kept in order of last use, so that the newest row gives each metric its last value.
         self._batches[keys] = batch = self._batches.pop(keys, [])
         batch += row.cells.values()
         self._end = end
         self._batched += 1
+        self._unfinished_changes -= 1
         if self._batched >= _BATCH_ROWS:
             self._reduce()
 
     def catch_up(self, record: Path, end: int, thorough: bool) -> None:
         start = self._end
         try:
-            rows = history.current_rows(record, end) if start is None else history.rows_between(record, start, end)
-            for row in rows:
-                self.add(row, end)
+            if start is None:
+                with activity.showing(f"rebuilding {self.label}", end):
+                    self._add_all(history.current_rows(record, end, activity.advance), end)
+            else:
+                self._add_all(history.rows_between(record, start, end), end)
         except BaseException:
             self.invalidate()
             raise
+        self._end = end
+
+    def bookmark(self) -> dict[str, Any] | None:
+        if self._unfinished_changes:
+            return None
+        self._reduce()
+        return {
+            "end": self._end,
+            "metrics": {key: dict(stats) for key, stats in self._metrics.items()},
+            "texts": dict(self._texts),
+            "highest_step": self._highest_step,
+        }
+
+    def cut_back(self, bookmark: dict[str, Any]) -> None:
+        self.invalidate()
+        self._metrics = {key: dict(stats) for key, stats in bookmark["metrics"].items()}
+        self._texts = Counter(bookmark["texts"])
+        self._highest_step = bookmark["highest_step"]
+        self._end = bookmark["end"]
+
+    def skip_to(self, record: Path, end: int) -> None:
         self._end = end
 
     def as_json(self) -> dict[str, dict[str, Any]]:
@@ -81,7 +110,12 @@ class SummaryView(View):
         self._reduce()
         return int(max(step, self._highest_step))
 
+    def _add_all(self, rows: Iterable[Row], end: int) -> None:
+        for row in rows:
+            self.add(row, end)
+
     def _reduce(self) -> None:
+        self._unfinished_changes += 1
         batches, self._batches, self._batched = self._batches, {}, 0
         for keys, batch in batches.items():
             width = len(keys)
@@ -96,6 +130,7 @@ class SummaryView(View):
                 if column:
                     low, high = min(column), max(column)
                     stats.update(min=min(low, stats.get("min", low)), max=max(high, stats.get("max", high)))
+        self._unfinished_changes -= 1
 
     def _numbers_in(self, key: str, column: list[Value], steps: list[int]) -> list[float]:
         """Those but NaN. Counts what a curve passes over."""

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import os
 import re
 import time
 from collections.abc import Iterable, Mapping
@@ -16,14 +17,18 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from rla.metrics import attachments, events
+from rla.metrics.checksums import Checksum
 from rla.metrics.rows import STEP, TIMESTAMP, Row
 from rla.metrics.values import Histogram, Value, as_number
-from rla.metrics.views.base import FileView
+from rla.metrics.views.base import FileView, MismatchError
 from rla.store import reader
-from rla.store.atomic import make_folder, write_atomically
+from rla.store.atomic import make_folder, replacing, write_atomically
 
 _EVENT_FILE = re.compile(r"events\.out\.tfevents\.(\d{10,})\.rla")
 _MAX_CACHED_VALUES = 10_000
+# A resume copies this much at most. A larger file is cut in place, and takes the next name.
+_MAX_COPIED_BYTES = 16 << 20
+_BLOCK_BYTES = 1 << 20
 
 # The names of TensorBoard's plugins.
 SCALARS, HISTOGRAMS, TEXT = "scalars", "histograms", "text"
@@ -52,6 +57,7 @@ class TensorBoardView(FileView):
         self._cached_values = 0
         self._kinds = _TagKinds()
         self._side_files = _SideFiles(self.path.parent)
+        self._lacks_attachment = False
 
     def render(self, row: Row) -> bytes:
         if not row.is_simple or not row.has_metrics:
@@ -68,28 +74,114 @@ class TensorBoardView(FileView):
         return events.framed(event.SerializeToString())
 
     def header(self, record: Path, end: int) -> bytes:
-        opening = events.opening_events(self.params, self._folder.name, time.time())
-        return b"".join(events.framed(event.SerializeToString()) for event in opening)
+        return self._header_at(time.time())
 
     def rebuild(self, record: Path, end: int) -> None:
-        """A watching TensorBoard never rereads a file, and moves on only to one whose name sorts later."""
         own = self.path
+        older, self.path = self._files_and_next()
+        self._kinds, self._side_files = _TagKinds(), _SideFiles(self.path.parent)
+        self._templates.clear()
+        self._lacks_attachment = False
+        super().rebuild(record, end)
+        if own in older:
+            with contextlib.suppress(OSError):
+                own.unlink()
+        self._empty_superseded(older)
+
+    def bookmark(self) -> dict[str, Any] | None:
+        body = super().bookmark()
+        # The attachment may yet arrive, with a pull.
+        if body is None or self._lacks_attachment:
+            return None
+        return body | {"kinds": self._kinds.bookmark(), "side_files": self._side_files.bookmark()}
+
+    def cut_back(self, bookmark: dict[str, Any]) -> None:
+        older, successor = self._files_and_next()
+        if not older:
+            raise MismatchError
+        self.path = source = older[-1]
+        try:
+            side_files = _SideFiles.from_bookmark(source.parent, bookmark["side_files"])
+            header_size, is_header_current = self._read_header()
+            if is_header_current and bookmark["size"] > _MAX_COPIED_BYTES:
+                self._move_to(successor, bookmark, header_size)
+            else:
+                self._copy_to(successor, bookmark, header_size)
+        except BaseException:
+            # Or a rebuild would take an earlier attempt's file for this process's own, and delete it.
+            self.path = source.with_name(self.label)
+            self.invalidate()
+            raise
+        self._kinds, self._side_files = _TagKinds(bookmark["kinds"]), side_files
+        self._templates.clear()
+        self._lacks_attachment = False
+        self._empty_superseded(older)
+
+    def _files_and_next(self) -> tuple[list[Path], Path]:
+        """The event files, oldest first, and the name of the next.
+
+        A watching TensorBoard never rereads a file, and moves on only to one whose name sorts later.
+        """
         directory = self.path.parent
         matches = filter(None, map(_EVENT_FILE.fullmatch, reader.names(directory)))
-        older = {directory / match[0]: int(match[1]) for match in matches}
-        stamp = max(int(time.time()), max(older.values(), default=0) + 1)
-        self.path = directory / f"events.out.tfevents.{stamp:010}.rla"
-        self._kinds, self._side_files = _TagKinds(), _SideFiles(directory)
-        self._templates.clear()
-        super().rebuild(record, end)
+        stamps = {directory / match[0]: int(match[1]) for match in matches}
+        stamp = max(int(time.time()), max(stamps.values(), default=0) + 1)
+        return sorted(stamps, key=stamps.__getitem__), directory / f"events.out.tfevents.{stamp:010}.rla"
+
+    def _header_at(self, now: float) -> bytes:
+        opening = events.opening_events(self.params, self._folder.name, now)
+        return b"".join(events.framed(event.SerializeToString()) for event in opening)
+
+    def _read_header(self) -> tuple[int, bool]:
+        """Its size, and whether it has the parameters as they are now."""
+        with self.path.open("rb") as file:
+            version = events.read_framed(file, reader.MAX_JSON_BYTES)
+            restart = events.read_framed(file, reader.MAX_JSON_BYTES)
+            if not version or not restart:
+                raise MismatchError
+            size = file.tell()
+            if events.HPARAMS_TAG.encode() in events.read_framed(file, reader.MAX_JSON_BYTES):
+                size = file.tell()
+            file.seek(0)
+            return size, file.read(size) == self._header_at(events.Event.FromString(version).wall_time)
+
+    def _move_to(self, successor: Path, bookmark: dict[str, Any], header_size: int) -> None:
+        """The cut comes first, so that the new name never shows superseded events."""
+        self._cut_in_place(bookmark, header_size)
+        self.close()  # Windows replaces no open file
+        source = self.path
+        try:
+            # Not a rename: after a kill the old name would be gone, and a remote would keep its superseded events.
+            os.link(source, successor)
+        except OSError:
+            self._copy_to(successor, bookmark, header_size)
+            return
+        write_atomically(source, b"")
+        self.path = successor
+        self._continue_from(bookmark, header_size, self._checksum)
+
+    def _copy_to(self, successor: Path, bookmark: dict[str, Any], header_size: int) -> None:
+        left, checksum = bookmark["size"], Checksum()
+        self.invalidate()
+        self.close()
+        with self.path.open("rb") as source, replacing(successor) as target:
+            source.seek(header_size)
+            new_header_size = target.write(self._header_at(time.time()))
+            while block := source.read(min(left, _BLOCK_BYTES)):
+                left -= target.write(block)
+                checksum.update(block)
+            if checksum.intdigest() != bookmark["checksum"]:
+                raise MismatchError
+        self.path = successor
+        self._continue_from(bookmark, new_header_size, checksum)
+
+    def _empty_superseded(self, event_files: Iterable[Path]) -> None:
+        """They may have been synced. Emptying travels; deleting does not."""
         with contextlib.suppress(OSError):
             self._side_files.empty_superseded()
-        for path in older:
+        for path in event_files:
             with contextlib.suppress(OSError):
-                if path == own:
-                    path.unlink()
-                elif _size(path):
-                    # An earlier attempt's file may have been synced. Emptying travels; deleting does not.
+                if _size(path):
                     write_atomically(path, b"")
 
     def _new_template(self, keys: tuple[str, ...]) -> tuple[Any, list[Any]] | None:
@@ -111,6 +203,8 @@ class TensorBoardView(FileView):
             if _FILE_PLUGIN in attached:
                 self._side_files.take_from(event)
             self._kinds.retag(event)
+        elif attachments.file_of(self._folder, row.meta):
+            self._lacks_attachment = True
         for key, value in list(row.cells_for("tensorboard").items())[2:]:
             self._kinds.add_cell(event, key, value)
         if event.WhichOneof("what") is None:
@@ -125,8 +219,11 @@ class _TagKinds:
     TensorBoard takes a tag's kind from its first value. Its loaders then drop, or fail on, values of another.
     """
 
-    def __init__(self) -> None:
-        self._kinds: dict[str, str] = {}
+    def __init__(self, kinds: Mapping[str, str] | None = None) -> None:
+        self._kinds = dict(kinds or {})
+
+    def bookmark(self) -> dict[str, str]:
+        return dict(self._kinds)
 
     def claim_for_scalars(self, tags: Iterable[str]) -> bool:
         return all(self._kinds.setdefault(tag, SCALARS) == SCALARS for tag in tags)
@@ -175,9 +272,24 @@ class _SideFiles:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._current: set[str] = set()
+        #: By place, the size.
+        self._current: dict[str, int] = {}
         #: Serialised entries, in order. One that comes again after a failed write counts once.
         self._embeddings: dict[bytes, None] = {}
+
+    @classmethod
+    def from_bookmark(cls, folder: Path, bookmark: dict[str, Any]) -> _SideFiles:
+        if any(_size(folder / place) != size for place, size in bookmark["sizes"].items()):
+            raise MismatchError
+        files = cls(folder)
+        files._current = dict(bookmark["sizes"])
+        files._embeddings = dict.fromkeys(bookmark["embeddings"])
+        if files._embeddings:
+            files._write_projector_file()
+        return files
+
+    def bookmark(self) -> dict[str, Any]:
+        return {"sizes": dict(self._current), "embeddings": list(self._embeddings)}
 
     def take_from(self, event: Any) -> None:
         """Writes the files that the event carries, and takes them out of it."""
@@ -208,7 +320,7 @@ class _SideFiles:
         if _size(path) != len(data):
             make_folder(path.parent)
             write_atomically(path, data)
-        self._current.add(place)
+        self._current[place] = len(data)
 
     def _write_projector_file(self) -> None:
         from google.protobuf import text_format

@@ -17,6 +17,7 @@ from rla.store import params, reader
 from rla.store.atomic import copy_file, make_folder, sync_file
 from rla.store.manifest import read_manifest
 from rla.store.paths import RunPaths
+from rla.text import activity
 
 if TYPE_CHECKING:
     from rla.store.manifest_fields import ParentEntry
@@ -55,14 +56,21 @@ def copy_from_parent(parent: Parent, log_dir: Path, checkpoint_dir: Path) -> Non
         raise CheckpointNotFoundError(
             f"The parent pruned {parent.checkpoint.stem} while it was being copied. Fork again."
         ) from None
-    source = parent.paths.log / history.RECORD_FILE
-    # Line for line, so that the checkpoint's place in the record stays true.
-    with (log_dir / history.RECORD_FILE).open("wb") as record:
-        for line in itertools.islice(history.lines(source), parent.state.rest_of_step(source)[0]):
-            record.write(line)
-            if b'"event_file"' in line and (row := decode(line)):
-                _copy_attachment(parent.paths.log, log_dir, row.meta)
-    sync_file(log_dir / history.RECORD_FILE)
+    _copy_record(parent, log_dir)
+
+
+def _copy_record(parent: Parent, log_dir: Path) -> None:
+    """Line for line, so that the checkpoint's place in the record stays true."""
+    source, state = parent.paths.log / history.RECORD_FILE, parent.state
+    size = state.bookmark.size if state.bookmark else reader.retried(source, source.stat).st_size
+    with activity.showing("copying the parent's rows", size):
+        last_line, _ = state.rest_of_step(itertools.islice(history.lines(source), state.record_line, None))
+        with (log_dir / history.RECORD_FILE).open("wb") as record:
+            for line in itertools.islice(history.lines(source, on_read=activity.advance), last_line):
+                record.write(line)
+                if b'"event_file"' in line and (row := decode(line)):
+                    _copy_attachment(parent.paths.log, log_dir, row.meta)
+        sync_file(log_dir / history.RECORD_FILE)
 
 
 def _copy_attachment(source_dir: Path, log_dir: Path, meta: dict[str, Any] | None) -> None:
