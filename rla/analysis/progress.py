@@ -10,6 +10,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 
 DELAY_SECONDS = 0.5
+_SECONDS_BETWEEN_REDRAWS = 0.1
 
 _is_showing = False
 
@@ -25,16 +26,28 @@ def with_progress(items: Sequence[Item], description: str) -> Iterator[Item]:
         done += 1
     if done == len(items):
         return
-    from rich.console import Console
+    from rich.console import Console, RenderableType
     from rich.progress import MofNCompleteColumn, Progress
 
+    class Bar(Progress):
+        def get_renderables(self) -> Iterator[RenderableType]:
+            yield from super().get_renderables()
+            # The cursor rests on this line, which is where `rla.text.activity` draws during a slow item.
+            yield ""
+
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    # Redrawn only between items, because a redraw wipes that line.
+    bar = Bar(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False, auto_refresh=False)
+    task = bar.add_task(description, total=len(items), completed=done)
     _is_showing = True
     try:
-        with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-            task = bar.add_task(description, total=len(items), completed=done)
+        with bar:
+            drawn = time.monotonic()
             for item in items[done:]:
                 yield item
                 bar.advance(task)
+                if time.monotonic() - drawn >= _SECONDS_BETWEEN_REDRAWS:
+                    bar.refresh()
+                    drawn = time.monotonic()
     finally:
         _is_showing = False

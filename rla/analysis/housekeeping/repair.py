@@ -18,6 +18,7 @@ from rla.analysis.tensorboard_events import write_events
 from rla.metrics.history import RECORD_FILE
 from rla.metrics.views.csv_view import CSV_FILE, CsvView
 from rla.metrics.views.json_view import JSON_FILE, JsonView
+from rla.metrics.views.summary_view import SummaryView
 from rla.store import atomic, reader
 from rla.store.lease import amend_manifest
 from rla.store.manifest import read_manifest
@@ -25,6 +26,7 @@ from rla.stored import cache
 from rla.stored.reading import summary
 from rla.stored.run import StoredRun, paths_of
 from rla.stored.text_files import whole_lines
+from rla.text import activity
 from rla.text.redaction import DISTINCTIVE_LENGTH
 
 VIEWS = ("csv", "json", "tensorboard")
@@ -52,7 +54,8 @@ def rebuild_views(root: Path, runs: Sequence[StoredRun], views: Collection[str],
         try:
             for run in with_progress(runs, "Rebuilding views"):
                 refuse_live([run])
-                _rebuild(run, views, entry)
+                with activity.showing(f"rebuilding the views of {run.record_date}"):
+                    _rebuild(run, views, entry)
         except BaseException:
             with contextlib.suppress(OSError):
                 if not entries.kept_views(entry.folder):
@@ -95,7 +98,8 @@ def _rebuild(run: StoredRun, views: Collection[str], entry: Entry) -> None:
     if "tensorboard" in views:
         transfer.attempt("rebuild the events of", run.log_dir, lambda: write_events(run, record, run.log_dir))
     manifest = read_manifest(run.log_dir)
-    current = reader.retried(record, lambda: summary.summarise(record))
+    with activity.showing(f"rebuilding {SummaryView.label}", reader.retried(record, record.stat).st_size):
+        current = reader.retried(record, lambda: summary.summarise(record, activity.advance))
     if current["summary"] != manifest.get("summary"):
         amend_manifest(run.log_dir, manifest, current)
 
@@ -136,6 +140,7 @@ def is_edited_again(view: Path, kept: Path) -> bool:
 def _rebuilt_aside(path: Path) -> Iterator[Path]:
     """Under a hidden name beside the view, until the block ends."""
     view = _VIEW_CLASSES[path.name](path.with_name(f".{path.name}{atomic.TEMPORARY_SUFFIX}"))
+    view.label = path.name
     record = path.with_name(RECORD_FILE)
     with contextlib.closing(view):
         transfer.attempt("rebuild", path, lambda: view.rebuild(record, record.stat().st_size))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rla.errors import UnreadableError, did_you_mean
-from rla.metrics.history import RECORD_FILE, current_rows
+from rla.metrics.history import RECORD_FILE, OnRead, current_rows
 from rla.metrics.rows import STEP, TIMESTAMP
 from rla.metrics.views.csv_view import CSV_FILE
 from rla.store import reader
@@ -28,11 +28,13 @@ def metrics_file(log_dir: Path) -> Path:
     return record
 
 
-def read_rows(file: Path, keys: Collection[str] | None = None) -> Iterator[dict[str, Any]]:
+def read_rows(
+    file: Path, keys: Collection[str] | None = None, on_read: OnRead | None = None
+) -> Iterator[dict[str, Any]]:
     """The cells of each current row that has a metric. With `keys`, the values of other keys mean nothing."""
     with contextlib.suppress(FileNotFoundError):
         if file.name == RECORD_FILE:
-            yield from (row.cells for row in current_rows(file) if row.has_metrics)
+            yield from (row.cells for row in current_rows(file, on_read=on_read) if row.has_metrics)
         else:
             yield from progress_csv.read_rows(file, keys)
 

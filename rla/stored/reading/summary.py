@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
+from rla.metrics.history import OnRead
 from rla.metrics.rows import STEP, TIMESTAMP, Row
 from rla.metrics.views.json_view import plain_json
 from rla.metrics.views.summary_view import SummaryView, as_last
@@ -49,9 +50,9 @@ def _is_outdated(last: str) -> bool:
     return last.startswith("histogram(n=") or plain_json(as_last(last)) != last
 
 
-def summarise(file: Path) -> Manifest:
+def summarise(file: Path, on_read: OnRead | None = None) -> Manifest:
     view, step = SummaryView(), 0
-    for cells in read_rows(file):
+    for cells in read_rows(file, on_read=on_read):
         step = max(step, cells[STEP])
         view.add(Row({STEP: 0, TIMESTAMP: 0} | cells, None, b"", False), 0)
     return {"step": step, "summary": view.as_json()}
