@@ -12,6 +12,7 @@ from __future__ import annotations
 import codecs
 import contextlib
 import functools
+import operator
 import pickle
 import pkgutil
 import types
@@ -21,6 +22,7 @@ from typing import Any, BinaryIO, ClassVar
 
 from rla.runtime.extras import loaded, require
 from rla.state import chunked, graph, kinds, problems
+from rla.state.packing.calls import Call
 from rla.state.problems import Problem
 from rla.state.snapshot import Record, Snapshot
 from rla.state.tracker import Tracker
@@ -38,12 +40,18 @@ def _reduce(obj: Any) -> Any:
     return NotImplemented
 
 
+def _on_host(tensor: Any) -> Call:
+    """Loads as the tensor, back from any device that `map_location` has moved it to. "meta" has no way back."""
+    method = Call(operator.getitem, ("cpu", "detach"), Call(getattr, tensor, "is_meta"))
+    return Call(next, Call(map, Call(operator.methodcaller, method), (tensor,)))
+
+
 def _reduce_for_torch(obj: Any) -> Any:
     # torch streams tensors to the file, but would hold several copies of an array in memory.
     numpy = loaded("numpy")
     if numpy and type(obj) is numpy.ndarray and obj.nbytes >= _STREAMED_ARRAY_BYTES and obj.flags.carray:
         with contextlib.suppress(TypeError, ValueError):
-            return numpy.asarray, (loaded("torch").from_numpy(obj),)
+            return numpy.asarray, (_on_host(loaded("torch").from_numpy(obj)),)
     # torch's pickle protocol is Python 2's, which would store a TimeoutError as an OSError.
     if isinstance(obj, type) and issubclass(obj, OSError | ImportError) and obj.__module__ == "builtins":
         return pkgutil.resolve_name, (f"builtins:{obj.__name__}",)
@@ -169,6 +177,8 @@ def _as_module(**members: Any) -> Any:
 
 def write_torch(payload: Any, prefix: Path) -> str:
     torch = require("torch")
+    if isinstance(payload, Snapshot):
+        payload.keep_loadable_with_weights_only()
     _write(
         Path(f"{prefix}.pt"),
         payload,

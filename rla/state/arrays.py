@@ -179,7 +179,7 @@ def find_views(named: list[Any], others: list[Any]) -> list[tuple[Any, View]]:
     torch_borrows = any(is_tensor(obj) and is_plain(obj) and not obj.untyped_storage().resizable() for obj in borrowers)
     owners = [obj for obj in others if not is_tensor(obj) and obj.base is None and (torch_borrows or id(obj) in lent)]
     everything = [*named, *owners, *borrowers]
-    spans = sorted((*span, index) for index, obj in enumerate(everything) if (span := _span(obj)))
+    spans = sorted((*span, index) for index, obj in enumerate(everything) if (span := span_of(obj)))
     views = []
     base, base_device, base_start, base_end = None, "", 0, 0
     for device, start, negative_end, is_sparse, index in spans:
@@ -195,7 +195,7 @@ def find_views(named: list[Any], others: list[Any]) -> list[tuple[Any, View]]:
 def make_view(like: Any, view: View) -> Any:
     """With the library, shape and dtype of `like`. Raises if the base has another layout than it had."""
     base = view.base
-    span = _span(base)
+    span = span_of(base)
     if not span or span[3]:
         raise ValueError("it is a view of an array that is no longer contiguous")
     if not is_tensor(like):
@@ -232,7 +232,7 @@ def _byte_strides(obj: Any) -> tuple[int, ...]:
     return tuple(stride * obj.element_size() for stride in obj.stride()) if is_tensor(obj) else tuple(obj.strides)
 
 
-def _span(obj: Any) -> tuple[str, int, int, bool] | None:
+def span_of(obj: Any) -> tuple[str, int, int, bool] | None:
     """The device, the first address, minus the address past the last, and whether there are gaps or repeats."""
     if is_tensor(obj):
         if not is_plain(obj):

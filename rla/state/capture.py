@@ -10,11 +10,11 @@ import contextlib
 import itertools
 import sys
 import types
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rla.errors import CheckpointError, RlaError
-from rla.state import arrays, code, graph, kinds, modules, natives, registry
+from rla.state import arrays, code, graph, kinds, modules, natives, packing, registry
 from rla.state.chunked import ChunkedArray, ChunkSink, as_buffer
 from rla.state.descent import Descent, Steps
 from rla.state.kinds import ATOMS
@@ -22,10 +22,12 @@ from rla.state.problems import Problem, reporting_to
 from rla.state.secrets import Secrets, shown
 from rla.state.snapshot import Entry
 
+if TYPE_CHECKING:
+    from rla.state.packing.packer import Packer
+    from rla.state.packing.writing import Packs
+
 SAVE_REMEDY = "Give it state_dict and load_state_dict methods, use rla.register_state, or track only its state."
 
-#: With these, an instance that is only a copy could not be unpickled, or would close what the original uses.
-_UNSAFE_IN_A_COPY = ("__del__", "__getattr__", "__getattribute__")
 _MAX_PROBLEMS = 50
 #: A longer container is data, and is not searched for secrets.
 _MAX_SEARCHED = 1000
@@ -97,6 +99,13 @@ class Capture(Descent):
         self.secrets = secrets
         #: The atoms that need no look.
         self._plain = ATOMS - {str} if secrets else ATOMS
+        self._has_met_secrets = False
+        self._packer: Packer | None = None
+        self.packs: Packs | None = None
+        #: Each is its own shell, so the memo does not list them.
+        self.flat_tuples: list[Any] = []
+        #: The ids of lists whose shells a pickler reads by itself, so that they cannot be filled later.
+        self._read_when_written: set[int] = set()
 
     def find_unchanged_settings(self, tracked: set[int]) -> None:
         for index, first in self.graph.settings.items():
@@ -132,6 +141,9 @@ class Capture(Descent):
             if not (is_met or index in self.graph.private or index in self.unchanged):
                 with self.quietly():
                     self.copy(self.graph.path(index), obj)
+        if self._packer and not self.is_rehearsal:
+            self.packs = self._packer.finish()
+        self._packer = None  # the cycle would keep the script's objects alive
         named = [obj for obj in self.arrays if self.has_first_memory(obj)]
         others = [obj for obj in self.arrays if not self.has_first_memory(obj)]
         for obj, view in arrays.find_views(named, others):
@@ -148,13 +160,18 @@ class Capture(Descent):
 
     def start(self, obj: Any) -> Any:
         cls = type(obj)
-        if cls in self._plain or (cls is tuple and self._plain.issuperset(map(type, obj))):
+        if cls in self._plain:
+            return obj
+        if cls is tuple and self._plain.issuperset(map(type, obj)):
+            self.flat_tuples.append(obj)
             return obj
         if self.secrets:
             if cls is str:
                 return self.without_secrets([obj])[0]
             if cls is tuple and ATOMS.issuperset(map(type, obj)):
-                return tuple(self.without_secrets(obj))
+                shell = tuple(self.without_secrets(obj))
+                self.flat_tuples += [obj] if shell is obj else []
+                return shell
         if id(obj) in self.memo:
             self.stand_ins += id(obj) in self._unfaithful
             return self.memo[id(obj)]
@@ -220,9 +237,26 @@ class Capture(Descent):
         if not recipe:
             return item
         self.stand_ins += 1
+        self._has_met_secrets = True
         shell = shown(recipe)
         self.contents_of(shell, item, kinds.HANDLE)["secret"] = recipe
         return shell
+
+    def _count_searched(self, items: list[Any]) -> int:
+        """How many items at the start of a long container are searched for secrets."""
+        if not self.secrets:
+            return 0
+        holders = (position for position, item in enumerate(items) if type(item) not in ATOMS)
+        return next(itertools.islice(holders, _MAX_SEARCHED_WITHIN, None), len(items))
+
+    def ids_with_secrets(self) -> Collection[int]:
+        """Among others, those of all objects met so far that hold a secret."""
+        return self._unfaithful if self._has_met_secrets else ()
+
+    def parts(self, parts: natives.Parts | None) -> Steps:
+        """Copies what an object's pickle is made of."""
+        self._read_when_written.update(map(id, parts[3:] if parts else ()))
+        return (yield parts)
 
     def values(self, values: dict[Any, Any]) -> Steps:
         if self.secrets and str in map(type, values.values()):
@@ -241,6 +275,21 @@ class Capture(Descent):
         for item in items:
             copies.append(item if type(item) in ATOMS else (yield item))
         return copies
+
+    def fill_sequence(self, shell: Any, obj: Any, items: list[Any]) -> Steps:
+        """For a list or deque. The shell of one that is packed stays empty until it is loaded."""
+        is_long = len(items) >= packing.MIN_ITEMS and id(obj) not in self._read_when_written
+        if not is_long or ATOMS.issuperset(map(type, items)):
+            shell.extend((yield from self.items(items)))
+        elif packing.are_flat_tuples(items, packing.PRIMITIVES & self._plain):
+            shell.extend(items)
+            self.flat_tuples += items
+        else:
+            from rla.state.packing.packer import Packer  # it imports numpy
+
+            head = yield from self.items(items[: self._count_searched(items)])
+            self._packer = self._packer or Packer(self)
+            yield from self._packer.pack(shell, items, head)
 
     def _many_items(self, items: Any) -> Steps:
         searching = self.secrets, self._plain
@@ -324,7 +373,7 @@ class Capture(Descent):
             except Exception:
                 parts = None
             with self.quietly():
-                copies = yield parts
+                copies = yield from self.parts(parts)
             if self.stand_ins == stand_ins_before and parts:
                 shell.parts = copies
                 return
@@ -344,5 +393,5 @@ class Capture(Descent):
         ]
 
 
-def can_be_copied(cls: type, unsafe: tuple[str, ...] = _UNSAFE_IN_A_COPY) -> bool:
+def can_be_copied(cls: type, unsafe: tuple[str, ...] = kinds.UNSAFE_IN_A_COPY) -> bool:
     return cls is types.SimpleNamespace or (code.is_importable_class(cls) and not kinds.has_own(cls, *unsafe))

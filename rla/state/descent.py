@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import types
 from collections.abc import Generator
 from typing import Any
@@ -29,6 +30,15 @@ class Descent:
     def start(self, obj: Any) -> Any:
         """Returns the result for `obj`, or the steps that lead to it."""
         raise NotImplementedError
+
+    def run(self, obj: Any, steps: Steps) -> None:
+        """Takes steps for `obj` that were put off until after its descent."""
+        self.stack.append((obj, steps))
+        result = None
+        with contextlib.suppress(StopIteration):
+            while True:
+                result = self.descend(steps.send(result))
+        self.stack.pop()
 
     def descend(self, obj: Any) -> Any:
         """An exception leaves the stack as it was, to tell where it happened."""

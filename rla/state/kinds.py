@@ -35,6 +35,8 @@ CONTAINERS = frozenset({TUPLE, LIST, DICT, SET})
 
 LOADER_ITERATOR = "torch.utils.data.dataloader._BaseDataLoaderIter"
 PICKLE_HOOKS = ("__getstate__", "__setstate__", "__reduce__", "__reduce_ex__", "__new__", "__getnewargs__")
+#: With these, an instance that is only a copy could not be unpickled, or would close what the original uses.
+UNSAFE_IN_A_COPY = ("__del__", "__getattr__", "__getattribute__")
 
 #: Grows as types are met, so that a whole container can be tested in one call.
 ATOMS: set[type] = {type(None), bool, int, float, complex, str, bytes, range, type(...), type(NotImplemented)}
@@ -163,11 +165,11 @@ def lineage(cls: type) -> tuple[str, ...]:
 
 
 def is_environment(obj: Any) -> bool:
-    return _is_environment_class(type(obj))
+    return is_environment_class(type(obj))
 
 
 @registry.cached_by_class
-def _is_environment_class(cls: type) -> bool:
+def is_environment_class(cls: type) -> bool:
     return any(name in _ENVIRONMENTS for name in lineage(cls))
 
 
@@ -251,7 +253,7 @@ def keep_attributes_fast(obj: Any) -> None:
 def attributes(obj: Any) -> dict[str, Any]:
     own = own_dict(obj)
     found = {} if own is obj else dict(own)
-    for name, slot in _slots(type(obj)).items():
+    for name, slot in slots(type(obj)).items():
         try:
             found[name] = slot.__get__(obj)
         except AttributeError:
@@ -261,21 +263,21 @@ def attributes(obj: Any) -> dict[str, Any]:
 
 def set_attribute(obj: Any, name: str, value: Any) -> None:
     """Past any `__setattr__` and property, as is `delete_attribute`."""
-    if slot := _slots(type(obj)).get(name):
+    if slot := slots(type(obj)).get(name):
         slot.__set__(obj, value)
     else:
         own_dict(obj)[name] = value
 
 
 def delete_attribute(obj: Any, name: str) -> None:
-    if slot := _slots(type(obj)).get(name):
+    if slot := slots(type(obj)).get(name):
         slot.__delete__(obj)
     else:
         del own_dict(obj)[name]
 
 
 @registry.cached_by_class
-def _slots(cls: type) -> dict[str, Any]:
+def slots(cls: type) -> dict[str, Any]:
     with_slots = [base for base in reversed(cls.__mro__) if "__slots__" in vars(base)]
     members = [member for base in with_slots for member in vars(base).items()]
     return {name: slot for name, slot in members if isinstance(slot, types.MemberDescriptorType)}

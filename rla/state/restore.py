@@ -9,14 +9,16 @@ import importlib
 import os
 import re
 import types
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rla.errors import CheckpointError, RlaError
-from rla.state import arrays, chunked, code, graph, kinds, secrets, set_order
+from rla.state import arrays, chunked, code, graph, kinds, packing, secrets, set_order
 from rla.state.descent import Descent, Steps, as_result
 from rla.state.matching import RESTORE_REMEDY, Matching
+from rla.state.packing.unpacking import Unpacker
 from rla.state.problems import Problem, Refusal, reporting_to
 from rla.state.snapshot import Entry, Record
 
@@ -50,6 +52,12 @@ class Detached:
 
     def __init__(self, shell: Any, copies: dict[int, Any]) -> None:
         self.shell, self.copies = shell, copies
+
+
+class _Live(NamedTuple):
+    """In the place of a shell: a packed object, which needs no restoring."""
+
+    obj: Any
 
 
 class _Filled(NamedTuple):
@@ -98,6 +106,11 @@ class Restore(Descent):
         self._classes: dict[tuple[str, str], type | None] = {}
         # A label is a text too.
         self._atoms = kinds.ATOMS - {str}
+        # A cycle would keep the script's objects and the checkpoint's alive.
+        this = weakref.proxy(self)
+        self._unpacker = Unpacker(record.packed, lambda name: this._find_class_of_packed(name))
+        #: Arrays to be made so at the end, since a view would inherit it.
+        self.read_only: list[Any] = []
 
     def resolve(self, name: str, shell: Any) -> Any:
         """The live object for a shell, restored."""
@@ -130,6 +143,8 @@ class Restore(Descent):
         for optimizer, attributes in self.optimizers:
             vars(optimizer).update(attributes)
         self.optimizers.clear()
+        while self.read_only:
+            self.read_only.pop().setflags(write=False)
 
     def choose(self, present: Any, saved: Any) -> Any:
         """What a place gets that holds `present` in this process."""
@@ -168,8 +183,12 @@ class Restore(Descent):
             return shell
         if cls is Detached:
             return self._detached(shell.shell, shell.copies)
+        if cls is _Live:
+            return shell.obj
         if id(shell) in self.memo:
             return as_result(self.memo[id(shell)])
+        if id(shell) in self._unpacker.originals:
+            return self._unpacker.original_of(shell)
         entry = self.entries.get(id(shell))
         if entry is None:
             return self._without_entry(shell)
@@ -210,21 +229,59 @@ class Restore(Descent):
 
     def _skip_undefined(self, shell: Any, name: str, is_class: bool) -> Any:
         if not is_class:
-            remedy = "If training depends on it, define the class in the set-up, outside any function."
-            self.report(f"held a {name}, whose class is not defined by now, so it is not restored", remedy)
+            self._report_undefined(name)
         self.memo[id(shell)] = MISSING
         return MISSING
+
+    def _report_undefined(self, name: str) -> None:
+        remedy = "If training depends on it, define the class in the set-up, outside any function."
+        self.report(f"held a {name}, whose class is not defined by now, so it is not restored", remedy)
 
     def _find_class(self, entry: Entry) -> type | None:
         cls = type(entry.shell)
         if code.class_name(cls) == entry.cls and not vars(cls).get("is_stand_in"):
             return cls
-        if entry.cls not in self._classes:
+        return self._class_named(entry.cls)
+
+    def _class_named(self, name: tuple[str, str]) -> type | None:
+        if name not in self._classes:
             try:
-                self._classes[entry.cls] = code.find_class(entry.cls)
+                self._classes[name] = code.find_class(name)
             except LookupError:
-                self._classes[entry.cls] = None
-        return self._classes[entry.cls]
+                self._classes[name] = None
+        return self._classes[name]
+
+    # Packed containers
+
+    def is_packed(self, shell: Any) -> bool:
+        """Also true of a long list of flat tuples, whose items need no restoring either."""
+        if id(shell) in self._unpacker.containers:
+            return True
+        is_long = type(shell) in (list, collections.deque) and len(shell) >= packing.MIN_ITEMS
+        is_flat = is_long and packing.are_flat_tuples(shell, packing.PRIMITIVES & self._atoms)
+        return is_flat and self._unpacker.originals.keys().isdisjoint(map(id, shell))
+
+    def packed_items(self, shell: Any, live: Any) -> Steps:
+        items, positions = self._unpacker.items_of(shell)
+        present = [] if live is MISSING else kinds.items_of(live)
+        for position in positions:
+            item = yield items[position]
+            items[position] = self.choose(present[position] if position < len(present) else None, item)
+        return items
+
+    def _detached_packed_items(self, shell: Any, copies: dict[int, Any]) -> Steps:
+        items, positions = self._unpacker.items_of(shell)
+        others = set(positions)
+        for position, item in enumerate(items):
+            items[position] = (yield Detached(item, copies)) if position in others else _detach(item, copies)
+        return items
+
+    def _find_class_of_packed(self, name: tuple[str, str]) -> type | None:
+        cls = self._class_named(name)
+        if cls is None and self.is_lenient:
+            self._report_undefined(name[1])
+            return None
+        return cls or code.find_class(name)  # which raises
 
     # Parts
 
@@ -280,6 +337,8 @@ class Restore(Descent):
     def _detached(self, shell: Any, copies: dict[int, Any]) -> Steps:
         if id(shell) in copies:
             return copies[id(shell)][1]
+        if id(shell) in self._unpacker.originals:
+            return _detach(self._unpacker.original_of(shell), copies)
         entry = self.entries.get(id(shell))
         kind = entry.kind if entry else kinds.kind_of(shell)
         contents = entry.contents if entry else {}
@@ -299,6 +358,8 @@ class Restore(Descent):
                 keys = yield from self.items(list(shell))
                 values = yield from self._detached_items(list(shell.values()), copies)
                 kinds.replace_items(made, zip(keys, values, strict=True))
+            elif self.is_packed(shell):
+                kinds.replace_items(made, (yield from self._detached_packed_items(shell, copies)))
             elif isinstance(shell, list | collections.deque):
                 kinds.replace_items(made, (yield from self._detached_items(shell, copies)))
             if contents.get("factory") is not None and (factory := (yield contents["factory"])) is not MISSING:
@@ -325,6 +386,17 @@ class Restore(Descent):
     def new_object(self, entry: Entry) -> Any:
         cls = self.class_of(entry)
         return types.SimpleNamespace.__new__(cls) if issubclass(cls, types.SimpleNamespace) else object.__new__(cls)
+
+
+def _detach(obj: Any, copies: dict[int, Any]) -> Any:
+    """As `Detached` asks, for a packed object. Those are never deep, and have no cycles."""
+    cls = type(obj)
+    if cls not in (list, dict, tuple) or kinds.is_constant(obj):
+        return obj
+    if id(obj) not in copies:
+        held = [_detach(item, copies) for item in (obj.values() if cls is dict else obj)]
+        copies[id(obj)] = _Live(obj), cls(zip(obj, held, strict=True) if cls is dict else held)
+    return copies[id(obj)][1]
 
 
 def or_none(value: Any) -> Any:

@@ -10,14 +10,21 @@ from __future__ import annotations
 import collections
 import copyreg
 import functools
+import gc
 import io
 import operator
 import pickle
 import types
-from typing import Any, BinaryIO, NamedTuple
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
-from rla.state import kinds
+from rla.state import code, kinds
+from rla.state.packing import PRIMITIVES
+from rla.state.packing.calls import Call, after, evaluate
 from rla.state.problems import Problem
+
+if TYPE_CHECKING:
+    from rla.state.packing.writing import Packs
 
 #: pickle recurses, so a deeper graph is written flat.
 MAX_NESTING = 100
@@ -55,6 +62,8 @@ class Record(NamedTuple):
     entries: list[Any]
     #: The nodes of settings that training left alone.
     unchanged: set[int]
+    #: A `packing.unpacking.Description`, if any container is packed.
+    packed: Any = None
 
 
 class _Disguised:
@@ -86,14 +95,29 @@ class DictShell(dict[Any, Any], _Disguised):
         return self.real_parts() or (dict, (), None, None, iter(self.items()))
 
 
-class _Call:
-    """Loads as the result of the call."""
+class _Shown(NamedTuple):
+    """What a reader gets, as opposed to what only the record holds."""
 
-    def __init__(self, function: Any, *arguments: Any) -> None:
-        self._parts = function, arguments
+    ids: set[int]
+    #: False if `torch.load` with `weights_only` is sure to refuse it.
+    may_be_basic: bool
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._parts
+
+def _held_by(shell: Any) -> Iterable[Any]:
+    if isinstance(shell, _Disguised) and getattr(shell, "parts", None):
+        return [shell.parts]
+    kind = kinds.kind_of_class(type(shell))
+    if kind is kinds.ARRAY and shell.dtype == object:
+        return shell.flat  # type: ignore[no-any-return]
+    is_holder = kind in kinds.CONTAINERS or kind is kinds.OBJECT or isinstance(shell, _Disguised)
+    return gc.get_referents(shell) if is_holder else ()
+
+
+def _may_be_basic(shell: Any) -> bool:
+    cls = type(shell)
+    if cls is ObjectShell:
+        return bool(getattr(shell, "parts", None))
+    return not (cls in (collections.deque, types.SimpleNamespace) or cls.__module__ == "numpy" or code.is_users(cls))
 
 
 class Snapshot:
@@ -104,14 +128,54 @@ class Snapshot:
         #: Every container and object of the copy, each tuple after what it holds.
         self.shells: list[Any] = []
         self.is_deep = False
-        self._flat: _Call | None = None
+        #: The shells of packed containers are empty until they are loaded, or until `unpack`.
+        self.packs: Packs | None = None
+        self._flat: Call | None = None
 
     def dump(self, dump: Any) -> None:
         """Through one pickler's `dump`."""
+        shown, hidden = self.packs.fills(self._shown.ids) if self.packs else ([], [])
+        record = self.record._replace(packed=self.packs.describe()) if self.packs else self.record
         if self.is_deep and self._flat is None:
             self._flat = self._flatten()
-        dump(self._flat or self.payload)
-        dump(tuple(self.record))
+        if self._flat and shown:
+            shown.insert(0, self._flat)  # or the calls would reach the shells by recursion
+        # Filled first, since a class's own `__setstate__` may read them.
+        dump(after(shown, self._flat or self.payload))
+        dump(after(hidden, tuple(record)))
+
+    def unpack(self) -> None:
+        """Fills the shells of packed containers, as loading would."""
+        if self.packs:
+            _, fills = self.packs.fills(set())
+            description = self.packs.describe()
+            done: dict[int, Any] = {}
+            evaluate(tuple(fills), done)
+            self.record = self.record._replace(packed=evaluate(description, done))
+            self.packs = None
+
+    def keep_loadable_with_weights_only(self) -> None:
+        """With `weights_only`, `torch.load` refuses the calls that fill packed containers.
+
+        So where it would accept all else, the objects are made now, and written one by one.
+        """
+        packs = self.packs
+        if packs and not self.is_deep and self._shown.may_be_basic and packs.are_shown_and_basic(self._shown.ids):
+            self.unpack()
+
+    @functools.cached_property
+    def _shown(self) -> _Shown:
+        ids, may_be_basic = set(), True
+        others = self.packs.others_by_shell() if self.packs else {}
+        waiting = [self.payload]
+        while waiting:
+            shell = waiting.pop()
+            if id(shell) not in ids:
+                ids.add(id(shell))
+                may_be_basic &= _may_be_basic(shell)
+                held = others.get(id(shell)) or _held_by(shell)
+                waiting += [member for member in held if type(member) not in PRIMITIVES]
+        return _Shown(ids, may_be_basic)
 
     def write(self, file: BinaryIO) -> None:
         self.dump(pickle.Pickler(file, 5).dump)
@@ -132,6 +196,7 @@ class Snapshot:
 
     def with_variables_as_roots(self) -> Snapshot:
         """So that an object can be restored from the variable of its name. One that training made has no node."""
+        self.unpack()
         nodes = {id(entry.shell): entry.node for entry in map(Entry._make, self.record.entries)}
         roots = dict(self.record.roots)
         for scope in map(Scope._make, reversed(self.record.scopes)):
@@ -139,22 +204,22 @@ class Snapshot:
             roots = {name: (nodes.get(id(shell)), shell) for name, shell in values.items()} | roots
         return Snapshot(self.payload, self.record._replace(roots=roots, scopes=[], unchanged=set()))
 
-    def _flatten(self) -> _Call:
+    def _flatten(self) -> Call:
         """Empties every shell. The pickle holds them all, then the calls that fill them, then the dict by name."""
-        attributes: list[_Call] = []
-        items: list[_Call] = []
+        attributes: list[Call] = []
+        items: list[Call] = []
         for shell in self.shells:
             if isinstance(shell, _Disguised):
                 shell.parts = None
             if isinstance(shell, dict):
-                items += [_Call(operator.setitem, shell, *pair) for pair in shell.items()]
+                items += [Call(operator.setitem, shell, *pair) for pair in shell.items()]
                 shell.clear()
             elif isinstance(shell, list | collections.deque | set):
-                items.append(_Call(set.update if type(shell) is set else operator.iadd, shell, list(shell)))
+                items.append(Call(set.update if type(shell) is set else operator.iadd, shell, list(shell)))
                 shell.clear()
             elif not isinstance(shell, tuple):
                 for name, value in kinds.attributes(shell).items():
-                    attributes.append(_Call(object.__setattr__, shell, name, value))
+                    attributes.append(Call(object.__setattr__, shell, name, value))
                     kinds.delete_attribute(shell, name)
         # Attributes first: the hash of a key may depend on them.
-        return _Call(operator.getitem, (self.shells, attributes, items, self.payload), 3)
+        return Call(operator.getitem, (self.shells, attributes, items, self.payload), 3)

@@ -134,6 +134,7 @@ class Tracker:
         )
         snapshot = Snapshot(payload, record, [*self.graph.problems, *capture.problems])
         snapshot.shells = capture.shells
+        snapshot.packs = capture.packs
         snapshot.is_deep = capture.deepest > MAX_NESTING
         return snapshot
 
@@ -159,6 +160,7 @@ class Restorer:
     """Hands one snapshot's contents to objects as they are tracked."""
 
     def __init__(self, tracker: Tracker, snapshot: Snapshot, source: str, data_root: Path | None = None) -> None:
+        snapshot.unpack()  # one that has not been through a file
         self._tracker = tracker
         self._record = snapshot.record
         self._source = source

@@ -98,7 +98,8 @@ class ModelState:
         with self._only_state():
             snapshot = self._tracker.capture()
         packed = pack(snapshot)
-        payload = unpack(packed).payload if snapshot.is_deep else snapshot.payload  # packing empties a deep one
+        is_hollow = snapshot.is_deep or snapshot.packs  # its shells are filled only by loading
+        payload = unpack(packed).payload if is_hollow else snapshot.payload
         of_env = [problem for problem in snapshot.problems if _is_in_environment(problem)]
         self._run.resume.record_problems([problem for problem in snapshot.problems if problem not in of_env])
         prefix = f"the state of {_name_of(model.env)} cannot be saved, so a resume starts new episodes: "

@@ -46,7 +46,7 @@ def save_list(capture: Capture, obj: Any) -> Steps:
         items = kinds.items_of(obj)
         if capture.secrets:
             items = capture.without_secrets(items)
-        shell.extend((yield from capture.items(items)))
+        yield from capture.fill_sequence(shell, obj, items)
     else:
         shell = capture.memo[id(obj)] = bytearray(obj) if base is bytearray else base(obj.typecode, obj)
     yield from _note_container(capture, shell, obj, kinds.LIST)
@@ -151,6 +151,8 @@ def restore_container(restore: Restore, entry: Entry, live: Any) -> Steps:
         items = yield from _with_present_ids(restore, entry, items)
         items = [item for item in items if item is not MISSING]
         _fill_by_hash(restore, items, lambda: set_order.refill(obj, items, contents.get("layout")))
+    elif restore.is_packed(shell):
+        kinds.replace_items(obj, (yield from restore.packed_items(shell, live)))
     elif isinstance(shell, list | collections.deque):
         items = yield from restore.items(shell)
         _note_if_handles_only(restore, obj, live, items)

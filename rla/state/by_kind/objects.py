@@ -85,7 +85,7 @@ def save_native(capture: Capture, obj: Any) -> Steps:
         return obj
     shell = capture.open(obj, ObjectShell())
     before = capture.stand_ins
-    copies = capture.contents_of(shell, obj, kinds.NATIVE)["parts"] = yield parts
+    copies = capture.contents_of(shell, obj, kinds.NATIVE)["parts"] = yield from capture.parts(parts)
     vars(shell).update(arguments=copies[1], state=copies[2])
     if capture.stand_ins == before and not kinds.has_own(type(obj), "__del__"):
         shell.parts = copies

@@ -27,9 +27,19 @@ def save_array(capture: Capture, obj: Any) -> Any:
         capture.contents_of(shell, obj, kinds.ARRAY)
     if not shell.flags.forc:
         capture.contents_of(shell, obj, kinds.ARRAY)["strides"] = shell.strides
+    _note_if_read_only(capture, obj, shell)
     if hasattr(obj, "__dict__") and code.is_users(type(obj)):
         return _save_attributes_of_array(capture, obj, shell)
     return shell
+
+
+def _note_if_read_only(capture: Capture, obj: Any, shell: Any) -> None:
+    """Not in an object's own state, which may be a read-only view of what the object writes to."""
+    if obj.flags.writeable:
+        return
+    holders = {kinds.kind_of(holder) for holder, _ in capture.stack}
+    if holders.isdisjoint((kinds.STATE_DICT, kinds.HANDLED, kinds.NATIVE)):
+        capture.contents_of(shell, obj, kinds.ARRAY)["is_read_only"] = True
 
 
 def _layout_in_chunks(capture: Capture, obj: Any) -> Layout | None:
@@ -53,6 +63,7 @@ def _save_array_in_chunks(capture: Capture, obj: Any, layout: Layout) -> Steps:
     yield from ()  # as steps, it is known for a stand-in when it is met again
     capture.memo[id(obj)] = shell = _store_in_chunks(capture, obj, layout)
     capture.arrays.append(obj)
+    _note_if_read_only(capture, obj, shell)
     return shell
 
 
@@ -111,6 +122,8 @@ def restore_array(restore: Restore, entry: Entry, live: Any) -> Steps:
     else:
         strides = entry.contents.get("strides")
         live = arrays.with_strides(saved, strides) if strides else chunked.whole(saved)
+    if entry.contents.get("is_read_only"):
+        restore.read_only.append(live)
     restore.memo[id(saved)] = live
     yield from restore.restore_attributes(live, entry)
     return live
