@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -23,6 +24,9 @@ from rla.text import activity
 
 #: Its digest, the name of its pack, its offset there, and its size. A chunk of zeros is in no pack.
 Chunk = tuple[str, str | None, int, int]
+
+#: A stretch of zeros is compared with the live array in pieces of this size.
+_ZEROS_BYTES = 64 << 10
 
 digest_of = xxhash.xxh3_128_hexdigest
 
@@ -44,8 +48,26 @@ def write_index(prefix: Path, packs: Mapping[str, tuple[int, int]], arrays: Sequ
         file.write(orjson.dumps({"packs": listing.describe_files(packs)}, option=orjson.OPT_APPEND_NEWLINE))
         for array in arrays:
             path = array.path.encode(errors="backslashreplace").decode()
-            fields = {"path": path, **array.layout._asdict(), "chunks": array.chunks}
+            fields = {"path": path, **array.layout._asdict(), "chunks": _with_zeros_joined(array.chunks)}
             file.write(orjson.dumps(fields, option=orjson.OPT_APPEND_NEWLINE))
+
+
+def _with_zeros_joined(chunks: Sequence[Chunk]) -> list[Chunk]:
+    """Or else the index of a buffer that is nearly empty would be larger than its contents."""
+    joined: list[Chunk] = []
+    for pack, stretch in itertools.groupby(chunks, key=lambda chunk: chunk[1]):
+        joined += stretch if pack else [("", None, 0, sum(chunk[3] for chunk in stretch))]
+    return joined
+
+
+def _with_zeros_split(chunks: Sequence[Chunk]) -> Iterator[Chunk]:
+    for chunk in chunks:
+        if chunk[1]:
+            yield chunk
+            continue
+        for start in range(0, chunk[3], _ZEROS_BYTES):
+            size = min(_ZEROS_BYTES, chunk[3] - start)
+            yield digest_of_zeros(size), None, 0, size
 
 
 def read_index(checkpoint: Checkpoint, stem: str) -> list[StoredArray]:
@@ -86,7 +108,7 @@ class _ChunkReader:
 
     def __init__(self, checkpoint: Checkpoint, array: StoredArray) -> None:
         self._checkpoint = checkpoint
-        self._chunks = iter(array.chunks)
+        self._chunks = _with_zeros_split(array.chunks)
         self._left_over = memoryview(b"")
         self._pack: str | None = None
         self._path = checkpoint.folder

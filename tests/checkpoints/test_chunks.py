@@ -61,6 +61,7 @@ def test_zeros_and_equal_arrays_are_not_stored_and_a_growing_one_costs_its_growt
     with start(tmp_path) as run:
         run.track(state=state)
         assert new_bytes_of_each_save(run, [lambda: None, grow, grow, lambda: None]) == [4 * MB, MB, MB, 0]
+    assert max(path.stat().st_size for path in run.checkpoint_dir.glob("*.arrays.jsonl")) < 20_000
 
 
 def test_the_first_save_after_a_resume_writes_only_what_changed(tmp_path):
