@@ -57,8 +57,8 @@ def refuse_to_start_over(damaged: Iterable[tuple[Checkpoint, CheckpointDamagedEr
 
 
 def hold_for(checkpoint: Checkpoint, aside: Path) -> None:
-    """Before its files move to `aside`. Without a receipt, it may need any pack that there is by now."""
-    held = list(checkpoint.packs) if has_receipt(checkpoint) else in_folder(checkpoint.folder)
+    """Before its files move to `aside`."""
+    held = in_folder(checkpoint.folder) if may_need_any(checkpoint) else list(checkpoint.packs)
     if held:
         atomic.write_atomically(aside / HOLD_FILE, hold_bytes(held), durable=True)
         atomic.sync_directory(aside)
@@ -68,8 +68,11 @@ def hold_bytes(names: Iterable[str]) -> bytes:
     return json_bytes({"packs": sorted(names)})
 
 
-def has_receipt(checkpoint: Checkpoint) -> bool:
-    return any(checkpoint.files.values())
+def may_need_any(checkpoint: Checkpoint) -> bool:
+    """True without a receipt, except for a lone file that the script wrote, such as checkpoint-9.pt."""
+    if any(checkpoint.files.values()):
+        return False
+    return bool(checkpoint.problem or reader.status(checkpoint.path(checkpoint.stem + INDEX_SUFFIX)))
 
 
 def in_folder(folder: Path) -> list[str]:
@@ -85,7 +88,7 @@ def unneeded(folder: Path, known: Iterable[Checkpoint] = ()) -> list[Path]:
     # Twice, since a listing can miss a receipt that is being moved just then.
     found = [*listing.scan(folder), *listing.scan(folder)]
     held = _held(folder)
-    if held is None or not all(map(has_receipt, found)):
+    if held is None or any(map(may_need_any, found)):
         return []
     spare = spare.difference(held, *(checkpoint.packs for checkpoint in found))
     return [folder / PACK_DIR / name for name in sorted(spare)]

@@ -16,10 +16,7 @@ class Placing:
         self._torch = require("torch")
         self._map_location = map_location
         self._last_on_host: Any = None
-        if isinstance(map_location, Mapping):
-            for device in map_location.values():
-                self._check(device)
-        elif not callable(map_location):
+        if not (isinstance(map_location, Mapping) or callable(map_location)):
             self._check(map_location)
 
     def __call__(self, storage: Any, location: str) -> Any:
@@ -27,6 +24,7 @@ class Placing:
         chosen = self._map_location
         if isinstance(chosen, Mapping):
             chosen = chosen.get(location, location)
+            self._check(chosen)
         elif callable(chosen):
             if (moved := chosen(storage, location)) is not None:
                 return moved

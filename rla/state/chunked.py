@@ -154,7 +154,7 @@ def _layout_of_tensor(tensor: Any) -> Layout | None:
         strides = tuple(dense[axis] for axis in range(tensor.ndim))
     name = str(tensor.dtype).removeprefix("torch.")
     numpy = require("numpy")
-    is_numpys = name == "bool" or name in numpy.sctypeDict
+    is_numpys = name == "bool" or (name in numpy.sctypeDict and numpy.dtype(name).isbuiltin == 1)
     dtype = numpy.dtype(name if is_numpys else f"u{tensor.element_size()}")
     return Layout(dtype.str, shape, axes, name, strides)
 
@@ -170,9 +170,9 @@ def _overlaps(shape: tuple[int, ...], strides: tuple[int, ...], axes: tuple[int,
 
 
 def _has_plain_description(dtype: Any) -> bool:
-    """Not so for the dtypes of other libraries, and for fields with titles or metadata."""
+    """Not so for the dtypes of other libraries, and for fields with titles, metadata or nested shapes."""
     if dtype.subdtype:
-        return _has_plain_description(dtype.base)
+        return not dtype.base.subdtype and _has_plain_description(dtype.base)
     if dtype.names is None:
         return bool(dtype.isbuiltin != 2 and dtype.kind != "V" and not dtype.metadata)
     ends = [0, *(dtype.fields[name][1] + dtype[name].itemsize for name in dtype.names)]

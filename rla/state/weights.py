@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import OrderedDict
 from typing import Any
 
 from rla.state import arrays, kinds, modules
@@ -23,12 +24,17 @@ def stays_in_pickle(capture: Capture, obj: Any) -> bool:
         return True
     if not arrays.is_tensor(obj):
         return False
-    if obj.requires_grad or arrays.is_parameter(obj):
+    if obj.requires_grad or arrays.is_parameter(obj) or _is_in_state_dict(capture):
         return True
     if capture.weight_shapes is None:
         capture.weight_shapes = set().union(*map(_weight_shapes, capture.objects.values()))
-    # Only its shape gives away a copy, as in `best = deepcopy(net.state_dict())` or a moving average.
+    # Only its shape gives away a copy, as in a moving average.
     return tuple(obj.shape) in capture.weight_shapes | _weight_shapes(holder)
+
+
+def _is_in_state_dict(capture: Capture) -> bool:
+    """torch marks a module's state dict, and `deepcopy` keeps the mark."""
+    return any(type(holder) is OrderedDict and "_metadata" in vars(holder) for holder, _ in capture.stack[-2:])
 
 
 def _nearest_holder(capture: Capture, obj: Any) -> Any:

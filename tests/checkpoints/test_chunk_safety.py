@@ -138,6 +138,11 @@ def test_a_checkpoint_without_its_receipt_keeps_every_pack_that_it_may_need(spoi
     assert_whole(run, [1, 3, 18, 19])
 
 
+def test_a_file_of_the_scripts_own_keeps_no_packs():
+    train(20, at=lambda step, run: (run.checkpoint_dir / "checkpoint-1000.pt").write_bytes(b"by torch.save"))
+    assert_no_spare_packs(rla.runs(ROOT)[0])
+
+
 def test_a_fork_outlives_its_parent():
     parent = crashed_after(4)
     train(4, fork=parent, fork_at=3, resume=None)

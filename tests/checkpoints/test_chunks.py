@@ -239,6 +239,7 @@ def test_weights_stay_in_the_file_that_plain_torch_load_reads(tmp_path):
         net(torch.rand(600)).sum().backward()
         optimizer.step()
         state["best"] = copy.deepcopy(net.state_dict())
+        state["of_a_later_net"] = copy.deepcopy(torch.nn.Linear(700, 700).state_dict())
         run.checkpoint(wait=True)
     assert pack_bytes(run) == state["buffer"].nbytes + net.memory.nbytes
     plain = torch.load(run.checkpoint_dir / "checkpoint-0.pt", weights_only=False)
@@ -260,6 +261,7 @@ def test_a_data_frame_and_arrays_that_bytes_do_not_describe_load_as_they_were(tm
     state = {
         "frame": pandas.DataFrame({"a": np.arange(MB)}),
         "masked": np.ma.masked_less(noise(2 * MB), 9),
+        "nested": np.ones(MB, [("obs", np.dtype(("f4", (2,))), (3,))]),
         "expanded": torch.ones(1).expand(MB),
         "windows": torch.rand(MB).unfold(0, 4, 1),
     }
@@ -268,7 +270,7 @@ def test_a_data_frame_and_arrays_that_bytes_do_not_describe_load_as_they_were(tm
         run.checkpoint(wait=True)
     loaded = rla.runs(tmp_path)[0].load_checkpoint()[1]["state"]
     assert not packs_of(run)
-    assert loaded["frame"].equals(state["frame"])
+    assert loaded["frame"].equals(state["frame"]) and loaded["nested"].dtype == state["nested"].dtype
     assert np.array_equal(loaded["masked"].mask, state["masked"].mask)
     assert torch.equal(loaded["windows"], state["windows"])
 

@@ -37,7 +37,7 @@ def load(request):
         ("meta", "meta"),
         (torch.device("meta"), "meta"),
         ({"cpu": "meta"}, "meta"),
-        ({"cuda:0": "meta"}, "cpu"),
+        ({"cuda:0": "meta", "cuda:1": "cuda:99"}, "cpu"),
         (lambda storage, location: torch.UntypedStorage(storage.nbytes(), device="meta"), "meta"),
         (lambda storage, location: None, "cpu"),
         ("cpu", "cpu"),
