@@ -68,7 +68,7 @@ class Comparison:
                 self._state.note(path, local.size, digest, local, remote, ends.is_push)
                 return None
             source_holds = source_holds or (known is not None and not ends.is_push and digest == known.digest)
-        if source.size > target.size and self._has_only_grown(ends, path, local, remote, known):
+        if source.size > target.size and self._has_only_grown(ends, path, local, remote, known, is_same_attempt):
             return Change(path, source, target, target.size)
         if source_holds and not is_derived:
             self._warn(
@@ -92,7 +92,9 @@ class Comparison:
             local.size >= known.size and self.prefix(ends, path, known.size).hexdigest() == known.digest
         )
 
-    def _has_only_grown(self, ends: Ends, path: str, local: Entry, remote: Entry, known: SyncedFile | None) -> bool:
+    def _has_only_grown(
+        self, ends: Ends, path: str, local: Entry, remote: Entry, known: SyncedFile | None, is_same_attempt: bool
+    ) -> bool:
         selection, size = self._selection, min(local.size, remote.size)
         if path.startswith(f"{selection.checkpoints}/"):
             return False  # a reader could meet half of the addition
@@ -103,6 +105,8 @@ class Comparison:
                 return False
         if not selection.is_log(path):
             return False
+        if not is_same_attempt and selection.is_view(path):
+            return False  # steps that were done again may differ just where no sample looks
         if size <= _SMALL_BYTES and not selection.is_derived(path):
             return digest_of(ends.remote.read(path, 0, size)).digest() == self.prefix(ends, path, size).digest()
         # The remote side cannot be read for free, so samples must do. The copy checks the seam in any case.

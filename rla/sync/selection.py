@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import posixpath
 import re
 from pathlib import Path
 
 from rla.checkpoints.listing import COMMITTED_PREFIX, PACK_DIR, STAGING_PREFIX
-from rla.snapshot.ignore import is_ignored, parse_rules
+from rla.snapshot.ignore import Rule, is_ignored, parse_rules
 from rla.store.atomic import TEMPORARY_SUFFIX
 from rla.store.manifest import PARAMETER_FILE
 from rla.store.paths import ARCHIVE, LOG, RunPaths
@@ -18,40 +19,37 @@ from rla.sync.transports.base import PART_SUFFIX
 _DERIVED = re.compile(
     r"(parameter|progress|timing)\.json|(metrics|resumes|system)\.jsonl|(log|warn|backup)\.txt|progress\.csv|trial\.yaml|.*tfevents.*\.rla"
 )
+_VIEW = re.compile(r"progress\.(csv|json)|.*tfevents.*\.rla")
 _GROWING = re.compile(r".*\.(jsonl|txt|log|csv)|progress\.json|.*tfevents.*")
 
 
 class Selection:
     def __init__(self, run: RunPaths, remote: Remote) -> None:
-        self._run = run
         self.kinds = remote.kinds
-        self._rules = parse_rules(remote.ignore, Path(os.sep))
+        self._rules = tuple(remote.ignore)
+        self._place = f"{run.task_folder}/{run.day}/{run.name}"
         self.log = self.folder(LOG)
         self.checkpoints = self.folder("checkpoint")
         self.archive = f"{self.folder(ARCHIVE)}.pkl"
 
     def folder(self, kind: str) -> str:
-        return "/".join([kind, self._run.task_folder, self._run.day, self._run.name])
+        return f"{kind}/{self._place}"
 
     def folders(self) -> list[str]:
         """Checkpoints come first: listed before the record, none can be ahead of it."""
-        kinds = sorted(set(self.kinds) - {ARCHIVE}, key=lambda kind: (kind != "checkpoint", kind))
-        return [self.folder(kind) for kind in kinds if self.includes(self.folder(kind), is_directory=True)]
+        folders = [self.folder(kind) for kind in _in_order(tuple(self.kinds))]
+        return [folder for folder in folders if self.includes(folder, is_directory=True)]
 
     def includes(self, path: str, is_directory: bool = False) -> bool:
         kind = path.partition("/")[0]
         if not self._rules or kind not in self.kinds:
             return kind in self.kinds
         inside = "/run.pkl" if path == self.archive else path.removeprefix(self.folder(kind))
-        parts = (kind + inside).split("/")
-        return not any(
-            is_ignored(self._rules, os.path.join(os.sep, *parts[:count]), is_directory or count < len(parts))
-            for count in range(1, len(parts) + 1)
-        )
+        return not _is_left_out(self._rules, kind + inside, is_directory)
 
     def enters(self, folder: str) -> bool:
         """Whatever the rules leave out, a pass has to know which checkpoints are whole."""
-        parent, name = posixpath.split(folder)
+        parent, _, name = folder.rpartition("/")
         if parent == self.checkpoints and (name == PACK_DIR or name.startswith((STAGING_PREFIX, COMMITTED_PREFIX))):
             return True
         return self.includes(folder, is_directory=True)
@@ -70,6 +68,30 @@ class Selection:
             path.startswith(f"{self.log}/") and bool(_DERIVED.fullmatch(posixpath.basename(path)))
         )
 
+    def is_view(self, path: str) -> bool:
+        """A log that a resume cuts back, and that then grows again."""
+        return self.is_log(path) and bool(_VIEW.fullmatch(posixpath.basename(path)))
+
     def is_log(self, path: str) -> bool:
         """A file that only grows, and whose readers cope with a torn end."""
         return path.startswith(f"{self.log}/") and bool(_GROWING.fullmatch(posixpath.basename(path)))
+
+
+@functools.cache
+def _in_order(kinds: tuple[str, ...]) -> list[str]:
+    return sorted(set(kinds) - {ARCHIVE}, key=lambda kind: (kind != "checkpoint", kind))
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_left_out(patterns: tuple[str, ...], path: str, is_directory: bool) -> bool:
+    """`path` lacks the run's own folders, so one answer serves all runs."""
+    rules, parts = _parsed(patterns), path.split("/")
+    return any(
+        is_ignored(rules, os.path.join(os.sep, *parts[:count]), is_directory or count < len(parts))
+        for count in range(1, len(parts) + 1)
+    )
+
+
+@functools.lru_cache(maxsize=8)
+def _parsed(patterns: tuple[str, ...]) -> list[Rule]:
+    return parse_rules(patterns, Path(os.sep))

@@ -81,6 +81,20 @@ def test_a_rewritten_file_is_noticed_whatever_its_size(remote):
         remote.assert_mirrors(), remote.assert_mirrors("copy")
 
 
+@pytest.mark.parametrize("remote", ["local", "sftp", "vsftpd"], indirect=True)
+@pytest.mark.parametrize("has_sync_state", [True, False])
+def test_a_view_that_a_resume_cut_back_and_that_grew_again_arrives_right(remote, has_sync_state):
+    first = noise(300_000)
+    # Only one byte differs, far from either end.
+    later = first[:100_000] + b"x" + first[100_001:]
+    for stop_at, data in [(3, first), (7, later + b"more"), (12, first[:200_000]), (17, later[:200_000])]:
+        (train(stop_at=stop_at).log_dir / "progress.csv").write_bytes(data)
+        remote.rla("push"), remote.rla("pull", "--root", "copy")
+        remote.assert_mirrors(), remote.assert_mirrors("copy")
+        if not has_sync_state:
+            shutil.rmtree("runs/.rla-sync"), shutil.rmtree("copy/.rla-sync")
+
+
 def test_without_the_ledger_equal_files_are_not_sent_again(remote):
     train()
     remote.rla("push")
