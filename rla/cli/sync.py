@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import os
+import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from rich.console import Console
 from rich.filesize import decimal
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn, TransferSpeedColumn
+from rich.segment import Segment, Segments
 
 from rla.cli.init import CONFIG_FILE
 from rla.cli.output import counted
@@ -19,13 +21,20 @@ from rla.config import KINDS, load_config
 from rla.config.schema import read_kinds
 from rla.errors import ConnectionLostError, RunNotFoundError, SignInError, SyncError
 from rla.store.atomic import unique_token
+from rla.store.paths import RunPaths
 from rla.stored.run import paths_of
-from rla.sync.link import SyncProgress
+from rla.sync.link import Link, SyncProgress
 from rla.sync.remote import Remote, remote_of
 from rla.sync.transports import connect
 from rla.sync.transports.base import PART_SUFFIX
 from rla.text import notices
 from rla.text.notices import printable
+
+if TYPE_CHECKING:
+    from rla.sync.settled import SettledRuns
+
+_PRINT_SECONDS = 0.1
+_NO_NEWS = "up to date"
 
 _config_option = click.option("--config", default=CONFIG_FILE, show_default=True, help="The private YAML.")
 
@@ -45,6 +54,7 @@ def _transfer_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command()
 @_transfer_options
+@click.option("--thorough", is_flag=True, help="Compare every run file by file, even one that seems unchanged.")
 def push(selection: Selection, **options: Any) -> None:
     """Send runs to the remote. Only what is new moves."""
     _transfer(selection, is_push=True, **options)
@@ -103,11 +113,16 @@ def _chosen_remote(config: str, kinds: tuple[str, ...], ignore: tuple[str, ...])
 
 
 def _transfer(
-    selection: Selection, is_push: bool, config: str, kinds: tuple[str, ...], ignore: tuple[str, ...], dry_run: bool
+    selection: Selection,
+    is_push: bool,
+    config: str,
+    kinds: tuple[str, ...],
+    ignore: tuple[str, ...],
+    dry_run: bool,
+    thorough: bool = False,
 ) -> None:
     from rla.sync.departed import Departed
-    from rla.sync.link import Link
-    from rla.sync.mirror import mirror_run
+    from rla.sync.settled import SettledRuns
     from rla.sync.tree import find_runs
 
     target, folder = _chosen_remote(config, kinds, ignore), selection.root
@@ -126,14 +141,18 @@ def _transfer(
         for text in unlisted:
             notices.warn(f"runs may be left out. {text}")
         departed = Departed(link, runs, selection.date)
-        with TransferDisplay(len(runs), is_push, dry_run) as display:
+        # For a single run, a pass costs less than listing the folders of its day.
+        settled = SettledRuns(folder, target, thorough) if is_push and len(runs) > 1 else None
+        with TransferDisplay(len(runs), is_push, dry_run) as display, contextlib.ExitStack() as at_end:
+            if settled and not dry_run:
+                at_end.callback(settled.save)
             for run in runs:
                 display.begin(f"{run.task_folder} {run.record_date}")
                 try:
                     if reason := departed.reason_to_leave_out(run):
                         display.leave_out(reason)
                         continue
-                    was_mirrored = mirror_run(link, run, display, dry_run)
+                    was_mirrored = _mirror(link, run, display, settled, dry_run)
                     for text in departed.after_transfer(link, run, dry_run):
                         display.note(text)
                     display.end(was_mirrored)
@@ -149,15 +168,33 @@ def _transfer(
         raise SystemExit(1)
 
 
+def _mirror(link: Link, run: RunPaths, display: TransferDisplay, settled: SettledRuns | None, dry_run: bool) -> bool:
+    """`mirror_run`, unless the run is settled."""
+    from rla.sync.mirror import mirror_run
+
+    if settled and settled.has(link, run):
+        return True
+    display.begin_pass()
+    was_mirrored = mirror_run(link, run, display, dry_run)
+    has_found_nothing = was_mirrored and display.has_nothing_to_say
+    if settled and has_found_nothing and not dry_run:
+        settled.add_last()
+    return was_mirrored
+
+
 class TransferDisplay(SyncProgress):
     def __init__(self, runs: int, is_push: bool, dry_run: bool) -> None:
-        super().__init__(notices.warn)
+        super().__init__(self._warn)
         self.failures = 0
         self._runs, self._is_push, self._dry_run = runs, is_push, dry_run
         self._number = self._changed = self._left_out = self._total_bytes = 0
         self._name, self._news = "", ""
         self._missed: list[str] = []
         self._notes: list[str] = []
+        self._has_warned = False
+        #: Drawing takes longer than passing over a run, so the lines of such runs are printed together.
+        self._lines: list[str] = []
+        self._printed_at = time.monotonic()
         self._console = Console(soft_wrap=True, markup=False, highlight=False, emoji=False)
         description = TextColumn("{task.description}", markup=False)
         columns = (description, BarColumn(), DownloadColumn(), TransferSpeedColumn(), TimeRemainingColumn())
@@ -169,15 +206,41 @@ class TransferDisplay(SyncProgress):
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._print_lines()
         if not self._bar.disable:
             self._bar.stop()
+
+    @property
+    def has_nothing_to_say(self) -> bool:
+        """About this run. Whatever there is, the next push has to say again."""
+        return self._news == _NO_NEWS and not (self._missed or self._notes or self._has_warned)
 
     def begin(self, name: str) -> None:
         self._number += 1
         self._missed.clear()
         self._notes.clear()
-        self._name, self._news = printable(name), "up to date"
+        self._name, self._news = printable(name), _NO_NEWS
+        self._has_warned = False
+        if time.monotonic() - self._printed_at > _PRINT_SECONDS:
+            self._print_lines()
+            self._reset_bar()
+
+    def begin_pass(self) -> None:
+        self._print_lines()
+        self._reset_bar()
+
+    def _warn(self, text: str) -> None:
+        self._has_warned = True
+        notices.warn(text)
+
+    def _reset_bar(self) -> None:
         self._bar.reset(self._task, description=f"run {self._number} of {self._runs}", total=0)
+
+    def _print_lines(self) -> None:
+        if self._lines:
+            self._console.print(Segments([Segment("\n".join(self._lines) + "\n")]), end="")
+        self._lines.clear()
+        self._printed_at = time.monotonic()
 
     def planned(self, copies: list[tuple[str, int]], deletions: list[str]) -> None:
         # A further pass over the run adds to what has been copied, not to what an earlier one meant to copy.
@@ -185,9 +248,9 @@ class TransferDisplay(SyncProgress):
         self._bar.update(self._task, total=size)
         if self._dry_run:
             for path, file_size in copies:
-                self._console.print(f"  copy   {printable(path)} ({decimal(file_size)})")
+                self._lines.append(f"  copy   {printable(path)} ({decimal(file_size)})")
             for path in deletions:
-                self._console.print(f"  prune  {printable(path)}")
+                self._lines.append(f"  prune  {printable(path)}")
         if copies or deletions:
             pruned = f", {counted(len(deletions), 'old checkpoint')} pruned" if deletions else ""
             self._news = f"{counted(len(copies), 'file')}, {decimal(size)}{pruned}"
@@ -202,7 +265,7 @@ class TransferDisplay(SyncProgress):
 
     def leave_out(self, reason: str) -> None:
         self._left_out += 1
-        self._console.print(f"{self._name}: left out, because {printable(reason)}")
+        self._lines.append(f"{self._name}: left out, because {printable(reason)}")
 
     def advanced(self, size: int) -> None:
         self._bar.advance(self._task, size)
@@ -213,16 +276,16 @@ class TransferDisplay(SyncProgress):
             return
         if not was_mirrored:
             self._news = f"left alone, because the {'remote' if self._is_push else 'local'} copy has got further"
-        elif self._news != "up to date":
+        elif self._news != _NO_NEWS:
             self._changed += 1
             self._total_bytes += int(self._bar.tasks[0].total or 0)
-        self._console.print(f"{self._name}: {self._news}")
+        self._lines.append(f"{self._name}: {self._news}")
         for text in self._notes:
-            self._console.print(f"  note: {printable(text)}")
+            self._lines.append(f"  note: {printable(text)}")
 
     def fail(self, reason: str) -> None:
         self.failures += 1
-        self._console.print(f"{self._name}: FAILED. {printable(reason)}")
+        self._lines.append(f"{self._name}: FAILED. {printable(reason)}")
 
     def summary(self, remote: Remote) -> str:
         if self._is_push:

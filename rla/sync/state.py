@@ -24,7 +24,6 @@ from rla.text.notices import Warn
 
 SYNC_STATE_DIR = ".rla-sync"
 MAX_WAIT_SECONDS = 600
-# A file changed this recently could change again within the same tick of its file system's clock.
 _UNSETTLED_SECONDS = 2
 _CHEAP_TO_RECHECK_BYTES = 16 << 10
 
@@ -106,10 +105,8 @@ class SyncState:
         return self._files.get(path)
 
     def note(self, path: str, size: int, digest: str, local: Entry, remote: Entry, is_push: bool) -> None:
-        changed_at = int(str(local.stamp).split(":")[1]) / 1e9
-        is_settled = local.size == size and abs(time.time() - changed_at) > _UNSETTLED_SECONDS
-        is_recent = isinstance(remote.stamp, int) and abs(time.time() - remote.stamp) <= _UNSETTLED_SECONDS
-        is_fresh = is_recent and not is_push
+        is_settled = local.size == size and not is_recent(changed_at(local), time.time())
+        is_fresh = not is_push and isinstance(remote.stamp, int) and is_recent(remote.stamp, time.time())
         remote_stamp = None if is_fresh and size <= _CHEAP_TO_RECHECK_BYTES else remote.stamp
         synced = SyncedFile(size, digest, local.stamp if is_settled else None, remote_stamp)
         if self._files.get(path) != synced:
@@ -130,6 +127,18 @@ class SyncState:
             with contextlib.suppress(OSError):
                 write_json(self._path, stored)
                 self._has_changed = False
+
+
+def changed_at(entry: Entry) -> float:
+    """In seconds since 1970."""
+    if isinstance(entry.stamp, int):
+        return entry.stamp
+    return int(entry.stamp.split(":")[1]) / 1e9
+
+
+def is_recent(moment: float, now: float) -> bool:
+    """What changed so recently could change again within the same tick of its file system's clock."""
+    return abs(now - moment) <= _UNSETTLED_SECONDS
 
 
 def _folder(run: RunPaths) -> Path:

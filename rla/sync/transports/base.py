@@ -30,7 +30,7 @@ class Entry(NamedTuple):
     #: "file", "directory", or "other" for links and devices, which are never followed.
     type: str
     size: int = 0
-    #: Changes when the file does. From a server it is the modification time in whole seconds.
+    #: Changes when the file does, or a folder's names. From a server it is the modification time in whole seconds.
     stamp: int | str = 0
 
 

@@ -20,9 +20,10 @@ def parse_mlsd(line: str) -> tuple[str, Entry] | None:
     kind = facts.get("type", "").lower()
     if kind in ("cdir", "pdir") or (kind == "dir" and name in (".", "..")):
         return None
+    stamp = parse_time(facts.get("modify", ""))
     if kind == "file":
-        return name, Entry("file", parse_size(facts.get("size", "")), parse_time(facts.get("modify", "")))
-    return name, Entry("directory" if kind == "dir" else "other")
+        return name, Entry("file", parse_size(facts.get("size", "")), stamp)
+    return name, Entry("directory", 0, stamp) if kind == "dir" else Entry("other")
 
 
 def parse_list(line: str) -> tuple[str, Entry] | None:

@@ -39,7 +39,7 @@ class LocalTransport(Transport):
         for name in names:
             try:
                 # Not the listing's own `stat`, which on Windows leaves out the file's id.
-                entries[name] = _entry(os.lstat(os.path.join(path, name)))
+                entries[name] = _entry(os.lstat(f"{path}{os.sep}{name}"))
             except FileNotFoundError:
                 continue
         return entries
@@ -94,7 +94,8 @@ class LocalTransport(Transport):
 
 
 def _entry(status: os.stat_result) -> Entry:
+    # The change time gives away a rewrite that put the modification time back.
+    stamp = f"{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}"
     if stat.S_ISREG(status.st_mode):
-        # The change time gives away a rewrite that put the modification time back.
-        return Entry("file", status.st_size, f"{status.st_mtime_ns}:{status.st_ctime_ns}:{status.st_ino}")
-    return Entry("directory" if stat.S_ISDIR(status.st_mode) else "other")
+        return Entry("file", status.st_size, stamp)
+    return Entry("directory", 0, stamp) if stat.S_ISDIR(status.st_mode) else Entry("other")

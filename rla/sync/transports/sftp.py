@@ -133,7 +133,9 @@ class SftpTransport(ServerTransport):
 def _entry(attributes: Any) -> Entry:
     if stat.S_ISREG(attributes.st_mode or 0):
         return Entry("file", attributes.st_size or 0, attributes.st_mtime or 0)
-    return Entry("directory" if stat.S_ISDIR(attributes.st_mode or 0) else "other")
+    if stat.S_ISDIR(attributes.st_mode or 0):
+        return Entry("directory", 0, attributes.st_mtime or 0)
+    return Entry("other")
 
 
 def largest_block(client: Any) -> int:
