@@ -39,8 +39,11 @@ def ids_of(column: Column) -> Integers:
     return numpy.frombuffer(pointers, numpy.intp) if len(column) else numpy.empty(0, numpy.intp)
 
 
-def type_ids_of(column: Column) -> Integers:
-    return ids_of(column_of(map(type, column), len(column))).copy()
+def classes_of(column: Column) -> tuple[Integers, list[type]]:
+    """The place of each object's class among the classes."""
+    places = {cls: place for place, cls in enumerate(dict.fromkeys(map(type, column)))}
+    found = map(places.__getitem__, map(type, column))
+    return numpy.fromiter(found, numpy.min_scalar_type(len(places)), len(column)), list(places)
 
 
 def codes_of(keys: Iterable[Any], count: int) -> Integers:

@@ -12,7 +12,7 @@ import numpy
 from rla.state import arrays
 from rla.state.descent import Steps
 from rla.state.packing import blocks, columns, without_garbage_collection
-from rla.state.packing.columns import Column, Integers
+from rla.state.packing.columns import Column
 from rla.state.packing.pool import UNPACKED, Pool
 from rla.state.packing.tables import Holders
 from rla.state.packing.writing import Pack, Packs
@@ -106,9 +106,7 @@ class Packer:
         return Packs(pool, packs, met_twice)
 
 
-def _positions_of_texts(column: Column) -> Integers:
+def _positions_of_texts(column: Column) -> list[int]:
     """A restore may replace an item that is a path, or the label of a secret."""
-    classes = [cls for cls in set(map(type, column)) if issubclass(cls, str | pathlib.PurePath)]
-    if not classes:
-        return numpy.empty(0, numpy.intp)
-    return numpy.flatnonzero(numpy.isin(columns.type_ids_of(column), list(map(id, classes))))
+    classes = {cls for cls in set(map(type, column)) if issubclass(cls, str | pathlib.PurePath)}
+    return [position for position, item in enumerate(column) if type(item) in classes] if classes else []

@@ -68,14 +68,12 @@ class Pool:
             return self._add_objects(values)
         numbers = numpy.empty(len(values), numpy.int32)
         is_atom = numpy.ones(len(values), bool)
-        type_ids = columns.type_ids_of(values)
-        for cls in atoms:
-            type_ids[type_ids == id(cls)] = 0
-        groups = [group for group in columns.groups_of(type_ids) if type_ids[group[0]]]
-        del type_ids
-        for group in groups:
-            is_atom[group] = False
-            numbers[group] = self._add_objects(values[group])
+        places, ordered = columns.classes_of(values)
+        for place, cls in enumerate(ordered):
+            if cls not in atoms:
+                is_of_class = places == place
+                is_atom &= ~is_of_class
+                numbers[is_of_class] = self._add_objects(values[is_of_class])
         numbers[is_atom] = self._append(Atoms(values[is_atom], atoms))
         return numbers
 

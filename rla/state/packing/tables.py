@@ -82,13 +82,10 @@ class Atoms(Table):
     def rebuild(self, made: Any, is_wanted: Mask) -> Any:
         # An unwanted one may be a secret, which the ordinary path has hidden.
         self.objects[~is_wanted] = None
-        groups = list(columns.groups_of(columns.type_ids_of(self.objects)))
-        parts = [_atoms_of_one_type(columns.take(self.objects, group)) for group in groups]
+        turns, classes = columns.classes_of(self.objects)
+        parts = [_atoms_of_one_type(self.objects[turns == turn]) for turn in range(len(classes))]
         if len(parts) == 1:
             return parts[0]
-        turns = numpy.empty(self.count, numpy.min_scalar_type(len(groups)))
-        for number, group in enumerate(groups):
-            turns[group] = number
         iterators = tuple(Call(iter, part) for part in parts)
         return Call(map, next, Call(map, Call(getattr, iterators, "__getitem__"), Call(memoryview, turns)))
 
