@@ -163,7 +163,8 @@ class Capture(Descent):
         if cls in self._plain:
             return obj
         if cls is tuple and self._plain.issuperset(map(type, obj)):
-            self.flat_tuples.append(obj)
+            if obj:  # Python 3.10 would unpack `()` as another object than its own
+                self.flat_tuples.append(obj)
             return obj
         if self.secrets:
             if cls is str:
