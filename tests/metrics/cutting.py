@@ -164,7 +164,9 @@ def harm_a_file(run, draw):
     path = draw.choice([*views, record])
     data = path.read_bytes()
     place = draw.randrange(len(data) + 1)
-    changed = [data[:place], data[:place] + b"9" + data[place + 1 :], data + b'torn,"', data.replace(b"\n", b"\r\n")]
+    # Not just any byte of the record: a side file is known by its name and size, even to a rebuild.
+    edited = data.replace(b'"a"', b'"A"', 1) if path == record else data[:place] + b"9" + data[place + 1 :]
+    changed = [data[:place], edited, data + b'torn,"', data.replace(b"\n", b"\r\n")]
     if path != record and draw.random() < 0.2:
         path.unlink()
     else:
