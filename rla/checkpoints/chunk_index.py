@@ -56,7 +56,10 @@ def _with_zeros_joined(chunks: Sequence[Chunk]) -> list[Chunk]:
     """Or else the index of a buffer that is nearly empty would be larger than its contents."""
     joined: list[Chunk] = []
     for pack, stretch in itertools.groupby(chunks, key=lambda chunk: chunk[1]):
-        joined += stretch if pack else [("", None, 0, sum(chunk[3] for chunk in stretch))]
+        if pack:
+            joined += stretch
+        else:
+            joined.append(("", None, 0, sum(chunk[3] for chunk in stretch)))
     return joined
 
 

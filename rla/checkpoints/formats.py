@@ -110,7 +110,7 @@ def _load(checkpoint: Checkpoint, stem: str, suffix: str, reading: pickles.Readi
         array = stored[number].read()
         return placing.move(array) if placing and stored[number].layout.torch_dtype else array
 
-    reading = pickles.with_chunked_arrays(reading, find_array)
+    reading = pickles.with_chunked_arrays(reading, find_array, is_lazy)
     if placing:
         reading = pickles.substituting(reading, "numpy", "asarray", placing.as_array)
     read_file = functools.partial(pickles.read_torch, map_location=placing) if suffix == ".pt" else pickles.read_pickle

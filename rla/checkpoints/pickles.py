@@ -24,7 +24,7 @@ from rla.runtime.extras import loaded, require
 from rla.state import chunked, graph, kinds, problems
 from rla.state.packing.calls import Call
 from rla.state.problems import Problem
-from rla.state.snapshot import Record, Snapshot
+from rla.state.snapshot import Record, Snapshot, reduce_shell
 from rla.state.tracker import Tracker
 from rla.text import notices
 
@@ -160,12 +160,14 @@ def substituting(reading: Reading, module: str, name: str, substitute: Any) -> R
     return type(reading.__name__, (reading,), {"substitutes": substitutes})
 
 
-def with_chunked_arrays(reading: Reading, find_array: Callable[[int], Any]) -> Reading:
-    """Each label of a chunked array loads as what `find_array` gives for its number."""
+def with_chunked_arrays(reading: Reading, find_array: Callable[[int], Any], is_lazy: bool) -> Reading:
+    """Each label of a chunked array loads as what `find_array` gives for its number: if `is_lazy`, a stand-in."""
 
     def encode_or_find(text: Any, *arguments: Any) -> Any:
         if arguments == (chunked.LABEL_ENCODING,) and text.startswith(chunked.LABEL_START):
             return find_array(chunked.number_in(text))
+        if text == chunked.PROBE_LABEL and not is_lazy:
+            return None
         return codecs.encode(text, *arguments)
 
     return substituting(reading, "_codecs", "encode", encode_or_find)
@@ -199,6 +201,8 @@ def _write(path: Path, payload: Any, reduce: Callable[[Any], Any], dump: Callabl
 
     def note_and_reduce(pickler: Any, obj: Any) -> Any:
         classes.add(type(obj))
+        if isinstance(obj, tuple) and isinstance(payload, Snapshot):
+            return reduce_shell(obj)
         return reduce(obj)
 
     def write_with(base: Any) -> None:

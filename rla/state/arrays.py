@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import copy
+import itertools
 import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -190,6 +192,31 @@ def find_views(named: list[Any], others: list[Any]) -> list[tuple[Any, View]]:
         elif not is_sparse:
             base, base_device, base_start, base_end = obj, device, start, end
     return views
+
+
+def find_lost_bases(tensors: list[Any], named: list[Any], others: list[Any]) -> list[Any]:
+    """The storage, as bytes, of each of `tensors` that overlaps one of `others` while nothing holds them both."""
+    parts = {_storage_key(obj): obj for obj in tensors if obj.untyped_storage().nbytes() != obj.nbytes}
+    for obj in named:
+        parts.pop(_storage_key(obj), None)
+    if not parts:
+        return []
+    sharers = collections.defaultdict(list)
+    views = {id(obj) for obj, _ in find_views(named, others)}
+    for obj in others:
+        if id(obj) not in views and _storage_key(obj) in parts and (span := span_of(obj)):
+            sharers[_storage_key(obj)].append((span[1], -span[2]))
+    torch, bases = loaded("torch"), []
+    for key, spans in sharers.items():
+        storage = parts[key].untyped_storage()
+        overlaps = any(start < end for (_, end), (start, _) in itertools.pairwise(sorted(spans)))
+        if overlaps and storage.nbytes() <= 2 * sum(end - start for start, end in spans):
+            bases.append(torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage))
+    return bases
+
+
+def _storage_key(obj: Any) -> tuple[Any, int] | None:
+    return (obj.device, obj.untyped_storage().data_ptr()) if is_tensor(obj) and is_plain(obj) else None
 
 
 def make_view(like: Any, view: View) -> Any:

@@ -96,6 +96,9 @@ class Capture(Descent):
         # A copy is faithful if nothing in it stands in for something else. Only then may a class's own code see it.
         self.stand_ins = 0
         self._unfaithful: set[int] = set()
+        # A chunked array is a stand-in too, except to the reader that loads it.
+        self.chunks_met = 0
+        self._with_chunks: set[int] = set()
         self.secrets = secrets
         #: The atoms that need no look.
         self._plain = ATOMS - {str} if secrets else ATOMS
@@ -146,10 +149,20 @@ class Capture(Descent):
         self._packer = None  # the cycle would keep the script's objects alive
         named = [obj for obj in self.arrays if self.has_first_memory(obj)]
         others = [obj for obj in self.arrays if not self.has_first_memory(obj)]
+        if self.chunks_met:
+            others += self._copy_lost_bases(named, others)
         for obj, view in arrays.find_views(named, others):
             shell = self.memo[id(obj)]
             contents = self.contents_of(shell, obj, kinds.kind_of(obj))
             contents["view"] = (self.memo[id(view.base)], view.offset, view.strides)
+
+    def _copy_lost_bases(self, named: list[Any], others: list[Any]) -> list[Any]:
+        """In a pickle, tensors that overlap share one storage. In chunks they need a base to be views of."""
+        in_chunks = [obj for obj in others if arrays.is_tensor(obj) and type(self.memo[id(obj)]) is ChunkedArray]
+        bases = arrays.find_lost_bases(in_chunks, named, others)
+        for base in bases:
+            self.copy("<the memory of overlapping tensors>", base)
+        return bases
 
     def has_first_memory(self, array: Any) -> bool:
         """False for one that training made, and for a tensor whose `data` it has replaced."""
@@ -175,6 +188,7 @@ class Capture(Descent):
                 return shell
         if id(obj) in self.memo:
             self.stand_ins += id(obj) in self._unfaithful
+            self.chunks_met += id(obj) in self._with_chunks
             return self.memo[id(obj)]
         if cls is Submodule:
             return _SAVERS[SUBMODULE](self, obj)
@@ -191,11 +205,13 @@ class Capture(Descent):
         return self._tracing_stand_ins(obj, found) if type(found) is types.GeneratorType else found
 
     def _tracing_stand_ins(self, obj: Any, steps: Steps) -> Steps:
-        before = self.stand_ins
+        before, chunks_before = self.stand_ins, self.chunks_met
         self._unfaithful.add(id(obj))  # as it is while only half filled
         shell = yield from steps
         if self.stand_ins == before:
             self._unfaithful.discard(id(obj))
+        if self.chunks_met != chunks_before:
+            self._with_chunks.add(id(obj))
         return shell
 
     # Shells, entries and problems
@@ -373,10 +389,11 @@ class Capture(Descent):
                 parts = natives.reduce(obj)
             except Exception:
                 parts = None
+            chunks_before = self.chunks_met
             with self.quietly():
                 copies = yield from self.parts(parts)
-            if self.stand_ins == stand_ins_before and parts:
-                shell.parts = copies
+            has_chunks = self.chunks_met != chunks_before
+            if self.stand_ins == stand_ins_before and parts and shell.disguise(copies, has_chunks):
                 return
         self.stand_ins += 1
 

@@ -19,6 +19,8 @@ LARGE_BYTES = 1 << 20
 #: A pickle holds `codecs.encode(label, LABEL_ENCODING)`, which any reader may call, torch's restricted one too.
 LABEL_ENCODING = "ascii"
 LABEL_START = "<chunked array "
+#: Loads as None for the reader that puts the arrays in the place of their labels, and as bytes for any other.
+PROBE_LABEL = "<are chunked arrays left out?>"
 
 
 class Layout(NamedTuple):

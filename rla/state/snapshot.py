@@ -7,6 +7,7 @@ same objects and nothing is stored twice.
 
 from __future__ import annotations
 
+import codecs
 import collections
 import copyreg
 import functools
@@ -18,7 +19,7 @@ import types
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
-from rla.state import code, kinds
+from rla.state import chunked, code, kinds
 from rla.state.packing import PRIMITIVES
 from rla.state.packing.calls import Call, after, evaluate
 from rla.state.problems import Problem
@@ -67,32 +68,71 @@ class Record(NamedTuple):
 
 
 class _Disguised:
-    """Loads as the object that it is a copy of, if `parts` has been set, and otherwise as its plain base."""
+    """Loads as the object that it is a copy of, if `parts` has been set, and otherwise as its plain base.
+
+    The class's own code must not be handed the label of a chunked array. So if the parts hold one, only a reader that
+    loads those arrays gets the object.
+    """
 
     __slots__ = ()
     parts: Any
+    has_chunks: bool
 
-    def real_parts(self) -> tuple[Any, ...] | None:
+    def plain_parts(self) -> tuple[type, Any, Any]:
+        """The base, its state and its pairs."""
+        raise NotImplementedError
+
+    def disguise(self, parts: Any, has_chunks: bool) -> bool:
+        """False if one pickle cannot make both the object and its base."""
+        _, own_state, own_pairs = self.plain_parts()
+        _, _, state, items, pairs = parts
+        if has_chunks and (items or len(pairs) != len(own_pairs) or (state is None and own_state is not None)):
+            return False
+        self.parts, self.has_chunks = parts, has_chunks  # type: ignore[misc]
+        return True
+
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        base, own_state, own_pairs = self.plain_parts()
         if not getattr(self, "parts", None):
-            return None
+            return base, (), own_state, None, iter(own_pairs)
         call, arguments, state, items, pairs = self.parts
         if call in (copyreg.__newobj__, copyreg.__newobj_ex__):  # type: ignore[attr-defined]
             call = functools.partial(call)  # or pickle would insist that this object is of that class
-        return call, arguments, state, iter(items), iter(pairs)
+        if not self.has_chunks:
+            return call, arguments, state, iter(items), iter(pairs)
+        is_plain = Call(bool, Call(codecs.encode, chunked.PROBE_LABEL, chunked.LABEL_ENCODING))
+        make = Call(operator.getitem, (functools.partial(call, *arguments), base), is_plain)
+        either_state = None if state is None else Call(operator.getitem, (state, own_state), is_plain)
+        return operator.methodcaller("__call__"), (make,), either_state, None, iter(own_pairs)
 
 
 class ObjectShell(_Disguised):
-    __slots__ = ("__dict__", "parts")
+    __slots__ = ("__dict__", "has_chunks", "parts")
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return self.real_parts() or (types.SimpleNamespace, (), vars(self))
+    def plain_parts(self) -> tuple[type, Any, Any]:
+        return types.SimpleNamespace, vars(self), ()
 
 
 class DictShell(dict[Any, Any], _Disguised):
-    __slots__ = ("parts",)
+    __slots__ = ("has_chunks", "parts")
 
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return self.real_parts() or (dict, (), None, None, iter(self.items()))
+    def plain_parts(self) -> tuple[type, Any, Any]:
+        return dict, None, self.items()
+
+
+def reduce_shell(shell: Any) -> Any:
+    """For a pickler's `reducer_override`. pickle would run a named tuple's own `__new__` on items that it has made."""
+    if not (isinstance(shell, tuple) and hasattr(shell, "_fields")):
+        return NotImplemented
+    subclasses = [vars(base) for base in type(shell).__mro__[:-2] if "_fields" not in vars(base)]
+    if any("__new__" in members for members in subclasses):
+        return tuple.__new__, (type(shell), kinds.items_of(shell))
+    return NotImplemented
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        return reduce_shell(obj)
 
 
 class _Shown(NamedTuple):
@@ -104,7 +144,7 @@ class _Shown(NamedTuple):
 
 
 def _held_by(shell: Any) -> Iterable[Any]:
-    if isinstance(shell, _Disguised) and getattr(shell, "parts", None):
+    if isinstance(shell, _Disguised) and getattr(shell, "parts", None) and not shell.has_chunks:
         return [shell.parts]
     kind = kinds.kind_of_class(type(shell))
     if kind is kinds.ARRAY and shell.dtype == object:
@@ -178,7 +218,7 @@ class Snapshot:
         return _Shown(ids, may_be_basic)
 
     def write(self, file: BinaryIO) -> None:
-        self.dump(pickle.Pickler(file, 5).dump)
+        self.dump(_Pickler(file, 5).dump)
 
     def to_bytes(self) -> bytes:
         file = io.BytesIO()
@@ -209,8 +249,8 @@ class Snapshot:
         attributes: list[Call] = []
         items: list[Call] = []
         for shell in self.shells:
-            if isinstance(shell, _Disguised):
-                shell.parts = None
+            if isinstance(shell, _Disguised) and hasattr(shell, "parts"):
+                del shell.parts, shell.has_chunks
             if isinstance(shell, dict):
                 items += [Call(operator.setitem, shell, *pair) for pair in shell.items()]
                 shell.clear()

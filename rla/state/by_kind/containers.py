@@ -9,9 +9,10 @@ from typing import Any
 
 from rla.state import code, kinds, set_order
 from rla.state.capture import Capture, saves
+from rla.state.chunked import ChunkedArray
 from rla.state.descent import Steps
 from rla.state.restore import MISSING, Restore, restores
-from rla.state.snapshot import DictShell, Entry
+from rla.state.snapshot import DictShell, Entry, ObjectShell
 
 _PLAIN = (list, dict, set, collections.deque, collections.OrderedDict, collections.Counter, collections.defaultdict)
 
@@ -38,6 +39,22 @@ def save_tuple(capture: Capture, obj: Any) -> Steps:
     return shell
 
 
+def _copy_keys(capture: Capture, keys: list[Any]) -> Steps:
+    """The copies, and whether any reader can hash them."""
+    before, chunks_before = capture.stand_ins, capture.chunks_met
+    copies = yield from capture.items(keys)
+    can_be_hashed = capture.chunks_met == chunks_before or all(map(_is_hashed_without_arrays, copies))
+    capture.stand_ins += not can_be_hashed
+    return copies, capture.stand_ins == before
+
+
+def _is_hashed_without_arrays(shell: Any) -> bool:
+    if kinds.is_constant(shell):
+        return True
+    is_real_object = kinds.kind_of(shell) is kinds.OBJECT and type(shell) not in (ObjectShell, ChunkedArray)
+    return is_real_object and not kinds.has_own(type(shell), "__hash__")
+
+
 @saves(kinds.LIST)
 def save_list(capture: Capture, obj: Any) -> Steps:
     base = kinds.container_base(type(obj))
@@ -56,10 +73,9 @@ def save_list(capture: Capture, obj: Any) -> Steps:
 @saves(kinds.SET)
 def save_set(capture: Capture, obj: Any) -> Steps:
     shell = capture.open(obj, set(), type(obj) is set)
-    before = capture.stand_ins
     layout = set_order.read_layout(obj)
-    items = yield from capture.items(kinds.items_of(obj))
-    shell.update(items if capture.stand_ins == before else ())
+    items, are_faithful = yield from _copy_keys(capture, kinds.items_of(obj))
+    shell.update(items if are_faithful else ())
     capture.contents_of(shell, obj, kinds.SET).update(items=items, layout=layout)
     yield from _note_ids(capture, shell, obj, kinds.SET, items)
     yield from _note_container(capture, shell, obj, kinds.SET)
@@ -76,9 +92,7 @@ def save_dict(capture: Capture, obj: Any) -> Steps:
     yield from _note_ids(capture, shell, obj, kinds.DICT, keys)
     if capture.secrets:
         values = capture.without_secrets(values, keys)
-    before_keys = capture.stand_ins
-    keys = yield from capture.items(keys)
-    has_faithful_keys = capture.stand_ins == before_keys
+    keys, has_faithful_keys = yield from _copy_keys(capture, keys)
     values = yield from capture.items(values)
     if not has_faithful_keys:
         capture.contents_of(shell, obj, kinds.DICT)["items"] = list(zip(keys, values, strict=True))

@@ -25,7 +25,7 @@ def save_code(capture: Capture, obj: Any) -> Steps:
     else:
         return (yield from _save_new_code(capture, obj, kind))
     contents = capture.contents_of(shell, obj, kind)
-    stand_ins = capture.stand_ins
+    counts = capture.stand_ins, capture.chunks_met
     if index is None:
         return shell
     attributes = graph.attributes(obj, kind)
@@ -40,7 +40,7 @@ def save_code(capture: Capture, obj: Any) -> Steps:
         parts = [part for _, part in graph.members(obj) if id(part) in capture.nodes]
         changed = [part for part in parts if capture.node_of(part) not in capture.unchanged]
         contents["held"] = yield from capture.items(changed)
-    capture.stand_ins = stand_ins
+    capture.stand_ins, capture.chunks_met = counts
     return shell
 
 

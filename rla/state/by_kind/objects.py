@@ -84,12 +84,11 @@ def save_native(capture: Capture, obj: Any) -> Steps:
         capture.contents_of(obj, obj, kinds.NATIVE)
         return obj
     shell = capture.open(obj, ObjectShell())
-    before = capture.stand_ins
+    before, chunks_before = capture.stand_ins, capture.chunks_met
     copies = capture.contents_of(shell, obj, kinds.NATIVE)["parts"] = yield from capture.parts(parts)
     vars(shell).update(arguments=copies[1], state=copies[2])
-    if capture.stand_ins == before and not kinds.has_own(type(obj), "__del__"):
-        shell.parts = copies
-    else:
+    is_faithful = capture.stand_ins == before and not kinds.has_own(type(obj), "__del__")
+    if not (is_faithful and shell.disguise(copies, has_chunks=capture.chunks_met != chunks_before)):
         capture.stand_ins += 1
     return shell
 

@@ -53,14 +53,13 @@ def _layout_in_chunks(capture: Capture, obj: Any) -> Layout | None:
 def _store_in_chunks(capture: Capture, obj: Any, layout: Layout) -> ChunkedArray:
     assert capture.chunks is not None
     shell = chunked.store(obj, layout, capture.path_if_named(obj), capture.chunks)
-    # A plain reader gets a label, which the `__setstate__` of its holder must not see.
-    capture.stand_ins += 1
+    capture.chunks_met += 1
     capture.contents_of(shell, obj, kinds.kind_of(obj))["is_buffer"] = chunked.is_buffer(obj)
     return shell
 
 
 def _save_array_in_chunks(capture: Capture, obj: Any, layout: Layout) -> Steps:
-    yield from ()  # as steps, it is known for a stand-in when it is met again
+    yield from ()  # as steps, it is counted when it is met again
     capture.memo[id(obj)] = shell = _store_in_chunks(capture, obj, layout)
     capture.arrays.append(obj)
     _note_if_read_only(capture, obj, shell)
