@@ -174,7 +174,11 @@ class Snapshot:
 
     def dump(self, dump: Any) -> None:
         """Through one pickler's `dump`."""
-        shown, hidden = self.packs.fills(self._shown.ids) if self.packs else ([], [])
+        shown: list[Any] = []
+        hidden: list[Any] = []
+        if self.packs:
+            # The first pickle of a deep graph holds every shell.
+            shown, hidden = self.packs.fills(set(map(id, self.shells)) if self.is_deep else self._shown.ids)
         record = self.record._replace(packed=self.packs.describe()) if self.packs else self.record
         if self.is_deep and self._flat is None:
             self._flat = self._flatten()
@@ -197,10 +201,13 @@ class Snapshot:
     def keep_loadable_with_weights_only(self) -> None:
         """With `weights_only`, `torch.load` refuses the calls that fill packed containers.
 
-        So where it would accept all else, the objects are made now, and written one by one.
+        So where it would accept all else, the objects are made now, and written one by one. The same goes for
+        lists of a modest length, whose classes the reader may allow.
         """
         packs = self.packs
-        if packs and not self.is_deep and self._shown.may_be_basic and packs.are_shown_and_basic(self._shown.ids):
+        if not packs or self.is_deep:
+            return
+        if packs.are_short_lists() or (self._shown.may_be_basic and packs.are_shown_and_basic(self._shown.ids)):
             self.unpack()
 
     @functools.cached_property

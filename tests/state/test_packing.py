@@ -16,12 +16,18 @@ import torch
 import rla
 from rla.checkpoints import pickles
 from rla.state import packing
+from rla.state.packing import writing
 from rla.state.snapshot import Snapshot
 from tests.state.playing import restore, saved, track
 from tests.support import history
 
 Step = collections.namedtuple("Step", "obs action next_obs")
 COUNT = 300
+
+
+@pytest.fixture(autouse=True)
+def as_if_long(monkeypatch):
+    monkeypatch.setattr(writing, "FEW_ITEMS", 0)
 
 
 @dataclasses.dataclass
@@ -381,6 +387,45 @@ def test_a_deep_graph_may_hold_a_buffer():
     for _ in range(2000):
         (chain,) = chain
     assert describe(chain) == describe(transitions(Step, array))
+
+
+class Copying:
+    def __init__(self, items):
+        self.items = items
+
+    def __getstate__(self):
+        return {"items": list(self.items)}
+
+
+def test_a_reader_of_a_deep_graph_gets_the_buffer_of_an_object_with_hooks():
+    state = {"chain": None}
+    with rla.start("deep", root="runs") as run:
+        run.track(state=state)
+        state["memory"] = Copying(transitions(Step, array))
+        for _ in range(200):
+            state["chain"] = [state["chain"]]
+        run.checkpoint()
+    assert unfolded(rla.runs("runs")[0].load_checkpoint()[1]["state"]["memory"].items) == unfolded(
+        state["memory"].items
+    )
+
+
+def test_autocast_leaves_the_tensors_alone():
+    buffer = [(tensor(number).half(), number) for number in range(COUNT)]
+    with torch.autocast("cpu"):
+        assert describe(resumed({"buffer": buffer})["buffer"]) == describe(buffer)
+
+
+def test_weights_only_reads_a_history_whose_classes_are_allowed(tmp_path, monkeypatch):
+    monkeypatch.setattr(writing, "FEW_ITEMS", COUNT)
+    episodes = []
+    tracker = track(episodes=episodes)
+    episodes += [Step(np.float64(number), 0, {"length": number}) for number in range(COUNT)]
+    snapshot, _ = through_a_file(tracker.capture(), tmp_path)
+    with torch.serialization.safe_globals([Step, np._core.multiarray.scalar, np.dtype, np.dtypes.Float64DType]):
+        assert torch.load(tmp_path / "saved.pt", weights_only=True)["episodes"] == episodes
+    fresh = []
+    assert track(episodes=fresh).restore(snapshot, "saved") == [] and describe(fresh) == describe(episodes)
 
 
 def test_weights_only_reads_what_it_would_without_packing(tmp_path):

@@ -89,7 +89,7 @@ class Tensors(Blocks):
         first = originals[0]
         self.shape, self.strides = tuple(first.shape), first.stride()
         self.offset = first.storage_offset() % (_ALIGNMENT // first.element_size())
-        with torch.inference_mode(False), torch.no_grad():
+        with torch.inference_mode(False), torch.no_grad(), torch.autocast("cpu", enabled=False):
             self.block = torch.stack(originals.tolist()).reshape(len(originals), -1)
             if self.offset:
                 self.block = torch.cat([self.block.new_zeros(len(originals), self.offset), self.block], 1)

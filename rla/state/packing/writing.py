@@ -15,6 +15,9 @@ from rla.state.packing.columns import Integers, Mask
 from rla.state.packing.pool import UNPACKED, Pool
 from rla.state.packing.tables import Atoms, Holders, Table, pick
 
+#: So many items in all are written one by one within about a second.
+FEW_ITEMS = 10_000
+
 
 class Pack(NamedTuple):
     """A container whose items are packed."""
@@ -36,6 +39,11 @@ class Packs:
     def others_by_shell(self) -> dict[int, list[Any]]:
         """By the id of each container's shell: the shells of its items that are not packed."""
         return {id(pack.shell): list(pack.others.values()) for pack in self._packs}
+
+    def are_short_lists(self) -> bool:
+        """`weights_only` cannot fill a deque, whatever the reader allows."""
+        are_lists = all(type(pack.shell) is list for pack in self._packs)
+        return are_lists and sum(len(pack.numbers) for pack in self._packs) <= FEW_ITEMS
 
     def are_shown_and_basic(self, is_shown: set[int]) -> bool:
         """Whether there are containers with these ids, and they hold only what `weights_only` allows."""
