@@ -198,10 +198,12 @@ def write_pickle(payload: Any, prefix: Path) -> str:
 
 def _write(path: Path, payload: Any, reduce: Callable[[Any], Any], dump: Callable[[BinaryIO, Any], None]) -> None:
     classes: set[type] = set()
+    # The pickler's class lives until a collection, so it must not hold the payload.
+    is_snapshot = isinstance(payload, Snapshot)
 
     def note_and_reduce(pickler: Any, obj: Any) -> Any:
         classes.add(type(obj))
-        if isinstance(obj, tuple) and isinstance(payload, Snapshot):
+        if is_snapshot and isinstance(obj, tuple):
             return reduce_shell(obj)
         return reduce(obj)
 

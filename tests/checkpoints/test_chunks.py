@@ -1,12 +1,14 @@
 """Large arrays in chunks: what a save writes, and what comes back."""
 
 import copy
+import gc
 import pickle
 import re
 import subprocess
 import sys
 import threading
 import types
+import weakref
 
 import numpy as np
 import pandas
@@ -349,3 +351,24 @@ def test_saving_and_restoring_take_little_memory(project):
         total, share = re.search(rf"{word} (\d+) (\S+)", project.run(status=status).stdout).groups()
         assert int(total) == 600
         assert float(share) < 0.1
+
+
+def test_a_written_copy_is_freed_without_a_collection(tmp_path, monkeypatch):
+    copies, copy_tensor = [], arrays.TensorCopier.copy
+
+    def noting(copier, tensor):
+        made = copy_tensor(copier, tensor)
+        copies.append(weakref.ref(made))
+        return made
+
+    monkeypatch.setattr(arrays.TensorCopier, "copy", noting)
+    with start(tmp_path) as run:
+        run.track(net=torch.nn.Linear(2, 2), buffer=noise(MB))
+        gc.disable()
+        try:
+            run.checkpoint(wait=True)
+            first = list(copies)
+            run.checkpoint(wait=True)
+            assert first and all(reference() is None for reference in first)
+        finally:
+            gc.enable()
