@@ -197,8 +197,9 @@ def find_views(named: list[Any], others: list[Any]) -> list[tuple[Any, View]]:
 def find_lost_bases(tensors: list[Any], named: list[Any], others: list[Any]) -> list[Any]:
     """The storage, as bytes, of each of `tensors` that overlaps one of `others` while nothing holds them both."""
     parts = {_storage_key(obj): obj for obj in tensors if obj.untyped_storage().nbytes() != obj.nbytes}
-    for obj in named:
-        parts.pop(_storage_key(obj), None)
+    if parts:
+        for key in map(_storage_key, named):
+            parts.pop(key, None)
     if not parts:
         return []
     sharers = collections.defaultdict(list)

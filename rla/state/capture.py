@@ -184,7 +184,8 @@ class Capture(Descent):
                 return self.without_secrets([obj])[0]
             if cls is tuple and ATOMS.issuperset(map(type, obj)):
                 shell = tuple(self.without_secrets(obj))
-                self.flat_tuples += [obj] if shell is obj else []
+                if shell is obj:
+                    self.flat_tuples.append(obj)
                 return shell
         if id(obj) in self.memo:
             self.stand_ins += id(obj) in self._unfaithful

@@ -19,7 +19,7 @@ import types
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
-from rla.state import chunked, code, kinds
+from rla.state import chunked, code, kinds, registry
 from rla.state.packing import PRIMITIVES
 from rla.state.packing.calls import Call, after, evaluate
 from rla.state.problems import Problem
@@ -122,12 +122,15 @@ class DictShell(dict[Any, Any], _Disguised):
 
 def reduce_shell(shell: Any) -> Any:
     """For a pickler's `reducer_override`. pickle would run a named tuple's own `__new__` on items that it has made."""
-    if not (isinstance(shell, tuple) and hasattr(shell, "_fields")):
-        return NotImplemented
-    subclasses = [vars(base) for base in type(shell).__mro__[:-2] if "_fields" not in vars(base)]
-    if any("__new__" in members for members in subclasses):
+    if isinstance(shell, tuple) and _is_named_tuple_with_own_new(type(shell)):
         return tuple.__new__, (type(shell), kinds.items_of(shell))
     return NotImplemented
+
+
+@registry.cached_by_class
+def _is_named_tuple_with_own_new(cls: type) -> bool:
+    subclasses = [vars(base) for base in cls.__mro__[:-2] if "_fields" not in vars(base)]
+    return hasattr(cls, "_fields") and any("__new__" in members for members in subclasses)
 
 
 class _Pickler(pickle.Pickler):
