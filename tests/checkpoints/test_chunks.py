@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import json
 import pickle
 import re
 import subprocess
@@ -10,6 +11,7 @@ import threading
 import types
 import weakref
 
+import ml_dtypes
 import numpy as np
 import pandas
 import pytest
@@ -249,6 +251,15 @@ def test_weights_stay_in_the_file_that_plain_torch_load_reads(tmp_path):
         assert all(torch.equal(weights[name], value) for name, value in net.state_dict().items())
     assert torch.equal(plain["optimizer"]["state"][0]["exp_avg"], optimizer.state_dict()["state"][0]["exp_avg"])
     assert b".arrays.jsonl" in plain["state"]["buffer"]
+
+
+def test_bfloat16_is_indexed_as_integers_though_a_library_has_taught_numpy_its_name(tmp_path):
+    assert np.dtype("bfloat16") == ml_dtypes.bfloat16
+    with start(tmp_path) as run:
+        run.track(buffer=torch.ones(MB, dtype=torch.bfloat16))
+        run.checkpoint(wait=True)
+    _, line = (run.checkpoint_dir / "checkpoint-0.arrays.jsonl").read_bytes().splitlines()
+    assert json.loads(line)["dtype"] == "<u2"
 
 
 def test_torchs_restricted_loader_reads_a_file_with_chunked_arrays(tmp_path):
