@@ -170,7 +170,8 @@ def test_pruning_at_the_source_during_a_transfer_loses_nothing(remote, monkeypat
 @pytest.mark.parametrize("remote", ["sftp"], indirect=True)
 def test_the_background_sender_follows_a_run_that_prunes(remote):
     def has_arrived(step):
-        return list(remote.root.rglob(f"checkpoint-{step}.rla.json"))
+        # Not rglob, which would enter staging folders as the sender renames them.
+        return list(remote.root.glob(f"checkpoint/t/*/*/*/*/checkpoint-{step}.rla.json"))
 
     def at(step):
         if step % 10 == 0:
