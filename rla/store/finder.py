@@ -17,6 +17,7 @@ from rla.store.assignment import current_assignment
 from rla.store.departures import warn_of_half_moved
 from rla.store.paths import (
     ARCHIVE,
+    BATCH_FOLDER,
     LOG,
     TIME_LENGTH,
     TIME_PATTERN,
@@ -98,11 +99,13 @@ def find_entry(kind_root: Path, task: str, record_date: str | datetime, director
     raise RunNotFoundError(f"Task {task!r} has no run {str(record_date)!r}.{form} The nearest are:{listed}")
 
 
-def list_tasks(kind_root: Path, warn: Warn | None = None) -> list[str]:
+def list_tasks(kind_root: Path, warn: Warn | None = None, with_batches: bool = False) -> list[str]:
     def below(folder: Path, prefix: str, depth: int) -> Iterator[str]:
         for name in _names(folder, directories=True, warn=warn):
             if prefix and next(_days(folder, [name], warn), None):
                 yield prefix[:-1]
+            elif prefix and name == BATCH_FOLDER and not with_batches:
+                continue
             elif depth < MAX_TASK_DEPTH:
                 yield from below(folder / name, f"{prefix}{name}/", depth + 1)
 

@@ -15,8 +15,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rla.errors import UnreadableError
-from rla.store import reader
+from rla.errors import DamagedError, UnreadableError
+from rla.store import batches, reader
 from rla.store.manifest import CRASHED, RUNNING, Manifest, read_sound_manifest
 
 if TYPE_CHECKING:
@@ -80,6 +80,24 @@ def heartbeat_age(owner: Manifest) -> float:
 
 def observed_status(log_dir: Path) -> str:
     manifest = read_sound_manifest(log_dir)
+    if manifest["status"] == RUNNING and (status := _status_of_batch(log_dir, manifest)):
+        return status
+    return _own_status(log_dir, manifest)
+
+
+def _status_of_batch(log_dir: Path, member: Manifest) -> str | None:
+    """A member has no heartbeat, and a signal may have left time to record only the batch's end."""
+    for batch_log in batches.likely_batch_logs(log_dir, member) if "batch" in member else ():
+        try:
+            batch = read_sound_manifest(batch_log)
+        except (FileNotFoundError, DamagedError):
+            continue
+        if batch.get("attempt") == member.get("attempt"):
+            return _own_status(batch_log, batch)
+    return None
+
+
+def _own_status(log_dir: Path, manifest: Manifest) -> str:
     while manifest["status"] == RUNNING and not is_alive([manifest], functools.partial(heartbeat_age, manifest)):
         # The process may have recorded its end, and gone, since the manifest was read.
         earlier, manifest = manifest, read_sound_manifest(log_dir)

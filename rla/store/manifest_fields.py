@@ -20,6 +20,15 @@ class ParentEntry(_Origin, total=False):
     params_changed: dict[str, Any]
 
 
+class BatchEntry(TypedDict):
+    #: The folder of the task under which the batch last trained, and its day and name there.
+    task: str
+    place: str
+    #: The run's place among the batch's `size` members.
+    index: int
+    size: int
+
+
 class _Masking(TypedDict, total=False):
     as_written: list[int]
     checksum: str
@@ -60,6 +69,7 @@ class SmallFields(TypedDict, total=False):
     #: Whether the current history has one. Runs of earlier versions do not say.
     has_checkpoint: bool
     parent: ParentEntry | None
+    batch: BatchEntry
     sweep: dict[str, Any] | None
     rerun_of: dict[str, Any] | None
     status: str

@@ -19,6 +19,8 @@ DEFAULT_ROOT = "runs"
 LOG = "log"
 ARCHIVE = "archive_tester"
 RANKS_DIR = "ranks"
+#: Within a task's folder: what the runs of `rla.start_many` share.
+BATCH_FOLDER = "rla-batch"
 RUN_DIRECTORY_KINDS = tuple(kind for kind in KINDS if kind != ARCHIVE)
 MAX_NAME_BYTES = 150
 TIME_LENGTH = len("HH-MM-SS-ffffff")
