@@ -32,6 +32,7 @@ class AppendFile:
         #: The file's size after this writer's last whole entry.
         self._end = 0
         self._is_draining = False
+        self._may_create = True
 
     def append(self, data: bytes) -> int | None:
         """The offset at which `data` ends, or None if that is not known or it has to wait."""
@@ -78,7 +79,7 @@ class AppendFile:
 
     def open(self) -> io.FileIO:
         if self._file is None:
-            file = io.FileIO(self.path, "a")
+            file = io.FileIO(self.path, "a", opener=None if self._may_create else _open_existing)
             try:
                 self._start_fresh_line(file)
             except OSError:
@@ -92,6 +93,11 @@ class AppendFile:
         if file is not None:
             with contextlib.suppress(OSError):
                 file.close()
+
+    def release(self) -> None:
+        """Closes the file for now. If it is gone by the next entry, that waits: a new file would hide the loss."""
+        self._may_create = False
+        self.close()
 
     def after_fork(self) -> None:
         """The parent will write its own backlog, and must keep its own file position."""
@@ -134,3 +140,7 @@ class AppendFile:
         self._end = file.tell()
         self._torn = None
         self._backlog_bytes -= len(self._backlog.popleft())
+
+
+def _open_existing(path: str, flags: int) -> int:
+    return os.open(path, flags & ~os.O_CREAT)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import os
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -41,19 +42,24 @@ class Journal:
         self._bookmark: Bookmark | None = None
         self._retry_at = 0.0
         self._is_updating = False
+        #: Between `release_files` and the next row.
+        self._is_released = False
         try:
-            self._record.open()
+            file = self._record.open()
         except OSError:
             # Only a record that is there can have a stale handle. Else the folder cannot be written.
             if not reader.exists(self.path):
                 raise
-            reader.retried(self.path, self._record.open)
+            file = reader.retried(self.path, self._record.open)
+        self._identity = os.fstat(file.fileno()).st_ino
 
     def write(self, row: Row) -> None:
         if len(row.line) > MAX_WRITTEN_BYTES:
             for part in split(row, lambda text: self._warn_once(text, text)):
                 self.write(part)
             return
+        if self._is_released:
+            self._reopen()
         end = self._record.append(row.line)
         if self._is_updating:
             return  # logged from a signal handler; the views notice the gap later
@@ -84,6 +90,8 @@ class Journal:
         began = time.monotonic()
         try:
             self._is_updating = True
+            if self._is_released:
+                self._check_identity(reader.retried(self.path, self.path.stat))
             end = history.end_of_whole_lines(self.path)
             for view in self._views:
                 try:
@@ -100,6 +108,17 @@ class Journal:
             self._retry_at = began + (time.monotonic() - began) / _RETRY_SHARE
         finally:
             self._is_updating = False
+        if self._is_released:
+            self.release_files()
+
+    def release_files(self) -> None:
+        """Until the next row, the journal holds no descriptor between calls."""
+        if self._is_updating:
+            return  # called from a signal handler
+        self._is_released = True
+        self._record.release()
+        for view in self._views:
+            view.release()
 
     def bookmark_views(self, position: int) -> dict[str, Any]:
         """For a `Bookmark` at the record's end."""
@@ -125,6 +144,8 @@ class Journal:
         with activity.showing("taking the views back to the checkpoint"):
             # These hold superseded rows, so whatever stops the cutting, they must not be continued.
             uncut = list(self._views)
+            if self._is_released:
+                self._reopen()
             try:
                 end = self._record.append(marker.line)
                 if end is not None and not self._is_updating:
@@ -178,6 +199,27 @@ class Journal:
         self._record.after_fork()
         self._is_updating = False
         self.let_go_of_views()
+
+    def _reopen(self) -> None:
+        try:
+            self._check_identity(os.fstat(self._record.open().fileno()))
+        except OSError:
+            # The row waits, and the views catch up after it.
+            for view in self._views:
+                view.offset = None
+            return
+        self._is_released = False
+        for view in self._views:
+            if not view.reopen():
+                view.offset = None
+
+    def _check_identity(self, status: os.stat_result) -> None:
+        """Offsets mean nothing in another file."""
+        if status.st_ino != self._identity:
+            self._identity = status.st_ino
+            self._index, self._bookmark = RecordIndex.empty(), None
+            for view in self._views:
+                view.invalidate()
 
     def _cut_back(self, uncut: list[View], line: int, end: int) -> None:
         """To `line`, and on past the marker that ends at `end`. Takes each view that gets there off the list."""

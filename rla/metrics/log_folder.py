@@ -66,6 +66,12 @@ class LogFolder:
             self.journal.catch_up(thorough=True)
             return self._summary.as_json()
 
+    def release_files(self) -> None:
+        """Closes every descriptor, for a process with many runs. The next write opens what it needs."""
+        with self.recorder.lock:
+            self.journal.release_files()
+        self.text.close()
+
     def furthest_step(self) -> int:
         with self.recorder.lock:
             return self._summary.furthest(self.recorder.clock.time)

@@ -8,7 +8,7 @@ import time
 import weakref
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rla.config.schema import read_views
 from rla.metrics.clock import TimeStepHolder, as_step
@@ -18,6 +18,9 @@ from rla.metrics.text_log import TextLog
 from rla.metrics.values import SCALAR_TYPES, as_number, clean_key, plain_float, to_cells, to_value
 from rla.runtime import process
 from rla.text.redaction import redact_known
+
+if TYPE_CHECKING:
+    from rla.metrics.series import Series
 
 Exclude = str | Iterable[str] | None
 
@@ -212,6 +215,14 @@ class Recorder:
         if row is not None:
             self.on_row(row.cells)
         return row
+
+    def write_series(self, series: Series) -> Row | None:
+        """A row for each step, as `write` would store it. Returns the last."""
+        last = None
+        for index, step in enumerate(series.steps.tolist()):
+            self.clock.set_time(step)
+            last = self.write({key: column[index] for key, column in series.columns.items()}, step) or last
+        return last
 
     def write_meta(self, meta: dict[str, Any], step: Any, timestamp: float | None) -> None:
         moment = None if timestamp is None else as_number(to_value(timestamp))

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import numbers
 import re
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -48,28 +49,54 @@ SCALAR_TYPES: set[type] = {float, int, bool}
 _NUMPY_CONVERTERS: dict[type, Callable[[Any], Value]] = {}
 #: Types of tensors and arrays that have been logged with a single value.
 _ARRAY_TYPES: set[type] = set()
+_LEAF_TYPES = frozenset({float, int, bool, str})
 
 
 def to_cells(key: Any, value: Any) -> dict[str, Value]:
-    """One cell, or for a mapping one per leaf, named `key/inner`."""
+    """One cell, or for a nested value one per leaf, named `key/inner`. A masked value has none."""
     if type(value) in _ARRAY_TYPES and type(key) is str and (number := plain_float(value)) is not None:
         return {key: number}
-    if not isinstance(value, Mapping):
-        name = clean_key(key)
-        return {name: to_value(value, name)}
     cells: dict[str, Value] = {}
-
-    def add(name: str, item: Any, depth: int) -> None:
-        if not isinstance(item, Mapping):
-            cells[name] = to_value(item, name)
-        elif depth >= MAX_DEPTH or len(cells) >= MAX_KEYS_PER_VALUE or not item:
-            cells[name] = f"<{type(item).__name__} of {len(item)} items>"
-        else:
-            for inner, child in list(item.items()):
-                add(f"{name}/{clean_key(inner)}", child, depth + 1)
-
-    add(clean_key(key), value, 0)
+    _add_cells(cells, clean_key(key), value, 0)
     return cells
+
+
+def _add_cells(cells: dict[str, Value], name: str, value: Any, depth: int) -> None:
+    children = None if type(value) in _LEAF_TYPES else children_of(value)
+    if children is None:
+        cell = to_value(value, name)
+        if cell is not None or value is None:
+            cells[name] = cell
+    elif depth >= MAX_DEPTH or len(cells) >= MAX_KEYS_PER_VALUE or not children:
+        cells[name] = f"<{type(value).__name__} of {len(children)} items>"
+    else:
+        for inner, child in list(children.items()):
+            _add_cells(cells, f"{name}/{clean_key(inner)}", child, depth + 1)
+
+
+def children_of(value: Any) -> Mapping[Any, Any] | None:
+    """The parts of a mapping, a named tuple or a dataclass, by name. None for any other value."""
+    if isinstance(value, Mapping):
+        return value
+    kind = type(value)
+    if isinstance(value, tuple) and hasattr(kind, "_fields") and kind is not Histogram:
+        return dict(zip(kind._fields, value, strict=False))
+    if hasattr(kind, "__dataclass_fields__") and not hasattr(kind, "__array__"):
+        import dataclasses
+
+        names = [field.name for field in dataclasses.fields(value) if _is_data(field)]
+        return {name: getattr(value, name, None) for name in names}
+    return None
+
+
+def _is_data(field: Any) -> bool:
+    """Not what the class keeps out of its repr, nor what Flax, Equinox or JAX keep out of a pytree's leaves."""
+    return bool(field.repr and field.metadata.get("pytree_node", True) and not field.metadata.get("static"))
+
+
+def is_tracer(value: Any) -> bool:
+    core = sys.modules.get("jax.core")
+    return core is not None and isinstance(value, core.Tracer)
 
 
 def plain_float(value: Any) -> float | None:
@@ -112,6 +139,12 @@ def _convert(value: Any, key: str) -> Value:
     if hasattr(value, "columns") and hasattr(value, "shape"):
         columns = ", ".join(map(str, list(value.columns)[:50]))
         return clean_text(f"<{type(value).__name__} of {value.shape[0]} rows: {columns}>"[:MAX_REPR])
+    if _is_masked_array(value):
+        present = value.compressed()
+        return _convert(present if value.ndim else present[0], key) if present.size else None
+    if is_tracer(value):
+        _warn_once("tracer", f"{key[:80]!r} is a JAX tracer, which has no value yet. Log outside jit, vmap and scan.")
+        return _short_repr(value)
     if getattr(value, "ndim", None) == 0 and hasattr(value, "item"):
         item = value.item()
         _ARRAY_TYPES.add(type(value))
@@ -123,6 +156,10 @@ def _convert(value: Any, key: str) -> Value:
                 return _convert(array.item(), key)
             return histogram_of(array) or _short_repr(value)
     return _short_repr(value)
+
+
+def _is_masked_array(value: Any) -> bool:
+    return hasattr(type(value), "compressed") and hasattr(type(value), "mask")
 
 
 def _remember_numpy_scalar(value: Any) -> None:
@@ -145,7 +182,10 @@ def as_array(value: Any) -> Any:
     if is_sequence and any(hasattr(kind, "detach") for kind in set(map(type, value))):
         value = [as_array(item) if hasattr(item, "detach") else item for item in value]
     array = numpy.asarray(value)
-    return array.astype(float) if array.dtype.name == "bfloat16" else array
+    # Such as bfloat16, float8 and int4, which numpy does not count as numbers.
+    if array.dtype.type.__module__ != "numpy" and array.dtype.kind in "Vf":
+        return array.astype(numpy.int8 if "int" in array.dtype.name else float)
+    return array
 
 
 def histogram_of(array: Any) -> Histogram | None:

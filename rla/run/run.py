@@ -6,12 +6,13 @@ import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rla.checkpoints.retention import DEFAULT_KEEP, Retention, as_score, given_rules
 from rla.config import ConfigSource, load_config
 from rla.errors import ConfigError, RunNotFoundError, UsageError
 from rla.metrics.clock import TimeStepHolder
+from rla.metrics.values import children_of
 from rla.run import current
 from rla.run.description import LiveParams
 from rla.run.lifecycle import OpenRun
@@ -27,6 +28,9 @@ from rla.snapshot.selection import SourceOptions
 from rla.store.params import as_dict
 from rla.store.paths import DEFAULT_ROOT, PathLike, absolute, rank_folder
 from rla.text import notices
+
+if TYPE_CHECKING:
+    from rla.metrics.series import Series
 
 
 class Run:
@@ -72,8 +76,11 @@ class Run:
         run = self._open
         if run.status.has_ended:
             run.status.check_not_ended("run.log")
-        if type(values) is not dict and not isinstance(values, Mapping):
-            raise ConfigError(f"run.log takes a dict such as {{'reward': 1.0}}, not {type(values).__name__!r}.")
+        if type(values) is not dict:
+            named = children_of(values)
+            if named is None:
+                raise ConfigError(f"run.log takes a dict such as {{'reward': 1.0}}, not {type(values).__name__!r}.")
+            values = named
         if step is not None:
             run.position.clock.set_time(step)
             if run.resume.is_replaying:
@@ -83,17 +90,41 @@ class Run:
         if row := run.folder.recorder.write(values, step):
             run.latest.add(row)
 
+    def log_series(self, values: Any, steps: Any) -> None:
+        """Writes one row per step, from equally long arrays. The last step becomes the current one.
+
+        Nested mappings, named tuples and dataclasses give the keys `outer/inner`. A masked value is left out.
+        If a shape does not fit, nothing is written.
+        """
+        from rla.metrics.series import Series, flatten
+
+        self._open.status.check_not_ended("run.log_series")
+        self._write_series(Series.of(flatten(values, "run.log_series"), steps, "run.log_series"))
+
+    def _write_series(self, series: Series) -> None:
+        run = self._open
+        if not len(series.steps):
+            return
+        if run.resume.is_replaying:
+            for step in series.steps:
+                run.position.clock.set_time(int(step))
+                self._mistakes.check_step()
+        if row := run.folder.recorder.write_series(series):
+            run.latest.add(row)
+        run.position.clock.set_time(int(series.steps[-1]))
+
     def log_mean(self, values: Mapping[str, Any], step: Any = None) -> None:
         """Like `log`, but each key gets its mean over what all ranks log for it at this step. Waits for no rank."""
         run = self._open
-        if not (run.group and run.status.is_open and isinstance(values, Mapping)):
+        named = children_of(values)
+        if not (run.group and run.status.is_open and named is not None):
             self.log(values, step)
             return
         if step is not None:
             self.step = step
         elif values:
             run.position.number_next_row()
-        run.contribute_means(values)
+        run.contribute_means(named)
 
     def log_image(self, key: str, image: Any, step: Any = None, *, layout: str | None = None) -> Path | None:
         """As `logger.log_image`."""

@@ -56,7 +56,14 @@ class View(ABC):
         """The run is ending: the next `catch_up` leaves nothing for later."""
 
     def close(self) -> None:  # noqa: B027
-        """Releases files. `catch_up` opens them again."""
+        """Closes files, perhaps after a failed write. `catch_up` opens them again."""
+
+    def release(self) -> None:  # noqa: B027
+        """Closes files and stays current."""
+
+    def reopen(self) -> bool:
+        """After `release`. False if the view has to catch up before it takes a row."""
+        return True
 
 
 class FileView(View):
@@ -72,6 +79,8 @@ class FileView(View):
         #: A record offset and the file's size at that offset. One value, so no interrupt can split them.
         self._mark: tuple[int, int] | None = None
         self._identity = 0
+        #: While the file is released, what it was like. A closed file's inode can go to another, so that is not enough.
+        self._released_as: tuple[int, int, int] | None = None
         self._header_size = 0
         #: Of what was written, not of what is on disk, so an edit never passes for rla's own work.
         #: After an interrupt it may count a row twice, which only costs the next resume a rebuild.
@@ -97,10 +106,14 @@ class FileView(View):
         self._mark = (end, mark[1] + size)
 
     def catch_up(self, record: Path, end: int, thorough: bool) -> None:
-        if self._mark is None or not self._reopen(self._mark[1]) or self._mark[0] > end:
+        if self._mark is None or not self._is_intact(self._mark[1]) or self._mark[0] > end:
             self.rebuild(record, end)
             return
         start, size = self._mark
+        if start == end:
+            return
+        if self._released_as:
+            self._file, self._released_as = io.FileIO(self.path, "a"), None
         checksum = self._checksum.copy()
         with self.path.open("ab") as file:
             size += self._write_rows(history.rows_between(record, start, end), file, checksum)
@@ -134,10 +147,26 @@ class FileView(View):
         self._mark = (end, self._mark[1])
 
     def close(self) -> None:
-        file, self._file = self._file, None
+        file, self._file, self._released_as = self._file, None, None
         if file is not None:
             with contextlib.suppress(OSError):
                 file.close()
+
+    def release(self) -> None:
+        if self._file is None:
+            return
+        self.close()
+        self._last_cut = None
+        if self._mark is not None:
+            # After closing, which on NFS sets the time.
+            with contextlib.suppress(OSError):
+                self._released_as = (self._identity, self._mark[1], os.stat(self.path).st_mtime_ns)
+
+    def reopen(self) -> bool:
+        with contextlib.suppress(OSError):
+            if self._released_as and self._released_as == _fingerprint(os.stat(self.path)):
+                self._file, self._released_as = io.FileIO(self.path, "a"), None
+        return self._file is not None
 
     def _write_rows(self, rows: Iterable[Row], file: BinaryIO, checksum: Checksum) -> int:
         size = 0
@@ -183,13 +212,19 @@ class FileView(View):
         self._last_cut = None
         self._mark = (end, header_size + body_size)
 
-    def _reopen(self, size: int) -> bool:
+    def _is_intact(self, size: int) -> bool:
         """Cuts off the half row that a failed write left. False if someone else changed the file."""
         status = reader.status(self.path)
         if status is None or status.st_ino != self._identity or status.st_size < size:
             return False
+        if self._released_as:
+            return self._released_as == _fingerprint(status)
         if self._file is None:
             self._file = io.FileIO(self.path, "a")
             self._file.truncate(size)
             return True
         return status.st_size == size
+
+
+def _fingerprint(status: os.stat_result) -> tuple[int, int, int]:
+    return status.st_ino, status.st_size, status.st_mtime_ns
