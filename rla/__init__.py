@@ -8,6 +8,7 @@ from rla import errors, logger, timing
 from rla.analysis.catalog import Runs, runs
 from rla.metrics.values import Histogram
 from rla.monitor.timers import time_record, time_record_end, time_tracker, time_used_wrap
+from rla.run.batch.front import RunBatch, start_many
 from rla.run.observers import Observer
 from rla.run.run import Run, attach, start
 from rla.state.registry import register_state
@@ -20,6 +21,7 @@ __all__ = [
     "Histogram",
     "Observer",
     "Run",
+    "RunBatch",
     "Runs",
     "StoredRun",
     "Tester",
@@ -30,6 +32,7 @@ __all__ = [
     "register_state",
     "runs",
     "start",
+    "start_many",
     "tester",
     "time_record",
     "time_record_end",

@@ -31,10 +31,13 @@ class LogFolder:
         views: Collection[str],
         clock: TimeStepHolder,
         params: Mapping[str, Any] | None = None,
+        text: TextLog | None = None,
     ) -> None:
+        """`text` is another folder's log, if this one is to share it."""
         self.path = path
-        self.text = TextLog(path, views)
-        self.text.create_files()
+        self.text = text or TextLog(path, views)
+        if text is None:
+            self.text.create_files()
         self._set_foreign_views_aside(path)
         self._summary = SummaryView()
         self._board = None

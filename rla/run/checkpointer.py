@@ -26,7 +26,7 @@ from rla.metrics.rows import AFTER_CHECKPOINT, STEP
 from rla.run.description import Description
 from rla.run.observers import Observers
 from rla.run.position import Position
-from rla.run.resume import Resume, ResumeState
+from rla.run.resume import Resume, ResumeState, SavedRecord
 from rla.state import secrets
 from rla.store.archive import Packed
 from rla.store.lease import RunLease
@@ -51,6 +51,8 @@ class Capture(NamedTuple):
     record_size: int
     #: Where the views stood.
     views: dict[str, Any]
+    #: For a batch: syncs the records of its runs, and tells where they stood.
+    sync_members: Callable[[], list[SavedRecord]]
     score: float | None
     is_planned: bool
     #: An earlier loop had this step too.
@@ -132,6 +134,7 @@ class Checkpointer:
             group.announce_save(name)
         try:
             record_size, views = self._folder.bookmark_views()
+            sync_members = self._resume.members.capture() if self._resume.members else list
         except OSError as error:
             raise _not_saved(name, step, error) from error
         state = self._resume_state(custom_data)
@@ -141,7 +144,9 @@ class Checkpointer:
         position.saved_turns = position.loop_next
         if position.is_in_loop and position.is_within_step:
             self._folder.recorder.mark = {AFTER_CHECKPOINT: position.loop_next - 1}
-        return Capture(name, step, write, state, record_size, views, score, is_planned, reuses_step, group)
+        return Capture(
+            name, step, write, state, record_size, views, sync_members, score, is_planned, reuses_step, group
+        )
 
     def write(self, capture: Capture) -> None:
         """From any thread."""
@@ -151,7 +156,8 @@ class Checkpointer:
             # The rows first: after a power cut, no checkpoint may be ahead of the record.
             journal.sync()
             bookmark = Bookmark.of(journal.index(capture.record_size), capture.views)
-            state = capture.state._replace(record_line=bookmark.lines, bookmark=bookmark).to_bytes()
+            members = capture.sync_members()
+            state = capture.state._replace(record_line=bookmark.lines, bookmark=bookmark, members=members).to_bytes()
             if self._lease.is_owner:
                 self._commit(capture, write_files, state)
             elif self._group:

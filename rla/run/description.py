@@ -28,8 +28,14 @@ class Description:
     """Only the run's owner writes them. A failure costs a warning, and `retry` makes up for it."""
 
     def __init__(
-        self, request: RunRequest, opening: Opening, folder: LogFolder, custom_data: dict[Any, Any] | None
+        self,
+        request: RunRequest,
+        opening: Opening,
+        folder: LogFolder,
+        custom_data: dict[Any, Any] | None,
+        pickled: archive.Packed | None = None,
     ) -> None:
+        """`pickled` are the parameters, if the caller has packed them already."""
         #: The parameters as the script has them. `params` is how they are stored.
         self.values = opening.params
         self.custom_data = {} if custom_data is None else custom_data
@@ -42,7 +48,8 @@ class Description:
         self._archives_written = 0
         self._params_are_written = False
         self._added_params: dict[str, Any] = {}
-        pickled = archive.pack_params(self.values) if self._lease.is_owner else {}
+        if pickled is None:
+            pickled = archive.pack_params(self.values) if self._lease.is_owner else {}
         self.params = FrozenParams(self._lease.manifest["params"], pickled)
         #: The parameters under which the run last did something, and how much it had done by their change.
         self._in_use = (self.params, self.activity())

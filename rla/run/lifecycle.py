@@ -361,6 +361,7 @@ class OpenRun:
 
     def _close_files(self, ending: Ending, last: Manifest) -> None:
         try:
+            self.observers.before_close(last)
             self.description.write_archive()
         finally:
             last["summary"] = self.folder.close()

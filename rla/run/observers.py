@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec
 
 from rla.errors import ConfigError
+from rla.store.manifest import Manifest
 from rla.text.notices import WarnOnce
 
 if TYPE_CHECKING:
@@ -81,6 +82,7 @@ class Observers:
         self.on_save: Hook[[int]] = Hook(warn_once)
         self.on_heartbeat: Hook[[]] = Hook(warn_once)
         self.before_end: Hook[[str]] = Hook(warn_once)
+        self.before_close: Hook[[Manifest]] = Hook(warn_once)
         self.on_end: Hook[[str]] = Hook(warn_once)
 
     def add(self, observer: Observer) -> None:

@@ -25,6 +25,10 @@ class LatestValues:
         self._cells: dict[str, Any] = {}
         self._next_table = -math.inf
 
+    @property
+    def is_due(self) -> bool:
+        return self._text.shows_tables and time.monotonic() >= self._next_table
+
     def add(self, row: Row) -> None:
         if self._text.shows_tables:
             self._cells |= row.cells

@@ -9,8 +9,8 @@ from __future__ import annotations
 import enum
 import pickle
 import threading
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
 
 from rla.checkpoints import packs, rng
 from rla.checkpoints.listing import STATE_SUFFIX, CheckedPacks, Checkpoint, rank_stem, resumable, scan
@@ -33,6 +33,38 @@ from rla.store.resumes import RESUMES_FILE, Line
 from rla.text import activity
 from rla.text.notices import WarnOnce
 from rla.text.redaction import redact
+
+
+class SavedRecord(NamedTuple):
+    """What a batch's checkpoint holds of one of its runs."""
+
+    #: How many lines its record had, and its bookmark as plain values.
+    line: int = 0
+    bookmark: dict[str, Any] | None = None
+    #: If the run was not in the root, how many lines the record had that stood in for it.
+    away_line: int = 0
+    #: The step of its next row, unless something had set the step.
+    next_number: int | None = None
+
+    def of_own_record(self, state: ResumeState) -> ResumeState:
+        """`state`, as it would be for a run of its own."""
+        bookmark = Bookmark.from_stored(self.bookmark)
+        within_step = state.within_step and not self.away_line
+        return state._replace(record_line=self.line, bookmark=bookmark, within_step=within_step)
+
+    def of_stand_in(self, state: ResumeState) -> ResumeState:
+        within_step = state.within_step and bool(self.away_line)
+        return state._replace(record_line=self.away_line, bookmark=None, within_step=within_step)
+
+
+class MemberRecords(Protocol):
+    """The records of a batch's runs, which its checkpoints and replays must take along."""
+
+    def capture(self) -> Callable[[], list[SavedRecord]]:
+        """Notes where they stand. What it returns makes them outlast a power cut, from any thread."""
+
+    def undo_replay(self) -> bool:
+        """Whether any had rows to supersede."""
 
 
 class ResumeState(NamedTuple):
@@ -64,12 +96,15 @@ class ResumeState(NamedTuple):
     layout: dict[str, Any]
     #: What was known not to be in the checkpoint.
     problems: list[str]
+    #: Only a batch has any.
+    members: Sequence[SavedRecord] = ()
 
     def to_bytes(self) -> bytes:
         # Plain values, so that the file depends on no class.
         loops = {index: tuple(loop) for index, loop in self.loops.items()}
         bookmark = self.bookmark._asdict() if self.bookmark else None
-        return pickle.dumps(self._asdict() | {"loops": loops, "bookmark": bookmark}, protocol=4)
+        members = list(map(tuple, self.members))
+        return pickle.dumps(self._asdict() | {"loops": loops, "bookmark": bookmark, "members": members}, protocol=4)
 
     def rest_of_step(self, following: Iterable[bytes]) -> tuple[int, set[str]]:
         """The last line that a resume keeps, and the keys logged between the checkpoint and it.
@@ -100,7 +135,17 @@ def read_state(checkpoint: Checkpoint, rank: int = 0) -> ResumeState:
         stored = _fields_that_format_1_lacks(stored["loop_position"], stored["loop_totals"]) | stored
     stored["loops"] = {index: Loop(*fields) for index, fields in stored["loops"].items()}
     stored["bookmark"] = Bookmark.from_stored(stored.get("bookmark"))
+    stored["members"] = [SavedRecord(*fields) for fields in stored.get("members", ())]
     return ResumeState(*(stored[field] for field in ResumeState._fields))
+
+
+def find_last_kept_line(folder: LogFolder, state: ResumeState) -> tuple[int, set[str], int]:
+    """That line, the keys logged between the checkpoint and it, and how many of the checkpoint's rows are missing."""
+    with folder.recorder.lock, activity.showing(f"reading {history.RECORD_FILE}"):
+        folder.journal.use_bookmark(state.bookmark)
+        line, keys = state.rest_of_step(folder.journal.lines_after(state.record_line))
+        missing = max(state.record_line - folder.journal.line_number(folder.position()), 0)
+    return line - missing, keys, missing
 
 
 def _fields_that_format_1_lacks(loop_position: int, totals: list[int]) -> dict[str, Any]:
@@ -147,6 +192,8 @@ class Resume:
         self.has_restored = False
         #: `run.steps` went on though nothing is tracked, so whatever the script had learnt is gone.
         self.went_on_empty = False
+        #: Set for a batch, once its runs are open.
+        self.members: MemberRecords | None = None
         self._lease = lease
         self._folder = folder
         self._position = position
@@ -333,16 +380,12 @@ class Resume:
 
     def _rewind_to_checkpoint(self) -> None:
         folder, state = self._folder, self.state
-        with folder.recorder.lock, activity.showing(f"reading {history.RECORD_FILE}"):
-            folder.journal.use_bookmark(state.bookmark)
-            self._line, self._kept_keys = state.rest_of_step(folder.journal.lines_after(state.record_line))
-            missing = state.record_line - folder.journal.line_number(folder.position())
-        if missing > 0:
+        self._line, self._kept_keys, missing = find_last_kept_line(folder, state)
+        if missing:
             self.problems.on_restore(
                 f"the record lacks the last {missing:,} rows before {self.checkpoint.stem}, "
                 "so the history will have a gap."
             )
-            self._line -= missing
         self.rewind(self._line, state.step)
         self._rewound_at = folder.position()
 
@@ -364,7 +407,8 @@ class Resume:
     def _undo_replay(self) -> None:
         """What it did to the history, the logger and the global generators."""
         folder = self._folder
-        if not self.is_finished and folder.position() != self._rewound_at:
+        members_had_rows = not self.is_finished and self.members is not None and self.members.undo_replay()
+        if members_had_rows or (not self.is_finished and folder.position() != self._rewound_at):
             folder.text.note("rows logged while setting up again are superseded: the history has the first ones.")
             self.rewind(self._line, self.state.step)
             self._rewound_at = folder.position()

@@ -326,6 +326,28 @@ def start(
         incremental: Whether large arrays are stored in chunks that checkpoints share, so that a save writes only
             what changed. By default they are under `track_variables`, and for SB3's replay buffer. Weights never are.
     """
+    return Run(open_for_steps(*read_options(**locals())))
+
+
+def read_options(
+    task: str,
+    params: Any,
+    *,
+    root: PathLike | None,
+    config: ConfigSource,
+    name_by: str | Iterable[str],
+    resume: RunReference | None,
+    keep: int | None,
+    best: str | None,
+    keep_every: int | None,
+    fork: RunReference | None,
+    fork_at: str | int,
+    ranks: str | None,
+    may_change: str | Iterable[str],
+    observers: Iterable[Observer],
+    incremental: bool | None,
+) -> tuple[RunRequest, dict[str, Any]]:
+    """The arguments of `start`, as a request and the rules of retention."""
     if incremental not in (None, True, False):
         raise ConfigError(f"incremental must be True, False or None, not {incremental!r}.")
     rules = given_rules("keep", keep, best, keep_every)
@@ -345,7 +367,7 @@ def start(
         may_change=tuple(as_keys(may_change)),
         unstored=undeclared_attributes(params),
     )
-    return Run(open_for_steps(request, rules))
+    return request, rules
 
 
 def open_for_steps(request: RunRequest, rules: dict[str, Any]) -> OpenRun:

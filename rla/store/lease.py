@@ -19,7 +19,7 @@ from typing import Any
 from rla.errors import DamagedError, RunIsLiveError, StorageError, UnreadableError
 from rla.store import atomic, liveness, reader
 from rla.store.manifest import MANIFEST_FILE, RUNNING, Manifest, now, read_json, read_manifest, write_json
-from rla.store.paths import LOG, RunPaths, format_record_date, task_folder
+from rla.store.paths import LOG, TIME_LENGTH, RunPaths, format_record_date, task_folder
 from rla.text import notices
 
 _ATTEMPTS = "attempts"
@@ -131,6 +131,18 @@ class RunLease(Lease):
             self._warn_once.cannot_write(MANIFEST_FILE, error)
 
 
+class MemberLease(RunLease):
+    """For one run of a batch, whose claim and heartbeat stand for it."""
+
+    def __init__(self, log_dir: Path, manifest: Manifest, batch: RunLease) -> None:
+        super().__init__(log_dir, manifest)
+        self._batch = batch
+        self._warn_once = batch._warn_once
+
+    def was_taken_over(self) -> bool:
+        return self._batch.was_taken_over()
+
+
 def attempt_directory(log_dir: Path, attempt: int) -> Path:
     return log_dir / _ATTEMPTS / str(attempt)
 
@@ -218,13 +230,9 @@ def claim_record_date(root: Path, task: str, name_at: Callable[[datetime], str])
 
     Readers therefore never meet a run without its manifest.
     """
-    moment = datetime.now()
-    while True:
-        day, _, time = format_record_date(moment).rpartition("/")
-        paths = RunPaths(root, task_folder(task), day, name_at(moment))
-        if hidden := _try_to_claim(paths.day_directory(LOG), time):
-            break
-        moment += timedelta(microseconds=1)
+    (moment,) = claim_record_dates(root, task_folder(task), 1)
+    paths = RunPaths(root, task_folder(task), format_record_date(moment).rpartition("/")[0], name_at(moment))
+    hidden = hidden_log(paths)
     try:
         yield paths, hidden
         atomic.rename(hidden, paths.log)
@@ -233,18 +241,37 @@ def claim_record_date(root: Path, task: str, name_at: Callable[[datetime], str])
         raise
 
 
-def _try_to_claim(day_directory: Path, time: str) -> Path | None:
-    atomic.make_folder(day_directory)
-    hidden = day_directory / f".{time}"
+def hidden_log(paths: RunPaths) -> Path:
+    return paths.log.with_name(f".{paths.name[:TIME_LENGTH]}")
+
+
+def claim_record_dates(root: Path, task_folder: str, count: int) -> list[datetime]:
+    """In order. Each is held by an empty folder, at `hidden_log` of a run with that date."""
+    claimed: dict[datetime, Path] = {}
+    moment = datetime.now()
     try:
-        hidden.mkdir()
-    except FileExistsError:
-        return None
-    is_free = False
-    try:
-        # An earlier holder of this time has given its hidden folder the full name by now.
-        is_free = not any(name.startswith(time) for name in reader.names(day_directory))
-    finally:
-        if not is_free:
+        while len(claimed) < count:
+            day, _, time = format_record_date(moment).rpartition("/")
+            hidden = root / LOG / task_folder / day / f".{time}"
+            atomic.make_folder(hidden.parent)
+            with contextlib.suppress(FileExistsError):
+                hidden.mkdir()
+                claimed[moment] = hidden
+            moment += timedelta(microseconds=1)
+            if len(claimed) == count:
+                _give_up_taken(claimed)
+    except BaseException:
+        for hidden in claimed.values():
+            shutil.rmtree(hidden, ignore_errors=True)
+        raise
+    return list(claimed)
+
+
+def _give_up_taken(claimed: dict[datetime, Path]) -> None:
+    """An earlier holder of a time has given its hidden folder the full name by now."""
+    days = {hidden.parent for hidden in claimed.values()}
+    taken = {(day, name[:TIME_LENGTH]) for day in days for name in reader.names(day)}
+    for moment, hidden in list(claimed.items()):
+        if (hidden.parent, hidden.name[1:]) in taken:
             hidden.rmdir()
-    return hidden if is_free else None
+            del claimed[moment]

@@ -29,7 +29,7 @@ _HARMLESS_CALLS = {
 }
 _MAKERS = ("make", "build", "create")
 #: What is done with these on the way is undone when training goes on.
-_UNDONE = {"run", "rla", "logger", "tester", "exp_manager"}
+_UNDONE = {"run", "runs", "rla", "logger", "tester", "exp_manager"}
 _MATH = {"math", "np", "numpy", "jnp"}
 #: The adapters keep these from overwriting a file, where they are a framework's.
 _GUARDED_SAVES = {"save", "save_checkpoint", "save_replay_buffer", "save_weights"}

@@ -5,11 +5,13 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from rla.errors import ConfigError
 from rla.run.opening.identity import Identity
 from rla.run.request import Opening, RunRequest
 from rla.snapshot.environment import describe_environment
 from rla.store import liveness, params
 from rla.store.atomic import make_folder
+from rla.store.batches import OVER
 from rla.store.lease import RunLease
 from rla.store.manifest import CRASHED, RUNNING, Manifest, now, params_at_start, read_manifest
 from rla.store.paths import RunPaths, rank_folder
@@ -45,7 +47,7 @@ def as_finished(request: RunRequest, paths: RunPaths, rank: int = 0) -> Opening:
 
     lease = RunLease(paths.log, read_manifest(paths.log), is_owner=False)
     values = params.overlay(params.from_json(params_at_start(lease.manifest)), request.params)
-    values |= _set_after_start(lease.manifest, [], request.is_singleton)
+    values |= set_after_start(lease.manifest, [], request.is_singleton)
     scratch = Path(tempfile.mkdtemp(prefix="rla-finished-"))
     views = set() if rank else {"stdout"} & set(request.config.views)
     return Opening(paths, lease, values, scratch, views, rank=rank, is_finished=True)
@@ -57,7 +59,8 @@ def continue_run(
     """`changed` are the parameters for which this start gives other values."""
     with lease.released_on_error():
         manifest = mask_manifest(lease.manifest)
-        values = identity.values | _set_after_start(manifest, changed, request.is_singleton)
+        _refuse_other_members(identity, manifest)
+        values = identity.values | set_after_start(manifest, changed, request.is_singleton)
         earlier: Any = {key: manifest.get(key) for key in _PER_ATTEMPT}
         if earlier["status"] == RUNNING:
             earlier["status"] = CRASHED
@@ -67,6 +70,15 @@ def continue_run(
         manifest.pop("pruned", None)
         lease.begin(manifest)
     return Opening(paths, lease, values, paths.log, request.config.views)
+
+
+def _refuse_other_members(identity: Identity, manifest: Manifest) -> None:
+    """Each slice of a batch's state would go on under the parameters of another."""
+    if OVER in identity.stored and OVER in identity.differences(manifest):
+        raise ConfigError(
+            f"The batch {manifest.get('record_date')} cannot go on with other runs: "
+            f"{identity.describe(manifest, [OVER])}. Put over back as it was, or fork the batch."
+        )
 
 
 def this_attempt(attempt: int) -> Manifest:
@@ -85,7 +97,7 @@ def this_attempt(attempt: int) -> Manifest:
     }
 
 
-def _set_after_start(manifest: Manifest, changed: list[str], is_singleton: bool) -> dict[str, Any]:
+def set_after_start(manifest: Manifest, changed: list[str], is_singleton: bool) -> dict[str, Any]:
     """What the script set later, it may not get to set again.
 
     `rla.start` leaves the given values alone: its set-up runs again, and `run.params["lr"] /= 2` must not add up.

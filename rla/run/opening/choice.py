@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from rla.errors import ConfigError, RlaError, RunIsLiveError, StorageError
+from rla.errors import ConfigError, DamagedError, RlaError, RunIsLiveError, StorageError
 from rla.metrics.history import RECORD_FILE
 from rla.metrics.media.files import copy_history
 from rla.run.opening import resume_order
@@ -19,11 +19,11 @@ from rla.run.opening.matching import Search
 from rla.run.opening.missing_checkpoints import require_checkpoint
 from rla.run.opening.trial import TrialRuns
 from rla.run.request import ALWAYS, Opening, RunReference, RunRequest
-from rla.store import finder, liveness, params
+from rla.store import batches, finder, liveness, params, reader
 from rla.store.assignment import current_assignment
 from rla.store.lease import RunLease, claim_record_date, take_over
-from rla.store.manifest import FINISHED, FORMAT_VERSION, Manifest, now, params_at_start
-from rla.store.paths import LOG, RunPaths, run_name, task_folder
+from rla.store.manifest import FINISHED, FORMAT_VERSION, MANIFEST_FILE, Manifest, now, params_at_start
+from rla.store.paths import BATCH_FOLDER, LOG, RunPaths, run_name, task_folder
 from rla.stored import legacy
 from rla.stored.run import StoredRun, paths_of
 from rla.text import notices
@@ -46,6 +46,24 @@ def choose_run(request: RunRequest) -> Opening:
 
 
 def locate(request: RunRequest, reference: RunReference, argument: str) -> RunPaths:
+    """The run that a start resumes or forks."""
+    paths = find_stored(request, reference, argument)
+    if _is_member(paths):
+        raise ConfigError(
+            f"Cannot {argument} {paths.record_date} alone: it shares its checkpoints with the other runs of its batch. "
+            f"Pass {argument}= to rla.start_many, or take this run's part of what its load_checkpoint returns."
+        )
+    return paths
+
+
+def _is_member(paths: RunPaths) -> bool:
+    try:
+        return "batch" in reader.read_json(paths.log / MANIFEST_FILE)
+    except (FileNotFoundError, DamagedError):
+        return False  # taking it over has its own words for these
+
+
+def find_stored(request: RunRequest, reference: RunReference, argument: str) -> RunPaths:
     if isinstance(reference, bool):
         or_auto = " or 'auto'" if argument == "resume" else ""
         raise ConfigError(f"{argument} takes a record date{or_auto}, not {reference}.")
@@ -64,7 +82,11 @@ def locate(request: RunRequest, reference: RunReference, argument: str) -> RunPa
 def _check_task(request: RunRequest) -> None:
     """A listing looks no deeper than the limit. A task that an earlier version let through can still be resumed."""
     folder, most = task_folder(request.task), finder.MAX_TASK_DEPTH
-    if folder.count("/") >= most and not os.path.isdir(request.root / LOG / folder):
+    if batches.OVER in request.params:
+        folder, most = folder.removesuffix(f"/{BATCH_FOLDER}"), most - 1
+    if BATCH_FOLDER in folder.split("/")[1:]:
+        raise ConfigError(f"Within a task, {BATCH_FOLDER!r} is where rla.start_many keeps its files. Rename the task.")
+    if folder.count("/") >= most and not os.path.isdir(request.root / LOG / task_folder(request.task)):
         raise ConfigError(f"A task has at most {most} levels. Choose a shorter name than {folder[:80]!r}.")
 
 

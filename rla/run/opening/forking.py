@@ -56,10 +56,10 @@ def copy_from_parent(parent: Parent, log_dir: Path, checkpoint_dir: Path) -> Non
         raise CheckpointNotFoundError(
             f"The parent pruned {parent.checkpoint.stem} while it was being copied. Fork again."
         ) from None
-    _copy_record(parent, log_dir)
+    copy_record(parent, log_dir)
 
 
-def _copy_record(parent: Parent, log_dir: Path) -> None:
+def copy_record(parent: Parent, log_dir: Path) -> None:
     """Line for line, so that the checkpoint's place in the record stays true."""
     source, state = parent.paths.log / history.RECORD_FILE, parent.state
     size = state.bookmark.size if state.bookmark else reader.retried(source, source.stat).st_size

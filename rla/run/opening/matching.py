@@ -11,8 +11,9 @@ from rla.errors import StorageError, UnreadableError, did_you_mean
 from rla.run.opening.identity import Identity, scripts_of
 from rla.run.opening.missing_checkpoints import has_checkpoint
 from rla.run.request import ALWAYS, RunRequest
-from rla.store import finder, liveness, params, reader
+from rla.store import batches, finder, liveness, params, reader
 from rla.store.departures import half_moved_logs
+from rla.store.lease import hidden_log
 from rla.store.manifest import FINISHED, RUNNING, Manifest, read_manifest
 from rla.store.paths import RunPaths, task_folder
 from rla.text import notices
@@ -104,12 +105,14 @@ class Search:
         # A sweep continues its own runs, and a pruned one was stopped for good.
         if "sweep" in manifest or manifest.get("pruned") or not self._has_same_parent(manifest):
             return None
+        if "batch" in manifest:
+            return None  # it goes on only with the rest of its batch
         if manifest["status"] == FINISHED and not (request.may_change or request.resume_mode == ALWAYS):
             return None
         keys = self._identity.differences(manifest)
         changed = [key for key in keys if request.is_free_to_change(key)]
         conflicts = [key for key in keys if key not in changed]
-        if len(conflicts) > NEAR:
+        if len(conflicts) > NEAR or _has_lost_all_members(paths):
             return None
         return Candidate(paths, manifest, self._identity.has_script_of(manifest), changed, conflicts)
 
@@ -136,3 +139,11 @@ class Search:
             hint = f" Did you mean {nested[0]!r}?" if nested else did_you_mean(name, keys)
             if not is_known and hint.startswith(" Did you mean"):
                 notices.warn(f"may_change names {name!r}, which is not a parameter.{hint}")
+
+
+def _has_lost_all_members(paths: RunPaths) -> bool:
+    """Whoever deletes all runs of a batch by hand wants new ones."""
+    listed = batches.read_members(paths) if batches.is_batch(paths) and paths.day else []
+    if not listed or any(reader.exists(hidden_log(member)) for member in listed):
+        return False
+    return not any(batches.find_members(paths))
