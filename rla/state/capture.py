@@ -14,7 +14,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rla.errors import CheckpointError, RlaError
-from rla.state import arrays, code, graph, kinds, modules, natives, packing, registry
+from rla.state import arrays, code, graph, kinds, modules, natives, packing, pytrees, registry
 from rla.state.chunked import ChunkedArray, ChunkSink, as_buffer
 from rla.state.descent import Descent, Steps
 from rla.state.kinds import ATOMS
@@ -99,6 +99,9 @@ class Capture(Descent):
         # A chunked array is a stand-in too, except to the reader that loads it.
         self.chunks_met = 0
         self._with_chunks: set[int] = set()
+        # A named tuple that holds one is shown as a dict, like other pytrees.
+        self.jax_arrays_met = 0
+        self._with_jax_arrays: set[int] = set()
         self.secrets = secrets
         #: The atoms that need no look.
         self._plain = ATOMS - {str} if secrets else ATOMS
@@ -132,7 +135,7 @@ class Capture(Descent):
         except RlaError:
             raise
         except Exception as error:
-            path = self._path(self.stack[-1][0] if self.stack else obj)
+            path = self.path(self.stack[-1][0] if self.stack else obj)
             within = "" if path == name else f"{path!r} raised {type(error).__name__}: "
             cause = str(error).strip().rstrip(".")
             raise CheckpointError(f"{name!r} cannot be saved: {within}{cause}. {SAVE_REMEDY}") from error
@@ -190,6 +193,7 @@ class Capture(Descent):
         if id(obj) in self.memo:
             self.stand_ins += id(obj) in self._unfaithful
             self.chunks_met += id(obj) in self._with_chunks
+            self.jax_arrays_met += id(obj) in self._with_jax_arrays
             return self.memo[id(obj)]
         if cls is Submodule:
             return _SAVERS[SUBMODULE](self, obj)
@@ -199,20 +203,22 @@ class Capture(Descent):
         if kind is kinds.ATOM:
             return obj
         self.kept.append(obj)
-        if kind is kinds.HANDLE:
+        if kind is kinds.HANDLE or (id(obj) in self.nodes and pytrees.is_stateless(obj)):
             self._unfaithful.add(id(obj))
-            return self.label(obj, kind)
+            return self.label(obj, kinds.HANDLE)
         found = _SAVERS[kind](self, obj)
         return self._tracing_stand_ins(obj, found) if type(found) is types.GeneratorType else found
 
     def _tracing_stand_ins(self, obj: Any, steps: Steps) -> Steps:
-        before, chunks_before = self.stand_ins, self.chunks_met
+        before, chunks_before, jax_arrays_before = self.stand_ins, self.chunks_met, self.jax_arrays_met
         self._unfaithful.add(id(obj))  # as it is while only half filled
         shell = yield from steps
         if self.stand_ins == before:
             self._unfaithful.discard(id(obj))
         if self.chunks_met != chunks_before:
             self._with_chunks.add(id(obj))
+        if self.jax_arrays_met != jax_arrays_before:
+            self._with_jax_arrays.add(id(obj))
         return shell
 
     # Shells, entries and problems
@@ -236,6 +242,12 @@ class Capture(Descent):
         contents = self.contents_of(shell, obj, kind)
         if isinstance(obj, types.ModuleType) and sys.modules.get(obj.__name__) is obj:
             contents["module"] = obj.__name__  # training may have imported it
+        return shell
+
+    def label_with_import(self, obj: Any) -> str:
+        """For code that has a name to be imported by, where a reader should not need its module."""
+        shell = self.label(obj, kinds.HANDLE)
+        self.contents_of(shell, obj, kinds.HANDLE)["import"] = f"{obj.__module__}:{obj.__qualname__}"
         return shell
 
     def without_secrets(self, items: Any, names: Sequence[Any] = ()) -> Any:
@@ -331,7 +343,7 @@ class Capture(Descent):
 
     def report(self, obj: Any, what: str, remedy: str) -> None:
         if not self.is_quiet and len(self.problems) < _MAX_PROBLEMS:
-            self.problems.append(Problem(self._path(obj), what, remedy))
+            self.problems.append(Problem(self.path(obj), what, remedy))
 
     @contextlib.contextmanager
     def for_handler(self, obj: Any) -> Iterator[None]:
@@ -347,7 +359,7 @@ class Capture(Descent):
         index = self.node_of(obj)
         return self.name if index is None else self.graph.path(index)
 
-    def _path(self, obj: Any) -> str:
+    def path(self, obj: Any) -> str:
         way = [held.module if type(held) is Submodule else held for held, _ in self.stack]
         way += [] if way and way[-1] is obj else [obj]
         natives_at = [depth for depth, held in enumerate(way[:-1]) if kinds.kind_of(held) is kinds.NATIVE]
@@ -375,10 +387,10 @@ class Capture(Descent):
         if mark is not None and mark == natives.digest(obj) and obj is not self._required:
             return self.label(obj, kinds.HANDLE)  # training has not touched it
         if obj is self._required or not (index is None or index in self.graph.incidental or self.is_quiet):
-            self.refusals.append((self.name, Problem(self._path(obj), what, remedy)))
+            self.refusals.append((self.name, Problem(self.path(obj), what, remedy)))
         elif is_iterator and self.stack[1:] and len(self.problems) < _MAX_PROBLEMS:
             # Even where a pickle leaves it out, its position is state.
-            self.problems.append(Problem(self._path(obj), what, remedy))
+            self.problems.append(Problem(self.path(obj), what, remedy))
         else:
             self.report(obj, what, remedy)
         return self.label(obj, kinds.HANDLE)

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rla.state import arrays, code, kinds, modules, natives, registry
+from rla.state import arrays, code, kinds, modules, natives, pytrees, registry
 from rla.state.problems import Problem, reporting_to
 
 #: The step to an item of a set, whose order says nothing.
@@ -146,7 +146,7 @@ class Graph:
             self.hooks[index] = modules.count_hooks(obj)
         if kind is kinds.TENSOR:
             self.marks[index] = arrays.address_of(obj)
-        elif kind is kinds.NATIVE and not natives.can_be_refilled(obj):
+        elif kind is kinds.NATIVE and not natives.can_be_refilled(obj) and not pytrees.is_jax_object(obj):
             self.marks[index] = natives.digest(obj)
         return index
 
@@ -209,6 +209,8 @@ def attributes(obj: Any, kind: str) -> dict[str, Any]:
 def members(obj: Any) -> list[tuple[str, Any]]:
     """What the object holds, each with the step that leads to it."""
     kind = kinds.kind_of(obj)
+    if kind is kinds.JAX_ARRAY or pytrees.is_stateless(obj):
+        return []
     found = list(_items(obj, kind))
     if kind is kinds.MODULE:
         named = modules.members(obj)
@@ -301,7 +303,7 @@ def _is_path(value: Any) -> bool:
 
 
 def _detail(obj: Any, kind: str) -> Any:
-    if kind is kinds.ARRAY or kind is kinds.TENSOR:
+    if kind is kinds.ARRAY or kind is kinds.TENSOR or kind is kinds.JAX_ARRAY:
         return arrays.shape_and_dtype(obj)
     if kind in kinds.CONTAINERS:
         return kinds.container_base(type(obj)).__name__, obj.maxlen if isinstance(obj, deque) else None

@@ -18,6 +18,7 @@ DICT = "dict"
 SET = "set"
 ARRAY = "array"
 TENSOR = "tensor"
+JAX_ARRAY = "jax_array"  # also a typed key
 OBJECT = "object"  # its attributes are its state
 STATE_DICT = "state_dict"
 HANDLED = "handled"  # has a registered handler
@@ -144,6 +145,8 @@ def kind_of_class(cls: type) -> str:
         return ATOM
     if kind := next((_BY_CLASS[name] for name in names if name in _BY_CLASS), None):
         return kind
+    if is_jax_array_class(cls.__module__, cls.__qualname__):
+        return JAX_ARRAY
     is_ours = names[0].startswith("rla.") and cls.__name__ != "Histogram"
     if is_ours or any(name in _HANDLE_CLASSES or name.startswith(_HANDLE_PACKAGES) for name in names):
         return HANDLE
@@ -156,6 +159,11 @@ def kind_of_class(cls: type) -> str:
     if kind := next((_BY_BASE[name] for name in names if name in _BY_BASE), None):
         return kind
     return OBJECT if is_pure_python(cls) else NATIVE
+
+
+def is_jax_array_class(module: str, name: str) -> bool:
+    """Their modules are private, and move between releases."""
+    return module.startswith(("jax.", "jaxlib.")) and name in ("ArrayImpl", "PRNGKeyArray")
 
 
 @registry.cached_by_class

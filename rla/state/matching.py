@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from rla.errors import CheckpointError, RlaError, did_you_mean
-from rla.state import code, graph, kinds
+from rla.state import code, graph, kinds, pytrees
 from rla.state.graph import Graph, Node
 from rla.state.snapshot import Record
 
@@ -29,6 +29,8 @@ class _Way(NamedTuple):
     is_loose: bool = False
     #: Lists of data may well differ in their items from one start to the next.
     is_in_list: bool = False
+    #: Within a JAX object, such as a TrainState. A resume replaces that whole, so it would undo a change in silence.
+    is_in_pytree: bool = False
 
     @property
     def path(self) -> str:
@@ -50,6 +52,8 @@ class Matching:
         self._pairs: dict[int, int] = {}
         self._taken: set[int] = set()
         self._ways: dict[int, _Way] = {}
+        #: False once JAX arrays have been restored: what is tracked later may hold those, and not the set-up's.
+        self._compares_jax_arrays = True
 
     def path(self, index: int) -> str | None:
         return self._ways[index].path if index in self._ways else None
@@ -63,6 +67,7 @@ class Matching:
         self._remedy = _VARIABLE_REMEDY if are_variables else RESTORE_REMEDY
         # Later variables were bound after a restore, and so perhaps to something that training had made.
         is_after_restore = are_variables and bool(self._pairs)
+        self._compares_jax_arrays = all(self.saved[index].kind != kinds.JAX_ARRAY for index in self._pairs)
         queue = deque((saved, fresh, _Way(name, None, "")) for name, saved, fresh in roots)
         in_sets: list[tuple[list[int], list[int], _Way]] = []
         alone: list[tuple[int | None, int | None, _Way]] = []
@@ -88,12 +93,7 @@ class Matching:
 
     def reachable(self, roots: list[int]) -> set[int]:
         """In the saved graph."""
-        found, queue = set(roots), list(roots)
-        for index in queue:
-            children = {child for _, child in self.saved[index].edges} - found
-            found |= children
-            queue += children
-        return found
+        return _reachable(self.saved, roots)
 
     def error(self, way: _Way, what: str, remedy: str = RESTORE_REMEDY) -> CheckpointError:
         subject = "it" if way.before is None else repr(way.path)
@@ -113,9 +113,10 @@ class Matching:
         old, new = self.saved[saved], self._graph.nodes[fresh]
         is_loose = way.is_loose or old.kind in (*_KEPT, kinds.STATE_DICT, kinds.NATIVE)
         is_in_list = way.is_in_list or old.kind in (kinds.LIST, kinds.SET)
+        is_in_pytree = way.is_in_pytree or pytrees.is_jax_object(self.live.get(saved))
         old_edges, new_edges = dict(old.edges), dict(new.edges)
         for step in old_edges | new_edges:
-            onward = _Way(way.root, way, step, is_loose, is_in_list)
+            onward = _Way(way.root, way, step, is_loose, is_in_list, is_in_pytree)
             if step == graph.IN_SET:
                 items = [[child for step, child in node.edges if step == graph.IN_SET] for node in (old, new)]
                 in_sets.append((*items, onward))
@@ -138,6 +139,11 @@ class Matching:
         difference = _difference(old, new)
         if difference is None:
             return True
+        if old.kind == new.kind == kinds.JAX_ARRAY:
+            # Training has let go of the set-up's arrays, so they have no entries.
+            if self._compares_jax_arrays and not way.is_loose and (old.detail[0] or new.detail[0]):
+                raise self.error(way, difference, self._remedy)
+            return False
         is_data = old.kind != new.kind or way.is_in_list or old.kind == kinds.NATIVE
         matters = is_tracked or old.is_essential or new.is_essential or not is_data
         if matters and not way.is_loose and saved in self._with_entry:
@@ -150,6 +156,11 @@ class Matching:
             return
         is_variable = are_variables and way.before is None
         remedy = _VARIABLE_REMEDY if is_variable else RESTORE_REMEDY
+        if way.is_in_pytree and self._compares_jax_arrays:
+            if fresh is None and saved is not None and _holds_jax_arrays(self.saved, saved):
+                raise self.error(way, "was saved with arrays, but does not exist now", remedy)
+            if saved is None and fresh is not None and _holds_jax_arrays(self._graph.nodes, fresh):
+                raise self.error(way, "holds arrays, which the checkpoint does not have", remedy)
         if saved is not None and saved not in self._pairs and saved in self._with_entry:
             old = self.saved[saved]
             if old.is_essential and fresh is None:
@@ -165,6 +176,21 @@ class Matching:
             raise self.error(way, "is an object of its own, but was another tracked object", remedy)
 
 
+def _reachable(nodes: list[Node], roots: list[int]) -> set[int]:
+    found, queue = set(roots), list(roots)
+    for index in queue:
+        children = {child for _, child in nodes[index].edges} - found
+        found |= children
+        queue += children
+    return found
+
+
+def _holds_jax_arrays(nodes: list[Node], index: int) -> bool:
+    """A scalar does not count, since a number becomes one in the first jitted call."""
+    held = (nodes[child] for child in _reachable(nodes, [index]))
+    return any(node.kind == kinds.JAX_ARRAY and node.detail[0] for node in held)
+
+
 def _difference(old: Node, new: Node) -> str | None:
     another_class = f"is a {new.cls[1]}, but was saved as a {old.cls[1]}"
     if old.kind != new.kind:
@@ -173,7 +199,7 @@ def _difference(old: Node, new: Node) -> str | None:
         if old.detail[0] != new.detail[0] and old.kind != kinds.DICT:
             return another_class
         return None if old.detail[1] == new.detail[1] else f"has another maxlen than {old.detail[1]}, as it was saved"
-    if old.kind in (kinds.ARRAY, kinds.TENSOR):
+    if old.kind in (kinds.ARRAY, kinds.TENSOR, kinds.JAX_ARRAY):
         return _array_difference(old, new)
     if old.cls[1] == new.cls[1] or old.kind == kinds.COMPILED:
         return None
@@ -189,7 +215,7 @@ def _array_difference(old: Node, new: Node) -> str | None:
     (old_shape, old_dtype), (new_shape, new_dtype) = old.detail, new.detail
     if old_shape != new_shape:
         return f"has a size mismatch: it has the shape {new_shape}, but was saved with {old_shape}"
-    if old_dtype != new_dtype and old.kind == kinds.ARRAY:
+    if old_dtype != new_dtype and old.kind != kinds.TENSOR:
         return f"has the dtype {new_dtype}, but was saved with {old_dtype}"
     return None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copyreg
 import enum
+import functools
 import inspect
 import pickle
 import types
@@ -59,7 +60,7 @@ def _scalar_base(cls: type) -> Any:
 
 
 def members(obj: Any) -> list[Any]:
-    if kinds.lineage(type(obj))[0].startswith(kinds.VALUE_PACKAGES):
+    if kinds.lineage(type(obj))[0].startswith(kinds.VALUE_PACKAGES) and not isinstance(obj, functools.partial):
         return []
     try:
         parts = reduce(obj)

@@ -5,8 +5,10 @@ from __future__ import annotations
 import collections
 import contextlib
 import copy
+import functools
 import importlib
 import os
+import pkgutil
 import re
 import types
 import weakref
@@ -15,7 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rla.errors import CheckpointError, RlaError
-from rla.state import arrays, chunked, code, graph, kinds, packing, secrets, set_order
+from rla.state import arrays, chunked, code, graph, jax_arrays, kinds, packing, secrets, set_order
 from rla.state.descent import Descent, Steps, as_result
 from rla.state.matching import RESTORE_REMEDY, Matching
 from rla.state.packing.unpacking import Unpacker
@@ -202,6 +204,8 @@ class Restore(Descent):
         if live is MISSING and entry.kind == kinds.HANDLE and "module" in entry.contents:
             with contextlib.suppress(ImportError):
                 return importlib.import_module(entry.contents["module"])
+        if live is MISSING and entry.kind == kinds.HANDLE and "import" in entry.contents:
+            return pkgutil.resolve_name(entry.contents["import"])
         if live is MISSING and self.is_lenient and entry.kind in _MADE_FROM_CLASS and not self._find_class(entry):
             return self._skip_undefined(shell, entry.cls[1], is_class=entry.kind == kinds.CLASS)
         if entry.kind == kinds.HANDLE or (is_kept and live is not MISSING):
@@ -293,6 +297,16 @@ class Restore(Descent):
 
     def report(self, what: str, remedy: str) -> None:
         self.problems.append(Problem(self.path(), what, remedy))
+
+    def report_once(self, what: str, remedy: str) -> None:
+        """For what holds of many objects alike."""
+        if all(problem.what != what for problem in self.problems):
+            self.report(what, remedy)
+
+    @functools.cached_property
+    def own_meshes(self) -> set[Any]:
+        """The JAX meshes that this start's set-up has made."""
+        return jax_arrays.meshes_in(self.live.values())
 
     def class_of(self, entry: Entry) -> Any:
         return self._find_class(entry) or code.find_class(entry.cls)  # which raises

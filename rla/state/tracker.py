@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rla.errors import CheckpointError, ConfigError
-from rla.state import code, graph, kinds, natives, registry, secrets
+from rla.state import code, graph, kinds, natives, pytrees, registry, secrets
 from rla.state.capture import Capture
 from rla.state.chunked import ChunkSink
 from rla.state.matching import Matching, first_unknown
@@ -122,7 +122,7 @@ class Tracker:
             for number, problem in enumerate(capture.problems[first_problem:], first_problem):
                 if problem.what.endswith("cannot be saved"):
                     capture.problems[number] = problem._replace(remedy=_VARIABLE_REMEDY)
-            is_state = {name: kinds.kind_of(values[name]) not in (kinds.HANDLE, *kinds.CODE) for name in scope.values}
+            is_state = {name: _is_state(values[name]) for name in scope.values}
             payload = payload | {name: shell for name, shell in scope.values.items() if is_state[name]} | payload
             scopes.append(tuple(scope))
         capture.finish()
@@ -252,7 +252,7 @@ class Restorer:
 def check_can_be_refilled(name: str, obj: Any) -> None:
     kind = kinds.kind_of(obj)
     is_immutable = kind in (kinds.ATOM, kinds.TUPLE, kinds.HANDLE, *kinds.CODE) or isinstance(obj, int | float | str)
-    if is_immutable or (kind is kinds.NATIVE and not natives.has_state(obj)):
+    if is_immutable or pytrees.is_immutable(obj) or (kind is kinds.NATIVE and not natives.has_state(obj)):
         raise ConfigError(
             f"{name!r} is of type {type(obj).__name__}, which cannot be restored in place. "
             f"Keep it in a dict or list and track that: run.track(state={{{name!r}: ...}}). "
@@ -276,6 +276,10 @@ def holds_generator(obj: Any) -> bool:
             seen |= new.keys()
             queue += [member for member in new.values() if not graph.is_atom(member)]
     return False
+
+
+def _is_state(obj: Any) -> bool:
+    return kinds.kind_of(obj) not in (kinds.HANDLE, *kinds.CODE) and not pytrees.is_structure(obj)
 
 
 def _shown(capture: Capture, shell: Any) -> Any:

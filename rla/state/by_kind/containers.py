@@ -7,7 +7,7 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from rla.state import code, kinds, set_order
+from rla.state import code, kinds, pytrees, set_order
 from rla.state.capture import Capture, saves
 from rla.state.chunked import ChunkedArray
 from rla.state.descent import Steps
@@ -23,9 +23,12 @@ def save_tuple(capture: Capture, obj: Any) -> Steps:
     items = obj if cls is tuple else kinds.items_of(obj)
     if capture.secrets and cls is not frozenset:
         items = capture.without_secrets(items, getattr(cls, "_fields", ())[: len(items)])
+    jax_arrays_before = capture.jax_arrays_met
     items = yield from capture.items(items)
     if id(obj) in capture.memo:  # it holds something that holds it
         return capture.memo[id(obj)]
+    if hasattr(cls, "_fields") and (capture.jax_arrays_met != jax_arrays_before or pytrees.is_library_class(cls)):
+        return (yield from _show_by_field(capture, obj, items))
     is_real = cls is tuple or (hasattr(cls, "_fields") and code.is_importable_class(cls) and not kinds.own_dict(obj))
     if is_real:
         shell = capture.open(obj, tuple.__new__(cls, items))
@@ -36,6 +39,15 @@ def save_tuple(capture: Capture, obj: Any) -> Steps:
         shell = capture.open(obj, items, is_faithful=False)
     if not is_real or id(obj) in capture.nodes:
         capture.contents_of(shell, obj, kinds.TUPLE)["attributes"] = yield from capture.values(kinds.attributes(obj))
+    return shell
+
+
+def _show_by_field(capture: Capture, obj: Any, items: list[Any]) -> Steps:
+    """A pytree, such as the state of an Optax optimizer, can be read without its class."""
+    shell = capture.open(obj, dict(zip(obj._fields, items, strict=False)), is_faithful=False)
+    contents = capture.contents_of(shell, obj, kinds.TUPLE)
+    contents["items"] = items
+    contents["attributes"] = yield from capture.values(kinds.attributes(obj))
     return shell
 
 
@@ -136,7 +148,7 @@ def _note_container(capture: Capture, shell: Any, obj: Any, kind: str) -> Steps:
 
 @restores(kinds.TUPLE)
 def restore_tuple(restore: Restore, entry: Entry, live: Any) -> Steps:
-    items = yield from restore.items(entry.shell)
+    items = yield from restore.items(entry.contents.get("items", entry.shell))
     if id(entry.shell) in restore.memo:  # it holds something that holds it
         return restore.memo[id(entry.shell)]
     items = _keeping_handles(restore, live, items)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import types
 from typing import Any
 
-from rla.state import code, graph, kinds
+from rla.state import code, graph, kinds, pytrees
 from rla.state.capture import Capture, saves
 from rla.state.descent import Steps
 from rla.state.restore import MISSING, Restore, restores
@@ -16,7 +16,10 @@ from rla.state.snapshot import Entry
 def save_code(capture: Capture, obj: Any) -> Steps:
     """The new process has its own code. Only what training changed in it is saved."""
     kind, index = kinds.kind_of(obj), capture.node_of(obj)
-    if kind in (kinds.CLASS, kinds.FUNCTION) and code.is_importable(obj):
+    is_importable = kind in (kinds.CLASS, kinds.FUNCTION) and code.is_importable(obj)
+    if is_importable and pytrees.is_from_jax(obj.__module__):
+        return capture.label_with_import(obj)
+    if is_importable:
         capture.memo[id(obj)] = shell = obj
         if index is None:
             return shell

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from rla.state import code, kinds, natives
+from rla.state import code, jax_arrays, kinds, natives, pytrees
 from rla.state.capture import SAVE_REMEDY, Capture, can_be_copied, saves
 from rla.state.descent import Steps
 from rla.state.problems import Problem
@@ -24,9 +24,10 @@ def save_object(capture: Capture, obj: Any) -> Steps:
 
 def _save_attributes(capture: Capture, obj: Any) -> Steps:
     cls = type(obj)
-    attributes = kinds.attributes(obj)
+    is_jax = pytrees.is_jax_object(obj)
+    attributes = pytrees.saved_attributes(obj) if is_jax else kinds.attributes(obj)
     is_environment = kinds.is_environment(obj) or "_ezpickle_args" in attributes
-    may_be_real = id(obj) not in capture.roots and not is_environment and can_be_copied(cls)
+    may_be_real = id(obj) not in capture.roots and not (is_environment or is_jax) and can_be_copied(cls)
     if may_be_real and not kinds.has_own(cls, *kinds.PICKLE_HOOKS):
         shell = capture.open(obj, cls.__new__(cls))  # type: ignore[call-overload]
         copies = yield from capture.values(attributes)
@@ -35,7 +36,7 @@ def _save_attributes(capture: Capture, obj: Any) -> Steps:
         if id(obj) in capture.nodes:
             capture.contents_of(shell, obj, kinds.OBJECT)["attributes"] = copies
         return shell
-    shell = capture.open(obj, ObjectShell())
+    shell = capture.open(obj, {} if is_jax else ObjectShell())
     before = capture.stand_ins
     contents = capture.contents_of(shell, obj, kinds.OBJECT)
     dropped = {}
@@ -50,7 +51,10 @@ def _save_attributes(capture: Capture, obj: Any) -> Steps:
     with capture.quietly():
         yield from capture.values(dropped)
     contents["attributes"] = yield from capture.values(attributes)
-    vars(shell).update(contents["attributes"])
+    if is_jax:
+        shell.update(pytrees.show(obj, attributes, contents["attributes"]))
+    else:
+        vars(shell).update(contents["attributes"])
     if may_be_real:
         yield from capture.disguise(shell, obj, before)
     else:
@@ -75,6 +79,8 @@ def _pickled_state(obj: Any) -> Any:
 
 @saves(kinds.NATIVE)
 def save_native(capture: Capture, obj: Any) -> Steps:
+    if pytrees.is_stateless(obj) and code.is_importable(obj):  # such as jax.nn.relu
+        return capture.label_with_import(obj)
     try:
         parts = natives.reduce(obj)
     except Exception:
@@ -88,6 +94,7 @@ def save_native(capture: Capture, obj: Any) -> Steps:
     copies = capture.contents_of(shell, obj, kinds.NATIVE)["parts"] = yield from capture.parts(parts)
     vars(shell).update(arguments=copies[1], state=copies[2])
     is_faithful = capture.stand_ins == before and not kinds.has_own(type(obj), "__del__")
+    is_faithful &= not pytrees.is_jax_object(obj)
     if not (is_faithful and shell.disguise(copies, has_chunks=capture.chunks_met != chunks_before)):
         capture.stand_ins += 1
     return shell
@@ -120,6 +127,9 @@ def _follow_change_of_class(restore: Restore, obj: Any, entry: Entry) -> None:
 
 @restores(kinds.NATIVE)
 def restore_native(restore: Restore, entry: Entry, live: Any) -> Steps:
+    if live is not MISSING and pytrees.is_stateless(live):  # earlier releases stored its pickle
+        restore.memo[id(entry.shell)] = live
+        return live
     if "parts" not in entry.contents:
         restore.memo[id(entry.shell)] = entry.shell
         return entry.shell
@@ -140,4 +150,6 @@ def restore_native(restore: Restore, entry: Entry, live: Any) -> Steps:
     except Exception as error:  # most likely for want of a part that could not be saved
         restore.report(f"held a {entry.cls[1]} that cannot be made again ({error})", SAVE_REMEDY)
         restore.memo[id(entry.shell)] = made = live
+    if jax_arrays.is_array(made) and not jax_arrays.is_key(made):  # earlier releases stored JAX's own pickle
+        restore.memo[id(entry.shell)] = made = jax_arrays.with_own_memory(made)
     return made

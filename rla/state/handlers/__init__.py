@@ -7,6 +7,7 @@ from rla.state.handlers import (  # noqa: F401
     composer,
     distributed,
     generators,
+    jax,
     mujoco,
     standard,
     tensorflow,

@@ -1,0 +1,56 @@
+"""JAX arrays and keys. They cannot be refilled, so whatever holds one gets a new one."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rla.runtime.extras import loaded
+from rla.state import chunked, jax_arrays, kinds, weights
+from rla.state.capture import Capture, saves
+from rla.state.descent import Steps
+from rla.state.problems import Problem, reporting_to
+from rla.state.restore import MISSING, Restore, restores
+from rla.state.snapshot import Entry
+
+
+@saves(kinds.JAX_ARRAY)
+def save_jax_array(capture: Capture, obj: Any) -> Steps:
+    capture.jax_arrays_met += 1
+    if obj.is_deleted():  # it was donated, so the script cannot use it again
+        return capture.label(obj, kinds.HANDLE)
+    if not obj.is_fully_addressable:
+        problem = Problem(capture.path(obj), jax_arrays.SPANS_PROCESSES, jax_arrays.SPANS_PROCESSES_REMEDY)
+        capture.refusals.append((capture.name, problem))
+    if capture.is_rehearsal or not obj.is_fully_addressable:
+        return capture.label(obj, kinds.HANDLE)
+    capture.memo[id(obj)] = shell = _copy(capture, obj)
+    capture.stand_ins += 1
+    contents = capture.contents_of(shell, obj, kinds.JAX_ARRAY)
+    contents |= jax_arrays.describe(obj)
+    if "key_impl" in contents:  # one that the script defines holds functions
+        contents["key_impl"] = yield contents["key_impl"]
+    return shell
+
+
+def _copy(capture: Capture, obj: Any) -> Any:
+    view = jax_arrays.view_on_host(obj)
+    sink = capture.chunks
+    layout = chunked.layout_of(view) if sink and sink.takes_all else None
+    if sink and layout and not weights.is_jax_weight(capture, obj):
+        capture.chunks_met += 1
+        return chunked.store(view, layout, capture.path_if_named(obj), sink)
+    return loaded("numpy").array(view)
+
+
+@restores(kinds.JAX_ARRAY)
+def restore_jax_array(restore: Restore, entry: Entry, live: Any) -> Steps:
+    shell, description = entry.shell, dict(entry.contents)
+    if "key_impl" in description:
+        description["key_impl"] = yield description["key_impl"]
+    # Not `load`, which would keep a copy on the host.
+    host = shell.read() if type(shell) is chunked.ChunkedArray else shell
+    if live is MISSING or not jax_arrays.is_same(live, host, description):
+        with reporting_to(restore.report_once):
+            live = jax_arrays.make(host, description, restore.own_meshes if "mesh" in description else ())
+    restore.memo[id(shell)] = live
+    return live

@@ -1,0 +1,109 @@
+"""The objects of JAX and its libraries: which of them are state, and what a reader of a checkpoint finds for them.
+
+A pytree is saved and restored like any other object, by its attributes. That keeps what `jax.tree.flatten` would
+lose, such as a Variable that two modules share. Its static fields lead to objects that the set-up has made, so they
+are stored as names and come back as the new process's own. Only the copy differs: it is a dict, free of classes.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from rla.runtime.extras import loaded
+from rla.state import kinds, registry
+
+_PACKAGES = ("jax.", "jaxlib.", "chex.", "equinox.", "flax.", "gymnax.", "optax.")
+#: Pytrees that describe a computation.
+_STRUCTURES = ("optax._src.base.GradientTransformation", "flax.nnx.graphlib.GraphDef", "flax.linen.module.Module")
+#: What a transformation returns. Its attributes are caches and signatures.
+_WRAPPERS = ("flax.nnx.transforms.compilation.JitWrapped", "equinox._jit._JitWrapper")
+_FROZEN_DICT = "flax.core.frozen_dict.FrozenDict"
+#: By class, the attribute with the dict of its items.
+_MAPPINGS = {_FROZEN_DICT: "_dict", "flax.nnx.statelib.State": "_mapping"}
+VARIABLE = "flax.nnx.variablelib.Variable"
+
+
+def is_from_jax(module: Any) -> bool:
+    return f"{module}.".startswith(_PACKAGES)
+
+
+@registry.cached_by_class
+def is_library_class(cls: type) -> bool:
+    """Also a subclass of one."""
+    return any(name.startswith(_PACKAGES) for name in kinds.lineage(cls))
+
+
+def is_jax_object(obj: Any) -> bool:
+    """Its class belongs to one of these libraries, or has been registered as a pytree."""
+    if not loaded("jax"):
+        return False
+    if is_library_class(type(obj)):
+        return True
+    return kinds.kind_of_class(type(obj)) in (kinds.OBJECT, kinds.NATIVE) and _is_node(obj)
+
+
+def _is_node(obj: Any) -> bool:
+    return not loaded("jax").tree_util.all_leaves([obj])
+
+
+def is_stateless(obj: Any) -> bool:
+    """Such as a jitted function, a mesh or a treedef. If the set-up has made it, a resume keeps its own."""
+    cls = type(obj)
+    if not is_library_class(cls):
+        return False
+    if kinds.kind_of_class(cls) is kinds.NATIVE:
+        return not _is_node(obj)
+    return any(name in _WRAPPERS for name in kinds.lineage(cls))
+
+
+def is_structure(obj: Any) -> bool:
+    """A reader of the checkpoint has no use for it."""
+    cls = type(obj)
+    if not is_library_class(cls):
+        return False
+    return is_stateless(obj) or kinds.kind_of_class(cls) is kinds.ATOM or _has_base(cls, _STRUCTURES)
+
+
+def _has_base(cls: type, names: tuple[str, ...]) -> bool:
+    return any(name in names for name in kinds.lineage(cls))
+
+
+def is_immutable(obj: Any) -> bool:
+    """Training makes a new one at each step."""
+    kind = kinds.kind_of(obj)
+    if kind not in (kinds.JAX_ARRAY, kinds.OBJECT, kinds.NATIVE) or not is_jax_object(obj):
+        return False
+    if kind is not kinds.OBJECT or _has_base(type(obj), (_FROZEN_DICT, "equinox._module._module.Module")):
+        return True
+    return dataclasses.is_dataclass(obj) and type(obj).__dataclass_params__.frozen  # type: ignore[union-attr]
+
+
+def saved_attributes(obj: Any) -> dict[str, Any]:
+    found = kinds.attributes(obj)
+    if kinds.is_instance(obj, _FROZEN_DICT):
+        found["_hash"] = None  # the hash of a text differs between processes
+    return found
+
+
+def show(obj: Any, attributes: dict[str, Any], copies: dict[str, Any]) -> dict[Any, Any]:
+    """What a reader finds in its place: its data by name."""
+    lineage = kinds.lineage(type(obj))
+    if VARIABLE in lineage and "_raw_value" in copies:
+        return {"value": copies["_raw_value"]}
+    for name in lineage:
+        if isinstance(items := copies.get(_MAPPINGS.get(name, "")), dict):
+            return items
+    static = _static_fields(type(obj))
+    return {name: copies[name] for name, value in attributes.items() if name not in static and _is_data(name, value)}
+
+
+def _is_data(name: str, value: Any) -> bool:
+    is_code = kinds.kind_of(value) in (kinds.HANDLE, *kinds.CODE)
+    return not (is_code or is_structure(value) or name.startswith(("__", "_pytree__")))
+
+
+@registry.cached_by_class
+def _static_fields(cls: type) -> frozenset[str]:
+    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    return frozenset(f.name for f in fields if f.metadata.get("static") or not f.metadata.get("pytree_node", True))
