@@ -55,4 +55,7 @@ expand "requirements/$name.txt" >"$list"
 until "$venv/bin/python" -m pip install ${PIP_FLAGS:-} -r "$list" >"$log" 2>&1; do
   do_without "$(unavailable)" || { tail -n 30 "$log" >&2; echo "The install failed. See $log." >&2; exit 1; }
 done
+if [ -f "requirements/$name-no-deps.txt" ]; then
+  "$venv/bin/python" -m pip install ${PIP_FLAGS:-} --quiet --no-deps -r "requirements/$name-no-deps.txt"
+fi
 echo "$wanted" >"$venv/installed-$name"
