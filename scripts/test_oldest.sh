@@ -18,5 +18,5 @@ python=$(find_python)
 PYTHON=$python bash scripts/setup.sh oldest "$venv"
 exec "$venv/bin/python" -m pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal --disable-warnings "$@" \
   tests/{cli,config,snapshot,store,test_logger.py,test_format.py} tests/analysis/test_{catalog,filters,progress_csv}.py \
-  tests/metrics/test_{concurrency,history,views}.py tests/run/test_{exits,fork,loop,takeover}.py \
+  tests/metrics/test_{concurrency,history,series,views}.py tests/run/test_{exits,fork,loop,takeover}.py \
   tests/state/test_{set_order,variables}.py

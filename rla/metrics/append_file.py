@@ -74,8 +74,14 @@ class AppendFile:
         return not self._backlog
 
     @property
-    def lines_waiting(self) -> int:
-        return len(self._backlog)
+    def has_backlog(self) -> bool:
+        return bool(self._backlog)
+
+    def count_waiting_lines(self) -> int:
+        waiting = sum(entry.count(b"\n") for entry in self._backlog)
+        if self._backlog and self._torn:
+            waiting -= self._backlog[0].count(b"\n", 0, self._torn[0])
+        return waiting
 
     def open(self) -> io.FileIO:
         if self._file is None:
@@ -128,10 +134,11 @@ class AppendFile:
         if self._torn:
             done, size = self._torn
             if file.seek(0, os.SEEK_END) != size:
-                # Another process wrote since. All but the newline is already a whole line.
-                self._torn = None
+                # Another process wrote since, so the torn line comes again. All but the newline is a whole line.
+                done = data.rfind(b"\n", 0, done + 1) + 1
+                # No size matches: if the next write fails too, the lines before this one still count as written.
+                self._torn = (done, -1)
                 self._start_fresh_line(file)
-                done = len(data) if done == len(data) - 1 else 0
         while done < len(data):
             if not (written := file.write(data[done:])):
                 raise OSError(errno.EIO, "the write made no progress")

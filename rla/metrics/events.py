@@ -17,6 +17,8 @@ from rla.store.params import flatten
 __all__ = ["Event"]
 
 HPARAMS_TAG = "_hparams_/session_start_info"
+#: TFRecord adds this to a rotated CRC.
+CHECKSUM_DELTA = 0xA282EAD8
 
 _STRING_TYPE = 7  # DT_STRING
 _BEFORE_ALL_STEPS = -(2**62)
@@ -43,7 +45,7 @@ def read_framed(file: BinaryIO, limit: int) -> bytes:
 
 def _masked_checksum(data: bytes) -> bytes:
     crc = crc32c(data)
-    return _pack_checksum((((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF)
+    return _pack_checksum((((crc >> 15) | (crc << 17)) + CHECKSUM_DELTA) & 0xFFFFFFFF)
 
 
 def opening_events(params: Mapping[str, Any] | None, group: str, now: float) -> list[Any]:

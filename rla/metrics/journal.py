@@ -13,7 +13,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rla.metrics import history
 from rla.metrics.append_file import AppendFile
@@ -24,6 +24,9 @@ from rla.store import reader
 from rla.store.atomic import sync_file
 from rla.text import activity
 from rla.text.notices import WarnOnce
+
+if TYPE_CHECKING:
+    from rla.metrics.slab import Slab
 
 # After a failure, retries may take up this share of the time.
 _RETRY_SHARE = 0.05
@@ -53,8 +56,8 @@ class Journal:
             file = reader.retried(self.path, self._record.open)
         self._identity = os.fstat(file.fileno()).st_ino
 
-    def write(self, row: Row) -> None:
-        if len(row.line) > MAX_WRITTEN_BYTES:
+    def write(self, row: Row | Slab) -> None:
+        if len(row.line) > MAX_WRITTEN_BYTES and isinstance(row, Row):
             for part in split(row, lambda text: self._warn_once(text, text)):
                 self.write(part)
             return
@@ -80,7 +83,7 @@ class Journal:
                     self._fail(view, error)
         finally:
             self._is_updating = False
-        if not in_step and not self._record.lines_waiting and time.monotonic() >= self._retry_at:
+        if not in_step and not self._record.has_backlog and time.monotonic() >= self._retry_at:
             self.catch_up()
 
     def catch_up(self, thorough: bool = False) -> None:
@@ -182,7 +185,7 @@ class Journal:
         for view in self._views:
             view.stop_deferring()
         self.catch_up(thorough=True)
-        if waiting := self._record.lines_waiting:
+        if waiting := self._record.count_waiting_lines():
             self._warn_once("lost", f"{self.path} still cannot be written: its last {waiting:,} rows are lost.")
         elif behind := ", ".join(view.label for view in self._views if view.offset is None):
             self._warn_once("behind", f"no row is lost, but some are missing from {behind}. Run: rla repair")

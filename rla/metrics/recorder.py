@@ -17,12 +17,15 @@ from rla.metrics.rows import RESERVED_KEYS, STEP, TIMESTAMP, Row, decode, encode
 from rla.metrics.text_log import TextLog
 from rla.metrics.values import SCALAR_TYPES, as_number, clean_key, plain_float, to_cells, to_value
 from rla.runtime import process
-from rla.text.redaction import redact_known
+from rla.text.redaction import is_remote_password_number, redact_known
 
 if TYPE_CHECKING:
     from rla.metrics.series import Series
 
 Exclude = str | Iterable[str] | None
+
+# Fewer rows are written faster one by one.
+_MIN_SLAB_ROWS = 8
 
 _recorders: weakref.WeakSet[Recorder] = weakref.WeakSet()
 
@@ -107,6 +110,8 @@ class Recorder:
         self.before_next_row: Callable[[int], None] | None = None
         #: Called after each row, without the lock.
         self.on_row: Callable[[dict[str, Any]], None] = lambda cells: None
+        #: Unless it says yes, `on_row` gets only the last of the rows that a series writes at once.
+        self.are_rows_observed: Callable[[], bool] = lambda: False
         # Reentrant because signal handlers log too.
         self.lock = threading.RLock()
         self._pending = PendingRows()
@@ -219,9 +224,14 @@ class Recorder:
     def write_series(self, series: Series) -> Row | None:
         """A row for each step, as `write` would store it. Returns the last."""
         last = None
-        for index, step in enumerate(series.steps.tolist()):
-            self.clock.set_time(step)
-            last = self.write({key: column[index] for key, column in series.columns.items()}, step) or last
+        for stretch in series.stretches():
+            suits_slab = len(stretch.steps) >= _MIN_SLAB_ROWS and stretch.is_numeric() and _are_plain(stretch.columns)
+            if suits_slab and not self.before_next_row and not self.are_rows_observed():
+                last = self._write_slab(stretch)
+                continue
+            for step, values in stretch.rows():
+                self.clock.set_time(step)
+                last = self.write(values, step) or last
         return last
 
     def write_meta(self, meta: dict[str, Any], step: Any, timestamp: float | None) -> None:
@@ -291,6 +301,19 @@ class Recorder:
         self.rows_written += 1
         return self._append({STEP: self._step(step), TIMESTAMP: time.time(), **cells}, meta)
 
+    def _write_slab(self, series: Series) -> Row:
+        from rla.metrics.slab import Slab
+
+        with self.lock:
+            slab = Slab(series.steps, time.time(), series.columns, self.mark)
+            last = slab.row(slab.count - 1)
+            self.clock.set_time(last.cells[STEP])
+            self.rows_written += slab.count
+            if self.journal:
+                self.journal.write(slab)
+        self.on_row(last.cells)
+        return last
+
     def _append(self, cells: dict[str, Any], meta: dict[str, Any] | None) -> Row:
         if self.before_next_row:
             hook, self.before_next_row = self.before_next_row, None
@@ -326,6 +349,13 @@ class Recorder:
         self.text.after_fork()
         if self.journal:
             self.journal.after_fork()
+
+
+def _are_plain(keys: Collection[str]) -> bool:
+    """Whether numbers under these keys are stored as they come."""
+    text = "\n".join(keys)
+    is_secret = redact_known(text) != text or any(is_remote_password_number(key, 0) for key in keys)
+    return not is_secret and RESERVED_KEYS.isdisjoint(keys)
 
 
 def _after_fork() -> None:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
+import sys
 from collections import deque
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,10 +14,12 @@ import numpy
 from rla.errors import ConfigError, UsageError
 from rla.metrics.clock import STEP_LIMIT
 from rla.metrics.rows import RESERVED_KEYS
+from rla.metrics.slab import Array
 from rla.metrics.values import MAX_DEPTH, as_array, children_of, clean_key, is_tracer
 
-Array = numpy.ndarray[Any, Any]
-
+# Roughly, of the lines that are written at once. Memory holds about ten times as much meanwhile.
+_SLAB_BYTES = 1 << 20
+_CELL_BYTES = 28
 _SEQUENCES = (list, tuple, range, deque)
 _PLAIN_DTYPES = {float: numpy.float64, int: numpy.int64, bool: numpy.bool_}
 
@@ -61,6 +66,45 @@ class Series:
             for index in range(count)
         ]
 
+    def stretches(self) -> Iterator[Series]:
+        """Parts of a bounded size, in order, without the masked values: each has the same keys in all its rows."""
+        row_bytes = sum(map(len, self.columns)) + _CELL_BYTES * (len(self.columns) + 2)
+        length = max(_SLAB_BYTES // row_bytes, 1)
+        for start in range(0, len(self.steps), length):
+            part = self.select(slice(start, start + length)) if len(self.steps) > length else self
+            if any(type(column) is not numpy.ndarray for column in part.columns.values()):
+                yield from part._without_masks()
+            elif part.columns:
+                yield part
+
+    def select(self, rows: slice | Array) -> Series:
+        return Series({key: column[rows] for key, column in self.columns.items()}, self.steps[rows])
+
+    def rows(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Of a stretch."""
+        columns = [column.tolist() if column.dtype.kind in "biuf" else column for column in self.columns.values()]
+        for step, *values in zip(self.steps.tolist(), *columns, strict=True):
+            yield step, dict(zip(self.columns, values, strict=True))
+
+    def is_numeric(self) -> bool:
+        """Whether a stretch has only what a row stores as it is. Integers from 2**63 on are stored as floats."""
+        return all(
+            column.dtype.kind in "fib" or (column.dtype.kind == "u" and int(column.max()) < 2**63)
+            for column in self.columns.values()
+        )
+
+    def _without_masks(self) -> Iterator[Series]:
+        is_masked = numpy.array([numpy.ma.getmaskarray(column) for column in self.columns.values()]).T
+        has_values = ~is_masked.all(axis=1)
+        if not has_values.any():
+            return
+        is_masked, steps = is_masked[has_values], self.steps[has_values]
+        columns = [(key, numpy.asarray(column)[has_values]) for key, column in self.columns.items()]
+        changes = numpy.flatnonzero((is_masked[1:] != is_masked[:-1]).any(axis=1)) + 1
+        for start, end in itertools.pairwise([0, *changes.tolist(), len(steps)]):
+            present = itertools.compress(columns, (~is_masked[start]).tolist())
+            yield Series({key: column[start:end] for key, column in present}, steps[start:end])
+
 
 def flatten(values: Any, call: str) -> dict[str, Array]:
     """The leaves as numpy arrays of any shape, by `outer/inner`. None and empty mappings have no leaves."""
@@ -82,9 +126,9 @@ def flatten(values: Any, call: str) -> dict[str, Array]:
             )
         paths[stored_key] = path
         leaves[key] = leaf
-    for leaf in leaves.values():
-        _start_copy(leaf)
-    return {key: _to_host(leaf, repr(key), call) for key, leaf in leaves.items()}
+    others = {key: leaf for key, leaf in leaves.items() if not _is_ready(leaf)}
+    fetched = zip(others, _fetch_together(list(others.values())), strict=True)
+    return leaves | {key: _to_host(leaf, repr(key), call) for key, leaf in fetched}
 
 
 def _leaves(children: Mapping[Any, Any], path: tuple[str, ...], call: str) -> Iterator[tuple[tuple[str, ...], Any]]:
@@ -103,12 +147,30 @@ def _shown(path: tuple[str, ...]) -> str:
     return "values" + "".join(f"[{name!r}]" for name in path)
 
 
-def _start_copy(leaf: Any) -> None:
-    """So that JAX's transfers overlap, and only the first is waited for."""
-    is_list_of_arrays = isinstance(leaf, list | tuple) and leaf and hasattr(leaf[0], "__array__")
-    for item in leaf if is_list_of_arrays else (leaf,):
-        if hasattr(type(item), "copy_to_host_async") and not is_tracer(item) and not item.is_deleted():
-            item.copy_to_host_async()
+def _is_ready(leaf: Any) -> bool:
+    return type(leaf) is numpy.ndarray and leaf.dtype.isbuiltin == 1
+
+
+def _fetch_together(items: list[Any]) -> list[Any]:
+    """Spares a wait for each array on a device. JAX's copies all start now, and torch's tensors travel as one."""
+    torch = sys.modules.get("torch")
+    groups: dict[tuple[Any, Any], list[int]] = {}
+    for index, item in enumerate(items):
+        if hasattr(type(item), "copy_to_host_async") and not is_tracer(item):
+            # What cannot be read is reported with its key, when it is converted.
+            with contextlib.suppress(Exception):
+                item.copy_to_host_async()
+        elif torch and type(item) is torch.Tensor:
+            groups.setdefault((item.device, item.dtype), []).append(index)
+    fetched = items.copy()
+    for places in groups.values():
+        tensors = [items[place].detach() for place in places]
+        with contextlib.suppress(Exception):
+            joined = as_array(sys.modules["torch"].cat([tensor.reshape(-1) for tensor in tensors]))
+            ends = itertools.accumulate(tensor.numel() for tensor in tensors)
+            for place, tensor, end in zip(places, tensors, ends, strict=True):
+                fetched[place] = joined[end - tensor.numel() : end].reshape(tuple(tensor.shape))
+    return fetched
 
 
 def _to_host(leaf: Any, name: str, call: str) -> Array:
@@ -155,7 +217,7 @@ def _from_items(items: list[Any], is_scalar: bool = False) -> Array:
             return numpy.array(items)
     if is_scalar or not any(issubclass(kind, _SEQUENCES) or hasattr(kind, "__array__") for kind in kinds):
         return numpy.fromiter(items, object, len(items))
-    parts = [_as_array(item) for item in items]
+    parts = [_as_array(item) for item in _fetch_together(items)]
     for part in parts:
         if part.shape != parts[0].shape:
             raise ValueError(

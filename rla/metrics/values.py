@@ -109,8 +109,11 @@ def plain_float(value: Any) -> float | None:
 
 
 def to_value(value: Any, key: str = "") -> Value:
-    if convert := _NUMPY_CONVERTERS.get(type(value)):
-        return convert(value)
+    convert = _NUMPY_CONVERTERS.get(type(value))
+    if convert is float:
+        return float(value)
+    if convert is int:
+        value = int(value)
     if type(value) is int and -(2**63) <= value < 2**63:
         return MASK if is_remote_password_number(key, value) else value
     try:
@@ -126,6 +129,8 @@ def _convert(value: Any, key: str) -> Value:
         return MASK
     if type(value).__module__ == "numpy" and isinstance(value, numbers.Real):
         _remember_numpy_scalar(value)
+        if isinstance(value, numbers.Integral):
+            return _convert(int(value), key)
     if isinstance(value, float):
         return float(value)
     if isinstance(value, str):

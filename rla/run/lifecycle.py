@@ -100,6 +100,7 @@ class OpenRun:
         )
 
         folder.recorder.on_row = observers.on_row
+        folder.recorder.are_rows_observed = observers.need_every_row
         observers.on_rewind.add(self._rewind_media)
         self._has_begun = False
         self._is_closing = False

@@ -84,8 +84,14 @@ class Observers:
         self.before_end: Hook[[str]] = Hook(warn_once)
         self.before_close: Hook[[Manifest]] = Hook(warn_once)
         self.on_end: Hook[[str]] = Hook(warn_once)
+        self._need_every_row = False
+
+    def need_every_row(self) -> bool:
+        """An `Observer` does. rla's single functions only want to know that rows have come."""
+        return self._need_every_row
 
     def add(self, observer: Observer) -> None:
+        self._need_every_row |= _overrides(observer, "on_row")
         for name in _METHODS:
             # Rows are many, so a method that does nothing is not called.
             if _overrides(observer, name):

@@ -9,7 +9,7 @@ import stat
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from rla.metrics import history
 from rla.metrics.checksums import Checksum, checksum_of
@@ -17,6 +17,9 @@ from rla.metrics.rows import Row
 from rla.store import reader
 from rla.store.atomic import make_folder, replacing
 from rla.text import activity
+
+if TYPE_CHECKING:
+    from rla.metrics.slab import Slab
 
 
 class MismatchError(Exception):
@@ -29,8 +32,8 @@ class View(ABC):
     offset: int | None = None
 
     @abstractmethod
-    def add(self, row: Row, end: int) -> None:
-        """Takes the row that ends at offset `end` of the record."""
+    def add(self, row: Row | Slab, end: int) -> None:
+        """Takes the row or slab that ends at offset `end` of the record."""
 
     @abstractmethod
     def catch_up(self, record: Path, end: int, thorough: bool) -> None:
@@ -91,13 +94,17 @@ class FileView(View):
     @abstractmethod
     def render(self, row: Row) -> bytes: ...
 
+    @abstractmethod
+    def render_slab(self, slab: Slab) -> bytes:
+        """What `render` would give for each of its rows."""
+
     def header(self, record: Path, end: int) -> bytes:
         return b""
 
-    def add(self, row: Row, end: int) -> None:
+    def add(self, row: Row | Slab, end: int) -> None:
         file, mark = self._file, self._mark
         assert file is not None and mark is not None
-        data = self.render(row)
+        data = self.render(row) if isinstance(row, Row) else self.render_slab(row)
         size = len(data)
         written = file.write(data) if size else 0
         while written < size:

@@ -13,7 +13,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import orjson
 
@@ -24,6 +24,9 @@ from rla.metrics.values import Value
 from rla.metrics.views.base import FileView, MismatchError
 from rla.store.atomic import replacing
 from rla.text import activity
+
+if TYPE_CHECKING:
+    from rla.metrics.slab import Slab
 
 CSV_FILE = "progress.csv"
 
@@ -60,6 +63,10 @@ class CsvView(FileView):
             return layout.line_of_numbers(tuple(cells.values()))
         return layout.line(tuple(cells.values())) if len(cells) > 2 else b""
 
+    def render_slab(self, slab: Slab) -> bytes:
+        layout = self._layouts.get(slab.keys) or self._new_layout(slab.keys)
+        return layout.lines(slab.printed_cells(), slab.count)
+
     def header(self, record: Path, end: int) -> bytes:
         columns = dict.fromkeys([STEP, TIMESTAMP])
         for row in history.current_rows(record, end, activity.advance):
@@ -68,7 +75,12 @@ class CsvView(FileView):
         self._new_columns, self._complete = {}, None
         return csv_line(list(self._columns))
 
-    def add(self, row: Row, end: int) -> None:
+    def add(self, row: Row | Slab, end: int) -> None:
+        if not isinstance(row, Row) and row.keys not in self._layouts:
+            # The columns first, or all the slab's rows would be read back from the record.
+            self._new_layout(row.keys)
+            if self._new_columns and self._is_within_budget():
+                self._add_new_columns(self.path.with_name(history.RECORD_FILE))
         super().add(row, end)
         if self._new_columns and self._is_within_budget():
             self._add_new_columns(self.path.with_name(history.RECORD_FILE))
@@ -215,7 +227,8 @@ class _Layout:
     def __init__(self, keys: Sequence[str], columns: Mapping[str, int]) -> None:
         """At least two keys must have a column. The others are left out."""
         places = sorted((columns[key], index) for index, key in enumerate(keys) if key in columns)
-        self._pick = operator.itemgetter(*(index for _, index in places))
+        self._order = [index for _, index in places]
+        self._pick = operator.itemgetter(*self._order)
         self._has_gaps = places[-1][0] >= len(places)
         self._ending = b"," * (len(columns) - len(places)) + b"\r\n"
         slots = [b""] * len(columns)
@@ -230,6 +243,15 @@ class _Layout:
         # A JSON array of numbers is nearly a CSV line, and orjson formats floats ten times faster.
         cells = orjson.dumps(self._pick(values))[1:-1]
         return self._template % tuple(cells.split(b",")) if self._has_gaps else cells + self._ending
+
+    def lines(self, cells: list[bytes], count: int) -> bytes:
+        """From the cells of so many rows, end to end."""
+        width, picked = len(cells) // count, cells
+        if self._order != list(range(width)):
+            picked = [b""] * (count * len(self._order))
+            for place, index in enumerate(self._order):
+                picked[place :: len(self._order)] = cells[index::width]
+        return (self._template * count) % tuple(picked)
 
 
 def csv_line(values: list[Value]) -> bytes:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import orjson
 
 from rla.metrics.rows import Row, spell_non_finite
 from rla.metrics.values import Histogram, Value
 from rla.metrics.views.base import FileView
+
+if TYPE_CHECKING:
+    from rla.metrics.slab import Slab
 
 JSON_FILE = "progress.json"
 
@@ -20,6 +23,9 @@ class JsonView(FileView):
         if len(cells := row.cells_for("json")) <= 2:
             return b""
         return orjson.dumps({key: plain_json(value) for key, value in cells.items()}) + b"\n"
+
+    def render_slab(self, slab: Slab) -> bytes:
+        return slab.json_lines(None) if slab.meta else slab.line
 
 
 def plain_json(value: Value) -> Any:

@@ -10,7 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rla.metrics import history
 from rla.metrics.rows import Row
@@ -18,6 +18,9 @@ from rla.metrics.values import Value, as_number, is_blank
 from rla.metrics.views.base import View
 from rla.metrics.views.json_view import plain_json
 from rla.text import activity
+
+if TYPE_CHECKING:
+    from rla.metrics.slab import Slab
 
 _BATCH_ROWS = 128
 # Past this many characters, last values are cut short, or `run.json` could outgrow what readers accept.
@@ -47,14 +50,18 @@ class SummaryView(View):
         #: Not zero if an interrupt has left a row half counted. A bookmark would pass that on to every resume.
         self._unfinished_changes = 0
 
-    def add(self, row: Row, end: int) -> None:
+    def add(self, row: Row | Slab, end: int) -> None:
         self._unfinished_changes += 1
-        keys = tuple(row.cells)
+        values: Iterable[Value]
+        if isinstance(row, Row):
+            keys, values, count = tuple(row.cells), row.cells.values(), 1
+        else:
+            keys, values, count = row.keys, row.values, row.count
         # Kept in order of last use, so that the newest row gives each metric its last value.
         self._batches[keys] = batch = self._batches.pop(keys, [])
-        batch += row.cells.values()
+        batch += values
         self._end = end
-        self._batched += 1
+        self._batched += count
         self._unfinished_changes -= 1
         if self._batched >= _BATCH_ROWS:
             self._reduce()
@@ -65,7 +72,7 @@ class SummaryView(View):
             if start is None:
                 with activity.showing(f"rebuilding {self.label}", end):
                     self._add_all(history.current_rows(record, end, activity.advance), end)
-            else:
+            elif start < end:
                 self._add_all(history.rows_between(record, start, end), end)
         except BaseException:
             self.invalidate()
@@ -129,7 +136,8 @@ class SummaryView(View):
                     column = self._numbers_in(key, column, batch[::width])
                 if column:
                     low, high = min(column), max(column)
-                    stats.update(min=min(low, stats.get("min", low)), max=max(high, stats.get("max", high)))
+                    # Of equal values, such as 0.0 and -0.0, the earlier stays, wherever a batch ends.
+                    stats.update(min=min(stats.get("min", low), low), max=max(stats.get("max", high), high))
         self._unfinished_changes -= 1
 
     def _numbers_in(self, key: str, column: list[Value], steps: list[int]) -> list[float]:

@@ -12,7 +12,7 @@ import re
 import time
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from google.protobuf.message import DecodeError
 
@@ -23,6 +23,9 @@ from rla.metrics.values import Histogram, Value, as_number
 from rla.metrics.views.base import FileView, MismatchError
 from rla.store import reader
 from rla.store.atomic import make_folder, replacing, write_atomically
+
+if TYPE_CHECKING:
+    from rla.metrics.slab import Slab
 
 _EVENT_FILE = re.compile(r"events\.out\.tfevents\.(\d{10,})\.rla")
 _MAX_CACHED_VALUES = 10_000
@@ -72,6 +75,12 @@ class TensorBoardView(FileView):
         for slot in slots:
             slot.simple_value = next(values)
         return events.framed(event.SerializeToString())
+
+    def render_slab(self, slab: Slab) -> bytes:
+        from rla.metrics.scalar_events import scalar_events
+
+        framed = scalar_events(slab) if self._kinds.claim_for_scalars(slab.keys[2:]) else None
+        return framed or b"".join(map(self.render, slab.rows()))
 
     def header(self, record: Path, end: int) -> bytes:
         return self._header_at(time.time())
