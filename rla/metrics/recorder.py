@@ -110,8 +110,8 @@ class Recorder:
         self.before_next_row: Callable[[int], None] | None = None
         #: Called after each row, without the lock.
         self.on_row: Callable[[dict[str, Any]], None] = lambda cells: None
-        #: Unless it says yes, `on_row` gets only the last of the rows that a series writes at once.
-        self.are_rows_observed: Callable[[], bool] = lambda: False
+        #: If it says no, `on_row` gets only the last of the rows that a series writes at once.
+        self.are_rows_observed: Callable[[], bool] = lambda: True
         # Reentrant because signal handlers log too.
         self.lock = threading.RLock()
         self._pending = PendingRows()

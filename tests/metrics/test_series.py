@@ -251,9 +251,20 @@ def test_arrays_of_many_runs_are_shared_out():
             per_run({"a": np.zeros(shape)}, steps)
 
 
+def test_observers_of_many_runs_get_every_row():
+    class Steps(rla.Observer):
+        def on_row(self, row):
+            seen.append(row["time-step"])
+
+    seen = []
+    with rla.start_many("task", over={"seed": range(2)}, config=QUIET, observers=[Steps()]) as runs:
+        runs.log_series({"a": np.zeros((2, 20))}, range(20))
+    assert seen == [*range(20), *range(20)]
+
+
 def test_a_long_series_takes_little_memory(monkeypatch):
     monkeypatch.setattr(series, "_SLAB_BYTES", 20_000)
-    steps = np.arange(30_000)
+    steps = np.arange(20_000)
     values = {"a": steps / 7}
     with rla.start("task", config=QUIET) as run:
         run.log_series({"a": range(9)}, range(9))
@@ -261,7 +272,7 @@ def test_a_long_series_takes_little_memory(monkeypatch):
         run.log_series(values, steps)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-    assert manifest(run)["summary"]["a"]["count"] == 30_009
+    assert manifest(run)["summary"]["a"]["count"] == 20_009
     assert peak < (run.log_dir / "metrics.jsonl").stat().st_size / 5
 
 

@@ -153,6 +153,7 @@ class Member:
         for observer in observers:
             hooks.add(copy.copy(observer))
         self.folder.recorder.on_row = hooks.on_row
+        self.folder.recorder.are_rows_observed = hooks.need_every_row
         return hooks
 
     def _store_params(self) -> None:
