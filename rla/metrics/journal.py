@@ -86,6 +86,15 @@ class Journal:
         if not in_step and not self._record.has_backlog and time.monotonic() >= self._retry_at:
             self.catch_up()
 
+    def write_slab(self, slab: Slab) -> None:
+        """Views that are behind catch up first. Afterwards, each would have to parse all the slab's rows."""
+        if not self._record.has_backlog and time.monotonic() >= self._retry_at:
+            with contextlib.suppress(OSError):
+                size = os.stat(self.path).st_size
+                if any(view.offset != size for view in self._views):
+                    self.catch_up()
+        self.write(slab)
+
     def catch_up(self, thorough: bool = False) -> None:
         """`thorough` also checks the files and does deferred work. It is for idle moments and the end."""
         if self._is_updating or not self._record.drain() or not self._views:

@@ -310,7 +310,7 @@ class Recorder:
             self.clock.set_time(last.cells[STEP])
             self.rows_written += slab.count
             if self.journal:
-                self.journal.write(slab)
+                self.journal.write_slab(slab)
         self.on_row(last.cells)
         return last
 

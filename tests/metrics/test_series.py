@@ -262,6 +262,17 @@ def test_observers_of_many_runs_get_every_row():
     assert seen == [*range(20), *range(20)]
 
 
+def test_a_series_is_not_read_back_from_the_record():
+    with (
+        mock.patch("rla.metrics.history.decode", side_effect=AssertionError) as decoding,
+        rla.start_many("task", over={"seed": [0]}, config=QUIET) as runs,
+    ):
+        runs.log_series({"a": range(20)}, range(20))
+        runs.log_series({"b": range(20)}, range(20))
+    assert not decoding.called
+    assert len(csv_rows(runs[0])) == 40
+
+
 def test_a_long_series_takes_little_memory(monkeypatch):
     monkeypatch.setattr(series, "_SLAB_BYTES", 20_000)
     steps = np.arange(20_000)
