@@ -260,6 +260,28 @@ def test_a_run_that_is_away_for_a_while_loses_no_row(tmp_path, straight, capsys)
     assert steps_in_every_view(rla.runs(root)[0], "x") == list(range(6))
 
 
+def test_a_run_that_is_moved_by_hand_while_it_trains_stops_no_other(tmp_path, capsys):
+    root, options = tmp_path / "runs", {"over": {"seed": [0, 1]}, "resume": "auto", "config": QUIET}
+    with pytest.raises(Stopped), rla.start_many("ppo", root=root, **options) as runs:
+        runs.track()
+        for step in runs.steps(6, checkpoint_every=1):
+            runs.log({"x": step})
+            if step == 1:
+                shutil.move(runs[0].log_dir, tmp_path / "away")
+            elif step == 4:
+                raise Stopped
+    (warning,) = warnings_in(capsys.readouterr().err)
+    assert f"{runs[0].log_dir} is gone" in warning and not runs[0].log_dir.exists()
+    shutil.move(tmp_path / "away", runs[0].log_dir)
+    with rla.start_many("ppo", root=root, **options) as runs:
+        runs.track()
+        for step in runs.steps(6):
+            runs.log({"x": step})
+    (warning,) = warnings_in(capsys.readouterr().err)
+    assert runs[0].record_date in warning and "gap" in warning
+    assert [steps_in_every_view(run, "x") for run in rla.runs(root)] == [[0, 1, 4, 5], list(range(6))]
+
+
 def test_once_all_runs_are_deleted_a_start_makes_new_ones(tmp_path, straight):
     for run in stop(tmp_path, 2):
         shutil.rmtree(run.log_dir)

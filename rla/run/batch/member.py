@@ -5,10 +5,13 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from rla.errors import UnreadableError
 from rla.metrics import history
 from rla.metrics.bookmark import Bookmark
 from rla.metrics.clock import TimeStepHolder
@@ -58,6 +61,7 @@ class Member:
         #: The last line that a replay leaves, and the record's size then.
         self._line = self._rewound_at = 0
         self._synced_size = 0
+        self._is_gone = False
         with self.files():
             self.description.write_archive()
 
@@ -79,7 +83,7 @@ class Member:
     @contextlib.contextmanager
     def files(self) -> Iterator[LogFolder]:
         folder, shared = self.folder, self._run.folder
-        if not shared.is_recording:
+        if not shared.is_recording or self._has_vanished():
             folder.abandon()
         folder.recorder.mark = shared.recorder.mark
         try:
@@ -121,7 +125,7 @@ class Member:
         """What it returns is for the thread that writes the checkpoint."""
         self._store_params()
         with self.files() as folder:
-            size, views = folder.bookmark_views()
+            size, views = (0, {}) if self._is_gone else folder.bookmark_views()
         next_number = None if self._run.position.clock.is_driven else self.next_number
         return functools.partial(self._sync, size, views, next_number)
 
@@ -130,8 +134,9 @@ class Member:
     def beat(self) -> None:
         self._store_params()
         with self.files() as folder:
-            self.description.retry()
-            folder.flush()
+            if not self._is_gone:
+                self.description.retry()
+                folder.flush()
         self.observers.on_heartbeat()
 
     def before_end(self, status: str) -> None:
@@ -141,12 +146,27 @@ class Member:
     def close(self, last: Manifest) -> None:
         position = self._run.position
         with self.files() as folder:
+            if self._is_gone:
+                return
             # The batch's own step may be the last of another member.
             folder.recorder.clock.time = position.loop_step if position.loop_totals else 0
             summary = folder.close()
             folder.recorder.clock.time = step = max(folder.furthest_step(), 0)
             self.description.write_archive()
         self._lease.close(last | {"summary": summary, "step": step})
+
+    def _has_vanished(self) -> bool:
+        """Deleted or moved by hand while it trains. The other runs' checkpoints must not fail for that."""
+        if self._is_gone or os.path.isdir(self.folder.path):
+            return self._is_gone
+        with contextlib.suppress(UnreadableError):
+            # If the batch is gone too, it is the disk that is away.
+            self._is_gone = not reader.exists(self.folder.path) and reader.exists(self._run.folder.path)
+        if self._is_gone:
+            self._run.folder.text.warn(
+                f"{self.folder.path} is gone, so this run's rows are no longer stored. The other runs go on."
+            )
+        return self._is_gone
 
     def _observe(self, observers: Sequence[Observer]) -> Observers:
         hooks = Observers(self._run.folder.text.warn_once)
@@ -162,6 +182,9 @@ class Member:
                 self._live_params.store()
 
     def _sync(self, size: int, views: dict[str, Any], next_number: int | None) -> SavedRecord:
+        if self._has_vanished():
+            # Should the run come back, it keeps all its rows, and the resume reports the gap.
+            return SavedRecord(sys.maxsize, next_number=next_number)
         journal = self.folder.journal
         if size != self._synced_size:
             journal.sync()
