@@ -20,7 +20,7 @@ from rla.snapshot.selection import SourceOptions
 from rla.store import finder
 from rla.store.params import as_dict
 from rla.store.paths import DEFAULT_ROOT, PathLike, absolute, task_folder
-from rla.stored.run import StoredRun, paths_of
+from rla.stored.run import StoredRun, missing_batch, shared_paths
 
 __all__ = ["Experiment"]
 
@@ -113,7 +113,7 @@ class Experiment(Run):
 
         It starts no run and writes nothing.
         """
-        parent = find_checkpoint(paths_of(self._earlier(None)), "latest")
+        parent = find_checkpoint(shared_paths(self._earlier(None)), "latest")
         with _as_default(session):
             payload = formats.read(parent.checkpoint, self._early_objects or None)
         return parent.checkpoint.step, payload
@@ -133,7 +133,8 @@ class Experiment(Run):
             return run
         if not isinstance(run, int | None):
             return StoredRun(finder.find_run(root, task, run))
-        saved = [stored for stored in (runs(root, task) if root.is_dir() else ()) if stored.checkpoints()]
+        of_task = runs(root, task) if root.is_dir() else ()
+        saved = [stored for stored in of_task if missing_batch(stored) or stored.checkpoints()]
         if not -len(saved) <= (index := -1 if run is None else run) < len(saved):
             raise CheckpointNotFoundError(
                 f"{len(saved)} runs of {task!r} under {root} have a checkpoint, so there is no run {index} "

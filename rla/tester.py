@@ -32,7 +32,7 @@ from rla.run.request import RunReference, RunRequest, as_keys
 from rla.run.starting import open_run
 from rla.runtime import extras, frames
 from rla.snapshot.selection import SourceOptions
-from rla.store import archive, finder, params
+from rla.store import archive, batches, finder, params
 from rla.store.manifest import check_version
 from rla.store.paths import DEFAULT_ROOT, PathLike, RunPaths, absolute, parse_record_date, task_folder
 from rla.stored import legacy
@@ -54,8 +54,12 @@ class _Directory:
     def __get__(self, tester: Tester | None, owner: type | None = None) -> str:
         if tester is None:
             return self  # type: ignore[return-value]
-        assigned = tester._assigned.get(self._kind)
-        return os.path.join(assigned or tester._located(f"{self._kind}_dir").directory(self._kind), "")
+        if assigned := tester._assigned.get(self._kind):
+            return os.path.join(assigned, "")
+        paths = tester._located(f"{self._kind}_dir")
+        if tester._run is None and self._kind in ("code", "checkpoint"):
+            paths = batches.shared_paths(paths)
+        return os.path.join(paths.directory(self._kind), "")
 
     def __set__(self, tester: Tester, path: PathLike) -> None:
         tester._assigned[self._kind] = absolute(path)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, overload
 from rla.errors import RlaError, RunNotFoundError, UnreadableError, did_you_mean
 from rla.metrics.rows import STEP
 from rla.store import reader
+from rla.store.batches import is_batch
 from rla.store.finder import list_runs, list_tasks
 from rla.store.manifest import MANIFEST_FILE
 from rla.store.paths import DEFAULT_ROOT, LOG, PathLike, RunPaths, absolute, matches_date
@@ -160,6 +161,8 @@ def runs(root: PathLike = DEFAULT_ROOT, task: str | None = None, date: str = "*"
         raise RunNotFoundError(f"The data root {folder} does not exist. Pass the folder that holds log/.")
     unread: list[str] = []
     found = list_runs(folder, task, unread.append)
+    if found and task is not None and is_batch(found[0]):
+        found = []
     is_unknown_task = not found and not unread and task is not None
     tasks = list_tasks(folder / LOG, lambda text: None) if is_unknown_task else []
     if task is not None and tasks:

@@ -14,7 +14,7 @@ from rla.snapshot.take import RESUMED_PREFIX
 from rla.store.params import flatten
 from rla.stored.legacy.passwords import masked_logged, masked_text
 from rla.stored.logs import known_passwords
-from rla.stored.run import StoredRun, manifest_of
+from rla.stored.run import StoredRun, manifest_of, shared_or_own_paths
 from rla.stored.text_files import read_text
 
 MAX_DIFF_BYTES = 1 << 20
@@ -41,7 +41,8 @@ def differences(
 def source_files(run: StoredRun) -> dict[str, Path]:
     """The latest snapshot, by relative path. Links are passed over: they could lead anywhere."""
     snapshot = str((manifest_of(run).get("source") or {}).get("snapshot", "."))
-    folder = run.code_dir / Path(snapshot).name if snapshot.startswith(RESUMED_PREFIX) else run.code_dir
+    code = shared_or_own_paths(run).code
+    folder = code / Path(snapshot).name if snapshot.startswith(RESUMED_PREFIX) else code
     files = {
         path.relative_to(folder).as_posix(): path
         for path in folder.rglob("*")

@@ -18,6 +18,7 @@ from rla.errors import RlaError
 from rla.metrics import history
 from rla.metrics.history import RECORD_FILE, end_of_whole_lines, read_chunks
 from rla.metrics.rows import STEP
+from rla.metrics.text_log import LOG_FILE
 from rla.metrics.views.csv_view import CSV_FILE
 from rla.metrics.views.summary_view import SummaryView
 from rla.store.finder import list_runs
@@ -28,7 +29,7 @@ from rla.stored.reading import summary
 from rla.stored.reading.columns import Floats, has_resume_marker, read_between, read_columns
 from rla.stored.reading.notes import NOTES_FILE, Notes, read_notes
 from rla.stored.reading.sources import metrics_file
-from rla.stored.run import StoredRun, listed_status
+from rla.stored.run import StoredRun, batch_of, listed_status
 
 MAX_SERIES_BYTES = 512 << 20
 
@@ -146,6 +147,7 @@ class _Entry(NamedTuple):
     run: _FollowedRun | None = None
     status: str = ""
     problem: str = ""
+    batch: RunPaths | None = None
 
 
 class LiveCatalog:
@@ -157,6 +159,7 @@ class LiveCatalog:
     def __init__(self, root: Path, date: str = "*", check: Callable[[RunPaths], None] = lambda _: None) -> None:
         self._root, self._date, self._check = root, date, check
         self._entries: dict[RunPaths, _Entry] = {}
+        self._batch_stamps: dict[RunPaths, list[Stamp]] = {}
         #: A new object whenever anything has changed.
         self.runs = Runs([])
         #: The runs that are left out, and why.
@@ -166,8 +169,11 @@ class LiveCatalog:
         """Whether anything changed."""
         found = [paths for paths in list_runs(self._root) if matches_date(self._date, paths.day, paths.name)]
         entries = {paths: self._current(paths, self._entries.get(paths)) for paths in found}
+        # A batch's log, checkpoints and heartbeat change no file of its members.
+        batches = {entry.batch for entry in entries.values() if entry.batch}
+        earlier, self._batch_stamps = self._batch_stamps, {batch: _stamps_of_batch(batch) for batch in batches}
         if entries == self._entries:
-            return False
+            return earlier != self._batch_stamps
         self._entries = entries
         self.runs = Runs(entry.run for entry in entries.values() if entry.run)
         self.problems = {paths: entry.problem for paths, entry in entries.items() if entry.problem}
@@ -185,11 +191,15 @@ class LiveCatalog:
             run = _FollowedRun(paths, entry.run if entry else None)
             # Read now, so that no two threads share the summary.
             _ = run.step, run.params, run.tags
-            return _Entry(folder, stamps, run, listed_status(run))
+            return _Entry(folder, stamps, run, listed_status(run), batch=batch_of(run))
         except FileNotFoundError:
             return _Entry(folder, stamps, problem=f"{paths.task_folder}/{paths.record_date} has no {MANIFEST_FILE}.")
         except (RlaError, OSError, RecursionError) as error:
             return _Entry(folder, stamps, problem=masked_text(str(error)))
+
+
+def _stamps_of_batch(batch: RunPaths) -> list[Stamp]:
+    return [stamp_of(path) for path in (batch.log / MANIFEST_FILE, batch.log / LOG_FILE, batch.checkpoint)]
 
 
 def _has_stopped(entry: _Entry) -> bool:

@@ -29,19 +29,21 @@ def rerun(
     RUN is a record date, a part of one, or 'latest'. The exit status is 0 only if the metrics match.
     ARGUMENTS give the secrets that were masked in its command, as in: -- --hf-token TOKEN
     """
-    from rla.sweep.rerun import compare
+    from rla.sweep.rerun import compare_all
     from rla.sweep.rerun import rerun as run_again
 
     original = selection.one(name)
-    outcome, new, files = run_again(original, project, arguments)
+    outcome, new, files, pairs = run_again(original, project, arguments)
     if files:
         say(f"What the script wrote in its working directory is in {files}")
     if outcome.status != FINISHED:
         raise click.ClickException(f"The rerun did not finish ({outcome.reason}), so nothing was compared.")
     if new is None:
         raise click.ClickException("The command started no run, so nothing was compared.")
-    found = compare(original, new, split_names(ignore))
+    found = compare_all(pairs, split_names(ignore))
     say(f"\n{new.task} {new.record_date} is a rerun of {original.record_date}.")
+    if len(pairs) > 1:
+        say(f"All {counted(len(pairs))} of its batch that are here are compared.")
     if original.status != FINISHED:
         say(f"The original is {original.status}, so it is compared as far as it got.")
     if found.ignored:

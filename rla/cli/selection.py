@@ -15,7 +15,8 @@ from rla.analysis import catalog
 from rla.analysis.catalog import Runs
 from rla.analysis.housekeeping.choosing import listed, open_checked, runs_and_remains, undamaged
 from rla.errors import RlaError, RunNotFoundError, did_you_mean
-from rla.store.paths import DEFAULT_ROOT, absolute, matches_date
+from rla.store.batches import list_batches, listed_places, place_of
+from rla.store.paths import DEFAULT_ROOT, absolute, format_record_date, matches_date, parse_record_date
 from rla.stored.run import StoredRun, paths_of, without_manifest
 from rla.text.notices import printable_lines
 
@@ -59,7 +60,7 @@ class Selection(NamedTuple):
             found = found if self.where is None else found.where(self.where)
         else:
             found = catalog.runs(self.root, self.task, self.date or "*", self.where)
-        return Runs(dict.fromkeys(_named(found, name) for name in names)) if names else found
+        return Runs(_all_named(found, names)) if names else found
 
     def _find_checked(self, names: Sequence[str]) -> Runs:
         everything = listed(self.root, self.task, self.takes_remains)
@@ -69,12 +70,11 @@ class Selection(NamedTuple):
         if names and self.where is None:
             # So that only the named runs have to be readable.
             unopened = Runs(map(without_manifest, chosen))
-            named = dict.fromkeys(paths_of(_named(unopened, name)) for name in names)
-            return Runs(open_checked(list(named), self.takes_remains))
+            return Runs(open_checked(list(map(paths_of, _all_named(unopened, names))), self.takes_remains))
         found = Runs(open_checked(chosen, self.takes_remains))
         if self.where is not None:
             found = found.where(self.where)
-        return Runs(undamaged(dict.fromkeys(_named(found, name) for name in names) if names else found))
+        return Runs(undamaged(_all_named(found, names) if names else found))
 
     def require(self, names: Sequence[str] = ()) -> Runs:
         if not (found := self.find(names)):
@@ -82,7 +82,8 @@ class Selection(NamedTuple):
         return found
 
     def one(self, name: str) -> StoredRun:
-        return _named(self.require(), name)
+        """A batch's date stands for the first of its runs."""
+        return _all_named(self.require(), [name])[0]
 
     @property
     def nothing_found(self) -> str:
@@ -125,6 +126,31 @@ def explained() -> Iterator[None]:
 def split_names(given: Sequence[str]) -> list[str]:
     """For an option that may be repeated or hold commas."""
     return [name.strip() for names in given for name in names.split(",") if name.strip()]
+
+
+def _all_named(runs: Runs, names: Sequence[str]) -> list[StoredRun]:
+    found: list[StoredRun] = []
+    for name in names:
+        try:
+            found.append(_named(runs, name))
+        except RunNotFoundError:
+            if not (members := _of_batch(runs, name)):
+                raise
+            found += members
+    return list(dict.fromkeys(found))
+
+
+def _of_batch(runs: Runs, name: str) -> list[StoredRun]:
+    """A batch's whole record date names all its runs."""
+    moment = parse_record_date(name)
+    if not runs or moment is None:
+        return []
+    named = [batch for batch in list_batches(paths_of(runs[0]).root) if batch.record_date == format_record_date(moment)]
+    places = {place for batch in named for place in listed_places(batch)}
+    members = [run for run in runs if place_of(paths_of(run)) in places]
+    if len(members) > len({run.record_date for run in members}):
+        raise RunNotFoundError(f"Several tasks have copies of the batch {name}. Choose one with --task.")
+    return members
 
 
 def _named(runs: Runs, name: str) -> StoredRun:

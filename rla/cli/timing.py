@@ -12,7 +12,7 @@ import click
 
 from rla.cli.selection import LATEST, Selection, explained, json_option, selecting
 from rla.errors import RunNotFoundError
-from rla.stored.run import StoredRun
+from rla.stored.run import StoredRun, shared_paths
 from rla.text import notices
 from rla.text.tables import format_columns, format_seconds, shown
 from rla.timing.profile import Change, Line, Profile, changes, per_call, read_profile
@@ -46,7 +46,7 @@ def profile(selection: Selection, first: str, second: str | None, as_json: bool)
 
 def _read(run: StoredRun) -> Profile:
     try:
-        return read_profile(run.log_dir)
+        return read_profile(shared_paths(run).log)
     except FileNotFoundError:
         raise RunNotFoundError(
             f"The run {run.record_date} has no timing. It is saved every 10 seconds and at the end, "

@@ -18,7 +18,7 @@ from rla.metrics.rows import STEP
 from rla.run import current
 from rla.run.continuation import continue_history
 from rla.run.resume import read_state
-from rla.store import archive, finder, params
+from rla.store import archive, batches, finder, params
 from rla.store.paths import PathLike, RunPaths, absolute
 from rla.stored import legacy
 from rla.stored.run import StoredRun
@@ -74,12 +74,13 @@ class ExperimentLoader:
         """`(step, checkpoint, variables)`. TF1 variables under `var_prefix` are restored into the default session."""
         if (paths := self._find()) is None:
             return 0, {}, {}
+        shared = batches.shared_paths(paths)
         checkpoint, payload = loading.load(
-            paths.checkpoint,
+            shared.checkpoint,
             checkpoint_name,
             ckp_index,
             lambda found: formats.read(found, None, SessionSaver(var_prefix)),
-            legacy.checkpoint_scanner(paths),
+            legacy.checkpoint_scanner(shared),
         )
         names, known = as_list(variable_list), {}
         if names and checkpoint.stem + STATE_SUFFIX in checkpoint.files:
@@ -99,6 +100,11 @@ class ExperimentLoader:
         if current.run is None:
             raise UsageError("fork_log_files() needs a run to continue in. Call exp_manager.log_files_gen() first.")
         parent = StoredRun(paths)
+        if parent.batch:
+            raise UsageError(
+                f"{parent.record_date} has one checkpoint with the other runs of its batch, so it cannot be continued "
+                "alone. Fork them all with rla.start_many(fork=...), or load their state with load_from_record_date()."
+            )
         tester.set_hyper_param(**{key: value for key, value in parent.params.items() if key not in tester.hyper_param})
         continue_history(current.run, parent)
 

@@ -14,10 +14,11 @@ from rla.analysis.housekeeping.parts import PartFinder
 from rla.compat.const import ARCHIVE_TESTER, HYPARAMETER
 from rla.config import KINDS
 from rla.errors import ConfigError, RlaError, RunNotFoundError, did_you_mean
+from rla.store.batches import is_batch
 from rla.store.finder import list_runs, list_tasks
 from rla.store.paths import LOG, TIME_LENGTH, PathLike, RunPaths, absolute, task_folder
 from rla.stored import legacy
-from rla.stored.run import StoredRun, paths_of
+from rla.stored.run import StoredRun, batch_of, paths_of, shared_paths
 from rla.tester import Tester
 from rla.text.notices import warn
 
@@ -95,7 +96,8 @@ class QueryResult:
     @functools.cached_property
     def all_ckps(self) -> list[str]:
         """By step: the names of the files, or for TensorFlow's their prefixes."""
-        found = legacy.checkpoint_scanner(self._paths)(self._paths.checkpoint)
+        shared = shared_paths(self._run)
+        found = legacy.checkpoint_scanner(shared)(shared.checkpoint)
         return [
             checkpoint.stem + {"torch": ".pt", "pickle": ".pkl"}.get(checkpoint.format, "")
             for checkpoint in sorted(found, key=lambda checkpoint: checkpoint.step)
@@ -111,7 +113,10 @@ def experiment_data_query(
         raise ConfigError(f"data_type cannot be {data_type!r}.{did_you_mean(str(data_type), KINDS)}")
     finder, results = PartFinder(), {}
     for run in matching(data_root, task_folder(task_table_name), reg, with_remains=data_type != LOG):
-        parts = dict(finder.parts(paths_of(run)))
+        if is_batch(paths_of(run)):
+            continue
+        batch = batch_of(run) if data_type in ("code", "checkpoint") else None
+        parts = dict(finder.parts(batch or paths_of(run)))
         # Older runs keep their parameters elsewhere.
         if part := parts.get(data_type) or (parts.get(LOG) if data_type == HYPARAMETER else None):
             results[run.record_date] = QueryResult(run, part.parent if data_type == ARCHIVE_TESTER else part)

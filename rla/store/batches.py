@@ -6,14 +6,16 @@ members share: the source, the checkpoints, the heartbeat and the text log. Eith
 
 from __future__ import annotations
 
+import functools
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from rla.errors import DamagedError
+from rla.errors import DamagedError, RunNotFoundError
 from rla.store import finder, reader
-from rla.store.manifest import FORMAT_VERSION, check_version, write_json
+from rla.store.manifest import FORMAT_VERSION, MANIFEST_FILE, check_version, write_json
 from rla.store.paths import BATCH_FOLDER, LOG, TIME_PATTERN, RunPaths, task_folder
 
 MEMBERS_FILE = "members.json"
@@ -33,6 +35,11 @@ def is_batch(paths: RunPaths) -> bool:
 
 def members_task(batch: RunPaths) -> str:
     return batch.task_folder.removesuffix(f"/{BATCH_FOLDER}")
+
+
+def user_task(paths: RunPaths) -> str:
+    """The folder of the task that commands and messages name, for a run or a batch."""
+    return members_task(paths) if is_batch(paths) else paths.task_folder
 
 
 def place_of(paths: RunPaths) -> str:
@@ -87,6 +94,12 @@ def read_members(batch: RunPaths) -> list[RunPaths]:
         listed = reader.read_json(file)
     except FileNotFoundError:
         return []
+    return members_in(batch, listed)
+
+
+def members_in(batch: RunPaths, listed: Mapping[str, Any]) -> list[RunPaths]:
+    """`listed` is what its `members.json` holds."""
+    file = batch.log / MEMBERS_FILE
     check_version(listed.get("format_version"), file)
     names = listed.get("members")
     places = [_PLACE.fullmatch(str(name)) for name in names] if isinstance(names, list) else []
@@ -100,5 +113,62 @@ def find_members(batch: RunPaths) -> list[RunPaths | None]:
     members = read_members(batch)
     here = {place_of(member): member for member in members if reader.is_folder(member.log)}
     if len(here) < len(members):
-        here = {place_of(run): run for run in finder.list_runs(batch.root)} | here
+        here = {place_of(run): run for run in Census(batch.root).members(batch)} | here
     return [here.get(place_of(member)) for member in members]
+
+
+class Census:
+    """Which runs of a root rely on which batch. Lists the root once, however many batches it is asked about."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def members(self, batch: RunPaths) -> list[RunPaths]:
+        """Under whatever task, but not those that have another copy of the batch."""
+        places = listed_places(batch)
+        if not places:
+            return [run for runs in self._runs.values() for run in runs if find_batch(run, batch_entry(run)) == batch]
+        return [run for place in places for run in self._runs.get(place, ()) if _relies_on(run, batch)]
+
+    @functools.cached_property
+    def _runs(self) -> dict[str, list[RunPaths]]:
+        by_place: dict[str, list[RunPaths]] = {}
+        for run in finder.list_runs(self._root):
+            by_place.setdefault(place_of(run), []).append(run)
+        return by_place
+
+
+def listed_places(batch: RunPaths) -> list[str]:
+    """Of its members. Empty if the list is missing or damaged."""
+    try:
+        return list(map(place_of, read_members(batch)))
+    except DamagedError:
+        return []
+
+
+def _relies_on(run: RunPaths, batch: RunPaths) -> bool:
+    return run.task_folder == members_task(batch) or find_batch(run, batch_entry(run)) in (batch, None)
+
+
+def batch_entry(run: RunPaths) -> dict[str, Any]:
+    """As much of its manifest as `find_batch` needs. Empty for a run of its own, and without a sound manifest."""
+    try:
+        entry = reader.read_json(run.log / MANIFEST_FILE).get("batch")
+    except (FileNotFoundError, DamagedError):
+        return {}
+    return {"batch": entry} if entry else {}
+
+
+def shared_paths(run: RunPaths, manifest: Mapping[str, Any] | None = None) -> RunPaths:
+    """Where a run's source, checkpoints and text log are: in its batch, or else in its own directories."""
+    manifest = batch_entry(run) if manifest is None else manifest
+    likely = batch_places(run, manifest)
+    if not likely:
+        return run
+    if batch := find_batch(run, manifest):
+        return batch
+    pull = shlex.join(["rla", "pull", "--root", str(run.root), "--task", run.task_folder, "--date", run.record_date])
+    raise RunNotFoundError(
+        f"{run.record_date} shares its source, checkpoints and log with the batch {likely[0].record_date}, which is "
+        f"not in {run.root}. Fetch it with `{pull}`, or copy the folders {likely[-1].task_folder} from its origin."
+    )

@@ -106,7 +106,7 @@ def list_tasks(kind_root: Path, warn: Warn | None = None, with_batches: bool = F
                 yield prefix[:-1]
             elif prefix and name == BATCH_FOLDER and not with_batches:
                 continue
-            elif depth < MAX_TASK_DEPTH:
+            elif depth < MAX_TASK_DEPTH or (depth == MAX_TASK_DEPTH and name == BATCH_FOLDER):
                 yield from below(folder / name, f"{prefix}{name}/", depth + 1)
 
     return list(dict.fromkeys(below(kind_root, "", 0)))

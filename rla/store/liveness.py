@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from rla.errors import DamagedError, UnreadableError
 from rla.store import batches, reader
-from rla.store.manifest import CRASHED, RUNNING, Manifest, read_sound_manifest
+from rla.store.manifest import CRASHED, FINISHED, MANIFEST_FILE, RUNNING, Manifest, read_sound_manifest
 
 if TYPE_CHECKING:
     from rla.store.manifest_fields import ProcessEntry
@@ -82,25 +82,37 @@ def observed_status(log_dir: Path) -> str:
     manifest = read_sound_manifest(log_dir)
     if manifest["status"] == RUNNING and (status := _status_of_batch(log_dir, manifest)):
         return status
-    return _own_status(log_dir, manifest)
+    return _own_status(log_dir, manifest, read_sound_manifest)
 
 
 def _status_of_batch(log_dir: Path, member: Manifest) -> str | None:
     """A member has no heartbeat, and a signal may have left time to record only the batch's end."""
     for batch_log in batches.likely_batch_logs(log_dir, member) if "batch" in member else ():
         try:
-            batch = read_sound_manifest(batch_log)
+            batch = _read_shared(batch_log)
         except (FileNotFoundError, DamagedError):
             continue
+        if batch["status"] == FINISHED:
+            return None  # it ends its members first, so this is a copy that was made before, and lacks rows
         if batch.get("attempt") == member.get("attempt"):
-            return _own_status(batch_log, batch)
+            return _own_status(batch_log, batch, _read_shared)
     return None
 
 
-def _own_status(log_dir: Path, manifest: Manifest) -> str:
+def _read_shared(batch_log: Path) -> Manifest:
+    """A batch's manifest grows with its members, and each of them asks for it."""
+    return _parsed(batch_log, reader.read_bytes(batch_log / MANIFEST_FILE, reader.MAX_JSON_BYTES))
+
+
+@functools.lru_cache(maxsize=4)
+def _parsed(log_dir: Path, contents: bytes) -> Manifest:
+    return read_sound_manifest(log_dir)
+
+
+def _own_status(log_dir: Path, manifest: Manifest, read: Callable[[Path], Manifest]) -> str:
     while manifest["status"] == RUNNING and not is_alive([manifest], functools.partial(heartbeat_age, manifest)):
         # The process may have recorded its end, and gone, since the manifest was read.
-        earlier, manifest = manifest, read_sound_manifest(log_dir)
+        earlier, manifest = manifest, read(log_dir)
         if manifest.get("heartbeat") == earlier.get("heartbeat") and manifest["status"] == RUNNING:
             return CRASHED
     return str(manifest["status"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -9,9 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from rla.checkpoints import formats, loading
 from rla.checkpoints.listing import DEFAULT_NAME
+from rla.errors import DamagedError, RunNotFoundError
+from rla.store import batches
 from rla.store import params as stored_params
 from rla.store.liveness import observed_status
-from rla.store.manifest import RUNNING, Manifest, read_sound_manifest
+from rla.store.manifest import FINISHED, RUNNING, Manifest, read_sound_manifest
 from rla.store.paths import RunPaths
 from rla.stored import legacy
 from rla.stored.reading.notes import Notes, read_notes
@@ -49,6 +52,8 @@ class StoredRun:
 
     @property
     def task(self) -> str:
+        if batches.is_batch(self._paths):  # only `rla rm` and `rla du` see one, once it has no runs
+            return batches.members_task(self._paths)
         recorded = self._manifest.get("task")
         return self._paths.task_folder if recorded == self._paths.task_folder else self._paths.task_name(recorded)
 
@@ -69,6 +74,15 @@ class StoredRun:
         return mask_manifest({"parent": dict(parent)})["parent"] if parent else None
 
     @property
+    def batch(self) -> dict[str, Any] | None:
+        """For a run of `rla.start_many`: its batch's `record_date`, and its `index` among the batch's `size` runs."""
+        likely = batches.batch_places(self._paths, self._manifest)
+        if not likely:
+            return None
+        entry = self._manifest["batch"]
+        return {"record_date": likely[0].record_date, "index": entry["index"], "size": entry["size"]}
+
+    @property
     def sweep(self) -> str | None:
         """The name of the sweep that started the run."""
         entry = self._manifest.get("sweep")
@@ -76,12 +90,13 @@ class StoredRun:
 
     @property
     def rerun_of(self) -> dict[str, Any] | None:
-        """For a run that `rla rerun` started: the `task` and `record_date` of the original."""
+        """For a run that `rla rerun` started: the `task` and `record_date` of the original, or of its batch."""
         return self._manifest.get("rerun_of")
 
     @property
     def resumes(self) -> list[Resume]:
         """Per resume, oldest first: the checkpoint's `step`, and the `problems` that rla knew it could not restore."""
+        shared_paths(self)  # without its batch, a member would seem never to have resumed
         return resume_history(self).resumes
 
     @property
@@ -111,11 +126,11 @@ class StoredRun:
 
     @property
     def code_dir(self) -> Path:
-        return self._paths.code
+        return shared_paths(self).code
 
     @property
     def checkpoint_dir(self) -> Path:
-        return self._paths.checkpoint
+        return shared_paths(self).checkpoint
 
     @property
     def results_dir(self) -> Path:
@@ -128,7 +143,8 @@ class StoredRun:
         return metrics_frame(self._log_dir, keys)
 
     def checkpoints(self, name: str = DEFAULT_NAME) -> list[int]:
-        return loading.steps_in(self._paths.checkpoint, name, legacy.checkpoint_scanner(self._paths))
+        paths = shared_paths(self)
+        return loading.steps_in(paths.checkpoint, name, legacy.checkpoint_scanner(paths))
 
     def load_checkpoint(
         self,
@@ -141,11 +157,12 @@ class StoredRun:
     ) -> tuple[int, Any]:
         """`(step, object)` for "latest", "best" or a step. Runs a pickle: load only what you trust.
 
-        `map_location` says where the returned tensors go, as in `torch.load`.
+        `map_location` says where the returned tensors go, as in `torch.load`. The runs of `rla.start_many` have one
+        state for all, in which this run is at `batch["index"]`.
         """
         read = functools.partial(formats.read, into=into, rank=rank, map_location=map_location)
-        scan = legacy.checkpoint_scanner(self._paths)
-        checkpoint, payload = loading.load(self._paths.checkpoint, name, which, read, scan)
+        paths = shared_paths(self)
+        checkpoint, payload = loading.load(paths.checkpoint, name, which, read, legacy.checkpoint_scanner(paths))
         return checkpoint.step, payload
 
     @property
@@ -184,19 +201,58 @@ def paths_of(stored: StoredRun) -> RunPaths:
     return stored._paths
 
 
+def batch_of(stored: StoredRun) -> RunPaths | None:
+    """None for a run of its own, and if its batch is not in the root."""
+    return batches.find_batch(stored._paths, stored._manifest)
+
+
+def shared_paths(stored: StoredRun) -> RunPaths:
+    """Where its source, checkpoints and text log are. Raises RunNotFoundError if that is a batch which is missing."""
+    return batches.shared_paths(stored._paths, stored._manifest)
+
+
+def shared_or_own_paths(stored: StoredRun) -> RunPaths:
+    """For whoever shows as much of a run as there is."""
+    return batch_of(stored) or stored._paths
+
+
+def missing_batch(stored: StoredRun) -> str | None:
+    """The cause and the remedy, if its batch is not in the root."""
+    try:
+        shared_paths(stored)
+    except RunNotFoundError as error:
+        return str(error)
+    return None
+
+
 def is_legacy(stored: StoredRun) -> bool:
     return bool(stored._manifest["status"] == legacy.UNKNOWN)
 
 
 def manifest_of(stored: StoredRun) -> Manifest:
     """All of `run.json`, as of now. Empty for RLAssistant's runs."""
-    return {} if is_legacy(stored) else mask_manifest(read_sound_manifest(stored.log_dir))
+    if is_legacy(stored):
+        return {}
+    manifest = read_sound_manifest(stored.log_dir)
+    if manifest["status"] == RUNNING:
+        # A signal may have left time to record only the batch's end.
+        shared = _batch_manifest(stored)
+        if shared and shared["status"] != FINISHED and shared.get("attempt") == manifest.get("attempt"):
+            manifest |= {"end": shared.get("end"), "traceback": shared.get("traceback")}
+    return mask_manifest(manifest)
+
+
+def _batch_manifest(stored: StoredRun) -> Manifest:
+    with contextlib.suppress(FileNotFoundError, DamagedError):
+        if batch := batch_of(stored):
+            return read_sound_manifest(batch.log)
+    return {}
 
 
 def resume_history(stored: StoredRun) -> ResumeHistory:
     from rla.stored.reading.resumes import read_resumes
 
-    return read_resumes(stored.log_dir, manifest_of(stored))
+    return read_resumes(shared_or_own_paths(stored).log, _batch_manifest(stored) or manifest_of(stored))
 
 
 def listed_status(stored: StoredRun) -> str:

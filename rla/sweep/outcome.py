@@ -11,7 +11,7 @@ from typing import NamedTuple
 from rla.checkpoints.listing import scan
 from rla.errors import DamagedError
 from rla.runtime.process import END_SIGNALS, signals
-from rla.store import liveness
+from rla.store import batches, liveness
 from rla.store.assignment import read_links
 from rla.store.lease import amend_manifest
 from rla.store.manifest import FAILED, FINISHED, INTERRUPTED, RUNNING, Manifest, now, read_manifest, without
@@ -35,6 +35,16 @@ def runs_of(root: Path, trial_folder: Path, attempt: int | None = None) -> dict[
             if attempt in (None, link.attempt):
                 found[link.paths(root)] = read_manifest(link.paths(root).log)
     return found
+
+
+def as_listed(paths: RunPaths) -> list[RunPaths]:
+    """The runs that a trial's link stands for: a batch's members, or the run itself."""
+    if not batches.is_batch(paths):
+        return [paths]
+    try:
+        return list(filter(None, batches.find_members(paths)))
+    except DamagedError:
+        return []
 
 
 def newest_checkpoints(root: Path, trial_folder: Path) -> list[str]:
@@ -79,6 +89,9 @@ def _end_abandoned(runs: dict[RunPaths, Manifest], status: str, traceback: str |
 
 
 def _end(paths: RunPaths, manifest: Manifest, status: str, traceback: str | None) -> None:
+    for member in as_listed(paths) if batches.is_batch(paths) else ():
+        with contextlib.suppress(OSError, DamagedError):
+            _end(member, read_manifest(member.log), status, traceback)
     with contextlib.suppress(OSError):
         amend_manifest(
             paths.log, manifest, {"status": status, "traceback": traceback, "end": now(), "heartbeat": now()}

@@ -7,6 +7,7 @@ import fnmatch
 import os
 import platform
 import shutil
+import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,13 +18,13 @@ from rla.errors import UsageError
 from rla.metrics.rows import STEP, TIMESTAMP
 from rla.snapshot.environment import package_versions
 from rla.snapshot.take import RESUMED_PREFIX, files_in, stored_diff
-from rla.store import params, reader
+from rla.store import batches, params, reader
 from rla.store.assignment import Assignment
 from rla.store.manifest import FINISHED, Manifest, read_manifest
 from rla.stored.reading.sources import metrics_file, read_rows
-from rla.stored.run import StoredRun, is_legacy, paths_of
+from rla.stored.run import StoredRun, is_legacy, paths_of, shared_paths
 from rla.sweep.execution import WORK, own_environment
-from rla.sweep.outcome import Outcome, judge, runs_of
+from rla.sweep.outcome import Outcome, as_listed, judge, runs_of
 from rla.sweep.resume import StoredCommand, run_in_foreground
 from rla.sweep.source import Source, import_paths, write_source
 from rla.sweep.workspace import Workspace, WorkspaceTemplate
@@ -39,34 +40,52 @@ class Rerun(NamedTuple):
     run: StoredRun | None
     #: Where the files are that the script wrote in its working directory, if it wrote any.
     files: Path | None
+    #: Each original with its rerun: the one run, or all of its batch that are here.
+    pairs: list[tuple[StoredRun, StoredRun]]
 
 
 def rerun(original: StoredRun, project: Path | None, arguments: Sequence[str] = ()) -> Rerun:
     """`arguments` give the command's masked values. Any others are added to it."""
     # Unmasked, since an earlier version stored the command whole.
-    manifest = {} if is_legacy(original) else read_manifest(original.log_dir)
+    manifest = {} if is_legacy(original) else read_manifest(shared_paths(original).log)
     root = paths_of(original).root
     command, source = _command_and_source(original, manifest, project, arguments)
     _warn_of_differences(manifest)
+    if batch := original.batch:
+        notices.show(sys.stderr, f"rla: the {batch['size']:,} runs of its batch train together, so all are rerun.\n")
     scratch = Path(os.path.realpath(tempfile.mkdtemp(prefix="rla-rerun-")))
     try:
         template = _unpack(original, manifest, source, scratch / "source")
         with template.warning_of_writes(), Workspace(template, scratch / WORK, command) as workspace:
-            labels: Manifest = {"rerun_of": {"task": original.task, "record_date": original.record_date}}
+            # All new runs of a batch get this label, so it names the batch.
+            labels: Manifest = {"rerun_of": {"task": original.task, "record_date": shared_paths(original).record_date}}
             assignment = Assignment(
                 str(root), str(scratch), 1, str(template.folder), str(workspace.project), command, labels
             )
             environment = workspace.environment(own_environment()) | assignment.as_environment()
             process = run_in_foreground(workspace.command, workspace.cwd, environment)
         outcome = judge(root, scratch, 1, process, was_stopped=False)
-        runs = [StoredRun(paths) for paths in runs_of(root, scratch)]
+        runs = [StoredRun(paths) for linked in runs_of(root, scratch) for paths in as_listed(linked)]
     finally:
         _tidy(scratch)
 
-    def distance(run: StoredRun) -> tuple[bool, int]:
-        return run.task != original.task, len(params.differences(run.params, original.params))
+    def distance(run: StoredRun) -> tuple[bool, int, bool]:
+        differences = len(params.differences(run.params, original.params))
+        return run.task != original.task, differences, _index(run) != _index(original)
 
-    return Rerun(outcome, min(runs, key=distance, default=None), workspace.project if scratch.exists() else None)
+    new = min(runs, key=distance, default=None)
+    return Rerun(outcome, new, workspace.project if scratch.exists() else None, _pairs(original, new) if new else [])
+
+
+def _index(run: StoredRun) -> int | None:
+    return (run.batch or {}).get("index")
+
+
+def _pairs(original: StoredRun, new: StoredRun) -> list[tuple[StoredRun, StoredRun]]:
+    if not (original.batch and new.batch) or _index(original) != _index(new):
+        return [(original, new)]
+    before, after = (batches.find_members(shared_paths(run)) for run in (original, new))
+    return [(StoredRun(old), StoredRun(again)) for old, again in zip(before, after, strict=False) if old and again]
 
 
 def _tidy(scratch: Path) -> None:
@@ -108,7 +127,7 @@ def _unpack(original: StoredRun, manifest: Manifest, source: Source, folder: Pat
     if snapshot != ".":
         notices.warn("the source changed while the run was resumed. The rerun uses the last one throughout.")
     contents = {place: reader.read_bytes(file) for place, file in stored.items()}
-    write_source(folder, source, contents, stored, stored_diff(original.log_dir) if snapshot == "." else b"")
+    write_source(folder, source, contents, stored, stored_diff(shared_paths(original).log) if snapshot == "." else b"")
     template = WorkspaceTemplate(folder)
     if live := [place.as_posix() for place in template.links if place.suffix == ".py"]:
         notices.warn(f"the snapshot lacks {notices.first_of(live)}. If the script imports one, it gets the project's.")
@@ -129,6 +148,19 @@ class MetricComparison(NamedTuple):
     #: By metric, the first difference.
     differences: dict[str, str]
     ignored: list[str]
+
+
+def compare_all(pairs: Sequence[tuple[StoredRun, StoredRun]], ignore: Sequence[str]) -> MetricComparison:
+    """With several pairs, a metric's first difference names its run."""
+    found = {original.record_date: compare(original, again, ignore) for original, again in pairs}
+    differences: dict[str, str] = {}
+    for record_date, each in found.items():
+        for metric, text in each.differences.items():
+            differences.setdefault(metric, f"in {record_date}, {text}" if len(pairs) > 1 else text)
+    values = sum(each.values for each in found.values())
+    metrics = max(len(differences), *(each.metrics for each in found.values()))
+    ignored = sorted({name for each in found.values() for name in each.ignored})
+    return MetricComparison(values, metrics, differences, ignored)
 
 
 def compare(original: StoredRun, rerun: StoredRun, ignore: Sequence[str]) -> MetricComparison:

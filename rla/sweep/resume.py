@@ -18,7 +18,7 @@ from rla.runtime.process import END_SIGNALS, FORWARDED, handling, unless_ignored
 from rla.store import liveness
 from rla.store.manifest import FINISHED, RUNNING, Manifest, read_manifest
 from rla.store.paths import RunPaths
-from rla.stored.run import StoredRun, paths_of
+from rla.stored.run import StoredRun, paths_of, shared_paths
 from rla.sweep.execution import own_environment
 from rla.sweep.space import is_python
 from rla.text import notices
@@ -73,13 +73,15 @@ def run_in_foreground(command: list[str], cwd: Path, environment: Mapping[str, s
 
 def resume(run: StoredRun, arguments: list[str], project: Path | None) -> int:
     """Returns the exit status."""
-    paths = paths_of(run)
+    paths = shared_paths(run)
     try:
         manifest = read_manifest(paths.log)
     except FileNotFoundError:
         raise UsageError(f"RLAssistant stored {run.record_date}, without its command. See docs/migration.md.") from None
-    _check_resumable(paths, manifest)
-    command, cwd = _command(paths, StoredCommand(manifest), arguments, project)
+    _check_resumable(run.record_date, paths, manifest)
+    command, cwd = _command(paths_of(run), StoredCommand(manifest), arguments, project)
+    if batch := run.batch:
+        notices.show(sys.stderr, f"rla: the {batch['size']:,} runs of its batch share a checkpoint, so all go on.\n")
     if manifest.get("identity", {}).get("start_number"):
         notices.warn("the command started other runs before this one. They are started again, as the script says.")
     notices.show(sys.stderr, f"rla: in {cwd}: {notices.printable(shlex.join(redact_command(command)))}\n")
@@ -93,8 +95,7 @@ def resume(run: StoredRun, arguments: list[str], project: Path | None) -> int:
     return status if status >= 0 else 128 - status
 
 
-def _check_resumable(paths: RunPaths, manifest: Manifest) -> None:
-    name = paths.record_date
+def _check_resumable(name: str, paths: RunPaths, manifest: Manifest) -> None:
     # On another machine, the start itself waits for a sign of life.
     if manifest["status"] == RUNNING and liveness.process_is_alive(manifest):
         pid = (manifest["process"] or {}).get("pid")

@@ -15,6 +15,7 @@ from rla.store.assignment import read_links
 from rla.store.manifest import FAILED, FINISHED, INTERRUPTED, RUNNING
 from rla.sweep.attempts import OUTPUT_FILE, QUEUED, State, read_state
 from rla.sweep.folder import Sweep
+from rla.sweep.outcome import as_listed
 from rla.sweep.space import Trial
 from rla.sweep.values import Cell
 from rla.text import notices
@@ -66,7 +67,7 @@ class Watcher:
             return TrialReport(trial.id, trial.params, state.status)
         folder, record = self.sweep.trial_folder(trial.id), state.record
         links, output = read_links(folder), folder / str(state.attempt) / OUTPUT_FILE
-        runs = [link.paths(self.sweep.root) for link in links]
+        runs = [paths for link in links for paths in as_listed(link.paths(self.sweep.root))]
         end = datetime.now().astimezone().isoformat() if state.status == RUNNING else record.get("end")
         duration = datetime.fromisoformat(end) - datetime.fromisoformat(record["start"]) if end else None
         return TrialReport(

@@ -25,7 +25,7 @@ from rla.store.params import flatten
 from rla.store.paths import RANKS_DIR
 from rla.stored import legacy, logs
 from rla.stored.reading.media import DOWNLOAD_TYPES, MediaFile, list_media, media_type
-from rla.stored.run import StoredRun, manifest_of, paths_of, resume_history
+from rla.stored.run import StoredRun, manifest_of, missing_batch, resume_history, shared_or_own_paths, shared_paths
 from rla.timing.profile import PROFILE_FILE, read_profile
 from rla.viewer.site import Site, heading
 from rla.viewer.view import View
@@ -41,6 +41,7 @@ def about(site: Site, view: View) -> Answer:
     manifest = manifest_of(run)
     facts = {key: manifest.get(key) for key in ("host", "ranks", "python")} | {
         "sweep": run.sweep,
+        "batch": run.batch and "{record_date}, at index {index} of {size} runs".format(**run.batch),
         "attempts": manifest.get("attempt") if manifest.get("attempt") != 1 else None,
         "command": shlex.join(map(str, manifest.get("command") or ())),
         "git": ", ".join(f"{part} {value}" for part, value in (manifest.get("git") or {}).items()),
@@ -150,11 +151,14 @@ def _media_entry(file: MediaFile) -> Answer:
 
 def _checkpoints(site: Site, run: StoredRun) -> Answer:
     """From names and receipts. No checkpoint is opened."""
+    if problem := missing_batch(run):
+        return {"checkpoints": [], "checkpoint_problem": problem}
+    paths = shared_paths(run)
     try:
-        folder = site.guard.checked(run.checkpoint_dir)
+        folder = site.guard.checked(paths.checkpoint)
         for path in folder.rglob("*"):
             site.guard.checked(path)
-        found = legacy.checkpoint_scanner(paths_of(run))(folder)
+        found = legacy.checkpoint_scanner(paths)(folder)
         rows = [
             [each.name, each.step, cell(each.score), _size(map(each.path, [*each.files, *each.packs])), each.problem]
             for each in found
@@ -171,13 +175,13 @@ def _size(files: Iterable[Path]) -> int | None:
 
 
 def _source_files(site: Site, run: StoredRun) -> dict[str, Path]:
-    files = source_files(run) if site.guard.holds(run.code_dir) else {}
+    files = source_files(run) if site.guard.holds(shared_or_own_paths(run).code) else {}
     return {clean_text(name): path for name, path in files.items() if site.guard.holds(path)}
 
 
 def _rank_file(site: Site, view: View, name: str) -> Path | None:
     """A file of which each rank writes its own. No link: one inside the root could lead to a password."""
-    folder = site.run(view.get("run")).log_dir
+    folder = shared_or_own_paths(site.run(view.get("run"))).log
     if re.fullmatch(r"[1-9][0-9]{0,8}", rank := view.get("rank")):
         folder = folder / RANKS_DIR / rank
     file = site.guard.checked(folder / name)

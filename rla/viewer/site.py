@@ -27,7 +27,7 @@ from rla.stored import legacy
 from rla.stored.legacy.parameters import YAML_FILE
 from rla.stored.reading.notes import NOTES_FILE
 from rla.stored.reading.sources import metrics_file
-from rla.stored.run import StoredRun, listed_status, paths_of
+from rla.stored.run import StoredRun, batch_of, listed_status, paths_of
 from rla.viewer.view import View
 
 #: A browser draws no more at a useful speed, and nobody tells more apart.
@@ -144,6 +144,8 @@ class Site:
             if name.endswith(run.record_date) and run_id(run) == name:
                 # A link may have been made since the run was listed.
                 self.guard.check_run(paths_of(run))
+                if batch := batch_of(run):
+                    self.guard.check_run(batch)
                 return run
         raise RunNotFoundError(
             f"There is no run {name[:200]!r}. It may have been moved or removed: see the list of runs."

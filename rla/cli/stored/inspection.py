@@ -17,7 +17,8 @@ from rla.metrics.text_log import LOG_FILE
 from rla.store.manifest import RUNNING
 from rla.store.params import flatten
 from rla.stored import legacy
-from rla.stored.run import StoredRun, is_legacy, manifest_of, paths_of, resume_history
+from rla.stored.run import StoredRun, is_legacy, manifest_of, missing_batch, resume_history, shared_or_own_paths
+from rla.text.notices import warn
 
 _run_argument = click.argument("name", metavar="[RUN]", default=LATEST)
 _FROM_MANIFEST = ("start", "end", "host", "attempt", "command", "python", "git", "parent", "traceback", "packages")
@@ -33,6 +34,8 @@ def show(selection: Selection, name: str, as_json: bool) -> None:
     """Describe one run, by default the latest."""
     run = selection.one(name)
     about = _describe(run)
+    if problem := missing_batch(run):
+        warn(problem)
     if as_json:
         say_json(about)
         return
@@ -43,7 +46,7 @@ def show(selection: Selection, name: str, as_json: bool) -> None:
         "attempts": about["attempt"] if about["attempt"] != 1 else None,
         "command": shlex.join(map(str, about["command"] or ())),
     }
-    for key in ("git", "parent"):
+    for key in ("git", "parent", "batch"):
         lines[key] = ", ".join(f"{part} {value}" for part, value in (about[key] or {}).items())
     say_pairs({key: str(value) for key, value in lines.items() if value not in (None, "")})
     if about["note"]:
@@ -95,7 +98,7 @@ def _summary(run: StoredRun) -> dict[str, dict[str, Any]]:
 
 
 def _describe(run: StoredRun) -> dict[str, Any]:
-    manifest, paths = manifest_of(run), paths_of(run)
+    manifest, paths = manifest_of(run), shared_or_own_paths(run)
     names = sorted({checkpoint.name for checkpoint in legacy.checkpoint_scanner(paths)(paths.checkpoint)})
     return {
         **{name: fact(run) for name, fact in FACTS.items()},
@@ -104,6 +107,7 @@ def _describe(run: StoredRun) -> dict[str, Any]:
         "checkpoints": {name: run.checkpoints(name) for name in names},
         **resume_history(run)._asdict(),
         "log_dir": run.log_dir,
+        "batch": run.batch,
         **{key: manifest.get(key) for key in _FROM_MANIFEST},
     }
 
@@ -121,7 +125,9 @@ def tail(selection: Selection, name: str, lines: int, follow: bool, as_rows: boo
     from rla.stored.reading import sources
 
     run = selection.one(name)
-    log = run.log_dir / LOG_FILE
+    if not as_rows and (problem := missing_batch(run)):
+        warn(problem)
+    log = shared_or_own_paths(run).log / LOG_FILE
     if not as_rows and log.is_file() and (follow or log.stat().st_size):
         for line in logs.tail(run, log, lines, lambda: follow and (is_legacy(run) or run.status == RUNNING)):
             say(line)
@@ -148,7 +154,9 @@ def diff(selection: Selection, first: str, second: str, as_json: bool) -> None:
     """Compare two runs' parameters, results, packages and source. SECOND is by default the latest."""
     from rla.analysis.differences import differences
 
-    pair = selection.require([first, second])
+    pair = selection.one(first), selection.one(second)
+    for problem in filter(None, map(missing_batch, pair)):
+        warn(problem)
     found = differences(pair[0], pair[-1])
     if as_json:
         say_json(found)

@@ -15,10 +15,12 @@ from rla.cli.output import cell, counted, say, say_json, say_table
 from rla.cli.selection import Selection, json_option, runs_argument, selecting, split_names
 from rla.cli.stored.confirmation import chosen_runs
 from rla.config import KINDS
+from rla.store.batches import is_batch
 from rla.store.departures import ARCHIVE_FOLDER, TRASH_FOLDER
+from rla.store.paths import RunPaths
 from rla.stored.cache import CACHE_FOLDER
 from rla.stored.reading import notes
-from rla.stored.run import StoredRun, paths_of
+from rla.stored.run import StoredRun, batch_of, paths_of
 from rla.text.tables import format_bytes
 
 MAX_PARAMETER_COLUMNS = 8
@@ -72,7 +74,7 @@ def ls(
 
 def _describe(run: StoredRun) -> dict[str, Any]:
     facts = {name: fact(run) for name, fact in FACTS.items()}
-    return facts | {"params": run.params, "summary": run.summary, "log_dir": run.log_dir}
+    return facts | {"params": run.params, "summary": run.summary, "log_dir": run.log_dir, "batch": run.batch}
 
 
 @click.command()
@@ -84,11 +86,15 @@ def du(selection: Selection, names: list[str], each: bool, as_json: bool) -> Non
     """Show the disk space that runs take, largest first."""
     finder = PartFinder()
     usage: dict[str, Counter[str]] = {}
+    measured: set[RunPaths] = set()
     for run in with_progress(selection.with_remains().find(names), "Measuring"):
-        sizes = usage.setdefault(f"{run.task}/{run.record_date}" if each else run.task, Counter())
-        sizes["runs"] += 1
-        for kind, part in finder.parts(paths_of(run)):
-            sizes.update(dict.fromkeys((kind, "total"), size_on_disk(part)))
+        for paths in {paths_of(run), batch_of(run) or paths_of(run)} - measured:
+            measured.add(paths)
+            name = f"{run.task}/{paths.record_date}" + (" (shared by a batch)" if is_batch(paths) else "")
+            sizes = usage.setdefault(name if each else run.task, Counter())
+            sizes["runs"] += not is_batch(paths)
+            for kind, part in finder.parts(paths):
+                sizes.update(dict.fromkeys((kind, "total"), size_on_disk(part)))
     ranked = sorted(usage.items(), key=lambda item: -item[1]["total"])
     besides = {folder: size_on_disk(selection.root / folder) for folder in (TRASH_FOLDER, CACHE_FOLDER, ARCHIVE_FOLDER)}
     if as_json:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from rla.errors import ConfigError, DamagedError, UsageError
 from rla.run.opening.identity import Identity
 from rla.run.request import RunRequest
-from rla.store import finder, params, reader
+from rla.store import batches, finder, params, reader
 from rla.store.manifest import Manifest, params_at_start, read_manifest
 from rla.store.paths import RunPaths, task_folder
 from rla.text import notices
@@ -43,6 +43,8 @@ class ResumeOrder(NamedTuple):
             return False
         keys = identity.differences(manifest)
         unexplained = [key for key in keys if not (request.is_free_to_change(key) or self._names(key))]
+        if batches.is_batch(self.paths) != (batches.OVER in request.params):
+            return False
         if task_folder(request.task) != self.task_folder:
             # `rla mv` gives a run another task than its script does.
             return not unexplained and not self._siblings(request.task, manifest)
