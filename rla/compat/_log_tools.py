@@ -18,7 +18,7 @@ from rla.store.departures import ARCHIVE_FOLDER
 from rla.store.manifest import PARAMETER_FILE, write_json
 from rla.store.paths import PathLike, RunPaths, absolute, task_folder
 from rla.stored import logs
-from rla.stored.run import StoredRun, paths_of
+from rla.stored.run import StoredRun, paths_of, shared_or_own_paths
 from rla.text import notices
 
 _ABOUT_THE_TRASH = "`rla restore` undoes this and `rla trash --empty` frees the space. Both take --root."
@@ -76,7 +76,7 @@ class _Tool:
         if not (runs := _without(runs, live_runs(runs), "is still running")):
             return 0
         plan, what = plan_for(runs), f"{counted(len(runs))} to {where}"
-        preview(runs)
+        preview(runs, plan.shares)
         if not (skip_ask or _agrees(f"{'Copy' if plan.entry.copies else 'Move'} {what}?")):
             _say("Nothing was changed. Answer y, or pass skip_ask=True.")
             return 0
@@ -137,7 +137,7 @@ class ViewLogTool(_Tool):
     def view_log(self, skip_ask: bool = False) -> None:
         for run in self._runs():
             _say(f"{run.log_dir}")
-            if not (file := run.log_dir / BACKUP_FILE).is_file():
+            if not (file := shared_or_own_paths(run).log / BACKUP_FILE).is_file():
                 _say(f"  It has no {BACKUP_FILE}.")
             elif skip_ask or _agrees(f"Show its {BACKUP_FILE}?"):
                 _say("\n".join(logs.tail(run, file, sys.maxsize)))

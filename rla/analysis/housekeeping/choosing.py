@@ -5,6 +5,7 @@ A listing goes on past a file that it cannot read, and then shows no tags, or st
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 from collections.abc import Callable, Iterable, Sequence
@@ -15,10 +16,10 @@ from rla.analysis.progress import with_progress
 from rla.errors import ConfigError, DamagedError, RlaError, StorageError, UnreadableError
 from rla.metrics import history, rows
 from rla.metrics.views.csv_view import CSV_FILE
-from rla.store import params, reader
-from rla.store.finder import list_runs, list_runs_without_log
+from rla.store import batches, params, reader
+from rla.store.finder import list_runs, list_runs_without_log, list_tasks
 from rla.store.manifest import MANIFEST_FILE, RUNNING, Manifest
-from rla.store.paths import RunPaths
+from rla.store.paths import BATCH_FOLDER, LOG, RunPaths, task_folder
 from rla.stored import cache
 from rla.stored.legacy import progress_csv
 from rla.stored.reading import summary
@@ -73,11 +74,32 @@ class CheckedRun(StoredRun):
 
 
 def listed(root: Path, task: str | None, with_remains: bool) -> list[RunPaths]:
-    """Oldest first. Remains are runs whose log directory is gone."""
+    """Oldest first. Remains are runs whose log directory is gone, and batches whose runs are."""
+    if task is not None and task_folder(task).endswith(f"/{BATCH_FOLDER}"):
+        return []
     found = list_runs(root, task)
     if with_remains:
-        found += list_runs_without_log(root, task)
+        found += [*list_runs_without_log(root, task), *_batches_without_runs(root, task, found)]
     return sorted(found, key=lambda paths: paths.record_date)
+
+
+def _batches_without_runs(root: Path, task: str | None, runs: list[RunPaths]) -> list[RunPaths]:
+    if task is None:
+        folders = {folder for kind in (LOG, "checkpoint") for folder in list_tasks(root / kind, with_batches=True)}
+        tasks = sorted(folder for folder in folders if folder.endswith(f"/{BATCH_FOLDER}"))
+    else:
+        tasks = [batches.batch_task(task)]
+    known, census, found = set(runs), batches.Census(root), []
+    for folder in filter(
+        lambda name: reader.exists(root / LOG / name) or reader.exists(root / "checkpoint" / name), tasks
+    ):
+        for batch in [*list_runs(root, folder), *list_runs_without_log(root, folder)]:
+            with contextlib.suppress(DamagedError):
+                if known.intersection(batches.read_members(batch)):
+                    continue
+            if not census.members(batch):
+                found.append(batch)
+    return found
 
 
 def open_checked(chosen: Sequence[RunPaths], with_remains: bool) -> list[StoredRun]:

@@ -8,8 +8,13 @@ from rla.analysis.housekeeping import transfer
 from rla.analysis.housekeeping.parts import refuse_live, size_on_disk
 from rla.checkpoints import listing, packs
 from rla.checkpoints.listing import Checkpoint
-from rla.stored.run import StoredRun
+from rla.stored.run import StoredRun, missing_batch, shared_or_own_paths
 from rla.text import activity, notices
+
+
+def one_per_folder(runs: Sequence[StoredRun]) -> list[StoredRun]:
+    """The runs of a batch have their checkpoints in one folder."""
+    return list({shared_or_own_paths(run): run for run in runs if not missing_batch(run)}.values())
 
 
 def spare_bytes(run: StoredRun) -> int:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
@@ -45,6 +45,8 @@ class Entry(NamedTuple):
     is_unfinished: bool = False
     #: What is unfinished is the undoing of the entry.
     is_restore: bool = False
+    #: Parts of batches that are copied before the steps begin, in the direction of whatever is unfinished.
+    batch_copies: Sequence[Step] = ()
 
     @property
     def root(self) -> Path:
@@ -57,8 +59,11 @@ class Entry(NamedTuple):
     @property
     def moves(self) -> list[tuple[str, str]]:
         """The steps, relative to the root."""
-        root = self.root
-        return [(old.relative_to(root).as_posix(), new.relative_to(root).as_posix()) for old, new in self.steps]
+        return _relative(self.root, self.steps)
+
+
+def _relative(root: Path, steps: Sequence[Step]) -> list[tuple[str, str]]:
+    return [(old.relative_to(root).as_posix(), new.relative_to(root).as_posix()) for old, new in steps]
 
 
 def new_folder(root: Path) -> Path:
@@ -95,6 +100,8 @@ def write_plan(entry: Entry) -> None:
         "is_restore": entry.is_restore,
         "moves": entry.moves,
     }
+    if entry.batch_copies:
+        plan["batch_copies"] = _relative(entry.root, entry.batch_copies)
     transfer.make_parent(entry.plan_file)
     write_json(entry.plan_file, plan, durable=True)
     atomic.sync_directory(entry.plan_file.parent)
@@ -211,6 +218,7 @@ def _read(folder: Path, file: Path) -> Entry:
             copies=bool(held.get("copies")),
             request=str(held.get("request", "")),
             is_restore=bool(held.get("is_restore")),
+            batch_copies=[(_inside(root, old), _inside(root, new)) for old, new in held.get("batch_copies", ())],
         )
     except (KeyError, TypeError, ValueError):
         raise DamagedError(f"{file} was altered. Move the folders that it names back by hand.") from None

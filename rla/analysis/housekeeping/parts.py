@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -10,12 +11,13 @@ from pathlib import Path
 from rla.analysis.housekeeping.choosing import open_checked
 from rla.analysis.housekeeping.transfer import Step
 from rla.config import KINDS
-from rla.errors import RunIsLiveError
+from rla.errors import RunIsLiveError, StorageError, UnreadableError
 from rla.store import reader
 from rla.store.departures import ARCHIVE_FOLDER, TRASH_FOLDER
+from rla.store.liveness import observed_status
 from rla.store.manifest import RUNNING
 from rla.store.paths import LOG, RUN_DIRECTORY_KINDS, TIME_LENGTH, RunPaths
-from rla.stored.run import StoredRun, is_legacy
+from rla.stored.run import StoredRun, batch_of, is_legacy
 
 
 class PartFinder:
@@ -92,7 +94,24 @@ def size_on_disk(path: Path) -> int:
 def live_runs(runs: Sequence[StoredRun]) -> list[StoredRun]:
     """RLAssistant has no heartbeat, but keeps its log files open, which shows on the same machine."""
     written = _folders_being_written() if any(map(is_legacy, runs)) else set()
-    return [run for run in runs if run.status == RUNNING or (is_legacy(run) and _real_path(run.log_dir) in written)]
+    is_batch_running = functools.cache(lambda batch: batch is not None and is_running(batch.log))
+
+    def is_live(run: StoredRun) -> bool:
+        if is_legacy(run):
+            return _real_path(run.log_dir) in written
+        # A batch that is resuming has yet to say so in its members.
+        return is_batch_running(batch_of(run)) or run.status == RUNNING
+
+    return list(filter(is_live, runs))
+
+
+def is_running(log_dir: Path) -> bool:
+    try:
+        return observed_status(log_dir) == RUNNING
+    except UnreadableError:
+        raise
+    except (FileNotFoundError, StorageError):
+        return False
 
 
 def refuse_live(runs: Sequence[StoredRun]) -> None:

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from rla.analysis.housekeeping import entries, transfer
+from rla.analysis.housekeeping import entries, sharing, transfer
 from rla.analysis.housekeeping.entries import Entry
-from rla.analysis.housekeeping.parts import PartFinder, other_parts, refuse_live, run_of_log, runs_at
+from rla.analysis.housekeeping.parts import PartFinder, is_running, other_parts, refuse_live, run_of_log, runs_at
 from rla.analysis.housekeeping.transfer import Transfer
 from rla.errors import ConfigError, RlaError, RunIsLiveError, StorageError, UnreadableError
 from rla.store import atomic, departures, reader
 from rla.store.departures import ARCHIVE_FOLDER, DEPARTURES_FOLDER, MOVES_FILE, half_moved, key_of
 from rla.store.finder import MAX_TASK_DEPTH
-from rla.store.liveness import observed_status
-from rla.store.manifest import RUNNING
-from rla.store.paths import RunPaths, task_folder
+from rla.store.paths import BATCH_FOLDER, RunPaths, task_folder
 from rla.stored.run import StoredRun, paths_of
 from rla.text.notices import warn
 
@@ -25,14 +24,18 @@ ARCHIVING = "archive"
 
 
 class Plan(NamedTuple):
+    #: With the steps of the runs alone.
     entry: Entry
+    #: What becomes of their batches, as things stand.
+    shares: list[sharing.Share]
 
     def carry_out(self, request: str = "") -> None:
         """`request` is the command as it can be typed again."""
         with entries.locking(self.entry.root):
             # Another command may have run while the user was reading the preview.
-            transfer.check_free(self.entry.steps)
-            carry_out(self.entry._replace(request=request or f"rla {self.entry.command}"))
+            entry = sharing.with_batches(self.entry, sharing.plan(self.entry))
+            transfer.check_free([*entry.steps, *entry.batch_copies])
+            carry_out(entry._replace(request=request or f"rla {self.entry.command}"))
 
 
 def plan_removal(root: Path, runs: Sequence[StoredRun]) -> Plan:
@@ -49,6 +52,8 @@ def plan_move(root: Path, runs: Sequence[StoredRun], task: str, copy: bool = Fal
     folder = task_folder(task)
     if folder.count("/") >= MAX_TASK_DEPTH:
         raise ConfigError(f"A task has at most {MAX_TASK_DEPTH} levels. Choose a shorter name than {task!r}.")
+    if folder.endswith(f"/{BATCH_FOLDER}"):
+        raise ConfigError(f"A task cannot end in /{BATCH_FOLDER}: rla keeps batches there. Choose another name.")
     if already := [run for run in runs if paths_of(run).task_folder == folder]:
         raise ConfigError(
             f"{already[0].record_date} is in task {task!r} already. Name the task to move from with --task."
@@ -105,7 +110,7 @@ def _plan(
     entry = Entry(folder, command, [f"{run.task} {run.record_date}" for run in runs], steps, copies=copy)
     refuse_half_moved(entry)
     transfer.check_free(steps)
-    return Plan(entry)
+    return Plan(entry, sharing.plan(entry))
 
 
 def carry_out(entry: Entry) -> None:
@@ -119,6 +124,7 @@ def carry_out(entry: Entry) -> None:
         if entry.copies:
             _transfer(entry).copy()
         else:
+            _batch_copies(entry).copy()
             _record_departures(entry)
             _move(entry)
     except BaseException:
@@ -133,9 +139,13 @@ def carry_out(entry: Entry) -> None:
 
 def move_back(entry: Entry) -> None:
     """All or none, in the same way."""
-    back = _checked(_reversed(entry))
+    back = _reversed(entry)
+    if not entry.is_unfinished:
+        back = sharing.for_restore(back)
+    back = _checked(back)
     try:
         entries.write_plan(_reversed(back))
+        _batch_copies(back).copy()
         # Runs that reached their new task may have been pushed there.
         if reader.exists(entry.folder / MOVES_FILE):
             _record_departures(back)
@@ -145,6 +155,16 @@ def move_back(entry: Entry) -> None:
             _roll_back(back)
         raise
     entries.drop(entry)
+    with contextlib.suppress(UnreadableError):  # the restore is done
+        sharing.warn_of_stale_runs(entry)
+
+
+def without_batch_copies(entry: Entry) -> Entry:
+    """For undoing it. A finished entry's copies stay for now, since later commands may have come to rely on them."""
+    if entry.is_unfinished:
+        _batch_copies(entry).undo_copy()
+        _batch_copies(entry).prune(entry.root)
+    return entry._replace(batch_copies=())
 
 
 def cancel_copy(entry: Entry) -> None:
@@ -163,7 +183,7 @@ def refuse_half_moved(entry: Entry) -> None:
 def _checked(entry: Entry) -> Entry:
     """With the parts that its runs have gained. They may have been resumed since the entry was planned."""
     refuse_half_moved(entry)
-    refuse_live(runs_at(entry.root, [source for source, _ in entry.steps]))
+    refuse_live(runs_at(entry.root, [source for source, _ in [*entry.steps, *entry.batch_copies]]))
     if not entry.copies:
         entry = entry._replace(steps=entry.steps + other_parts(entry.root, entry.steps))
         _transfer(entry).check()
@@ -176,20 +196,14 @@ def _record_departures(entry: Entry) -> None:
 
 
 def _move(entry: Entry) -> None:
+    batch_logs = sharing.batch_logs(entry)
     for part, hidden in _transfer(entry).hide():
         # From here on no start can find the run. One that found it since the last look shows now.
-        if run_of_log(entry.root, part) and _is_running(hidden):
+        if run_of_log(entry.root, part) and is_running(hidden):
             raise RunIsLiveError(f"The run in {part} has just been resumed. Stop it, or leave it out.")
+    for log in filter(is_running, batch_logs):
+        raise RunIsLiveError(f"The batch in {log} has just been resumed. Stop it, or leave its runs out.")
     _complete(entry)
-
-
-def _is_running(folder: Path) -> bool:
-    try:
-        return observed_status(folder) == RUNNING
-    except UnreadableError:
-        raise
-    except (FileNotFoundError, StorageError):
-        return False
 
 
 def _complete(entry: Entry) -> None:
@@ -208,6 +222,8 @@ def _roll_back(entry: Entry) -> None:
             return
         _transfer(_reversed(entry)).hide()
         _complete(_reversed(entry))
+        _batch_copies(entry).undo_copy()
+        _batch_copies(entry).prune(entry.root)
         if entry.is_restore:
             entry.plan_file.unlink(missing_ok=True)
         else:
@@ -218,6 +234,10 @@ def _roll_back(entry: Entry) -> None:
 
 def _transfer(entry: Entry) -> Transfer:
     return Transfer(entry.steps, entry.folder.name)
+
+
+def _batch_copies(entry: Entry) -> Transfer:
+    return Transfer(entry.batch_copies, entry.folder.name)
 
 
 def _reversed(entry: Entry) -> Entry:

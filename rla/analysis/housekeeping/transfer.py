@@ -78,6 +78,13 @@ class Transfer:
         else:
             self._discard_copies()
 
+    def undo_copy(self) -> None:
+        """For copies that nothing can have used yet."""
+        for _, target in self._steps:
+            if reader.exists(target) and not reader.exists(self._hidden(target)):
+                atomic.rename(target, self._hidden(target))
+        self._discard_copies()
+
     def prune(self, root: Path) -> None:
         """Removes the folders left empty, up to a kind's own. Today's stays: a run may be starting in it."""
         today = f"{date.today():%Y/%m/%d}"

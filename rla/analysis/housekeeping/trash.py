@@ -23,6 +23,8 @@ def restore(entry: Entry) -> None:
         current = entries.read_entry(entry.folder)
         if current is None:
             raise RunNotFoundError(f"Another command has just restored or deleted {entry.folder.name}.")
+        if not current.is_restore:
+            current = relocation.without_batch_copies(current)
         undoing = current._replace(is_restore=True, request=f"rla restore {entry.folder.name}")
         if undoing.replaces:
             _restore_views(undoing)

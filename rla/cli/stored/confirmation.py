@@ -9,9 +9,11 @@ import click
 
 from rla.analysis.catalog import Runs
 from rla.analysis.housekeeping.parts import PartFinder, size_on_disk
+from rla.analysis.housekeeping.sharing import Share
 from rla.analysis.progress import with_progress
 from rla.cli.output import cell, counted, say, say_table
 from rla.cli.selection import Command, Selection
+from rla.store.batches import is_batch
 from rla.store.paths import TIME_LENGTH
 from rla.stored.run import StoredRun, is_legacy, paths_of
 from rla.text.tables import format_bytes
@@ -48,7 +50,7 @@ def as_typed() -> str:
     return shlex.join(words)
 
 
-def preview(runs: Sequence[StoredRun]) -> None:
+def preview(runs: Sequence[StoredRun], shares: Sequence[Share] = ()) -> None:
     finder = PartFinder()
     rows = []
     total = 0
@@ -57,11 +59,35 @@ def preview(runs: Sequence[StoredRun]) -> None:
         size = sum(size_on_disk(part) for _, part in finder.parts(paths))
         total += size
         label = paths.name[TIME_LENGTH:].partition("&")[2].replace("&", " ")
+        if is_batch(paths):
+            label = "(what is left of a batch without runs)"
         rows.append([run.record_date, run.task, run.status, cell(run.step), format_bytes(size), cell(label)])
+    notes = []
+    for share in shares:
+        size = sum(size_on_disk(part) for _, part in finder.parts(share.batch))
+        total += size if share.copied_to or not share.staying else 0
+        notes.append(_about_batch(share, size))
     say_table(["record_date", "task", "status", "step", "size", "name"], rows, (3, 4))
     say(f"{counted(len(runs))}, {format_bytes(total)} in all their directories.")
+    for text in notes:
+        say(text)
     if any(map(is_legacy, runs)):
         say("Whether another machine is still writing one of RLAssistant's runs cannot be seen from here.")
+
+
+def _about_batch(share: Share, size: int) -> str:
+    what = f"The source and checkpoints of the batch {share.batch.record_date} ({format_bytes(size)})"
+    if share.copied_to:
+        text = f"{what} are copied for them."
+    elif share.staying:
+        text = f"{what} stay for its {counted(share.staying, 'other run')}."
+    else:
+        return f"{what} go with them."
+    if share.staying and share.leaves_root and not share.is_finished:
+        text += (
+            " It is unfinished: a resume still trains all its runs, and keeps aside the rows of those that are gone."
+        )
+    return text
 
 
 def may_proceed(question: str, yes: bool, dry_run: bool) -> bool:

@@ -115,7 +115,7 @@ def _relocate(
         runs = list(filter(is_wanted, with_progress(runs, "Choosing")))
     if runs:
         plan = what.plan(runs)
-        preview(runs)
+        preview(runs, plan.shares)
         verb = "Copy" if what.copies else "Move"
         if may_proceed(f"{verb} {counted(len(runs))} {what.destination}?", yes, dry_run):
             plan.carry_out(request)
@@ -230,7 +230,7 @@ def repair(
             if entry:
                 say(f"{counted(len(entry.steps), 'file')} came out different. `rla restore` brings the old back.")
             if not views:
-                _repair_chunks(runs, yes)
+                _repair_chunks(chunks.one_per_folder(runs), yes)
     else:
         say("These runs have no record to rebuild from. For RLAssistant's pickles, add --scrub-passwords.")
 
