@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import os
 import time
+from collections import Counter
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 from rich.console import Console
@@ -21,6 +22,7 @@ from rla.config import KINDS, load_config
 from rla.config.schema import read_kinds
 from rla.errors import ConnectionLostError, RunNotFoundError, SignInError, SyncError
 from rla.store.atomic import unique_token
+from rla.store.batches import is_batch, members_task, place_of
 from rla.store.paths import RunPaths
 from rla.stored.run import paths_of
 from rla.sync.link import Link, SyncProgress
@@ -31,6 +33,8 @@ from rla.text import notices
 from rla.text.notices import printable
 
 if TYPE_CHECKING:
+    from rla.sync.batches import SourceBatches
+    from rla.sync.departed import Departed
     from rla.sync.settled import SettledRuns
 
 _PRINT_SECONDS = 0.1
@@ -121,18 +125,21 @@ def _transfer(
     dry_run: bool,
     thorough: bool = False,
 ) -> None:
+    from rla.sync.batches import SourceBatches
     from rla.sync.departed import Departed
     from rla.sync.settled import SettledRuns
     from rla.sync.tree import find_runs
 
     target, folder = _chosen_remote(config, kinds, ignore), selection.root
-    with contextlib.ExitStack() as connections:
-        link = connections.enter_context(Link(folder, target, is_push))
+    with Link(folder, target, is_push) as link:
         unlisted: list[str] = []
+        source = SourceBatches(link)
         if selection.where:
             runs = list(map(paths_of, selection.require()))
         else:
-            runs = find_runs(link, selection.task, selection.date or "*", unlisted.append)
+            found = find_runs(link, selection.task, selection.date or "*", unlisted.append)
+            groups = [source.members(each) if is_batch(each) else [each] for each in found]
+            runs = list(dict.fromkeys(run for group in groups for run in group))
         if not runs:
             if unlisted:
                 raise SyncError(unlisted[0])
@@ -146,52 +153,89 @@ def _transfer(
         with TransferDisplay(len(runs), is_push, dry_run) as display, contextlib.ExitStack() as at_end:
             if settled and not dry_run:
                 at_end.callback(settled.save)
-            for run in runs:
-                display.begin(f"{run.task_folder} {run.record_date}")
-                try:
-                    if reason := departed.reason_to_leave_out(run):
-                        display.leave_out(reason)
-                        continue
-                    was_mirrored = _mirror(link, run, display, settled, dry_run)
-                    for text in departed.after_transfer(link, run, dry_run):
-                        display.note(text)
-                    display.end(was_mirrored)
-                except (ConnectionLostError, SignInError):
-                    raise
-                except SyncError as error:
-                    display.fail(str(error))
-                    # A transfer that broke off may have left the connection in the middle of a reply.
-                    connections.close()
-                    link = connections.enter_context(Link(folder, target, is_push))
+            _Transfer(link, source, departed, settled, display, dry_run).carry_all(runs)
     click.echo(display.summary(target))
     if display.failures or unlisted:
         raise SystemExit(1)
 
 
-def _mirror(link: Link, run: RunPaths, display: TransferDisplay, settled: SettledRuns | None, dry_run: bool) -> bool:
-    """`mirror_run`, unless the run is settled."""
-    from rla.sync.mirror import mirror_run
+class _Transfer(NamedTuple):
+    link: Link
+    source: SourceBatches
+    departed: Departed
+    settled: SettledRuns | None
+    display: TransferDisplay
+    dry_run: bool
 
-    if settled and settled.has(link, run):
-        return True
-    display.begin_pass()
-    was_mirrored = mirror_run(link, run, display, dry_run)
-    has_found_nothing = was_mirrored and display.has_nothing_to_say
-    if settled and has_found_nothing and not dry_run:
-        settled.add_last()
-    return was_mirrored
+    def carry_all(self, runs: list[RunPaths]) -> None:
+        """In order, but the runs of a batch go together."""
+        waiting: dict[str, list[RunPaths]] = {}
+        for run in runs:
+            waiting.setdefault(place_of(run), []).append(run)
+        for run in runs:
+            if run not in waiting[place_of(run)]:
+                continue
+            waiting[place_of(run)].remove(run)
+            self.display.begin(f"{run.task_folder} {run.record_date}")
+            try:
+                self._carry(run, waiting)
+            except (ConnectionLostError, SignInError):
+                raise
+            except SyncError as error:
+                self.display.fail(str(error))
+                self.link.reconnect()
+
+    def _carry(self, run: RunPaths, waiting: dict[str, list[RunPaths]]) -> None:
+        from rla.sync.batches import BatchMirror
+        from rla.sync.mirror import Hooks
+        from rla.sync.settled import mirror_unless_settled
+
+        link, display = self.link, self.display
+        if reason := self.departed.reason_to_leave_out(run):
+            display.leave_out(reason)
+            return
+        runs = [run]
+        if batch := self.source.batch_of(run, display):
+            places = self.source.places(batch)
+            runs += [other for place in places for other in waiting.get(place, ()) if self._goes_with(batch, other)]
+            for other in runs[1:]:
+                waiting[place_of(other)].remove(other)
+            display.extend_to_batch(len(runs))
+            self.departed.refuse_half_moved(batch)
+            mirror = BatchMirror(link, batch, runs, display, self.dry_run, self.settled)
+            was_mirrored = mirror.run()
+            mirror.note_if_partial(len(places))
+        else:
+            was_mirrored = mirror_unless_settled(link, run, display, self.dry_run, self.settled, Hooks())
+        for carried in runs:
+            for text in self.departed.after_transfer(link, carried, self.dry_run):
+                display.note(text)
+        display.end(was_mirrored)
+
+    def _goes_with(self, batch: RunPaths, run: RunPaths) -> bool:
+        """One that is left out gets its own turn, to say why."""
+        try:
+            if self.departed.reason_to_leave_out(run):
+                return False
+        except SyncError:
+            return False
+        # Another task may have its own copy of the batch.
+        return run.task_folder == members_task(batch) or self.source.batch_of(run, self.display) == batch
 
 
 class TransferDisplay(SyncProgress):
     def __init__(self, runs: int, is_push: bool, dry_run: bool) -> None:
-        super().__init__(self._warn)
+        super().__init__(notices.warn)
         self.failures = 0
         self._runs, self._is_push, self._dry_run = runs, is_push, dry_run
         self._number = self._changed = self._left_out = self._total_bytes = 0
         self._name, self._news = "", ""
         self._missed: list[str] = []
         self._notes: list[str] = []
-        self._has_warned = False
+        #: How many runs the current line is about, and for those of a batch the sums of all their passes.
+        self._count = 1
+        self._batch_sums: Counter[str] | None = None
+        self._planned: set[str] = set()
         #: Drawing takes longer than passing over a run, so the lines of such runs are printed together.
         self._lines: list[str] = []
         self._printed_at = time.monotonic()
@@ -210,28 +254,27 @@ class TransferDisplay(SyncProgress):
         if not self._bar.disable:
             self._bar.stop()
 
-    @property
-    def has_nothing_to_say(self) -> bool:
-        """About this run. Whatever there is, the next push has to say again."""
-        return self._news == _NO_NEWS and not (self._missed or self._notes or self._has_warned)
-
     def begin(self, name: str) -> None:
         self._number += 1
         self._missed.clear()
         self._notes.clear()
+        self._planned.clear()
         self._name, self._news = printable(name), _NO_NEWS
-        self._has_warned = False
+        self._count, self._batch_sums = 1, None
         if time.monotonic() - self._printed_at > _PRINT_SECONDS:
             self._print_lines()
             self._reset_bar()
 
-    def begin_pass(self) -> None:
-        self._print_lines()
-        self._reset_bar()
+    def extend_to_batch(self, count: int) -> None:
+        """The run that has begun goes with others, which makes so many."""
+        self._name += f" and {counted(count - 1, 'more run')} of its batch" if count > 1 else ""
+        self._number += count - 1
+        self._count, self._batch_sums = count, Counter()
 
-    def _warn(self, text: str) -> None:
-        self._has_warned = True
-        notices.warn(text)
+    def begin_pass(self) -> None:
+        if not self._batch_sums:
+            self._print_lines()
+            self._reset_bar()
 
     def _reset_bar(self) -> None:
         self._bar.reset(self._task, description=f"run {self._number} of {self._runs}", total=0)
@@ -245,6 +288,12 @@ class TransferDisplay(SyncProgress):
     def planned(self, copies: list[tuple[str, int]], deletions: list[str]) -> None:
         # A further pass over the run adds to what has been copied, not to what an earlier one meant to copy.
         size = int(self._bar.tasks[0].completed) + sum(size for _, size in copies)
+        files, checkpoints = len(copies), len(deletions)
+        if (sums := self._batch_sums) is not None:
+            fresh = {path: count for path, count in copies if path not in self._planned}
+            self._planned.update(fresh)
+            sums.update(size=sum(fresh.values()), files=len(fresh), checkpoints=checkpoints)
+            size, files, checkpoints = sums["size"], sums["files"], sums["checkpoints"]
         self._bar.update(self._task, total=size)
         if self._dry_run:
             for path, file_size in copies:
@@ -252,8 +301,8 @@ class TransferDisplay(SyncProgress):
             for path in deletions:
                 self._lines.append(f"  prune  {printable(path)}")
         if copies or deletions:
-            pruned = f", {counted(len(deletions), 'old checkpoint')} pruned" if deletions else ""
-            self._news = f"{counted(len(copies), 'file')}, {decimal(size)}{pruned}"
+            pruned = f", {counted(checkpoints, 'old checkpoint')} pruned" if checkpoints else ""
+            self._news = f"{counted(files, 'file')}, {decimal(size)}{pruned}"
 
     def missed(self, text: str) -> None:
         if text not in self._missed:
@@ -277,14 +326,14 @@ class TransferDisplay(SyncProgress):
         if not was_mirrored:
             self._news = f"left alone, because the {'remote' if self._is_push else 'local'} copy has got further"
         elif self._news != _NO_NEWS:
-            self._changed += 1
+            self._changed += self._count
             self._total_bytes += int(self._bar.tasks[0].total or 0)
         self._lines.append(f"{self._name}: {self._news}")
         for text in self._notes:
             self._lines.append(f"  note: {printable(text)}")
 
     def fail(self, reason: str) -> None:
-        self.failures += 1
+        self.failures += self._count
         self._lines.append(f"{self._name}: FAILED. {printable(reason)}")
 
     def summary(self, remote: Remote) -> str:

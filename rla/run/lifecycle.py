@@ -221,7 +221,7 @@ class OpenRun:
     def send_now(self, skip_error: bool) -> None:
         if not (self.request.sends and self.lease.is_owner):
             return
-        from rla.sync.mirror import push_run
+        from rla.sync.batches import push_run
 
         if self.status.is_open:
             self._beat()

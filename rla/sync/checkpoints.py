@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import posixpath
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -172,7 +172,7 @@ class CheckpointMirror:
             self._send_packs_alone(self.repairs, files)
             self._check_target_packs()
 
-    def send(self, stored: Stored, files: FileMirror) -> bool:
+    def send(self, stored: Stored, files: FileMirror, before_commit: Callable[[], None] = lambda: None) -> bool:
         """False if it was pruned or saved again meanwhile, or is damaged."""
         checkpoint, packs = stored.checkpoint, self._packs
         staging = self._staging(stored)
@@ -195,6 +195,7 @@ class CheckpointMirror:
         if not (has_files and has_packs and packs.are_still_there(shared)):
             self.was_overtaken |= stored is self.to_send[0] and not self.doubts
             return False
+        before_commit()
         packs.gather(new_packs, staging)
         self._link.ends.target.write(f"{staging}/{checkpoint.receipt}", 0, [stored.receipt])
         earlier = self._at_target.get(checkpoint.stem, stored)

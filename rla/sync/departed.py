@@ -29,11 +29,14 @@ class Departed:
     def reason_to_leave_out(self, run: RunPaths) -> str | None:
         """Raises SyncError for a run that is on its way."""
         key = run.task_folder, run.record_date
-        if key in self._half_moved:
-            raise SyncError(f"It is left out: {self._half_moved[key].advice}")
+        self.refuse_half_moved(run)
         if self._is_push or key not in self._departures or self._is_named(run):
             return None
         return f"it was {_in_words(self._departures[key])} here. To fetch it again, pass --date {run.record_date}"
+
+    def refuse_half_moved(self, run: RunPaths) -> None:
+        if work := self._half_moved.get((run.task_folder, run.record_date)):
+            raise SyncError(f"It is left out: {work.advice}")
 
     def after_transfer(self, link: Link, run: RunPaths, dry_run: bool) -> list[str]:
         """A run that is back has not departed. Returns a note for each other place that it is in."""

@@ -32,6 +32,9 @@ class SyncProgress:
     def __init__(self, warn: Warn) -> None:
         self.warn = warn
 
+    def begin_pass(self) -> None:
+        """A run is about to be compared file by file."""
+
     def planned(self, copies: list[tuple[str, int]], deletions: list[str]) -> None:
         """Each path to copy with the bytes it needs, and each checkpoint to prune."""
 
@@ -99,6 +102,13 @@ class Link:
     def __exit__(self, *exception: object) -> None:
         for transport in [self.ends.remote, *self._siblings.values()]:
             transport.close()
+
+    def reconnect(self) -> None:
+        """A transfer that broke off may have left the connection in the middle of a reply."""
+        self.__exit__()
+        self._siblings.clear()
+        with explained(self.remote):
+            self.ends = self.ends._replace(remote=connect(self.remote))
 
     def map(self, job: Callable[[Ends, Item], Result], items: Sequence[Item]) -> list[Result]:
         """Results in order. After a failure no further job starts, and the first error is raised."""

@@ -7,13 +7,14 @@ a checkpoint before its predecessors go, and a final status only after everythin
 from __future__ import annotations
 
 import contextlib
+import functools
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import xxhash
 
 from rla.checkpoints.listing import Checkpoint
-from rla.config import Config
 from rla.errors import SyncError
 from rla.metrics.history import RECORD_FILE
 from rla.store.manifest import MANIFEST_FILE
@@ -24,29 +25,40 @@ from rla.sync.files import FileMirror
 from rla.sync.inventory import Inventory, stems_under
 from rla.sync.link import Ends, Link, SyncProgress, explained
 from rla.sync.needed_packs import UncertainError
-from rla.sync.remote import remote_of
 from rla.sync.selection import Selection
 from rla.sync.state import SyncState
 from rla.sync.transports.base import PART_SUFFIX, CannotReadError, Entry
 from rla.sync.tree import Tree, walk
-from rla.text.notices import Warn
 
 _MAX_PASSES = 10
 
 
-def push_run(config: Config, run: RunPaths, warn: Warn) -> None:
-    with Link(run.root, remote_of(config), is_push=True) as link:
-        if not mirror_run(link, run, SyncProgress(warn)):
-            warn(f"{link.remote} has a later state of this run, so nothing was sent.")
+class Hooks(NamedTuple):
+    """How the passes over a batch and over its runs are kept in order."""
+
+    #: Called once in a pass that has a checkpoint or a manifest to send, before a checkpoint or a final status shows.
+    send_rows: Callable[[], None] = lambda: None
+    #: Called before anything is copied, if the two sides are at different attempts. Raises if their rows have parted.
+    compare_rows: Callable[[], None] = lambda: None
+    #: If given, a manifest with a final status is put here, by its run, and not written.
+    endings: dict[RunPaths, bytes] | None = None
 
 
-def mirror_run(link: Link, run: RunPaths, progress: SyncProgress, dry_run: bool = False) -> bool:
+_NO_HOOKS = Hooks()
+
+
+def mirror_run(
+    link: Link, run: RunPaths, progress: SyncProgress, dry_run: bool = False, hooks: Hooks = _NO_HOOKS
+) -> bool:
     """False if the target's copy has got further, and so was left alone. A pull still gives it the checkpoints."""
     state, selection = SyncState(run, link.remote), Selection(run, link.remote)
     with explained(link.remote), state.opened(dry_run, progress.warn):
         for _ in range(_MAX_PASSES):
-            current = _Pass(link, selection, state, progress)
+            current = _Pass(link, selection, state, progress, hooks)
             was_mirrored = current.run(dry_run)
+            if hooks.endings is not None:
+                hooks.endings.pop(run, None)
+                hooks.endings.update({run: current.ending} if current.ending else {})
             if not current.was_overtaken:
                 return was_mirrored
         progress.missed(
@@ -56,8 +68,20 @@ def mirror_run(link: Link, run: RunPaths, progress: SyncProgress, dry_run: bool 
         return was_mirrored
 
 
+def write_ending(link: Link, run: RunPaths, manifest: bytes, progress: SyncProgress) -> None:
+    """One that a pass has put into `Hooks.endings`."""
+    state = SyncState(run, link.remote)
+    with explained(link.remote), state.opened(False, progress.warn):
+        _Pass(link, Selection(run, link.remote), state, progress, _NO_HOOKS).write_manifest(manifest, {})
+
+
 class _Pass:
-    def __init__(self, link: Link, selection: Selection, state: SyncState, progress: SyncProgress) -> None:
+    def __init__(
+        self, link: Link, selection: Selection, state: SyncState, progress: SyncProgress, hooks: Hooks
+    ) -> None:
+        self._send_rows = functools.cache(hooks.send_rows)
+        self._hooks = hooks
+        self.ending: bytes | None = None
         self._link, self._selection, self._state, self._progress = link, selection, state, progress
         self._comparison = Comparison(selection, state, progress.warn)
         self._files = FileMirror(selection, state, self._comparison, progress)
@@ -75,6 +99,8 @@ class _Pass:
         agreed = self._state.get(self._manifest_path)
         target_moved = not agreed or agreed.digest != xxhash.xxh3_128_hexdigest(their_manifest or b"")
         inventory = Inventory(self._state, link.remote, is_new_here=not ends.is_push and their_manifest is None)
+        if theirs.attempt not in (0, mine.attempt):
+            self._hooks.compare_rows()
         if is_target_ahead(ends, self._selection.log, mine, theirs, target_moved):
             return not ends.is_push and self._fetch_checkpoints_only(inventory, dry_run)
         if manifest is not None and not is_sound(contents):
@@ -111,7 +137,10 @@ class _Pass:
         if to_keep:
             stems = ", ".join(checkpoint.stem for checkpoint in to_keep)
             progress.note(f"not pruned on the remote, as this root never held them or did not go on from them: {stems}")
+        has_news = bool(manifest or checkpoints.to_send)
         if dry_run:
+            if has_news:
+                self._send_rows()
             self._raise_doubts(checkpoints)
             return True
 
@@ -125,7 +154,7 @@ class _Pass:
         self._apply(first, target)
         self._apply([change for change in logs if change not in first], target)
         if manifest and mine.is_running:
-            self._write_manifest(manifest, target)
+            self.write_manifest(manifest, target)
         self._send_checkpoints(checkpoints)
         # TensorFlow's index and pointer files say that the data is there.
         others = [change for change in changes if not change.path.startswith(f"{self._selection.log}/")]
@@ -133,13 +162,18 @@ class _Pass:
         self._apply([change for change in others if not change.path.endswith(pointers)], target)
         self._apply([change for change in others if change.path.endswith(pointers)], target)
         checkpoints.send_held(self._files)
+        if has_news:
+            self._send_rows()
         self._prune(checkpoints, inventory)
         self._note_outcome(inventory, checkpoints, source)
         self._raise_doubts(checkpoints)
         checkpoints.clear_staging()
         self._remove_parts(target, used={self._files.part_of(change) for change in changes if change.offset is None})
         if manifest and not mine.is_running:
-            self._write_manifest(manifest, target)
+            if self._hooks.endings is not None:
+                self.ending = manifest
+            else:
+                self.write_manifest(manifest, target)
         return True
 
     def _fetch_checkpoints_only(self, inventory: Inventory, dry_run: bool) -> bool:
@@ -165,7 +199,8 @@ class _Pass:
         checkpoints.finish_commits()
         checkpoints.repair(self._files)
         for stored in checkpoints.to_send:
-            checkpoints.send(stored, self._files)
+            # Staged before the rows go: by the time they have, a live batch may have pruned it.
+            checkpoints.send(stored, self._files, self._send_rows)
         self.was_overtaken = checkpoints.was_overtaken
 
     def _prune(self, checkpoints: CheckpointMirror, inventory: Inventory) -> None:
@@ -269,7 +304,7 @@ class _Pass:
         self._link.map(apply, changes)
         self._state.save()
 
-    def _write_manifest(self, data: bytes, target_tree: Tree) -> None:
+    def write_manifest(self, data: bytes, target_tree: Tree) -> None:
         ends, path = self._link.ends, self._manifest_path
         part = f"{self._selection.log}/.manifest{PART_SUFFIX}"
         ends.target.write(part, 0, [data])

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from rla.config import KINDS, Config
 from rla.errors import ConfigError
+from rla.store.batches import user_task
 from rla.store.paths import PathLike, RunPaths
 
 _ADDRESS = re.compile(
@@ -91,9 +92,9 @@ def remote_of(config: Config) -> Remote:
 
 
 def command_for(verb: str, run: RunPaths, config_file: PathLike | None, *options: str) -> str:
-    """The `rla push` or `rla pull` command that a message suggests."""
+    """The `rla push` or `rla pull` command that a message suggests. A batch's date stands for all its runs."""
     words = ["rla", verb]
     if config_file:
         words += ["--config", str(config_file)]
-    words += ["--root", str(run.root), "--task", run.task_folder, "--date", run.record_date]
+    words += ["--root", str(run.root), "--task", user_task(run), "--date", run.record_date]
     return shlex.join([*words, *options])

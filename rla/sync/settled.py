@@ -21,7 +21,8 @@ from rla.errors import ConnectionLostError, DamagedError, SignInError, Unreadabl
 from rla.store import reader
 from rla.store.manifest import write_json
 from rla.store.paths import RunPaths
-from rla.sync.link import Ends, Link
+from rla.sync import mirror
+from rla.sync.link import Ends, Link, SyncProgress
 from rla.sync.remote import Remote
 from rla.sync.selection import Selection
 from rla.sync.state import SYNC_STATE_DIR, changed_at, is_recent
@@ -30,6 +31,7 @@ from rla.sync.transports.base import Entry
 #: Raise it when a pass learns to send something that it used to leave out.
 _VERSION = 1
 _SAVE_SECONDS = 30
+_DAYS_KEPT = 3
 
 #: A file's size, its times of modification and of change in nanoseconds, and its inode.
 _Status = tuple[int, int, int, int]
@@ -39,7 +41,6 @@ _status_of = operator.attrgetter("st_size", "st_mtime_ns", "st_ctime_ns", "st_in
 class _Day(NamedTuple):
     """The remote's folders of one task and day."""
 
-    place: str
     listed_at: float
     #: By path from the root. None if one of the folders could not be listed.
     entries: dict[str, Entry] | None
@@ -50,6 +51,7 @@ class _Look(NamedTuple):
 
     selection: Selection
     began_at: float
+    listed_at: float
     names: list[str]
     local: list[_Status]
     remote: dict[str, Entry]
@@ -69,22 +71,24 @@ class SettledRuns:
             self._digests = reader.read_json(self._path)
         self._has_changed = False
         self._saved_at = time.monotonic()
-        self._day = _Day("", 0, None)
-        self._last_look: _Look | None = None
+        #: The last few. The days of batches and of their runs take turns.
+        self._days: dict[str, _Day] = {}
+        self._looks: dict[RunPaths, _Look | None] = {}
 
     def has(self, link: Link, run: RunPaths) -> bool:
-        """If not, the run needs a pass, and is forgotten until `add_last`."""
+        """If not, the run needs a pass, and is forgotten until `note_pass`."""
         selection = Selection(run, link.remote)
-        look = self._last_look = self._look_at(link, run, selection)
+        look = self._look_at(link, run, selection)
         if look and not self._is_thorough and self._digests.get(selection.log) == look.digest:
             return True
         self._has_changed |= self._digests.pop(selection.log, None) is not None
+        self._looks[run] = look
         return False
 
-    def add_last(self) -> None:
-        """A pass since the last `has` found nothing to do and nothing to say."""
-        look = self._last_look
-        if look and _has_arrived(look) and self._is_old_enough(look):
+    def note_pass(self, run: RunPaths, has_found_nothing: bool) -> None:
+        """Whether the pass since `has` found nothing to do and nothing to say."""
+        look = self._looks.pop(run, None)
+        if look and has_found_nothing and _has_arrived(look) and self._is_old_enough(look):
             self._digests[look.selection.log] = look.digest
             self._has_changed = True
         if time.monotonic() - self._saved_at > _SAVE_SECONDS:
@@ -100,9 +104,10 @@ class SettledRuns:
     def _look_at(self, link: Link, run: RunPaths, selection: Selection) -> _Look | None:
         """None if something could not be looked at. A pass then tries harder, or says what is wrong."""
         place = f"{run.task_folder}/{run.day}"
-        if place != self._day.place:
-            self._day = _Day(place, time.time(), _list_remote(link, [f"{kind}/{place}" for kind in selection.kinds]))
-        day, began_at = self._day.entries, time.time()
+        known = self._days.pop(place, None)
+        known = known or _Day(time.time(), _list_remote(link, [f"{kind}/{place}" for kind in selection.kinds]))
+        self._days = dict([*self._days.items(), (place, known)][-_DAYS_KEPT:])
+        day, began_at = known.entries, time.time()
         if day is None:
             return None
         folders = selection.folders()
@@ -122,14 +127,56 @@ class SettledRuns:
         remote |= sorted(inside.items())
         # Later versions of marshal write equal values in more than one way.
         data = marshal.dumps((names, local, list(remote), list(map(tuple, remote.values()))), 2)
-        return _Look(selection, began_at, names, local, remote, xxhash.xxh3_128_hexdigest(data))
+        return _Look(selection, began_at, known.listed_at, names, local, remote, xxhash.xxh3_128_hexdigest(data))
 
     def _is_old_enough(self, look: _Look) -> bool:
         local_times = [nanoseconds / 1e9 for status in look.local for nanoseconds in status[1:3]]
         if any(is_recent(moment, look.began_at) for moment in local_times):
             return False
         remote_times = map(changed_at, look.remote.values())
-        return not any(is_recent(moment, self._day.listed_at) for moment in remote_times)
+        return not any(is_recent(moment, look.listed_at) for moment in remote_times)
+
+
+def mirror_unless_settled(
+    link: Link, run: RunPaths, progress: SyncProgress, dry_run: bool, settled: SettledRuns | None, hooks: mirror.Hooks
+) -> bool:
+    """As `mirror_run`."""
+    if settled and settled.has(link, run):
+        return True
+    progress.begin_pass()
+    listener = _Listener(progress)
+    was_mirrored = mirror.mirror_run(link, run, listener, dry_run, hooks)
+    if settled and not dry_run:
+        settled.note_pass(run, was_mirrored and not listener.has_heard)
+    return was_mirrored
+
+
+class _Listener(SyncProgress):
+    """Tells whether a pass did or said anything. Whatever it said, the next push has to say again."""
+
+    def __init__(self, progress: SyncProgress) -> None:
+        super().__init__(self._warn)
+        self._progress = progress
+        self.has_heard = False
+
+    def planned(self, copies: list[tuple[str, int]], deletions: list[str]) -> None:
+        self.has_heard |= bool(copies or deletions)
+        self._progress.planned(copies, deletions)
+
+    def missed(self, text: str) -> None:
+        self.has_heard = True
+        self._progress.missed(text)
+
+    def note(self, text: str) -> None:
+        self.has_heard = True
+        self._progress.note(text)
+
+    def advanced(self, size: int) -> None:
+        self._progress.advanced(size)
+
+    def _warn(self, text: str) -> None:
+        self.has_heard = True
+        self._progress.warn(text)
 
 
 def _has_arrived(look: _Look) -> bool:

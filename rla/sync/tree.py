@@ -7,8 +7,9 @@ import re
 from collections.abc import Callable, Iterable
 
 from rla.errors import SyncError
+from rla.store.batches import batch_task, is_batch, list_batches, user_task
 from rla.store.finder import MAX_TASK_DEPTH, list_runs
-from rla.store.paths import LOG, TIME_PATTERN, RunPaths, matches_date, task_folder
+from rla.store.paths import BATCH_FOLDER, LOG, TIME_LENGTH, TIME_PATTERN, RunPaths, matches_date, task_folder
 from rla.sync.link import Ends, Link, Side
 from rla.sync.transports.base import CannotReadError, Entry, check_count
 from rla.text.notices import Warn
@@ -62,21 +63,37 @@ def walk(
 
 
 def find_runs(link: Link, task: str | None, date: str, missed: Warn | None = None) -> list[RunPaths]:
-    """The source's runs, oldest first, with the paths they have or will have in the local root."""
+    """The source's runs, oldest first, with the paths they have or will have in the local root.
+
+    A batch is among them only if `date` is its whole record date.
+    """
+
+    def is_chosen(run: RunPaths) -> bool:
+        if is_batch(run) and run.name[:TIME_LENGTH] not in date:
+            return False
+        return wanted in (None, user_task(run)) and matches_date(date, run.day, run.name)
+
+    wanted = task_folder(task) if task else None
+    if not link.ends.is_push:
+        found = remote_runs(link, f"{LOG}/{wanted}" if wanted else LOG, missed)
+    else:
+        found = list_runs(link.root, task)
+        if TIME_PATTERN.search(date):
+            found += list_runs(link.root, batch_task(task)) if task else list_batches(link.root)
+    return sorted(filter(is_chosen, found), key=lambda run: (run.record_date, run.task_folder))
+
+
+def remote_runs(link: Link, top: str, missed: Warn | None) -> list[RunPaths]:
+    """For a pull: the runs and the batches below that folder."""
 
     def may_hold_runs(folder: str) -> bool:
         is_hidden = posixpath.basename(folder).startswith(".")
-        return not is_hidden and not _RUN.fullmatch(folder) and folder.count("/") <= MAX_TASK_DEPTH + 3
+        depth = folder.replace(f"/{BATCH_FOLDER}", "").count("/")
+        return not is_hidden and not _RUN.fullmatch(folder) and depth <= MAX_TASK_DEPTH + 3
 
-    if link.ends.is_push:
-        return [run for run in list_runs(link.root, task) if matches_date(date, run.day, run.name)]
-    wanted = task and task_folder(task)
-    tree = walk(link, "source", [f"{LOG}/{wanted}" if wanted else LOG], may_hold_runs, missed)
-    runs = [
+    tree = walk(link, "source", [top], may_hold_runs, missed)
+    return [
         RunPaths(link.root, *match.groups())
         for path, entry in tree.items()
         if entry.type == "directory" and (match := _RUN.fullmatch(path))
     ]
-    of_task = [run for run in runs if not wanted or run.task_folder == wanted]
-    chosen = [run for run in of_task if matches_date(date, run.day, run.name)]
-    return sorted(chosen, key=lambda run: (run.record_date, run.task_folder))

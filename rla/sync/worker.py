@@ -19,8 +19,8 @@ from typing import Any
 from rla.errors import SignInError
 from rla.runtime.process import END_SIGNALS, handle
 from rla.store.paths import RunPaths
+from rla.sync.batches import send
 from rla.sync.link import Link, SyncProgress
-from rla.sync.mirror import mirror_run
 from rla.sync.remote import Remote
 from rla.text import notices
 from rla.text.redaction import keep_secret, redact
@@ -46,7 +46,7 @@ def main(job: dict[str, Any]) -> None:
         pause = job["interval"]
         try:
             with Link(run.root, remote, is_push=True) as link:
-                if not mirror_run(link, run, progress):
+                if not send(link, run, progress):
                     progress.warn(f"{remote} has a later state of this run, so nothing is sent.")
             failures = 0
         except Exception as error:

@@ -16,6 +16,7 @@ from rla.config import Config
 from rla.errors import CheckpointNotFoundError, ConfigError, DamagedError, SyncError, UnreadableError
 from rla.metrics.history import RECORD_FILE
 from rla.store import reader
+from rla.store.batches import find_members, is_batch, user_task
 from rla.store.departures import former_tasks
 from rla.store.manifest import MANIFEST_FILE, Manifest
 from rla.store.paths import PathLike, RunPaths
@@ -52,7 +53,7 @@ def require_checkpoint(paths: RunPaths, config: Config, which: str | int = "late
         if needed := _needed(_parsed(paths, stems), whole, which):
             pull = _pull_command(paths, manifest, place, remote.config_file or config.path, remote.has_ignore_rules)
             raise CheckpointNotFoundError(
-                f"The run {paths.record_date} has {needed.stem} on the remote, but not in {paths.checkpoint}. "
+                f"{_title(paths)} has {needed.stem} on the remote, but not in {paths.checkpoint}. "
                 f"Nothing was changed. Fetch it with:\n  {pull}\n{_other_ways(paths, whole)}"
             )
 
@@ -66,6 +67,10 @@ def require_checkpoint(paths: RunPaths, config: Config, which: str | int = "late
     if has_saved is None and not remotes and not reader.is_folder(paths.checkpoint) and _has_rows(paths):
         hint = f"\nIf it never saved one, let it restart with:\n  mkdir -p {shlex.quote(str(paths.checkpoint))}"
         raise _not_here(paths, config, manifest, f"has rows, but its folder {paths.checkpoint} is missing", hint)
+
+
+def _title(paths: RunPaths) -> str:
+    return f"The {'batch' if is_batch(paths) else 'run'} {paths.record_date}"
 
 
 def _places(paths: RunPaths) -> list[RunPaths]:
@@ -130,7 +135,7 @@ def _not_here(
     place = next((former for former in _places(paths)[1:] if sync_states_of(former)), paths)
     pull = _pull_command(paths, manifest, place, config.path, bool(config.values["REMOTE_SETTING"]["ignore"]))
     return CheckpointNotFoundError(
-        f"The run {paths.record_date} {cause}. Nothing was changed. If a remote has its checkpoints, fetch them with:\n"
+        f"{_title(paths)} {cause}. Nothing was changed. If a remote has its checkpoints, fetch them with:\n"
         f"  {pull}\n"
         f"Otherwise mount the folder, or first push them from where the run last trained ({manifest.get('host')}).\n"
         f"{_other_ways(paths, [])}{hint}"
@@ -147,19 +152,20 @@ def _pull_command(
     pull = command_for("pull", place, config_file, *options)
     if place == paths:
         return pull
-    task = paths.task_name(manifest.get("task"))
-    return " && ".join([_move_command(paths, place.task_folder), pull, _move_command(place, task)])
+    task = user_task(paths) if is_batch(paths) else paths.task_name(manifest.get("task"))
+    return " && ".join([_move_command(paths, user_task(place)), pull, _move_command(place, task)])
 
 
 def _move_command(paths: RunPaths, task: str) -> str:
-    run = ["--root", str(paths.root), "--task", paths.task_folder, paths.record_date]
+    run = ["--root", str(paths.root), "--task", user_task(paths), paths.record_date]
     return shlex.join(["rla", "mv", *run, "--to", task, "--yes"])
 
 
 def _other_ways(paths: RunPaths, whole: list[Checkpoint]) -> str:
-    remove = shlex.join(["rla", "rm", "--root", str(paths.root), "--task", paths.task_folder, paths.record_date])
+    remove = shlex.join(["rla", "rm", "--root", str(paths.root), "--task", user_task(paths), paths.record_date])
     ways = f"To start over as a new run, leave out resume= and fork=, or remove this one:\n  {remove}"
     if whole:
         step = resumable(whole)[-1].step
-        return f"To go on from what is here, pass fork={paths.record_date!r}, fork_at={step}.\n{ways}"
+        run = next(filter(None, find_members(paths)), paths) if is_batch(paths) else paths
+        return f"To go on from what is here, pass fork={run.record_date!r}, fork_at={step}.\n{ways}"
     return ways
