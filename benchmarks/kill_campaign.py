@@ -95,6 +95,10 @@ class Trial:
 
 
 def leaves(value: Any, path: str = "") -> Iterator[tuple[str, bytes]]:
+    if hasattr(value, "get_state"):  # a torch.Generator
+        value = value.get_state()
+    if str(getattr(value, "dtype", "")) == "torch.bfloat16":  # numpy lacks it
+        value = value.float()
     if hasattr(value, "__array__"):
         yield path, np.asarray(value).tobytes()
     elif isinstance(value, dict | list | tuple):
