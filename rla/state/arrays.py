@@ -171,6 +171,16 @@ def usable_device(device: str) -> str:
     return device if (torch.device(device).index or 0) < backend.device_count() else kind
 
 
+def wait_for_gpus() -> None:
+    """A copy waits only for its own stream: not for work on others, nor for a `non_blocking` copy into host memory."""
+    torch = loaded("torch")
+    if torch and torch.cuda.is_initialized():
+        for device in range(torch.cuda.device_count()):
+            # Waiting for a GPU that the process has not used would take memory on it.
+            if torch._C._cuda_hasPrimaryContext(device):
+                torch.cuda.synchronize(device)
+
+
 def find_views(named: list[Any], others: list[Any]) -> list[tuple[Any, View]]:
     """Those of `others` that lie within the memory of another array or tensor. Named ones are preferred as bases."""
     borrowers = [obj for obj in others if is_tensor(obj) or obj.base is not None]

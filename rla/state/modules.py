@@ -36,6 +36,15 @@ def changes_order_of_sums(module: Any) -> bool:
     return bool(module.static_graph or not module.find_unused_parameters)
 
 
+def draws_inside_cudnn(module: Any) -> bool:
+    """cuDNN seeds a generator of its own for the dropout between recurrent layers, and torch cannot read it."""
+    torch = loaded("torch")
+    if not (isinstance(module, torch.nn.RNNBase) and module.dropout and module.num_layers > 1):
+        return False
+    weight = next(module.parameters())
+    return bool(weight.is_cuda and torch.backends.cudnn.enabled and (module.training or weight.requires_grad))
+
+
 def reshard(module: Any) -> None:
     """After a forward pass, FSDP2 leaves gathered copies in the place of the parameters."""
     if hasattr(type(module), "_get_fsdp_state"):

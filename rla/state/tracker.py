@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rla.errors import CheckpointError, ConfigError
-from rla.state import code, graph, kinds, natives, pytrees, registry, secrets
+from rla.state import arrays, code, graph, kinds, natives, pytrees, registry, secrets
 from rla.state.capture import Capture
 from rla.state.chunked import ChunkSink
 from rla.state.matching import Matching, first_unknown
@@ -110,6 +110,7 @@ class Tracker:
         return restorer.finish()
 
     def _capture(self, is_rehearsal: bool, chunks: ChunkSink | None) -> Snapshot:
+        arrays.wait_for_gpus()
         readings = [scope.variables.read() for scope in self.scopes]
         capture = Capture(self.graph, list(self.objects.values()), is_rehearsal, self.secrets, chunks)
         capture.find_unchanged_settings(set(self.nodes.values()))
@@ -228,6 +229,7 @@ class Restorer:
         if anew or not self._restore.awaited.isdisjoint(self._matching.live):
             self._restore = self._new_restore()
             self._bound_scopes = 0
+        arrays.wait_for_gpus()  # or the set-up's last work could overwrite what is restored
         restore = self._restore
         restore.pending = set() if is_last else self._pending()
         for name in self._claimed:

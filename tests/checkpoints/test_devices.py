@@ -111,3 +111,46 @@ def test_state_on_a_device_resumes_exactly_without_a_second_copy_there(project, 
     (extra, *outcome), (_, *expected) = (json.loads(done.stdout.splitlines()[-1]) for done in (resumed, whole))
     assert outcome == expected and extra < 0.2 and not warnings_in(resumed.stderr)
     assert project.only_run().resumes == [{"step": 1, "problems": []}]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_queued_work_is_waited_for_and_dropout_inside_cudnn_is_named(project, device):
+    project.script(f"""
+        import torch
+        from rla.benchmark import Experiment
+        from rla.timing.machine import sample_gpus
+
+        device, is_cuda = {device!r}, {device == "cuda"}
+        total, mirror = torch.zeros(4, device=device), torch.zeros(4, pin_memory=is_cuda)
+        nets = [torch.nn.LSTM(2, 2, 2, dropout=dropout).to(device) for dropout in (0, 0.5)]
+
+        def add_late():
+            with torch.cuda.stream(torch.cuda.Stream() if is_cuda else None):
+                if is_cuda:
+                    torch.cuda._sleep(10**9)
+                mirror.copy_(total.add_(1), non_blocking=True)
+
+        def values(state):
+            return [state[name][0].item() for name in ("total", "mirror")]
+
+        state = dict(mirror=mirror, total=total)
+        with rla.start("t") as run:
+            run.track(nets=nets, **state)
+            with Experiment(__file__).chrono().time("add"):
+                add_late()
+            assert mirror[0] == 1
+            add_late()
+            run.checkpoint()
+        (stored,) = rla.runs("runs")
+        loaded = stored.load_checkpoint(map_location=device)[1]
+        assert values(loaded) == [2, 2] and loaded["mirror"].device.type == device
+        add_late()
+        stored.load_checkpoint(into=state)
+        if is_cuda:
+            torch.cuda.synchronize()
+            assert sample_gpus()["gpu/0/memory_total_bytes"] > torch.cuda.memory_reserved()
+        assert values(state) == [2, 2]
+    """)
+    done = project.run(env={"CUDA_VISIBLE_DEVICES": "0" if device == "cuda" else ""})
+    named = ["nets[1]" in warning and "cuDNN" in warning for warning in warnings_in(done.stderr)]
+    assert named == [True] * (device == "cuda")

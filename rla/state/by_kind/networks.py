@@ -74,6 +74,10 @@ def _check_module(capture: Capture, obj: Any, index: int | None) -> None:
     if modules.changes_order_of_sums(obj):
         what = "adds up the gradients of its ranks in another order in the first step after a resume"
         capture.report(obj, what, "For an exact resume give DistributedDataParallel find_unused_parameters=True.")
+    if modules.draws_inside_cudnn(obj):
+        what = "draws its dropout from a generator inside cuDNN, which starts anew on a resume"
+        remedy = "Stack single layers with nn.Dropout between them, or set torch.backends.cudnn.enabled = False."
+        capture.report(obj, what, remedy)
     if index is None and modules.is_opaque(obj):
         capture.report(obj, "is a module that training made, which a resume cannot", "Make it before it is tracked.")
     capture.check_hooks(obj)
