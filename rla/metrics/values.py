@@ -186,7 +186,8 @@ def as_array(value: Any) -> Any:
     is_sequence = not hasattr(value, "__array__") and len(value)
     if is_sequence and any(hasattr(kind, "detach") for kind in set(map(type, value))):
         value = [as_array(item) if hasattr(item, "detach") else item for item in value]
-    array = numpy.asarray(value)
+    # TensorFlow's own `__array__` fails on a bfloat16 scalar.
+    array = numpy.asarray(value.numpy() if hasattr(type(value), "numpy") else value)
     # Such as bfloat16, float8 and int4, which numpy does not count as numbers.
     if array.dtype.type.__module__ != "numpy" and array.dtype.kind in "Vf":
         return array.astype(numpy.int8 if "int" in array.dtype.name else float)

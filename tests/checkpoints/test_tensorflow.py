@@ -230,3 +230,12 @@ def test_summaries_and_graphs(tf, project):
     assert [point.step for point in board(tester).Histograms("h")] == [0, 20, 40]
     assert any(node.op == "ScalarSummary" for node in board(tester).Graph().node)
     assert project.only_run().metrics("eval/loss").values.tolist() == [[44, 2]]
+
+
+def test_tensors_are_logged_as_a_series_and_one_by_one(tf, project):
+    values = {"narrow": tf.cast([1.5, 2.5], tf.bfloat16), "variable": tf.Variable([3, 4])}
+    with rla.start("task") as run:
+        run.log_series(values, tf.range(2))
+        run.log({key: value[1] for key, value in values.items()}, step=2)
+    stored = project.only_run().metrics().drop(columns="timestamp")
+    assert stored.to_numpy().tolist() == [[0, 1.5, 3], [1, 2.5, 4], [2, 2.5, 4]]

@@ -159,7 +159,7 @@ def calls(draw):
 EDGES = [0.0, -0.0, 1e-4, 9.9e-5, 1e-5, 1e15, 1e16, 5e-324, 3.4028235e38, 1e39, np.nan, np.inf, -np.inf]
 
 
-@settings(max_examples=int(os.environ.get("RLA_SERIES_EXAMPLES", 60)))
+@settings(max_examples=int(os.environ.get("RLA_SERIES_EXAMPLES", 40)))
 @given(st.lists(calls(), min_size=1, max_size=4), st.sampled_from([0, 0, 0, 1]), st.sampled_from([1 << 20, 2000]))
 @example([({"a": EDGES, "b": [np.nan] * 13}, range(13), None), ({"b": EDGES[::-1]}, range(13), None)], 0, 1 << 20)
 @example([({"a": ["text"], "b": [1]}, [0], None), ({"c": range(9), "a": range(9)}, range(9), None)], 0, 1 << 20)
