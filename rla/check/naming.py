@@ -95,6 +95,8 @@ def _remedy(suspect: Suspect) -> str:
     if not picture.roots_in(TRACKED) and picture.roots_in(SAVED, TRAINED):
         return "add it to what is saved and loaded."
     node = picture.at((suspect.root,))
+    if node and node.is_immutable:
+        return "not tracked. Have run.track_variables cover it."
     remedy = "Keep it in a dict that is tracked" if node and node.kind == VALUE else "Pass it to run.track"
     if "." in name:
         return f"not tracked. {remedy}, or call run.track_variables() without names, after importing its module."

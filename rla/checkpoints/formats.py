@@ -20,8 +20,9 @@ from rla.checkpoints.placing import Placing
 from rla.checkpoints.store import Writer
 from rla.errors import CheckpointDamagedError, CheckpointError, ConfigError, RlaError
 from rla.runtime.extras import loaded
-from rla.state import kinds
+from rla.state import filling, kinds, pytrees
 from rla.state.graph import Node
+from rla.state.matching import first_unknown, restoring
 from rla.state.problems import Problem
 from rla.state.snapshot import Snapshot
 from rla.state.tracker import Restorer, Tracker
@@ -169,6 +170,10 @@ def restore_into(objects: Mapping[str, Any], saved: Any, source: str, layout: La
     whole = {}
     if isinstance(saved, Snapshot):
         saved = saved.with_variables_as_roots()
+    objects = {name: obj for name, obj in objects.items() if not _fill_pytree(name, obj, saved, source)}
+    if not objects:
+        return
+    if isinstance(saved, Snapshot):
         maker = Restorer(Tracker(), saved, source)
         unnamed = [name for name, (node, _) in saved.record.roots.items() if node is None and name in objects]
         whole = {name: maker.make_anew(name) for name in unnamed}
@@ -179,6 +184,19 @@ def restore_into(objects: Mapping[str, Any], saved: Any, source: str, layout: La
     if whole:
         _restore({name: objects[name] for name in whole}, Tracker.without_set_up(whole).capture(), source, layout)
     _restore({name: obj for name, obj in objects.items() if name not in whole}, saved, source, layout)
+
+
+def _fill_pytree(name: str, obj: Any, saved: Any, source: str) -> bool:
+    """False unless it is a frozen one, such as a TrainState."""
+    if not (pytrees.is_immutable(obj) and kinds.kind_of(obj) is kinds.OBJECT and isinstance(saved, Snapshot | Mapping)):
+        return False
+    if mismatch := first_unknown([name], saved.record.roots if isinstance(saved, Snapshot) else saved, source):
+        raise CheckpointError(f"{mismatch} Use the names under which it was saved.")
+    if not isinstance(saved, Snapshot):
+        saved = Tracker.without_set_up({name: saved[name]}, is_incidental=True).capture()
+    with restoring(name, source):
+        _warn(filling.fill(name, obj, saved))
+    return True
 
 
 def _restore(objects: Mapping[str, Any], saved: Any, source: str, layout: Layout) -> None:

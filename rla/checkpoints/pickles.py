@@ -12,6 +12,8 @@ from __future__ import annotations
 import codecs
 import contextlib
 import functools
+import importlib.util
+import inspect
 import operator
 import pickle
 import pkgutil
@@ -20,8 +22,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, ClassVar
 
+from rla.errors import CheckpointError
 from rla.runtime.extras import loaded, require
-from rla.state import chunked, graph, kinds, problems
+from rla.state import chunked, code, graph, jax_arrays, kinds, problems, pytrees
 from rla.state.packing.calls import Call
 from rla.state.problems import Problem
 from rla.state.snapshot import Record, Snapshot, reduce_shell
@@ -30,6 +33,8 @@ from rla.text import notices
 
 _CANNOT_PICKLE = (pickle.PicklingError, AttributeError, TypeError)
 _STREAMED_ARRAY_BYTES = 1 << 20
+#: A JAX array is `getattr_static(description, _JAX_ARRAY, array)`, so any other reader gets the numpy array.
+_JAX_ARRAY = "<JAX array>"
 _WITHOUT_STATE = ("gymnasium.utils.ezpickle.EzPickle", "gym.utils.ezpickle.EzPickle")
 
 
@@ -37,7 +42,18 @@ def _reduce(obj: Any) -> Any:
     # pickle looks a method up on its owner by name, but a captured owner is only its state.
     if type(obj) is types.MethodType and not hasattr(obj.__self__, obj.__name__):
         return obj.__func__.__get__, (obj.__self__,)
-    return NotImplemented
+    return _reduce_jax_array(obj) if jax_arrays.is_array(obj) else NotImplemented
+
+
+def _reduce_jax_array(array: Any) -> Any:
+    """For `save_checkpoint`. JAX's own pickle loses the sharding, and the weak type as far as `jit` can see."""
+    if array.is_deleted():
+        raise CheckpointError("A JAX array cannot be saved, since it has been donated. Save what that call returned.")
+    if array.is_fully_addressable:
+        return inspect.getattr_static, (jax_arrays.describe(array), _JAX_ARRAY, jax_arrays.copy_to_host(array))
+    if array.is_fully_replicated:
+        return NotImplemented
+    raise CheckpointError(f"What is to be saved {jax_arrays.SPANS_PROCESSES}. {jax_arrays.SPANS_PROCESSES_REMEDY}")
 
 
 def _on_host(tensor: Any) -> Call:
@@ -56,6 +72,20 @@ def _reduce_for_torch(obj: Any) -> Any:
     if isinstance(obj, type) and issubclass(obj, OSError | ImportError) and obj.__module__ == "builtins":
         return pkgutil.resolve_name, (f"builtins:{obj.__name__}",)
     return _reduce(obj)
+
+
+def _make_jax_array(said: set[str], description: Any, name: str, *default: Any) -> Any:
+    """`said` are the warnings so far, each of which would hold of every array."""
+    if name != _JAX_ARRAY or not importlib.util.find_spec("jax"):
+        return inspect.getattr_static(description, name, *default)
+
+    def warn_once(what: str, remedy: str) -> None:
+        if what not in said:
+            said.add(what)
+            notices.warn(f"an array of the checkpoint {what}. {remedy}")
+
+    with problems.reporting_to(warn_once):
+        return jax_arrays.make(default[0], description)
 
 
 class StandIn:
@@ -87,9 +117,15 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) in self.substitutes:
             return self.substitutes[module, name]
+        if (module, name) == ("inspect", "getattr_static"):
+            return functools.partial(_make_jax_array, self._said)
         found = super().find_class(module, name)
         self._has_simulator |= _loses_its_state(found)
         return found
+
+    @functools.cached_property
+    def _said(self) -> set[str]:
+        return set()
 
     def load(self) -> Any:
         payload = super().load()
@@ -198,11 +234,17 @@ def write_pickle(payload: Any, prefix: Path) -> str:
 
 def _write(path: Path, payload: Any, reduce: Callable[[Any], Any], dump: Callable[[BinaryIO, Any], None]) -> None:
     classes: set[type] = set()
+    pytree_classes: set[type] = set()
     # The pickler's class lives until a collection, so it must not hold the payload.
     is_snapshot = isinstance(payload, Snapshot)
 
     def note_and_reduce(pickler: Any, obj: Any) -> Any:
+        if not is_snapshot and type(obj) not in classes and loaded("jax") and pytrees.is_node(obj):
+            pytree_classes.add(type(obj))
         classes.add(type(obj))
+        # dill would store the script's class by value, and JAX would not know the copy.
+        if isinstance(obj, type) and obj in pytree_classes and code.is_importable(obj):
+            return obj.__qualname__
         if is_snapshot and isinstance(obj, tuple):
             return reduce_shell(obj)
         return reduce(obj)

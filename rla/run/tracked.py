@@ -18,6 +18,7 @@ from rla.checkpoints.store import Writer
 from rla.errors import CheckpointError, ConfigError, did_you_mean
 from rla.run.lifecycle import OpenRun
 from rla.run.mistakes.objects import Bindings, LateResets
+from rla.run.mistakes.optax_states import ForgottenOptaxStates
 from rla.run.resume import read_state
 from rla.run.snapshot_file import SnapshotFile
 from rla.runtime.frames import script_frame, stack
@@ -42,6 +43,7 @@ class TrackedState:
         self._shared_file = SnapshotFile(run, self._tracker, rank=None)
         self._own_file = SnapshotFile(run, self._own.tracker, run.rank)
         self._bindings = Bindings()
+        self._optax_states = ForgottenOptaxStates()
         self._variables: list[Variables] = []
         self._late_resets = LateResets(self._tracker, self._own.tracker)
         # Weakly: through its frames this leads to the script's `run`, which would then never seem abandoned.
@@ -124,6 +126,7 @@ class TrackedState:
     def begin_loop(self) -> None:
         self._bindings.forget_changed()
         self._bindings.find_optimizers(self._tracks)
+        self._optax_states.begin(script_frame(), self._is_bound_again)
         for tracker in (self._tracker, self._own.tracker):
             tracker.end_set_up()
         if self._variables and all(variables.has_returned for variables in self._variables):
@@ -160,6 +163,7 @@ class TrackedState:
             shared = self._restorer.finish() if self._restorer else []
             self._resume.record_problems([*shared, *self._own.finish_restoring()])
         self._restorer = None
+        self._tracker.graph.drop_unheld()  # the set-up's JAX arrays, which the restore has replaced
 
     def save(self, score: float | None, wait: bool, is_planned: bool = True) -> None:
         checkpointer = self._run.checkpointer
@@ -185,6 +189,7 @@ class TrackedState:
         with activity.showing("saving a checkpoint"):
             copies = [file.copy(has_variables=bool(self._variables)) for file in files]
         found = [problem for copy in copies for problem in copy.problems]
+        found += self._optax_states.problems(self._read_tracked)
         self._resume.record_problems([*found, *self._bindings.problems(self._is_bound_again)])
         return functools.partial(_write_all, [copy.write for copy in copies])
 
@@ -221,12 +226,15 @@ class TrackedState:
             return self._tracks((frame.f_globals | dict(frame.f_locals))[owner])
         return any(variables.reaches(frame, name) for variables in self._variables)
 
+    def _read_tracked(self) -> list[Any]:
+        return [*self._tracker.objects.values(), *self._own.tracker.objects.values(), *self.read_variables().values()]
+
     def _tracks(self, obj: Any) -> bool:
         return self._tracker.tracks(obj) or self._own.tracker.tracks(obj)
 
     def _let_go_of_frames(self) -> None:
         """They keep all their variables alive."""
-        self._bindings = Bindings()
+        self._bindings, self._optax_states = Bindings(), ForgottenOptaxStates()
         for variables in (self._variables, self._tracker.scopes, self._own.tracker.scopes):
             variables.clear()
 

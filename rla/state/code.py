@@ -18,7 +18,9 @@ from typing import Any
 from rla.state.registry import cached_by_class
 
 #: Their closures hold caches and handles, not the script's state.
-_FRAMEWORKS = frozenset({"jax", "keras", "lightning", "numpy", "ray", "rla", "tensorflow", "torch", "tqdm", "wandb"})
+_FRAMEWORKS = frozenset(
+    {"flax", "jax", "keras", "lightning", "numpy", "ray", "rla", "tensorflow", "torch", "tqdm", "wandb"}
+)
 
 _made_functions: weakref.WeakSet[Any] = weakref.WeakSet()
 

@@ -99,11 +99,15 @@ class Graph:
             if index in self.settings and (read_settings(obj) or [None])[0] != self.settings[index]:
                 del self.settings[index]
 
-    def objects(self) -> dict[int, Any]:
-        """Those that still exist, by node."""
+    def drop_unheld(self) -> None:
+        """Frees what only the graph still refers to."""
         for index in list(self._held):
             if not self.count_holders(index):
                 del self._held[index]
+
+    def objects(self) -> dict[int, Any]:
+        """Those that still exist, by node."""
+        self.drop_unheld()
         weak = ((index, reference()) for index, reference in enumerate(self._references) if reference)
         return {index: obj for index, obj in weak if obj is not None} | self._held
 

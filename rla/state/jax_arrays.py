@@ -12,7 +12,7 @@ from rla.state import kinds
 from rla.state.problems import Refusal, report
 
 SPANS_PROCESSES = "is a JAX array that spans several processes, which cannot be saved"
-SPANS_PROCESSES_REMEDY = "Track a numpy copy instead, from jax.experimental.multihost_utils.process_allgather."
+SPANS_PROCESSES_REMEDY = "Save a numpy copy instead, from jax.experimental.multihost_utils.process_allgather."
 
 _DEVICES_REMEDY = "Results may differ in their last digits. For an exact resume, use the same devices."
 
@@ -39,6 +39,10 @@ def data_of(array: Any) -> Any:
 def view_on_host(array: Any) -> Any:
     """On the CPU it is the array's own memory, which cannot be donated while the view exists."""
     return loaded("numpy").asarray(data_of(array))
+
+
+def copy_to_host(array: Any) -> Any:
+    return loaded("numpy").array(data_of(array))
 
 
 def describe(array: Any) -> Description:
@@ -110,12 +114,14 @@ def make(host: Any, description: Description, own_meshes: Collection[Any] = ()) 
         if description["weak_type"]:
             # As JAX's own unpickling does. No public function makes a weak array without compiling.
             array.aval = array.aval.update(weak_type=True)
-        array = with_own_memory(array)
+        is_own = len(array.devices()) == 1 and array.unsafe_buffer_pointer() != host.ctypes.data
+        if array.weak_type or not is_own:
+            array = with_own_memory(array)
     return jax.random.wrap_key_data(array, impl=description["key_impl"]) if "key_impl" in description else array
 
 
 def with_own_memory(array: Any) -> Any:
-    """On the CPU, JAX borrows a numpy array's memory. And `jit` sees a changed weak type only in a copy."""
+    """On the CPU, JAX may borrow a numpy array's memory. And `jit` sees a changed weak type only in a copy."""
     is_on_cpu = any(device.platform == "cpu" for device in array.devices())
     return loaded("jax").device_put(array, may_alias=False) if is_on_cpu or array.weak_type else array
 

@@ -15,6 +15,9 @@ from rla.state.snapshot import Record
 RESTORE_REMEDY = "Build it as it was built when the checkpoint was saved, before tracking it."
 _VARIABLE_REMEDY = f"{RESTORE_REMEDY[:-1]}, or leave its variable out with exclude=."
 
+#: Before the name of a variable that is not tracked, but that tracked ones may refer to.
+STRUCTURE = "<not tracked> "
+
 _KEPT = frozenset({kinds.HANDLE, *kinds.CODE})
 _WITH_ATTRIBUTES = (kinds.OBJECT, kinds.STATE_DICT, kinds.HANDLED, kinds.MODULE, kinds.OPTIMIZER)
 
@@ -68,7 +71,7 @@ class Matching:
         # Later variables were bound after a restore, and so perhaps to something that training had made.
         is_after_restore = are_variables and bool(self._pairs)
         self._compares_jax_arrays = all(self.saved[index].kind != kinds.JAX_ARRAY for index in self._pairs)
-        queue = deque((saved, fresh, _Way(name, None, "")) for name, saved, fresh in roots)
+        queue = deque((saved, fresh, _Way(name, None, "", name.startswith(STRUCTURE))) for name, saved, fresh in roots)
         in_sets: list[tuple[list[int], list[int], _Way]] = []
         alone: list[tuple[int | None, int | None, _Way]] = []
         while queue or in_sets:

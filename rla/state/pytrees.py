@@ -18,9 +18,11 @@ _PACKAGES = ("jax.", "jaxlib.", "chex.", "equinox.", "flax.", "gymnax.", "optax.
 _STRUCTURES = ("optax._src.base.GradientTransformation", "flax.nnx.graphlib.GraphDef", "flax.linen.module.Module")
 #: What a transformation returns. Its attributes are caches and signatures.
 _WRAPPERS = ("flax.nnx.transforms.compilation.JitWrapped", "equinox._jit._JitWrapper")
+_LAYERS = ("flax.nnx.variablelib.Param", "equinox.nn._linear.Linear", "equinox.nn._conv.Conv")
 _FROZEN_DICT = "flax.core.frozen_dict.FrozenDict"
 #: By class, the attribute with the dict of its items.
 _MAPPINGS = {_FROZEN_DICT: "_dict", "flax.nnx.statelib.State": "_mapping"}
+_BOOKKEEPING = ("__", "_pytree__", "_trace_state", "_var_metadata", "_hash")
 VARIABLE = "flax.nnx.variablelib.Variable"
 
 
@@ -40,10 +42,10 @@ def is_jax_object(obj: Any) -> bool:
         return False
     if is_library_class(type(obj)):
         return True
-    return kinds.kind_of_class(type(obj)) in (kinds.OBJECT, kinds.NATIVE) and _is_node(obj)
+    return kinds.kind_of_class(type(obj)) in (kinds.OBJECT, kinds.NATIVE) and is_node(obj)
 
 
-def _is_node(obj: Any) -> bool:
+def is_node(obj: Any) -> bool:
     return not loaded("jax").tree_util.all_leaves([obj])
 
 
@@ -53,12 +55,12 @@ def is_stateless(obj: Any) -> bool:
     if not is_library_class(cls):
         return False
     if kinds.kind_of_class(cls) is kinds.NATIVE:
-        return not _is_node(obj)
+        return not is_node(obj)
     return any(name in _WRAPPERS for name in kinds.lineage(cls))
 
 
 def is_structure(obj: Any) -> bool:
-    """A reader of the checkpoint has no use for it."""
+    """Such as an Optax transformation or a Linen module. Static fields hold these, and compare them by identity."""
     cls = type(obj)
     if not is_library_class(cls):
         return False
@@ -94,13 +96,30 @@ def show(obj: Any, attributes: dict[str, Any], copies: dict[str, Any]) -> dict[A
     for name in lineage:
         if isinstance(items := copies.get(_MAPPINGS.get(name, "")), dict):
             return items
-    static = _static_fields(type(obj))
-    return {name: copies[name] for name, value in attributes.items() if name not in static and _is_data(name, value)}
+    return {name: copies[name] for name, value in attributes.items() if is_data(obj, name, value)}
 
 
-def _is_data(name: str, value: Any) -> bool:
-    is_code = kinds.kind_of(value) in (kinds.HANDLE, *kinds.CODE)
-    return not (is_code or is_structure(value) or name.startswith(("__", "_pytree__")))
+def is_data(obj: Any, name: str, value: Any) -> bool:
+    """For one of its attributes."""
+    return not (is_code(value) or name in _static_fields(type(obj)) or name.startswith(_BOOKKEEPING))
+
+
+def is_code(obj: Any) -> bool:
+    """Or like code, in that it has nothing for a reader."""
+    return kinds.kind_of(obj) in (kinds.HANDLE, *kinds.CODE) or is_structure(obj)
+
+
+def leaves(obj: Any) -> list[Any]:
+    return list(loaded("jax").tree.leaves(obj))
+
+
+def weights_of(obj: Any) -> list[Any]:
+    """The arrays that this holder marks as trained, if any."""
+    if not is_library_class(type(obj)):
+        return []
+    if kinds.is_instance(obj, "flax.training.train_state.TrainState"):
+        return leaves(obj.params)
+    return leaves(obj) if _has_base(type(obj), _LAYERS) else []
 
 
 @registry.cached_by_class

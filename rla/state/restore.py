@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import contextlib
 import copy
-import functools
 import importlib
 import os
 import pkgutil
@@ -17,7 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rla.errors import CheckpointError, RlaError
-from rla.state import arrays, chunked, code, graph, jax_arrays, kinds, packing, secrets, set_order
+from rla.state import arrays, chunked, code, graph, jax_arrays, kinds, packing, pytrees, secrets, set_order
 from rla.state.descent import Descent, Steps, as_result
 from rla.state.matching import RESTORE_REMEDY, Matching
 from rla.state.packing.unpacking import Unpacker
@@ -106,6 +105,8 @@ class Restore(Descent):
         #: An object whose class is not defined is a problem, and no error.
         self.is_lenient = False
         self._classes: dict[tuple[str, str], type | None] = {}
+        #: After the number of live objects among which they were found.
+        self._meshes: tuple[int, set[Any]] = 0, set()
         # A label is a text too.
         self._atoms = kinds.ATOMS - {str}
         # A cycle would keep the script's objects and the checkpoint's alive.
@@ -201,6 +202,7 @@ class Restore(Descent):
             self.awaited.add(entry.node)
             return MISSING
         is_kept = entry.node in self._unchanged or (live is not MISSING and kinds.kind_of(live) != entry.kind)
+        is_kept = is_kept or pytrees.is_stateless(live)  # earlier releases stored its insides
         if live is MISSING and entry.kind == kinds.HANDLE and "module" in entry.contents:
             with contextlib.suppress(ImportError):
                 return importlib.import_module(entry.contents["module"])
@@ -303,10 +305,11 @@ class Restore(Descent):
         if all(problem.what != what for problem in self.problems):
             self.report(what, remedy)
 
-    @functools.cached_property
     def own_meshes(self) -> set[Any]:
-        """The JAX meshes that this start's set-up has made."""
-        return jax_arrays.meshes_in(self.live.values())
+        """The JAX meshes that this start's set-up has made. Each `track` may bring more."""
+        if self._meshes[0] != len(self.live):
+            self._meshes = len(self.live), jax_arrays.meshes_in(self.live.values())
+        return self._meshes[1]
 
     def class_of(self, entry: Entry) -> Any:
         return self._find_class(entry) or code.find_class(entry.cls)  # which raises

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rla.errors import CheckpointError, ConfigError
+from rla.runtime.extras import loaded
 from rla.state import arrays, code, graph, kinds, natives, pytrees, registry, secrets
 from rla.state.capture import Capture
 from rla.state.chunked import ChunkSink
-from rla.state.matching import Matching, first_unknown
+from rla.state.matching import STRUCTURE, Matching, first_unknown
 from rla.state.problems import Problem
 from rla.state.restore import MISSING, Restore
 from rla.state.snapshot import MAX_NESTING, Record, Scope, Snapshot
@@ -30,6 +31,8 @@ class _Tracked(NamedTuple):
     variables: Variables
     nodes: dict[str, int]
     constants: dict[str, Any]
+    #: The nodes of JAX structures in the script's other variables.
+    structures: dict[str, int]
 
 
 class Tracker:
@@ -72,8 +75,17 @@ class Tracker:
             self.graph.note_settings(index, values[name])
         constants = {name: value for name, value in values.items() if name not in nodes}
         constants |= dict.fromkeys(variables.derived & constants.keys(), MISSING)
-        self.scopes.append(_Tracked(variables, nodes, constants))
+        self.scopes.append(_Tracked(variables, nodes, constants, self._name_structures(variables)))
         self._find_secrets()
+
+    def _name_structures(self, variables: Variables) -> dict[str, int]:
+        """A state that the loop makes refers to them. With copies in its static fields, `jit` would compile again."""
+        others = variables.read_others() if loaded("jax") else {}
+        found = {STRUCTURE + name: value for name, value in others.items() if pytrees.is_structure(value)}
+        first_new = len(self.graph.nodes)
+        nodes = self.graph.add(found, is_incidental=True) if found else {}
+        self.graph.private.update(range(first_new, len(self.graph.nodes)))
+        return nodes
 
     def _find_secrets(self) -> None:
         if not self._stores_secrets:
@@ -123,7 +135,7 @@ class Tracker:
             for number, problem in enumerate(capture.problems[first_problem:], first_problem):
                 if problem.what.endswith("cannot be saved"):
                     capture.problems[number] = problem._replace(remedy=_VARIABLE_REMEDY)
-            is_state = {name: _is_state(values[name]) for name in scope.values}
+            is_state = {name: not pytrees.is_code(values[name]) for name in scope.values}
             payload = payload | {name: shell for name, shell in scope.values.items() if is_state[name]} | payload
             scopes.append(tuple(scope))
         capture.finish()
@@ -198,7 +210,9 @@ class Restorer:
             return False
         fresh, saved = self._tracker.scopes[number], self._scopes[number]
         names = [name for name in saved.nodes | fresh.nodes if fresh.variables.covers(name)]
-        self._matching.match([(name, saved.nodes.get(name), fresh.nodes.get(name)) for name in names], True)
+        roots = [(name, saved.nodes.get(name), fresh.nodes.get(name)) for name in names]
+        roots += [(name, saved.nodes.get(name), node) for name, node in fresh.structures.items()]
+        self._matching.match(roots, are_variables=True)
         self._claimed_scopes = number + 1
         self._fill()
         return True
@@ -280,10 +294,6 @@ def holds_generator(obj: Any) -> bool:
     return False
 
 
-def _is_state(obj: Any) -> bool:
-    return kinds.kind_of(obj) not in (kinds.HANDLE, *kinds.CODE) and not pytrees.is_structure(obj)
-
-
 def _shown(capture: Capture, shell: Any) -> Any:
     """Under its name, an object that gives its own state is just that state."""
     entry = capture.entries.get(id(shell))
@@ -293,7 +303,7 @@ def _shown(capture: Capture, shell: Any) -> Any:
 
 def _capture_variables(capture: Capture, tracked: _Tracked, values: dict[str, Any]) -> Scope:
     deleted = [name for name in tracked.nodes | tracked.constants if name not in values]
-    scope = Scope(tracked.nodes, {}, deleted)
+    scope = Scope(tracked.nodes | tracked.structures, {}, deleted)
     for name, value in values.items():
         if name in tracked.constants and kinds.is_same_constant(tracked.constants[name], value):
             continue

@@ -88,6 +88,11 @@ class Variables:
         values = {name: shared[name] for name in sorted(used)} | dict(self.frame.f_locals) | self._read_modules()
         return {name: value for name, value in values.items() if self.covers(name)}
 
+    def read_others(self) -> dict[str, Any]:
+        """Those of the frame and its module that are not tracked."""
+        values = self.frame.f_globals | dict(self.frame.f_locals)
+        return {name: value for name, value in values.items() if not self.covers(name)}
+
     def bind(self, values: dict[str, Any], deleted: list[str]) -> None:
         own = self.frame.f_locals
         for name, value in values.items():

@@ -4,29 +4,42 @@ from __future__ import annotations
 
 import re
 from collections import OrderedDict
+from collections.abc import Iterator
 from typing import Any
 
-from rla.state import arrays, kinds, modules, pytrees
+from rla.state import arrays, graph, kinds, modules, pytrees
 from rla.state.capture import Capture, Submodule
 from rla.state.handlers.tensorflow import is_tensorflows
 
 #: An object with this attribute gives a framework's own checkpoint as its state.
 HOLDS_WEIGHTS = "_rla_holds_weights"
 
-_WEIGHTS_NAME = re.compile(r"param|weight|kernel|embed|opt_?state|model|net|actor|critic|policy", re.IGNORECASE)
+_WEIGHTS_NAME = re.compile(
+    r"param|weight|kernel|embed|opt_?state|model|net|actor|critic|policy|theta|\bw\d*\b", re.IGNORECASE
+)
 _DATA_NAME = re.compile(r"buffer|replay|memory|experience|transition|traj|rollout|dataset", re.IGNORECASE)
 _WEIGHTS_HOLDERS = ("equinox.", "flax.nnx.module.Module", "flax.nnx.variablelib.Param", "optax.")
 
 
 def is_jax_weight(capture: Capture, array: Any) -> bool:
     """Nothing marks a JAX array as trained, so this goes by the nearest telling name, and then by its holders."""
-    for name in reversed(capture.path(array).split(".")):
+    for name in _names_outward(capture, array):
         if _DATA_NAME.search(name):
             return False
         if _WEIGHTS_NAME.search(name):
             return True
     lineages = (kinds.lineage(type(holder)) for holder, _ in capture.stack if pytrees.is_jax_object(holder))
     return any(name.startswith(_WEIGHTS_HOLDERS) for lineage in lineages for name in lineage)
+
+
+def _names_outward(capture: Capture, obj: Any) -> Iterator[str]:
+    """The attributes, keys and fields that lead to it, from the last to the tracked name."""
+    for holder, _ in reversed(capture.stack):
+        is_named_tuple = isinstance(holder, tuple) and hasattr(holder, "_fields")
+        members = zip(holder._fields, holder, strict=False) if is_named_tuple else graph.members(holder)
+        yield from (name for name, member in members if member is obj)
+        obj = holder
+    yield capture.name
 
 
 def stays_in_pickle(capture: Capture, obj: Any) -> bool:

@@ -1,4 +1,4 @@
-"""Small JAX trainings, for test_jax.py. As a program, it runs each and writes what it saw to a JSON file.
+"""Small JAX trainings, for test_jax.py. `main` runs each and writes what it saw to a JSON file.
 
 The first start fails in its last step, two steps after a checkpoint. So it shows what the second must repeat.
 """
@@ -9,10 +9,11 @@ import dataclasses
 import functools
 import io
 import json
-import sys
+import threading
 import traceback
 import types
 import warnings
+import weakref
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,11 +26,15 @@ import optax
 from flax import linen, nnx, struct
 from flax.core import FrozenDict
 from flax.training.train_state import TrainState
+from jax import extend
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import rla
 
 CASES = {}
+#: A checkpoint leaves such an object alone.
+COUNTS = threading.local()
+COUNTS.compilations = 0
 STEPS, EVERY = 5, 3
 X = np.linspace(-1, 1, 12, dtype=np.float32).reshape(4, 3)
 
@@ -46,22 +51,20 @@ class Stop(Exception):
 class Watch:
     """Notes the state after each step, and counts compilations."""
 
-    compilations = 0
-
     def __init__(self, run):
         self.run, self.seen = run, {}
-        self.before_tracking = Watch.compilations
+        self.before_tracking = COUNTS.compilations
 
     def set_up_is_done(self):
-        self.before_tracking = Watch.compilations
+        self.before_tracking = COUNTS.compilations
 
     def steps(self):
         for step in self.run.steps(STEPS, checkpoint_every=EVERY):
-            self.seen.setdefault("compiled_by_restore", Watch.compilations - self.before_tracking)
+            self.seen.setdefault("compiled_by_restore", COUNTS.compilations - self.before_tracking)
             yield step
 
     def __call__(self, step, *state):
-        self.seen["compiled"] = Watch.compilations - self.before_tracking
+        self.seen["compiled"] = COUNTS.compilations - self.before_tracking
         self.seen[step] = [
             [jax.tree_util.keystr(path), describe(leaf)] for path, leaf in jax.tree.leaves_with_path(state)
         ]
@@ -69,7 +72,7 @@ class Watch:
             raise Stop
 
 
-# The class is the script's own, so `track_variables` would take the count for state.
+# Or `track_variables` would take what it has seen for state.
 rla.register_state(Watch, lambda watch: None, lambda watch, state: None)
 
 
@@ -142,7 +145,7 @@ def states_in_containers(run, watch):
         agent.state = step_fn(agent.pool[0])
         held["state"] = held["best"] = step_fn(held["state"])
         held["all"].append(step_fn(held["all"][-1]))
-        assert Watch.compilations == watch.before_tracking
+        assert COUNTS.compilations == watch.before_tracking
         watch(step, agent.state, held)
 
 
@@ -154,6 +157,7 @@ def state_that_only_the_loop_makes(run, watch):
     run.track_variables("state")
     for step in watch.steps():
         state = step_fn(state or linen_state(net, tx))
+        assert state.tx is tx and state.apply_fn == net.apply
         watch(step, state)
 
 
@@ -162,13 +166,17 @@ def dtypes_and_keys(run, watch):
     names = ["bfloat16", "float8_e4m3fn", "int4", "float16", "complex64", "bool", "uint8"]
     arrays = {name: jax.device_put(np.zeros(3, jnp.dtype(name))) for name in names}
     keys = [jax.random.PRNGKey(0), jax.random.key(1), jax.random.split(jax.random.key(2, impl="rbg"), (2, 2))]
+    usual = extend.random.threefry_prng_impl
+    functions = {name: getattr(usual, name) for name in ("split", "random_bits", "fold_in")}
+    own_impl = extend.random.define_prng_impl(key_shape=(2,), seed=lambda seed: usual.seed(seed), **functions)
+    keys.append(jax.random.wrap_key_data(np.ones((2, 2), "uint32"), impl=own_impl))
     weak, others = [jnp.asarray(1.0), jnp.full(3, 2), 0.5], {}
     with jax.enable_x64(True):
         others["wide"] = jax.device_put(np.float64(0))
 
     @jax.jit
     def advance(keys, weak):
-        keys = [jax.random.split(keys[0])[0], jax.random.split(keys[1])[0], keys[2][::-1]]
+        keys = [jax.random.split(keys[0])[0], jax.random.split(keys[1])[0], keys[2][::-1], keys[3][::-1]]
         return keys, [value + 1 for value in weak], [value * np.ones(3, np.float16) for value in weak]
 
     advance(keys, [jnp.ones(()), jnp.ones(3, int), jnp.ones(())])  # which a weak array must not be taken for
@@ -181,6 +189,7 @@ def dtypes_and_keys(run, watch):
             others |= {"empty": jax.device_put(np.ones((0, 2))), "nan": jax.device_put(np.float32("nan"))}
             with jax.enable_x64(True):
                 others["wide"] = jax.device_put(np.float64(step / 3))
+        assert keys[3].dtype == jax.random.key_dtype(own_impl)
         watch(step, arrays, keys, weak, products, others)
 
 
@@ -241,7 +250,7 @@ def pytrees(run, watch):
     run.track_variables()
     for step in watch.steps():
         tree = advance(tree)
-        assert Watch.compilations == watch.before_tracking
+        assert COUNTS.compilations == watch.before_tracking
         assert hash(tree["static"][0].options) == hash(FrozenDict(mode="a"))
         watch(step, tree)
 
@@ -276,7 +285,7 @@ def nnx_objects(run, watch):
     for step in watch.steps():
         learn(model, optimizer, metrics, rngs)
         assert model.second.kernel is model.first.kernel is kernel
-        assert Watch.compilations == watch.before_tracking
+        assert COUNTS.compilations == watch.before_tracking
         watch(step, nnx.state((model, optimizer, metrics, rngs)))
 
 
@@ -328,7 +337,7 @@ def equinox_modules(run, watch):
     run.track_variables()
     for step in watch.steps():
         model, statistics, opt_state = learn(model, statistics, opt_state)
-        assert Watch.compilations == watch.before_tracking
+        assert COUNTS.compilations == watch.before_tracking
         watch(step, model, statistics, opt_state)
 
 
@@ -368,7 +377,7 @@ def sharded(run, watch):
             with jax.default_device(devices[1]):
                 placed = [jax.device_put(X + 1), jax.device_put(X + 2, devices[1])]
             made = {"sharding": state[0].sharding, "device": devices[1]}
-        assert Watch.compilations == watch.before_tracking
+        assert COUNTS.compilations == watch.before_tracking
         assert made == {"sharding": state[0].sharding, "device": devices[1]}
         watch(step, state, keys, placed)
 
@@ -382,7 +391,7 @@ def pmapped(run, watch):
     run.track_variables("values")
     for step in watch.steps():
         values = add_up(values)
-        assert Watch.compilations == watch.before_tracking
+        assert COUNTS.compilations == watch.before_tracking
         watch(step, values)
 
 
@@ -390,9 +399,11 @@ def pmapped(run, watch):
 def equal_leaves_are_donated(run, watch):
     state = {"a": jnp.zeros(1024), "b": jnp.zeros(1024)}
     advance = jax.jit(lambda tree: jax.tree.map(lambda leaf: leaf + 1, tree), donate_argnums=0)
+    first = weakref.ref(state["a"])
     watch.set_up_is_done()
     run.track_variables("state")
     for step in watch.steps():
+        assert run.resumed_from is None or first() is None
         addresses = [leaf.unsafe_buffer_pointer() for leaf in jax.block_until_ready(state).values()]
         state = advance(state)
         assert addresses == [leaf.unsafe_buffer_pointer() for leaf in state.values()]
@@ -424,29 +435,32 @@ def made_in_training(run, watch):
         watch(step, jax.tree.unflatten(made["structure"], [value, 0]))
 
 
+def run_case(name):
+    """A fault is a result too, so that one case does not hide the others."""
+    said, result = io.StringIO(), {}
+    try:
+        with contextlib.redirect_stderr(said), start(name) as run:
+            watch = Watch(run)
+            result["seen"] = watch.seen
+            CASES[name](run, watch)
+    except Stop:
+        pass
+    except Exception:
+        result["error"] = traceback.format_exc()
+    return result | {"said": said.getvalue()}
+
+
+def start(task, **options):
+    return rla.start(task, resume="auto", config={"LOG_USED": []}, **options)
+
+
 def count(event, seconds, **details):
-    Watch.compilations += event.endswith("backend_compile_duration")
+    COUNTS.compilations += event.endswith("backend_compile_duration")
+
+
+jax.monitoring.register_event_duration_secs_listener(count)
+warnings.filterwarnings("error", message=".*donated.*")
 
 
 def main(output, *names):
-    jax.monitoring.register_event_duration_secs_listener(count)
-    warnings.filterwarnings("error", message=".*donated.*")
-    results = {}
-    for name in names or CASES:
-        said = io.StringIO()
-        result = results[name] = {}
-        try:
-            with contextlib.redirect_stderr(said), rla.start(name, resume="auto", config={"LOG_USED": []}) as run:
-                watch = Watch(run)
-                result["seen"] = watch.seen
-                CASES[name](run, watch)
-        except Stop:
-            pass
-        except Exception:
-            result["error"] = traceback.format_exc()
-        result["said"] = said.getvalue()
-    Path(output).write_text(json.dumps(results))
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+    Path(output).write_text(json.dumps({name: run_case(name) for name in names or CASES}))

@@ -6,12 +6,13 @@ It may bind a variable again, leave out an optimizer, or reset an environment th
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from types import FrameType
 from typing import Any, NamedTuple
 
-from rla.state import graph, kinds
+from rla.runtime.extras import loaded
+from rla.state import graph, kinds, pytrees
 from rla.state.problems import Problem
 from rla.state.tracker import Tracker
 
@@ -23,8 +24,16 @@ class _Binding(NamedTuple):
     #: A variable's name, and perhaps a dot and an attribute's.
     name: str
     obj: Any
-    #: The tracked dict that was built from it.
-    holder: dict[str, Any] | None = None
+    #: The tracked dict or list that was built from it, and its key there.
+    holder: Any = None
+    key: Any = None
+
+    def is_kept_up_to_date(self) -> bool:
+        """The script has put something else in its place in the holder."""
+        if self.holder is None:
+            return False
+        items = self.holder if isinstance(self.holder, dict) else dict(_places(self.holder))
+        return items.get(self.key) is not self.obj
 
     def value(self) -> Any:
         name, _, attribute = self.name.partition(".")
@@ -57,7 +66,12 @@ class Bindings:
         if type(obj) is dict:
             for name in obj.keys() & variables.keys():
                 if variables[name] is obj[name]:
-                    self._bindings[f"{tracked}.{name}"] = _Binding(frame, name, obj[name], holder=obj)
+                    self._bindings[f"{tracked}.{name}"] = _Binding(frame, name, obj[name], obj, name)
+        # Training replaces a JAX value, under whichever key it was put.
+        for key, item in _places(obj) if type(obj) in (dict, list) and loaded("jax") else ():
+            names = [name for name, value in variables.items() if value is item] if pytrees.is_immutable(item) else []
+            if len(names) == 1:
+                self._bindings[f"{tracked}.{key}"] = _Binding(frame, names[0], item, obj, key)
 
     def copies_of_state(self, objects: Mapping[str, Any], frame: FrameType) -> list[Problem]:
         """As in `run.track(optimizer=optimizer.state_dict())`."""
@@ -84,10 +98,13 @@ class Bindings:
     def problems(self, is_restored: Callable[[FrameType, str], bool]) -> list[Problem]:
         """`is_restored(frame, name)` tells whether a resume binds that variable again."""
         problems = []
+        current = [binding for binding in self._bindings.values() if binding.is_kept_up_to_date()]
+        # A second dict may hold the best state so far.
+        followed = {(binding.frame, binding.name) for binding in current if pytrees.is_immutable(binding.obj)}
         for binding in self._bindings.values():
             value = binding.value()
-            if binding.holder is not None and binding.holder.get(binding.name) is not binding.obj:
-                continue  # the script keeps the dict up to date
+            if binding.is_kept_up_to_date() or (binding.frame, binding.name) in followed:
+                continue
             if value is not binding.obj and value is not _UNBOUND and not is_restored(binding.frame, binding.name):
                 what = "has been bound to another object since it was tracked, so checkpoints hold only its first one"
                 owner = binding.name.rpartition(".")[0]
@@ -98,6 +115,11 @@ class Bindings:
                 what = "trains tracked weights but is not tracked, so a resume loses its state"
                 problems.append(Problem(binding.name, what, "Pass it to run.track too."))
         return problems
+
+
+def _places(holder: Any) -> Iterable[tuple[Any, Any]]:
+    """The first few, of a list."""
+    return holder.items() if isinstance(holder, dict) else enumerate(holder[:100])
 
 
 def _variables(frame: FrameType) -> Iterator[tuple[str, Any]]:

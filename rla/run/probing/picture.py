@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 #: Kinds of node without members. DATA is a long container, digested as a whole.
 VALUE, ARRAY, WEIGHTS, GENERATOR, DATA = "value", "array", "weights", "generator", "data"
+#: A JAX array that has been deleted. Nothing can depend on it, so it differs from nothing.
+DONATED = "donated"
 #: Kinds with members. A CUSTOM object says itself what its state is, as with `state_dict`.
 OBJECT, CUSTOM = "object", "custom"
 
@@ -30,6 +32,8 @@ class Node(NamedTuple):
     text: str
     #: By label, the index of each.
     members: dict[str, int]
+    #: A JAX value, which `run.track` would refuse.
+    is_immutable: bool = False
 
 
 class Picture(NamedTuple):
@@ -97,11 +101,17 @@ def differences(one: Picture, other: Picture, *groups: Iterable[Route]) -> Itera
             if (here, there) in seen or here is there is None:
                 continue
             seen.add((here, there))
+            if _is_donated(one, here) or _is_donated(other, there):
+                continue
             if here is None or there is None or one.nodes[here].digest != other.nodes[there].digest:
                 yield route
                 continue
             ours, theirs = one.nodes[here].members, other.nodes[there].members
             waiting += (((*route, label), ours.get(label), theirs.get(label)) for label in ours | theirs)
+
+
+def _is_donated(picture: Picture, index: int | None) -> bool:
+    return index is not None and picture.nodes[index].kind == DONATED
 
 
 def differs(one: Picture, other: Picture, route: Route) -> bool:

@@ -46,7 +46,7 @@ class Script:
             scope = "" if is_module else f"{frame.f_code.co_name}()"
             values = {name: value for name, value in _public(frame.f_locals) if root_key(scope, name) not in found}
             found |= {root_key(scope, name): value for name, value in values.items()}
-            unread += [root_key(scope, name) for name in values if not _may_be_read(frame, name)]
+            unread += [root_key(scope, name) for name in values if not may_be_read(frame, name)]
         for module_name, module in list(sys.modules.items()):
             is_main = module is sys.modules["__main__"]
             if self.owns(module_name):
@@ -71,7 +71,7 @@ def _public(variables: Any) -> Iterator[tuple[str, Any]]:
     return ((name, value) for name, value in list(variables.items()) if not str(name).startswith("__"))
 
 
-def _may_be_read(frame: FrameType, name: str) -> bool:
+def may_be_read(frame: FrameType, name: str) -> bool:
     """Whether some way through the frame's code, from where it stands, reads the variable before it sets it."""
     code = frame.f_code
     if name in (*code.co_cellvars, *code.co_freevars) or name in _used_by_inner_code(code):

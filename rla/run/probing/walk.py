@@ -25,6 +25,7 @@ from rla.run.probing.picture import (
     ARRAY,
     CUSTOM,
     DATA,
+    DONATED,
     GENERATOR,
     GLOBAL_GENERATOR,
     OBJECT,
@@ -36,7 +37,7 @@ from rla.run.probing.picture import (
 )
 from rla.run.probing.scopes import Script
 from rla.runtime.extras import loaded
-from rla.state import arrays, graph, kinds, problems, registry
+from rla.state import arrays, graph, jax_arrays, kinds, problems, pytrees, registry
 from rla.text import notices
 
 _SIMPLE = (type(None), bool, int, float, complex, str, bytes, bytearray, range, slice, enum.Enum, PurePath, numpy.dtype)
@@ -65,6 +66,8 @@ def leaf(obj: Any) -> Node | None:
     handler = registry.handler_for(type(obj))
     if handler and handler.is_generator and handler.save:
         return generator(handler.save(obj))
+    if jax_arrays.is_array(obj) and obj.is_deleted():
+        return Node(DONATED, "", "donated", {})
     if _is_array(obj):
         return _array(obj)
     if isinstance(obj, set | frozenset) or (isinstance(obj, list | tuple | deque | dict) and len(obj) > _MOST_MEMBERS):
@@ -91,9 +94,9 @@ def _is_array(obj: Any) -> bool:
     if isinstance(obj, numpy.ndarray):
         return not obj.dtype.hasobject
     library = type(obj).__module__.partition(".")[0]
-    if library in ("jax", "jaxlib", "keras", "tensorflow"):
+    if library in ("keras", "tensorflow"):
         return hasattr(type(obj), "__array__") and hasattr(type(obj), "dtype")
-    return arrays.is_any_tensor(obj)
+    return jax_arrays.is_array(obj) or arrays.is_any_tensor(obj)
 
 
 def _array(obj: Any) -> Node:
@@ -102,8 +105,7 @@ def _array(obj: Any) -> Node:
         content, first = _tensor_content(obj)
     else:
         is_weights = getattr(obj, "trainable", False) is True
-        is_key = str(obj.dtype).startswith("key<")
-        content = numpy.ascontiguousarray(loaded("jax").random.key_data(obj) if is_key else obj).reshape(-1)
+        content = numpy.ascontiguousarray(jax_arrays.data_of(obj) if jax_arrays.is_array(obj) else obj).reshape(-1)
         first = content[:1].tolist()
     shape = list(obj.shape)
     text = f"{first[0]!r:.40}" if first else "empty"
@@ -164,6 +166,8 @@ class _Walk:
         #: Holds each object too, or another could take its id.
         self._met: dict[int, tuple[int, Any]] = {}
         self._waiting: deque[tuple[int, Any]] = deque()
+        #: By id. Only its holder tells that a JAX array is trained.
+        self._jax_weights: set[int] = set()
 
     def add(self, obj: Any) -> int:
         if id(obj) not in self._met:
@@ -178,7 +182,12 @@ class _Walk:
             index, obj = self._waiting.popleft()
             # Any object may refuse to be read, and looking must not end the script.
             with contextlib.suppress(Exception):
-                self.nodes[index] = self._node(obj)
+                node = self._node(obj)
+                self.nodes[index] = node._replace(is_immutable=True) if _is_jax_value(obj, node) else node
+        for key in self._jax_weights & self._met.keys():
+            index = self._met[key][0]
+            if self.nodes[index].kind == ARRAY:
+                self.nodes[index] = self.nodes[index]._replace(kind=WEIGHTS)
         return not self._waiting
 
     def _node(self, obj: Any) -> Node:
@@ -194,6 +203,7 @@ class _Walk:
         if isinstance(obj, io.IOBase):
             # How far a log is written changes nothing. How far data are read does.
             return _OPAQUE if obj.writable() else Node(VALUE, str(_position(obj)), f"at byte {_position(obj)}", {})
+        self._jax_weights.update(map(id, pytrees.weights_of(obj)))
         members = {label: self.add(member) for label, member in self._members(obj)}
         if isinstance(obj, list | tuple | deque | set | frozenset):
             return Node(OBJECT, str(len(obj)), count_items(obj), members)
@@ -214,6 +224,8 @@ class _Walk:
             return _of_generator(obj)
         if graph.is_handle(obj):
             return []
+        if pytrees.is_stateless(obj):  # its caches depend on what this process has compiled
+            return [(".__wrapped__", kinds.own_dict(obj).get("__wrapped__"))]
         members = _items(obj) + _attributes(obj)
         handler = registry.handler_for(type(obj))
         # A framework's handler would give what its attributes have already given.
@@ -223,6 +235,12 @@ class _Walk:
         if members or hasattr(obj, "__dict__") or isinstance(obj, dict | list | tuple | deque | set | frozenset):
             return members
         return [("<state>", obj.__reduce_ex__(2)[1:3])]
+
+
+def _is_jax_value(obj: Any, node: Node) -> bool:
+    if not loaded("jax") or node.kind == VALUE:
+        return False
+    return any(map(pytrees.is_immutable, pytrees.leaves(obj) if isinstance(obj, tuple) else [obj]))
 
 
 def _position(file: Any) -> int:
@@ -250,7 +268,7 @@ def _key(key: Any, place: int) -> str:
 
 
 def _attributes(obj: Any) -> Members:
-    found = kinds.attributes(obj)
+    found = pytrees.saved_attributes(obj)
     if "_parameters" in found and "_modules" in found:  # a torch module, which shows these as attributes
         for name in ("_parameters", "_buffers", "_modules"):
             found |= found.pop(name, {})

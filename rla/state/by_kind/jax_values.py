@@ -27,30 +27,33 @@ def save_jax_array(capture: Capture, obj: Any) -> Steps:
     capture.stand_ins += 1
     contents = capture.contents_of(shell, obj, kinds.JAX_ARRAY)
     contents |= jax_arrays.describe(obj)
-    if "key_impl" in contents:  # one that the script defines holds functions
+    if not isinstance(contents.get("key_impl", ""), str):  # the script has defined it
         contents["key_impl"] = yield contents["key_impl"]
+        contents["key_dtype"] = str(obj.dtype)
     return shell
 
 
 def _copy(capture: Capture, obj: Any) -> Any:
-    view = jax_arrays.view_on_host(obj)
     sink = capture.chunks
-    layout = chunked.layout_of(view) if sink and sink.takes_all else None
-    if sink and layout and not weights.is_jax_weight(capture, obj):
-        capture.chunks_met += 1
-        return chunked.store(view, layout, capture.path_if_named(obj), sink)
-    return loaded("numpy").array(view)
+    if sink and sink.takes_all and obj.nbytes >= chunked.LARGE_BYTES and not weights.is_jax_weight(capture, obj):
+        view = jax_arrays.view_on_host(obj)
+        if layout := chunked.layout_of(view):
+            capture.chunks_met += 1
+            return chunked.store(view, layout, capture.path(obj), sink)
+    return jax_arrays.copy_to_host(obj)
 
 
 @restores(kinds.JAX_ARRAY)
 def restore_jax_array(restore: Restore, entry: Entry, live: Any) -> Steps:
     shell, description = entry.shell, dict(entry.contents)
-    if "key_impl" in description:
-        description["key_impl"] = yield description["key_impl"]
+    if dtype := description.pop("key_dtype", None):
+        # To `jit`, a copy of the set-up's implementation is another one.
+        own = next((key for key in filter(jax_arrays.is_array, restore.live.values()) if str(key.dtype) == dtype), None)
+        description["key_impl"] = (yield description["key_impl"]) if own is None else loaded("jax").random.key_impl(own)
     # Not `load`, which would keep a copy on the host.
     host = shell.read() if type(shell) is chunked.ChunkedArray else shell
     if live is MISSING or not jax_arrays.is_same(live, host, description):
         with reporting_to(restore.report_once):
-            live = jax_arrays.make(host, description, restore.own_meshes if "mesh" in description else ())
+            live = jax_arrays.make(host, description, restore.own_meshes() if "mesh" in description else ())
     restore.memo[id(shell)] = live
     return live

@@ -85,6 +85,10 @@ def save_native(capture: Capture, obj: Any) -> Steps:
         parts = natives.reduce(obj)
     except Exception:
         return capture.cannot_save(obj)
+    if parts is not None and pytrees.is_stateless(obj):  # its insides mean nothing to a reader
+        label = capture.label(obj, kinds.NATIVE)
+        capture.contents_of(label, obj, kinds.NATIVE)["parts"] = yield from capture.parts(parts)
+        return label
     if parts is None:
         capture.memo[id(obj)] = obj
         capture.contents_of(obj, obj, kinds.NATIVE)
@@ -127,9 +131,6 @@ def _follow_change_of_class(restore: Restore, obj: Any, entry: Entry) -> None:
 
 @restores(kinds.NATIVE)
 def restore_native(restore: Restore, entry: Entry, live: Any) -> Steps:
-    if live is not MISSING and pytrees.is_stateless(live):  # earlier releases stored its pickle
-        restore.memo[id(entry.shell)] = live
-        return live
     if "parts" not in entry.contents:
         restore.memo[id(entry.shell)] = entry.shell
         return entry.shell
