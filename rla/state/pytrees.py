@@ -23,6 +23,7 @@ _FROZEN_DICT = "flax.core.frozen_dict.FrozenDict"
 #: By class, the attribute with the dict of its items.
 _MAPPINGS = {_FROZEN_DICT: "_dict", "flax.nnx.statelib.State": "_mapping"}
 _BOOKKEEPING = ("__", "_pytree__", "_trace_state", "_var_metadata", "_hash")
+TRAIN_STATE = "flax.training.train_state.TrainState"
 VARIABLE = "flax.nnx.variablelib.Variable"
 
 
@@ -117,7 +118,7 @@ def weights_of(obj: Any) -> list[Any]:
     """The arrays that this holder marks as trained, if any."""
     if not is_library_class(type(obj)):
         return []
-    if kinds.is_instance(obj, "flax.training.train_state.TrainState"):
+    if kinds.is_instance(obj, TRAIN_STATE):
         return leaves(obj.params)
     return leaves(obj) if _has_base(type(obj), _LAYERS) else []
 

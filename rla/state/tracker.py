@@ -19,6 +19,7 @@ from rla.state.snapshot import MAX_NESTING, Record, Scope, Snapshot
 from rla.state.variables import Variables
 from rla.text import notices
 
+_OTHER_VALUES = "had other values at the checkpoint, and a JAX array cannot be restored in place"
 _VARIABLE_REMEDY = (
     "If training depends on it, keep its position or state in something that can be, or use rla.register_state. "
     "If not, leave its variable out with exclude=."
@@ -247,7 +248,9 @@ class Restorer:
         restore = self._restore
         restore.pending = set() if is_last else self._pending()
         for name in self._claimed:
-            restore.resolve(name, self._record.roots[name][1])
+            restored = restore.resolve(name, self._record.roots[name][1])
+            if kinds.kind_of(restored) is kinds.JAX_ARRAY and restored is not self._tracker.objects[name]:
+                restore.lacking[id(restored)] = Problem(name, _OTHER_VALUES, "Name its variable in run.track_variables.")
         for number in range(self._bound_scopes, self._claimed_scopes):
             _bind_variables(restore, self._tracker.scopes[number].variables, self._scopes[number])
         self._bound_scopes = self._claimed_scopes
@@ -268,7 +271,12 @@ class Restorer:
 def check_can_be_refilled(name: str, obj: Any) -> None:
     kind = kinds.kind_of(obj)
     is_immutable = kind in (kinds.ATOM, kinds.TUPLE, kinds.HANDLE, *kinds.CODE) or isinstance(obj, int | float | str)
-    if is_immutable or pytrees.is_immutable(obj) or (kind is kinds.NATIVE and not natives.has_state(obj)):
+    # Other JAX values may be constants. One that training replaces is noticed by the first checkpoint.
+    if (
+        is_immutable
+        or kinds.is_instance(obj, pytrees.TRAIN_STATE)
+        or (kind is kinds.NATIVE and not natives.has_state(obj))
+    ):
         raise ConfigError(
             f"{name!r} is of type {type(obj).__name__}, which cannot be restored in place. "
             f"Keep it in a dict or list and track that: run.track(state={{{name!r}: ...}}). "

@@ -56,13 +56,33 @@ class Weights:
 
 
 @check
-def immutable_values_are_refused_at_once():
-    state, key = linen_state(NET, TX), jax.random.key(0)
-    values = [state, state.opt_state, key, jax.random.PRNGKey(0), FrozenDict(w=key), eqx.nn.Lambda(abs)]
+def what_training_surely_replaces_is_refused_at_once():
+    state = linen_state(NET, TX)
     with start("refused") as run:
-        for value in (*values, jax.tree_util.Partial(abs, key), STEP):
+        for value in (state, state.opt_state, STEP):
             with pytest.raises(ConfigError, match=r"cannot be restored in place.*dict.*track_variables"):
                 run.track(state=value)
+
+
+@check
+def other_immutable_values_may_be_tracked_as_constants():
+    def train(task, value, is_replaced=False):
+        with warnings_of() as found, contextlib.suppress(Stop), start(task) as run:
+            run.track(value=value)
+            for step in run.steps(3, checkpoint_every=1):
+                if is_replaced:
+                    value = jax.tree.map(jnp.copy, value)
+                if step == 1:
+                    raise Stop
+        return found
+
+    for number, value in enumerate([jnp.ones(2), jax.random.key(0), FrozenDict(w=X), Weights({"w": X})]):
+        assert train(f"constant-{number}", value) == train(f"constant-{number}", value) == []
+        (warning,) = train(f"replaced-{number}", value, is_replaced=True)
+        assert "'value' has been bound to another object" in warning
+    assert train("drawn", jnp.ones(2)) == []
+    (warning,) = train("drawn", jnp.zeros(2))
+    assert "'value' had other values at the checkpoint" in warning
 
 
 @check
