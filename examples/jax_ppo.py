@@ -130,8 +130,6 @@ with rla.start_many("jax-ppo", params, over=over, root=args.root, resume="auto")
         runs.log_series(metrics, steps=updates_done * args.envs * args.horizon)
 
     # Inside the block, so that a kill before the figure is drawn leaves the runs to be resumed.
-    root = runs[0].log_dir.parents[5]  # `rla check` and sweeps choose another than --root
-    stored = rla.runs(root, "jax-ppo", where=f"record_date in {[run.record_date for run in runs]}")
     figure = runs.results_dir / "return.png"
-    stored.plot("episode/return", by="lr", xlabel="environment steps", save=figure)
+    runs.stored().plot("episode/return", by="lr", xlabel="environment steps", save=figure)
     print(f"The figure is {figure}")

@@ -6,9 +6,9 @@ from types import ModuleType as _Module
 
 from rla import errors, logger, timing
 from rla.analysis.catalog import Runs, runs
+from rla.many import RunBatch, start_many
 from rla.metrics.values import Histogram
 from rla.monitor.timers import time_record, time_record_end, time_tracker, time_used_wrap
-from rla.run.batch.front import RunBatch, start_many
 from rla.run.observers import Observer
 from rla.run.run import Run, attach, start
 from rla.state.registry import register_state

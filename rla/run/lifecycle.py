@@ -169,7 +169,7 @@ class OpenRun:
         self.lease.update(source | {"has_checkpoint": self.resume.is_replaying} | self._progress())
 
     def _greeting(self) -> str:
-        name = f"{self.request.task} {self.paths.record_date}"
+        name = f"{self.request.title} {self.paths.record_date}"
         parent = self.lease.manifest.get("parent")
         if self.group and self.rank:
             return f"rank {self.rank} of {self.group.size} joined {name}."

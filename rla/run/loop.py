@@ -380,7 +380,7 @@ class Loops:
             loop.saved_at = done
         loop.plan(done)
         shows_bar = "stdout" in run.request.config.views and not run.rank
-        bar = ProgressBar(run.request.task, done, counter.count_before(total), shows_bar)
+        bar = ProgressBar(run.request.title, done, counter.count_before(total), shows_bar)
         run.observers.before_end.add(bar.close, first=True)
         try:
             position.is_in_loop = True

@@ -42,6 +42,12 @@ class RunRequest(NamedTuple):
     is_singleton: bool = False
     #: What a dataclass of parameters holds beside its fields.
     unstored: Mapping[str, Any] | None = None
+    #: What the console calls a batch.
+    batch_title: str | None = None
+
+    @property
+    def title(self) -> str:
+        return self.batch_title or self.task
 
     @property
     def resume_mode(self) -> str | None:

@@ -234,10 +234,11 @@ def manifest_of(stored: StoredRun) -> Manifest:
     if is_legacy(stored):
         return {}
     manifest = read_sound_manifest(stored.log_dir)
-    if manifest["status"] == RUNNING:
+    if shared := _batch_manifest(stored):
+        manifest["packages"] = shared.get("packages")
         # A signal may have left time to record only the batch's end.
-        shared = _batch_manifest(stored)
-        if shared and shared["status"] != FINISHED and shared.get("attempt") == manifest.get("attempt"):
+        is_cut_short = manifest["status"] == RUNNING and shared["status"] != FINISHED
+        if is_cut_short and shared.get("attempt") == manifest.get("attempt"):
             manifest |= {"end": shared.get("end"), "traceback": shared.get("traceback")}
     return mask_manifest(manifest)
 

@@ -12,6 +12,7 @@ import pytest
 import rla
 from rla import logger
 from rla.errors import ConfigError, UsageError
+from tests.analysis.building import cli
 from tests.support import QUIET, history, manifest, steps_in_every_view, warnings_in
 
 SEEDS = {"seed": range(3)}
@@ -44,6 +45,8 @@ def test_each_element_of_the_product_is_an_ordinary_run(tmp_path):
         returns = np.arange(24.0).reshape(6, 4)
         runs.log_series({"return": returns, "loss": Losses(-returns, returns / 2)}, steps=[10, 20, 30, 40])
     stored = rla.runs(tmp_path)
+    assert [run.log_dir for run in runs.stored()] == [run.log_dir for run in stored]
+    assert "numpy" in json.loads(cli("show", "--root", tmp_path, runs[1].record_date, "--json").stdout)["packages"]
     wanted = [{"env": "cartpole", "seed": seed, "lr": lr} for lr, seed in itertools.product([0.5, 0.25], range(3))]
     assert [run.params for run in stored] == [run.params for run in runs] == wanted
     assert [run.log_dir for run in stored] == [run.log_dir for run in runs]

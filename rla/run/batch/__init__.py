@@ -1,1 +1,1 @@
-"""`rla.start_many`: one open run, the batch, does the training, and each member has its own record and manifest."""
+"""Behind `rla.start_many`: one open run, the batch, trains, and each member has its own record and manifest."""

@@ -24,7 +24,7 @@ from rla.store.manifest import Manifest, read_manifest, without
 from rla.store.paths import RunPaths, format_record_date, run_name, task_folder
 from rla.text.notices import first_of
 
-_OF_THE_BATCH_ALONE = ("identity", "params_at_start", "log_bytes_before_resumes")
+_OF_THE_BATCH_ALONE = ("identity", "packages", "params_at_start", "log_bytes_before_resumes")
 
 
 class MemberOpener:

@@ -7,6 +7,7 @@ from pathlib import Path
 from types import MappingProxyType, TracebackType
 from typing import Any, NoReturn, overload
 
+from rla.analysis.catalog import Runs
 from rla.distributed.launch import SEPARATE, TOGETHER, read_mode
 from rla.errors import ConfigError, RunNotFoundError, StorageError, did_you_mean
 from rla.metrics.clock import as_step
@@ -238,6 +239,10 @@ class RunBatch(Sequence[BatchMember]):
         """Waits for the last checkpoint and ends all runs. Exit does this too."""
         self._run.finish()
 
+    def stored(self) -> Runs:
+        """These runs as `rla.runs` gives them just now, for a plot or a table. Without any that has been removed."""
+        return Runs(map(StoredRun, filter(None, batches.find_members(self._open.paths))))
+
     @property
     def step(self) -> int:
         """The current step of all runs. After a resume, the first that remains."""
@@ -311,6 +316,7 @@ def start_many(task: str, params: Any = None, *, over: Mapping[str, Iterable[Any
         fork=StoredRun(parent) if parent else None,
         ranks=SEPARATE,
         observers=(),
+        batch_title=f"{task} (batch of {count_runs(axes):,})",
     )
     run = Run(open_for_steps(of_batch, rules))
     try:
@@ -356,8 +362,4 @@ def _open_members(run: Run, request: RunRequest, axes: Axes, parent: RunPaths | 
     opener = MemberOpener(run._open, request, axes, parent)
     members = Members(run._open, opener.open_all())
     members.go_back()
-    first, count = members.all[0].paths, len(members.all)
-    run._open.folder.text.note(
-        f"its {count:,} run{'s' * (count > 1)} of {request.task} begin at {first.record_date}. Tables show their mean."
-    )
     return RunBatch(run, members, request.task, opener.shared)
