@@ -250,7 +250,7 @@ class Restorer:
         for name in self._claimed:
             restored = restore.resolve(name, self._record.roots[name][1])
             if kinds.kind_of(restored) is kinds.JAX_ARRAY and restored is not self._tracker.objects[name]:
-                restore.lacking[id(restored)] = Problem(name, _OTHER_VALUES, "Name its variable in run.track_variables.")
+                restore.lacking[id(restored)] = Problem(name, _OTHER_VALUES, "Name it in run.track_variables.")
         for number in range(self._bound_scopes, self._claimed_scopes):
             _bind_variables(restore, self._tracker.scopes[number].variables, self._scopes[number])
         self._bound_scopes = self._claimed_scopes
@@ -272,11 +272,8 @@ def check_can_be_refilled(name: str, obj: Any) -> None:
     kind = kinds.kind_of(obj)
     is_immutable = kind in (kinds.ATOM, kinds.TUPLE, kinds.HANDLE, *kinds.CODE) or isinstance(obj, int | float | str)
     # Other JAX values may be constants. One that training replaces is noticed by the first checkpoint.
-    if (
-        is_immutable
-        or kinds.is_instance(obj, pytrees.TRAIN_STATE)
-        or (kind is kinds.NATIVE and not natives.has_state(obj))
-    ):
+    is_immutable |= kinds.is_instance(obj, pytrees.TRAIN_STATE)
+    if is_immutable or (kind is kinds.NATIVE and not natives.has_state(obj)):
         raise ConfigError(
             f"{name!r} is of type {type(obj).__name__}, which cannot be restored in place. "
             f"Keep it in a dict or list and track that: run.track(state={{{name!r}: ...}}). "

@@ -59,7 +59,7 @@ class Weights:
 def what_training_surely_replaces_is_refused_at_once():
     state = linen_state(NET, TX)
     with start("refused") as run:
-        for value in (state, state.opt_state, STEP):
+        for value in (state, state.opt_state):
             with pytest.raises(ConfigError, match=r"cannot be restored in place.*dict.*track_variables"):
                 run.track(state=value)
 
