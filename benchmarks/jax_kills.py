@@ -70,10 +70,11 @@ class BatchTrial(Trial):
         if "The figure is" in self.output.read_text():
             return "while ending"
         if not self.has_logged_since(began):
-            if "Tables show their mean" in self.output.read_text():
+            manifests = list(self.root.glob(f"{RUNS}/run.json"))
+            is_any_hidden = any(self.root.glob("log/jax-ppo/[0-9]*/*/*/.*"))
+            if manifests and not is_any_hidden and all(manifest.stat().st_mtime > began for manifest in manifests):
                 return "while restoring or compiling"
-            manifests = self.root.glob(f"log/{BATCH}/run.json")
-            has_opened = any(manifest.stat().st_mtime > began for manifest in manifests)
+            has_opened = any(file.stat().st_mtime > began for file in self.root.glob(f"log/{BATCH}/run.json"))
             return "while creating or reopening the runs" if has_opened else "while starting"
         if len({last_row(record).get("time-step") for record in self.records()}) > 1:
             return "while logging"
