@@ -10,11 +10,10 @@ from typing import Any, NoReturn, overload
 from rla.analysis.catalog import Runs
 from rla.distributed.launch import SEPARATE, TOGETHER, read_mode
 from rla.errors import ConfigError, RunNotFoundError, StorageError, did_you_mean
-from rla.metrics.clock import as_step
 from rla.metrics.values import children_of
 from rla.run.batch.member import Member
 from rla.run.batch.members import Members
-from rla.run.batch.opening import MemberOpener
+from rla.run.batch.opening import MemberOpener, warn_of_stranded_runs
 from rla.run.batch.product import Axes, count_runs, read_axes
 from rla.run.loop import Steps
 from rla.run.opening.choice import find_stored
@@ -22,6 +21,8 @@ from rla.run.request import RunReference, RunRequest
 from rla.run.run import Run, open_for_steps, read_options, receive, start
 from rla.store import batches
 from rla.store.manifest import read_manifest
+from rla.store.params import flatten as flatten_params
+from rla.store.params import is_within, to_json
 from rla.store.paths import RunPaths
 from rla.stored.run import StoredRun
 
@@ -40,9 +41,11 @@ class BatchMember:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """In the process that receives it, the run is attached."""
-        run = self._batch._open
-        arguments = (str(self.log_dir), list(run.request.config.views), run.position.clock.time)
-        return receive, (*arguments, str(self._member.folder.path)) if run.opening.is_finished else arguments
+        run, member = self._batch._open, self._member
+        views, step, folder = list(run.request.config.views), member.clock.time, str(member.folder.path)
+        if member.is_away:
+            return receive, (str(run.paths.log), views, step, folder, member.description.params.as_json)
+        return receive, (str(self.log_dir), views, step, folder if run.opening.is_finished else None)
 
     def __deepcopy__(self, memo: object) -> BatchMember:
         return self
@@ -52,14 +55,14 @@ class BatchMember:
         raise AttributeError(f"One run of a batch has no attribute {name!r}.{hint}")
 
     def log(self, values: Mapping[str, Any], step: Any = None) -> None:
-        """Writes one row of this run. A given `step` becomes the current one of all."""
+        """Writes one row of this run. A given `step` becomes its current one."""
         batch = self._batch
         batch._open.status.check_not_ended("run.log")
         row = children_of(values)
         if row is None:
             raise ConfigError(f"run.log takes a dict such as {{'reward': 1.0}}, not {type(values).__name__!r}.")
-        batch._members.write(self._member, row, None if step is None else batch._move_to(step))
-        batch._members.show_if_due()
+        batch._members.write(self._member, row, step)
+        batch._after_rows([self._member], is_step_given=step is not None)
 
     def log_series(self, values: Any, steps: Any) -> None:
         """As `Run.log_series`."""
@@ -69,9 +72,8 @@ class BatchMember:
         batch._open.status.check_not_ended(call)
         series = Series.of(flatten(values, call), steps, call)
         if len(series.steps):
-            batch._move_to(series.steps[-1])
-        batch._members.write_series(self._member, series)
-        batch._members.show_if_due()
+            batch._members.write_series(self._member, series)
+            batch._after_rows([self._member], is_step_given=True)
 
     def log_image(self, key: str, image: Any, step: Any = None, *, layout: str | None = None) -> Path | None:
         """As `logger.log_image`."""
@@ -92,7 +94,8 @@ class BatchMember:
 
     @property
     def step(self) -> int:
-        return self._batch.step
+        self._batch._run._mistakes.has_asked_for_step = True
+        return self._member.clock.time
 
     @property
     def resumed_from(self) -> int | None:
@@ -140,9 +143,8 @@ class BatchMember:
         return self._member.directory("hyperparameter")
 
     def _step_of_media(self, call: str, step: Any) -> Any:
-        run = self._batch._open
-        run.status.check_not_ended(call)
-        return run.position.clock.time if step is None else step
+        self._batch._open.status.check_not_ended(call)
+        return self._member.clock.time if step is None else step
 
 
 class RunBatch(Sequence[BatchMember]):
@@ -193,12 +195,10 @@ class RunBatch(Sequence[BatchMember]):
 
         self._open.status.check_not_ended("runs.log")
         rows = split_by_run(values, len(self))
-        steps = steps_by_run(step, len(self), self._open.position.clock.time)
-        if steps:
-            self._move_to(max(steps))
-        for member, row in zip(self._members.all, rows, strict=True):
-            self._members.write(member, row, steps[member.index] if steps else None)
-        self._members.show_if_due()
+        steps = steps_by_run(step, len(self))
+        for member, row, own_step in zip(self._members.all, rows, steps, strict=True):
+            self._members.write(member, row, own_step)
+        self._after_rows(self._members.all, is_step_given=step is not None)
 
     def log_series(self, values: Any, steps: Any) -> None:
         """Writes a row per run and step. Leaves have the shape [run, time], and `steps` is [time] or [run, time]."""
@@ -208,10 +208,9 @@ class RunBatch(Sequence[BatchMember]):
         self._open.status.check_not_ended(call)
         by_run = Series.per_run(flatten(values, call), steps, len(self), call)
         if len(by_run[0].steps):
-            self._move_to(max(series.steps[-1] for series in by_run))
-        for member, series in zip(self._members.all, by_run, strict=True):
-            self._members.write_series(member, series)
-        self._members.show_if_due()
+            for member, series in zip(self._members.all, by_run, strict=True):
+                self._members.write_series(member, series)
+            self._after_rows(self._members.all, is_step_given=True)
 
     def track(self, /, **objects: Any) -> None:
         """As `Run.track`. One checkpoint holds the state of all runs."""
@@ -245,12 +244,14 @@ class RunBatch(Sequence[BatchMember]):
 
     @property
     def step(self) -> int:
-        """The current step of all runs. After a resume, the first that remains."""
+        """The step that was last set or given. After a resume, the first that remains. Setting it sets every run's."""
         return self._run.step
 
     @step.setter
     def step(self, step: Any) -> None:
         self._run.step = step
+        for member in self._members.all:
+            member.clock.set_time(self._open.position.clock.time)
 
     @property
     def resumed_from(self) -> int | None:
@@ -282,12 +283,11 @@ class RunBatch(Sequence[BatchMember]):
         """For files about all runs, such as a figure."""
         return self._run.results_dir
 
-    def _move_to(self, step: Any) -> int:
-        clock = self._open.position.clock
-        clock.set_time(as_step(step, clock.time))
-        if self._open.resume.is_replaying:
+    def _after_rows(self, members: Sequence[Member], is_step_given: bool) -> None:
+        self._members.take_step_of(members, is_step_given)
+        if is_step_given and self._open.resume.is_replaying:
             self._run._mistakes.check_step()
-        return clock.time
+        self._members.show_if_due()
 
 
 def start_many(task: str, params: Any = None, *, over: Mapping[str, Iterable[Any]], **options: Any) -> RunBatch:
@@ -308,6 +308,8 @@ def start_many(task: str, params: Any = None, *, over: Mapping[str, Iterable[Any
     request = request._replace(name_by=request.name_by or list(axes))
     resumed = None if request.resume_mode else _find_batch(request, request.resume or None, "resume", axes)
     parent = _find_batch(request, request.fork, "fork", axes)
+    if parent:
+        _refuse_dropped_keys(request, axes, parent)
     of_batch = request._replace(
         task=batches.batch_task(task),
         params={**request.params, batches.OVER: [{key: values} for key, values in axes.items()]},
@@ -358,7 +360,21 @@ def _find_batch(request: RunRequest, reference: RunReference | None, argument: s
     return batch
 
 
+def _refuse_dropped_keys(request: RunRequest, axes: Axes, parent: RunPaths) -> None:
+    """A fork inherits only what its parent's runs shared."""
+    given = [*axes, *flatten_params(to_json(request.params))]
+    varied = [key for axis in read_manifest(parent.log)["params"].get(batches.OVER, ()) for key in axis]
+    for key in varied:
+        if not any(is_within(name, key) or is_within(key, name) for name in given):
+            raise ConfigError(
+                f"The parent's runs differ in {key!r}, so the fork cannot inherit it. "
+                "Give its values in over, or one for all among the parameters."
+            )
+
+
 def _open_members(run: Run, request: RunRequest, axes: Axes, parent: RunPaths | None) -> RunBatch:
+    if request.resume_mode and run._open.lease.number == 1:
+        warn_of_stranded_runs(run._open)
     opener = MemberOpener(run._open, request, axes, parent)
     members = Members(run._open, opener.open_all())
     members.go_back()

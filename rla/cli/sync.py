@@ -205,6 +205,8 @@ class _Transfer(NamedTuple):
             mirror = BatchMirror(link, batch, runs, display, self.dry_run, self.settled)
             was_mirrored = mirror.run()
             mirror.note_if_partial(len(places))
+            if not (link.ends.is_push or self.dry_run):
+                mirror.warn_of_stale_runs()
         else:
             was_mirrored = mirror_unless_settled(link, run, display, self.dry_run, self.settled, Hooks())
         for carried in runs:

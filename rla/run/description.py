@@ -174,7 +174,7 @@ class LiveParams:
             if not _assignments(self._seen, self._lent):
                 return
             # Again on a copy, as another thread may be assigning.
-            now = _copy(self._lent)
+            now = copy_containers(self._lent)
             changes = _assignments(self._seen, now)
             stored = params.overlay(self._seen, changes)
             self._seen = now
@@ -187,7 +187,7 @@ class LiveParams:
             self._lent, self._seen = {}, {}
         new = {key: value for key, value in self._description.values.items() if key not in self._lent}
         self._lent |= new
-        self._seen |= _copy(new)
+        self._seen |= copy_containers(new)
         self._lent_keys = set(self._lent)
 
     def _store_if_asked_for(self, row: object) -> None:
@@ -196,13 +196,13 @@ class LiveParams:
             self.store()
 
 
-def _copy(value: Any, depth: int = 0) -> Any:
+def copy_containers(value: Any, depth: int = 0) -> Any:
     """Of the dicts and lists only."""
     if type(value) is list:
         return value.copy()
     if type(value) is not dict or depth > params.MAX_DEPTH:
         return value
-    return {key: item if item is value else _copy(item, depth + 1) for key, item in list(value.items())}
+    return {key: item if item is value else copy_containers(item, depth + 1) for key, item in list(value.items())}
 
 
 def _assignments(before: dict[Any, Any], now: dict[Any, Any]) -> dict[Any, Any]:

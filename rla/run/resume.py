@@ -43,18 +43,20 @@ class SavedRecord(NamedTuple):
     bookmark: dict[str, Any] | None = None
     #: If the run was not in the root, how many lines the record had that stood in for it.
     away_line: int = 0
-    #: The step of its next row, unless something had set the step.
-    next_number: int | None = None
+    #: Its own step, where it goes on if the script counts for itself, and whether it was within a step.
+    step: int = 0
+    next_step: int = 0
+    within_step: bool = False
 
     def of_own_record(self, state: ResumeState) -> ResumeState:
         """`state`, as it would be for a run of its own."""
         bookmark = Bookmark.from_stored(self.bookmark)
-        within_step = state.within_step and not self.away_line
-        return state._replace(record_line=self.line, bookmark=bookmark, within_step=within_step)
+        within_step = self.within_step and not self.away_line
+        return state._replace(step=self.step, record_line=self.line, bookmark=bookmark, within_step=within_step)
 
     def of_stand_in(self, state: ResumeState) -> ResumeState:
-        within_step = state.within_step and bool(self.away_line)
-        return state._replace(record_line=self.away_line, bookmark=None, within_step=within_step)
+        within_step = self.within_step and bool(self.away_line)
+        return state._replace(step=self.step, record_line=self.away_line, bookmark=None, within_step=within_step)
 
 
 class MemberRecords(Protocol):
@@ -407,7 +409,7 @@ class Resume:
     def _undo_replay(self) -> None:
         """What it did to the history, the logger and the global generators."""
         folder = self._folder
-        members_had_rows = not self.is_finished and self.members is not None and self.members.undo_replay()
+        members_had_rows = self.members is not None and self.members.undo_replay()
         if members_had_rows or (not self.is_finished and folder.position() != self._rewound_at):
             folder.text.note("rows logged while setting up again are superseded: the history has the first ones.")
             self.rewind(self._line, self.state.step)

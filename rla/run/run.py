@@ -25,7 +25,7 @@ from rla.run.starting import open_as_worker, open_run
 from rla.run.tracked import TrackedState
 from rla.runtime import process
 from rla.snapshot.selection import SourceOptions
-from rla.store.params import as_dict
+from rla.store.params import as_dict, from_json
 from rla.store.paths import DEFAULT_ROOT, PathLike, absolute, rank_folder
 from rla.text import notices
 
@@ -387,9 +387,14 @@ def attach(log_dir: PathLike) -> Run:
     return _attach(absolute(log_dir), ["stdout", "log"], becomes_current=True)
 
 
-def receive(log_dir: str, views: list[str], step: int, scratch: str | None = None) -> Run | None:
-    """Unpickles a `Run`. It must not raise: a checkpoint would not load, and a pool would lose its task."""
-    own = current.run
+def receive(
+    log_dir: str, views: list[str], step: int, scratch: str | None = None, params: dict[str, Any] | None = None
+) -> Run | None:
+    """Unpickles a `Run`. It must not raise: a checkpoint would not load, and a pool would lose its task.
+
+    With `params`, it is a run of the batch in `log_dir`, for which `scratch` stands in.
+    """
+    own = current.run if params is None else None
     if own and own.status.is_open and own.handle and own.paths.log / rank_folder(own.rank) == Path(log_dir):
         run: Run = own.handle
         if own.opening.is_worker:
@@ -405,6 +410,8 @@ def receive(log_dir: str, views: list[str], step: int, scratch: str | None = Non
     except (RunNotFoundError, UsageError):
         notices.warn(f"a pickle holds the run in {log_dir}, which is no longer open. None takes its place.")
         return None
+    if params is not None:
+        run._open.description.values = from_json(params)
     run.step = step
     return run
 
@@ -413,11 +420,12 @@ receive.__module__ = "rla.attaching"  # the name that pickles have for it
 
 
 def _attach(log_dir: Path, views: list[str], becomes_current: bool, scratch: str | None = None) -> Run:
-    run = _attached.get(log_dir)
+    folder = Path(scratch or log_dir)
+    run = _attached.get(folder)
     if run is None or run._open.status.has_ended:
         # The singleton's, so that `tester.time_step_holder` sets a worker's step as it does the parent's.
         clock = current.clock if becomes_current and current.run is None else TimeStepHolder()
-        run = _attached[log_dir] = Run(open_as_worker(log_dir, views, clock, scratch))
+        run = _attached[folder] = Run(open_as_worker(log_dir, views, clock, scratch))
     if becomes_current and current.run is not run._open:
         current.follow(run._open)
     return run

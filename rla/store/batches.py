@@ -17,6 +17,7 @@ from rla.errors import DamagedError, RunNotFoundError
 from rla.store import finder, reader
 from rla.store.manifest import FORMAT_VERSION, MANIFEST_FILE, check_version, write_json
 from rla.store.paths import BATCH_FOLDER, LOG, TIME_PATTERN, RunPaths, task_folder
+from rla.text.notices import first_of
 
 MEMBERS_FILE = "members.json"
 #: Among a batch's parameters: a list of `{key: values}`, in the order of the product.
@@ -171,4 +172,12 @@ def shared_paths(run: RunPaths, manifest: Mapping[str, Any] | None = None) -> Ru
     raise RunNotFoundError(
         f"{run.record_date} shares its source, checkpoints and log with the batch {likely[0].record_date}, which is "
         f"not in {run.root}. Fetch it with `{pull}`, or copy the folders {likely[-1].task_folder} from its origin."
+    )
+
+
+def describe_stale(root: Path, record_dates: list[str]) -> str:
+    """For runs of an earlier attempt than their batch."""
+    return (
+        f"the batch went on without {first_of(record_dates, 3)}, so the checkpoints are ahead of the rows. "
+        f"The batch has kept those rows, and hands them over with: rla resume --root {root} {record_dates[0]}"
     )

@@ -16,7 +16,7 @@ from rla.config import Config
 from rla.errors import ConnectionLostError, DamagedError, SignInError, StorageError, SyncError
 from rla.store import batches
 from rla.store.batches import MEMBERS_FILE, place_of
-from rla.store.manifest import FINISHED, MANIFEST_FILE
+from rla.store.manifest import FINISHED, MANIFEST_FILE, RUNNING, read_manifest
 from rla.store.paths import LOG, RunPaths
 from rla.sync.comparison import RunVersion, is_target_ahead, read_object
 from rla.sync.link import Ends, Link, SyncProgress, explained
@@ -86,6 +86,14 @@ class BatchMirror:
                 "resume trains all, and keeps aside the rows of those that it lacks. For any others, run: "
                 + command_for(verb, self._batch, self._link.remote.config_file)
             )
+
+    def warn_of_stale_runs(self) -> None:
+        """After a pull: the batch may have trained on in a root that lacked some of its runs."""
+        attempt, status = _local_attempt(self._batch)
+        if status == RUNNING:
+            return  # it may be opening its runs just now
+        if stale := [run.record_date for run in self._chosen or () if 0 < _local_attempt(run)[0] < attempt]:
+            self._progress.warn(batches.describe_stale(self._batch.root, stale))
 
     def _carry(self) -> None:
         self._has_sent_rows = False
@@ -220,3 +228,12 @@ def _log(run: RunPaths) -> str:
 def _read_json(link: Link, run: RunPaths, name: str) -> dict[str, Any]:
     """From its log directory at the source. Empty if the file is missing or damaged."""
     return read_object(link.ends.source, f"{_log(run)}/{name}")[1]
+
+
+def _local_attempt(run: RunPaths) -> tuple[int, str | None]:
+    """With the status. 0 if its manifest cannot tell."""
+    try:
+        manifest = read_manifest(run.log)
+    except (FileNotFoundError, StorageError):
+        return 0, None
+    return manifest.get("attempt", 1), manifest["status"]

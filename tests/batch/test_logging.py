@@ -81,9 +81,10 @@ def test_log_splits_arrays_by_run_and_gives_a_scalar_to_all(tmp_path):
 
 def test_each_run_numbers_its_own_rows_until_something_sets_the_step(tmp_path):
     with start(tmp_path) as runs:
-        for _ in range(2):
+        for step in range(2):
             for run in runs:
                 run.log({"a": 1})
+                assert run.log_image("frame", np.zeros((2, 2, 3))).name == f"{step}-frame.png"
         runs.log({"a": 2})
     assert [steps_in_every_view(run, "a") for run in rla.runs(tmp_path)] == [[0, 1, 2]] * 3
 
@@ -99,8 +100,10 @@ def test_rows_of_the_logger_go_to_every_run(tmp_path):
 
 
 def test_media_and_assigned_parameters_are_each_runs_own(tmp_path):
-    with start(tmp_path) as runs:
+    with start(tmp_path, {"optim": {"lr": 1}}) as runs:
         runs.step = 3
+        runs[0].params["optim"]["lr"] = 2
+        assert runs[1].params["optim"] == runs.params["optim"] == {"lr": 1}
         file = runs[1].log_image("frame", np.zeros((4, 4, 3), np.uint8))
         runs[1].params["note"] = "odd"
         with pytest.raises(TypeError):
@@ -109,6 +112,7 @@ def test_media_and_assigned_parameters_are_each_runs_own(tmp_path):
     assert list(stored[1].results_dir.rglob("*.png")) == [file] and file.name.startswith("3-")
     assert not list(stored[0].results_dir.iterdir())
     assert [run.params.get("note") for run in stored] == [None, "odd", None]
+    assert [run.params["optim"]["lr"] for run in stored] == [2, 1, 1]
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """The runs of a batch resume together, each as a run of its own would."""
 
+import contextlib
+import pickle
 import shutil
 import signal
 import subprocess
@@ -125,7 +127,9 @@ def test_other_machines_see_the_heartbeat_of_the_batch(tmp_path):
         assert rla.runs(tmp_path)[0].status == "crashed"
 
 
-ACTIONS = st.lists(st.sampled_from(["all", "one", "series", "logger", "checkpoint"]), min_size=1, max_size=4)
+ACTIONS = st.lists(
+    st.sampled_from(["all", "one", "own step", "series", "logger", "checkpoint"]), min_size=1, max_size=4
+)
 
 
 @settings(max_examples=15, derandomize=True, deadline=None)
@@ -133,7 +137,7 @@ ACTIONS = st.lists(st.sampled_from(["all", "one", "series", "logger", "checkpoin
 def test_each_run_stores_what_a_run_of_its_own_would(tmp_path_factory, actions, stops, has_loop):
     def work(handle, members, stop_at):
         handle.track(state=(state := {"n": 0}))
-        for step in handle.steps(4, checkpoint_every=2) if has_loop else range(handle.step, 4):
+        for step in handle.steps(4, checkpoint_every=2) if has_loop else range(state["n"], 4):
             if not has_loop:
                 handle.step = step
             state["n"] += 1
@@ -143,12 +147,15 @@ def test_each_run_stores_what_a_run_of_its_own_would(tmp_path_factory, actions, 
                 elif action == "one":
                     for member in members:
                         member.log({"one": member.params["seed"] + state["n"]})
+                elif action == "own step":
+                    for member in members:
+                        member.log({"own": state["n"]}, step=step * member.params["seed"])
                 elif action == "series":
                     for member in members:
                         member.log_series({"series": [member.params["seed"], state["n"]]}, [step, step])
                 elif action == "logger":
                     rla.logger.record("logger", state["n"])
-                    rla.logger.dump()
+                    rla.logger.dump(step)
                 else:
                     handle.checkpoint()
             if step == stop_at:
@@ -163,11 +170,28 @@ def test_each_run_stores_what_a_run_of_its_own_would(tmp_path_factory, actions, 
         except Stopped:
             pass
         try:
-            with rla.start("ppo", {"seed": 2}, root=single, **options) as run:
+            with rla.start("ppo", {"seed": 1}, root=single, **options) as run:
                 work(run, [run], stop_at)
         except Stopped:
             pass
-        assert histories(many)[1:] == histories(single)
+        assert histories(many)[:1] == histories(single)
+
+
+def test_each_run_is_cut_back_at_its_own_step(tmp_path):
+    for stop_at in (2, None):
+        options = {"over": {"seed": [0, 1]}, "root": tmp_path, "resume": "auto", "config": QUIET}
+        with contextlib.suppress(Stopped), rla.start_many("a", **options) as runs:
+            runs.track(state=(state := {"n": 0}))
+            while state["n"] < 3:
+                state["n"] += 1
+                steps = np.array([10, 20]) * state["n"]
+                runs.log({"x": state["n"]}, step=steps)
+                if state["n"] == stop_at:
+                    raise Stopped
+                runs.checkpoint()
+                runs.log({"eval": 1})
+    for key in ("x", "eval"):
+        assert [steps_in_every_view(run, key) for run in rla.runs(tmp_path)] == [[10, 20, 30], [20, 40, 60]]
 
 
 def test_numbered_rows_go_on_from_each_runs_own_count(tmp_path):
@@ -234,6 +258,8 @@ def test_a_fork_branches_every_run_from_its_own_parent(tmp_path, straight):
     parents = train(tmp_path, keep=None)
     with pytest.raises(ConfigError, match="that of 3 runs, and over makes 2"):
         train(tmp_path, over={"seed": [0, 1]}, fork=parents[0].record_date)
+    with pytest.raises(ConfigError, match="differ in 'seed', so the fork cannot inherit it"):
+        train(tmp_path, over={"lr": [1, 2, 3]}, fork=parents[0].record_date)
     options = {"over": {"seed": [0, 1, 7]}, "fork": parents[2].record_date, "fork_at": 1}
     stop(tmp_path, 4, **options)
     train(tmp_path, **options)
@@ -258,6 +284,45 @@ def test_a_run_that_is_away_for_a_while_loses_no_row(tmp_path, straight, capsys)
     assert not warnings_in(capsys.readouterr().err)
     assert histories(root) == straight
     assert steps_in_every_view(rla.runs(root)[0], "x") == list(range(6))
+
+
+def test_a_run_that_is_away_serves_workers_and_gets_its_files_back(tmp_path):
+    def start(stop_at):
+        options = {"over": {"seed": [0, 1]}, "root": tmp_path / "runs", "resume": "auto", "config": QUIET}
+        with contextlib.suppress(Stopped), rla.start_many("a", **options) as runs:
+            runs.track()
+            for step in runs.steps(6, checkpoint_every=2):
+                attached = pickle.loads(pickle.dumps(runs[1]))
+                attached.log({"seed": attached.params["seed"]})
+                runs[1].log_image("frame", np.full((2, 2, 3), step, np.uint8))
+                (runs[1].results_dir / "latest.txt").write_text(str(step))
+                (runs[1].results_dir / f"{step}.txt").touch()
+                if step == stop_at:
+                    raise Stopped
+        return runs
+
+    log_dir = start(2)[1].log_dir
+    shutil.move(log_dir, tmp_path / "away")
+    start(4)
+    shutil.move(tmp_path / "away", log_dir)
+    start(None)
+    run = rla.runs(tmp_path / "runs")[1]
+    assert list(run.metrics("seed")["seed"]) == [1] * 6
+    wanted = {"latest.txt", *(f"{step}.txt" for step in range(6)), *(f"{step}-frame.png" for step in range(6))}
+    assert files_under(run.results_dir).keys() == wanted
+
+
+def test_a_lost_list_of_runs_is_made_again_and_a_lost_batch_is_reported(tmp_path, straight, capsys):
+    stop(tmp_path, 2)
+    (listed,) = tmp_path.rglob("members.json")
+    listed.unlink()
+    stop(tmp_path, 5)
+    assert not warnings_in(capsys.readouterr().err)
+    assert histories(tmp_path) == straight
+    shutil.rmtree(listed.parent)
+    train(tmp_path)
+    (warning,) = warnings_in(capsys.readouterr().err)
+    assert "these are new runs" in warning
 
 
 def test_a_run_that_is_moved_by_hand_while_it_trains_stops_no_other(tmp_path, capsys):

@@ -48,6 +48,19 @@ def test_a_batch_goes_once_with_its_runs_and_a_pulled_one_resumes(remote, capsys
     assert "cannot be found" not in capsys.readouterr().err
 
 
+def test_a_pull_tells_of_runs_that_the_batch_went_on_without(remote):
+    runs = train(stop_at=3)
+    remote.rla("push")
+    remote.rla("pull", "--root", "copy", "--task", "task", "--date", runs[1].record_date)
+    train(root="copy")
+    remote.rla("push", "--root", "copy")
+    output = remote.rla("pull")
+    assert f"the batch went on without {runs[0].record_date}, {runs[2].record_date}," in output
+    for run in train(resume=runs[0].record_date):
+        assert_whole(run)
+    assert "went on without" not in remote.rla("pull")
+
+
 def test_the_target_is_usable_after_every_rename_though_the_batch_goes_on_meanwhile(remote, monkeypatch):
     """The source jumps to its next state whenever the last run has been carried over."""
     states = []

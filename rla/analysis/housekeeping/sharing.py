@@ -19,7 +19,7 @@ from rla.store import batches, reader
 from rla.store.departures import ARCHIVE_FOLDER, TRASH_FOLDER, half_moved
 from rla.store.manifest import FINISHED, MANIFEST_FILE
 from rla.store.paths import TIME_LENGTH, RunPaths
-from rla.text.notices import first_of, warn
+from rla.text.notices import warn
 
 #: A run before and after the command.
 _Move = tuple[RunPaths, RunPaths]
@@ -146,10 +146,7 @@ def warn_of_stale_runs(entry: Entry) -> None:
     for batch, moves in _by_batch(entry).items():
         version = _version(batch)
         if stale := [run.record_date for run, _ in moves if _version(run).attempt < version.attempt]:
-            warn(
-                f"the batch went on without {first_of(stale, 3)}, so the checkpoints are ahead of the rows. "
-                f"The batch has kept those rows, and hands them over with: rla resume --root {entry.root} {stale[0]}"
-            )
+            warn(batches.describe_stale(entry.root, stale))
 
 
 def batch_logs(entry: Entry) -> list[Path]:

@@ -18,22 +18,17 @@ from rla.metrics.clock import TimeStepHolder
 from rla.metrics.log_folder import LogFolder
 from rla.metrics.media.files import follow_history
 from rla.metrics.media.writer import MediaWriter
+from rla.run.batch.stand_in import hand_over, stand_in_folder
 from rla.run.description import Description, LiveParams
 from rla.run.lifecycle import OpenRun
 from rla.run.observers import Observer, Observers
+from rla.run.position import Position
 from rla.run.request import Opening, RunRequest
 from rla.run.resume import ResumeState, SavedRecord, find_last_kept_line
 from rla.store import params, reader
 from rla.store.archive import Packed
 from rla.store.atomic import make_folder
 from rla.store.manifest import Manifest
-
-_AWAY_DIR = "away"
-
-
-def stand_in_folder(run: OpenRun, index: int) -> Path:
-    """Takes the rows of a member that is not in the root, or is finished."""
-    return run.folder.path / _AWAY_DIR / str(index)
 
 
 class Member:
@@ -44,16 +39,20 @@ class Member:
         self.paths = opening.paths
         #: The newest value of each key that the console has not shown.
         self.unshown: dict[str, Any] = {}
-        #: The step of the next row, for as long as nothing sets the step.
-        self.next_number = 0
+        #: Only its step counts. The loops are the batch's.
+        self.position = Position(TimeStepHolder())
+        #: The turn of the batch's loop that the step last followed.
+        self._turn = 0
         self._run = run
         self._lease = opening.lease
-        self._is_away = not opening.lease.is_owner
+        is_owner = opening.lease.is_owner
+        #: It is not in the root, so it logs to a stand-in.
+        self.is_away = not (is_owner or run.opening.is_finished)
         shown_params = params.from_json(opening.lease.manifest["params"])
-        self.folder = LogFolder(opening.log_dir, opening.views, TimeStepHolder(), shown_params, run.folder.text)
+        self.folder = LogFolder(opening.log_dir, opening.views, self.position.clock, shown_params, run.folder.text)
         self.description = Description(request, opening, self.folder, None, pickled)
-        self.media = MediaWriter(self.folder.recorder, None if self._is_away else self.paths.directory("results"))
-        self.observers = self._observe(() if self._is_away else request.observers)
+        self.media = MediaWriter(self.folder.recorder, self.paths.directory("results") if is_owner else None)
+        self.observers = self._observe(request.observers if is_owner else ())
         self.observers.on_start(self.paths.log, shown_params)
         self._live_params: LiveParams | None = None
         #: What the checkpoint holds of this run. A member that is away passes on its own record's part.
@@ -73,9 +72,18 @@ class Member:
             self._live_params = LiveParams(self.description, hooks, self._run.status)
         return self._live_params.lend()
 
+    @property
+    def clock(self) -> TimeStepHolder:
+        """Each turn of the loop sets it. That is done when it is next needed, since runs may be many."""
+        shared = self._run.position
+        if self._turn != shared.loop_next:
+            self._turn = shared.loop_next
+            self.position.clock.set_time(shared.loop_step)
+        return self.position.clock
+
     def directory(self, kind: str) -> Path:
         """A run that was removed must not grow back in parts."""
-        if not self._is_away or self._run.opening.is_finished:
+        if not self.is_away:
             return self.paths.directory(kind)
         make_folder(self.folder.path / kind)
         return self.folder.path / kind
@@ -95,30 +103,32 @@ class Member:
 
     def go_back_to(self, state: ResumeState) -> int:
         """Returns how many rows the record lacks."""
-        saved = self._saved = state.members[self.index]
+        saved = state.members[self.index]
+        own = saved.of_stand_in(state) if self.is_away else saved.of_own_record(state)
         with self.files() as folder:
-            if self._is_away:
-                self._line, _, missing = find_last_kept_line(folder, saved.of_stand_in(state))
-                self._rewind(state.step)
-            else:
-                self._line, _, missing = find_last_kept_line(folder, saved.of_own_record(state))
-                self._rewind(state.step)
-                missing += self._take_rows_from_stand_in(saved.of_stand_in(state))
-        self._restore_numbering(state)
+            self._line, _, missing = find_last_kept_line(folder, own)
+            self._rewind(saved.step)
+            if saved.away_line and not self.is_away:
+                missing += self._take_from_stand_in(saved.of_stand_in(state))
         return missing
+
+    def restore_step(self, state: ResumeState) -> None:
+        self._saved = state.members[self.index]
+        self._turn = state.loop_position
+        self.position.clock.time = state.next_step if state.loop_totals else self._saved.next_step
 
     def start_over(self) -> None:
         with self.files() as folder:
             if folder.position():
                 self._rewind(0)
 
-    def undo_replay(self, state: ResumeState) -> bool:
+    def undo_replay(self) -> bool:
         """Whether there were rows to supersede."""
-        self._restore_numbering(state)
+        self.clock.set_time(self._saved.step)
         with self.files() as folder:
-            has_new_rows = folder.position() != self._rewound_at
+            has_new_rows = not self._run.resume.is_finished and folder.position() != self._rewound_at
             if has_new_rows:
-                self._rewind(state.step)
+                self._rewind(self._saved.step)
         return has_new_rows
 
     def capture(self) -> Callable[[], SavedRecord]:
@@ -126,8 +136,10 @@ class Member:
         self._store_params()
         with self.files() as folder:
             size, views = (0, {}) if self._is_gone else folder.bookmark_views()
-        next_number = None if self._run.position.clock.is_driven else self.next_number
-        return functools.partial(self._sync, size, views, next_number)
+        clock = self.clock
+        within_step = clock.is_driven and not self._run.position.is_between_steps
+        steps = SavedRecord(step=clock.time, next_step=self.position.next_step, within_step=within_step)
+        return functools.partial(self._sync, size, views, steps)
 
     # What the batch tells it
 
@@ -144,14 +156,12 @@ class Member:
         self.observers.before_end(status)
 
     def close(self, last: Manifest) -> None:
-        position = self._run.position
         with self.files() as folder:
             if self._is_gone:
                 return
-            # The batch's own step may be the last of another member.
-            folder.recorder.clock.time = position.loop_step if position.loop_totals else 0
+            step = self.clock.time
             summary = folder.close()
-            folder.recorder.clock.time = step = max(folder.furthest_step(), 0)
+            step = max(step, folder.furthest_step())
             self.description.write_archive()
         self._lease.close(last | {"summary": summary, "step": step})
 
@@ -163,9 +173,8 @@ class Member:
             # If the batch is gone too, it is the disk that is away.
             self._is_gone = not reader.exists(self.folder.path) and reader.exists(self._run.folder.path)
         if self._is_gone:
-            self._run.folder.text.warn(
-                f"{self.folder.path} is gone, so this run's rows are no longer stored. The other runs go on."
-            )
+            text = f"{self.folder.path} is gone, so this run's rows are no longer stored. The other runs go on."
+            self._run.folder.text.warn_once(text, text)
         return self._is_gone
 
     def _observe(self, observers: Sequence[Observer]) -> Observers:
@@ -181,46 +190,42 @@ class Member:
             with self.files():
                 self._live_params.store()
 
-    def _sync(self, size: int, views: dict[str, Any], next_number: int | None) -> SavedRecord:
-        if self._has_vanished():
-            # Should the run come back, it keeps all its rows, and the resume reports the gap.
-            return SavedRecord(sys.maxsize, next_number=next_number)
+    def _sync(self, size: int, views: dict[str, Any], steps: SavedRecord) -> SavedRecord:
         journal = self.folder.journal
-        if size != self._synced_size:
-            journal.sync()
-            self._synced_size = size
-        bookmark = Bookmark.of(journal.index(size), views)
-        if self._is_away:
-            return self._saved._replace(away_line=bookmark.lines, next_number=next_number)
-        return SavedRecord(bookmark.lines, bookmark._asdict(), 0, next_number)
-
-    def _restore_numbering(self, state: ResumeState) -> None:
-        self.next_number = state.next_step if self._saved.next_number is None else self._saved.next_number
+        try:
+            if size != self._synced_size:
+                journal.sync()
+                self._synced_size = size
+            bookmark = Bookmark.of(journal.index(size), views)
+        except OSError:
+            if not self._has_vanished():
+                raise
+        if self._is_gone:
+            # Should the run come back, it keeps all its rows, and the resume reports the gap.
+            return steps._replace(line=sys.maxsize)
+        if self.is_away:
+            return steps._replace(line=self._saved.line, bookmark=self._saved.bookmark, away_line=bookmark.lines)
+        return steps._replace(line=bookmark.lines, bookmark=bookmark._asdict())
 
     def _rewind(self, step: int) -> None:
         journal = self.folder.journal
         with self.folder.recorder.lock:
             journal.supersede_after(self._line, step)
             self._rewound_at = journal.position()
-        if not self._is_away:
-            follow_history(journal.whole_index, self.paths.directory("results"), self.paths.directory("tmp_data"))
+        follow_history(journal.whole_index, self.directory("results"), self.directory("tmp_data"))
         rows = functools.partial(history.current_rows, journal.path)
         self.observers.on_rewind(step, lambda: (row.cells for row in rows() if row.has_metrics))
 
-    def _take_rows_from_stand_in(self, state: ResumeState) -> int:
-        """Those logged while the run was away. Returns how many are lacking."""
-        if not state.record_line:
-            return 0
-        record = stand_in_folder(self._run, self.index) / history.RECORD_FILE
-        start = history.offset_after(record, 0, state.record_line) if reader.exists(record) else None
-        if start is None:
+    def _take_from_stand_in(self, state: ResumeState) -> int:
+        """What was logged while the run was away. Returns how many rows are lacking."""
+        rows = hand_over(stand_in_folder(self._run.paths.log, self.index), state, self.paths)
+        if rows is None:
             return state.record_line
-        last_line, _ = state.rest_of_step(history.lines(record, start))
         journal = self.folder.journal
         with self.folder.recorder.lock:
-            for row in history.current_rows(record, history.offset_after(record, 0, last_line) or start):
+            for row in rows:
+                journal.write(row)
                 if row.has_metrics:
-                    journal.write(row)
                     self.observers.on_row(row.cells)
             self._rewound_at = journal.position()
             self._line = journal.line_number(self._rewound_at)

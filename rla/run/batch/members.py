@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rla.metrics.rows import STEP, TIMESTAMP, Row, encode
@@ -35,37 +35,38 @@ class Members:
 
     # Rows
 
-    def write(self, member: Member, values: Mapping[str, Any], step: int | None) -> None:
-        if not values:
-            return
-        step = self._step_of_next_row(member) if step is None else step
-        self._announce(step)
+    def write(self, member: Member, values: Mapping[str, Any], step: Any) -> None:
+        clock = member.clock
+        if step is not None:
+            clock.set_time(step)
+        elif values:
+            member.position.number_next_row()
+        if values:
+            self._announce(clock.time)
         with member.files() as folder:
-            row = folder.recorder.write(values, step)
+            row = folder.recorder.write(values)
         self._note(member, row)
 
     def write_series(self, member: Member, series: Series) -> None:
-        if not len(series.steps):
-            return
+        clock = member.clock
         self._announce(int(series.steps[0]))
         with member.files() as folder:
             row = folder.recorder.write_series(series)
+        clock.set_time(int(series.steps[-1]))
         self._note(member, row)
+
+    def take_step_of(self, members: Sequence[Member], is_given: bool) -> None:
+        """They have just logged. The batch's own step names its checkpoints, and is that of `logger`."""
+        position, step = self._run.position, max(member.clock.time for member in members)
+        if is_given:
+            position.clock.set_time(step)
+        elif not position.clock.is_driven:
+            position.clock.time = max(position.clock.time, step)
+            position.has_numbered_a_row = True
 
     def show_if_due(self) -> None:
         if self._run.latest.is_due:
             self._show_means()
-
-    def _step_of_next_row(self, member: Member) -> int:
-        """Until something sets the step, each run numbers its own rows."""
-        position = self._run.position
-        if position.clock.is_driven:
-            return position.clock.time
-        step = member.next_number
-        member.next_number += 1
-        position.clock.time = max(position.clock.time, step)
-        position.has_numbered_a_row = True
-        return step
 
     def _announce(self, step: int) -> None:
         recorder = self._run.folder.recorder
@@ -109,6 +110,8 @@ class Members:
     def go_back(self) -> None:
         """To where the batch has gone back."""
         resume = self._run.resume
+        for member in self.all if resume.is_replaying else ():
+            member.restore_step(resume.state)
         if resume.is_finished:
             return
         if not resume.is_replaying:
@@ -123,7 +126,7 @@ class Members:
             )
 
     def undo_replay(self) -> bool:
-        undone = [member.undo_replay(self._run.resume.state) for member in self.all]
+        undone = [member.undo_replay() for member in self.all]
         return any(undone)
 
     def capture(self) -> Callable[[], list[SavedRecord]]:

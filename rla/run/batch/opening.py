@@ -7,20 +7,21 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from rla.errors import DamagedError
+from rla.errors import DamagedError, StorageError
 from rla.metrics.history import RECORD_FILE
 from rla.metrics.media.files import copy_history
 from rla.metrics.text_log import LOG_FILE
-from rla.run.batch.member import Member, stand_in_folder
+from rla.run.batch.member import Member
 from rla.run.batch.product import Axes, own_params
-from rla.run.description import FrozenParams
+from rla.run.batch.stand_in import stand_in_folder
+from rla.run.description import FrozenParams, copy_containers
 from rla.run.lifecycle import OpenRun
 from rla.run.opening.attempt import set_after_start
 from rla.run.opening.forking import Parent, copy_record
 from rla.run.request import Opening, RunRequest
-from rla.store import atomic, batches, liveness, params, reader
+from rla.store import atomic, batches, finder, liveness, params, reader
 from rla.store.lease import MemberLease, RunLease, claim_record_dates, hidden_log
-from rla.store.manifest import Manifest, read_manifest, without
+from rla.store.manifest import FINISHED, MANIFEST_FILE, Manifest, read_manifest, without
 from rla.store.paths import RunPaths, format_record_date, run_name, task_folder
 from rla.text.notices import first_of
 
@@ -47,7 +48,7 @@ class MemberOpener:
         if run.opening.is_finished:
             found = batches.find_members(run.paths)
             return [self._open_stand_in(index, found[index] or paths) for index, paths in enumerate(listed)]
-        listed = listed or self._claim()
+        listed = listed or self._find_unlisted() or self._claim()
         # Their log directories are still hidden, so readers never meet a run without its manifest.
         is_new = [reader.is_folder(hidden_log(paths)) and not reader.exists(paths.log) for paths in listed]
         created = {index: self._create(index, paths) for index, paths in enumerate(listed) if is_new[index]}
@@ -62,6 +63,21 @@ class MemberOpener:
                 members.append(self._open_stand_in(index, listed[index]))
         self._report_absent([index for index, paths in enumerate(found) if paths is None], listed)
         return members
+
+    def _find_unlisted(self) -> list[RunPaths]:
+        """If the list is gone, each run's manifest still tells its place."""
+        batch = self._run.paths
+        found = batches.Census(batch.root).members(batch) if self._run.lease.number > 1 else []
+        by_index = {batches.batch_entry(paths)["batch"]["index"]: paths for paths in found}
+        if not by_index:
+            return []
+        if by_index.keys() != set(range(len(self._own))):
+            raise DamagedError(
+                f"{batch.log / batches.MEMBERS_FILE} is missing, and so are some of the runs that it lists. "
+                "Restore the file from a copy, or bring those runs back."
+            )
+        batches.write_members(batch, [by_index[index] for index in sorted(by_index)])
+        return batches.read_members(batch)
 
     def _claim(self) -> list[RunPaths]:
         """The list is written before any member appears, so that a resume finds them all."""
@@ -118,16 +134,16 @@ class MemberOpener:
 
     def _open(self, index: int, paths: RunPaths, lease: RunLease, added: dict[str, Any]) -> Member:
         paths.create()
-        values = self.shared | self._own[index] | added
+        values = copy_containers(self.shared | self._own[index] | added)
         views = set(self._request.config.views) - {"stdout", "log"}
         opening = Opening(paths, lease, values, paths.log, views)
         return Member(self._run, index, self._request, opening, self._frozen[index].with_values(added).pickled)
 
     def _open_stand_in(self, index: int, paths: RunPaths) -> Member:
-        folder = stand_in_folder(self._run, index)
+        folder = stand_in_folder(self._run.folder.path, index)
         atomic.make_folder(folder)
         lease = RunLease(paths.log, self._manifest(index, paths), is_owner=False)
-        opening = Opening(paths, lease, self.shared | self._own[index], folder, ())
+        opening = Opening(paths, lease, copy_containers(self.shared | self._own[index]), folder, ())
         return Member(self._run, index, self._request, opening, {})
 
     def _manifest(self, index: int, paths: RunPaths) -> Manifest:
@@ -153,16 +169,37 @@ class MemberOpener:
         if not indices:
             return
         names = [f"{listed[index].record_date} ({self._describe(index)})" for index in indices]
+        away = stand_in_folder(self._run.paths.log, 0).parent
         self._run.folder.text.warn(
             f"{len(indices):,} of the batch's {len(listed):,} runs cannot be found in {self._run.paths.root}: "
-            f"{first_of(names, 3)}. All train on, and the rows of these go to "
-            f"{stand_in_folder(self._run, 0).parent}. A run that is back at a later resume, by `rla restore` or "
-            "`rla pull`, gets its rows from there."
+            f"{first_of(names, 3)}. All train on, and the rows of these go to {away}. A run that is back at a later "
+            "resume, by `rla restore` or `rla pull`, gets its rows from there."
         )
 
     def _describe(self, index: int) -> str:
         values = params.select(params.from_json(self._frozen[index].as_json), self._axes)
         return ", ".join(f"{key}={value}" for key, value in values)
+
+
+def warn_of_stranded_runs(run: OpenRun) -> None:
+    """A new batch was started, where the script may have meant to go on with runs whose batch is gone."""
+    root = run.paths.root
+    command = run.lease.manifest.get("command")
+    seen = set()
+    for paths in finder.list_runs(root, batches.members_task(run.paths), warn=lambda text: None):
+        try:
+            manifest = reader.read_json(paths.log / MANIFEST_FILE)
+        except (OSError, StorageError):
+            continue
+        likely = batches.batch_places(paths, manifest)
+        if not likely or likely[0] in seen or manifest.get("status") == FINISHED or manifest.get("command") != command:
+            continue
+        seen.add(likely[0])
+        if batches.find_batch(paths, manifest) is None:
+            run.folder.text.warn(
+                f"these are new runs. {paths.record_date} is unfinished, but cannot go on: its batch "
+                f"{likely[0].record_date} is not in {root}. Bring that back with `rla pull`, or remove the old runs."
+            )
 
 
 def _without_over(values: dict[str, Any]) -> dict[str, Any]:

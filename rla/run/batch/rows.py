@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from rla.errors import ConfigError
-from rla.metrics.clock import as_step
 from rla.metrics.series import flatten
 
 
@@ -16,10 +15,8 @@ def split_by_run(values: Any, count: int) -> list[dict[str, Any]]:
     return [{key: column[index] for key, column in columns.items()} for index in range(count)]
 
 
-def steps_by_run(step: Any, count: int, current: int) -> list[int] | None:
-    if step is None:
-        return None
-    return [as_step(value, current) for value in _by_run("step", np.asarray(step), count)]
+def steps_by_run(step: Any, count: int) -> list[Any]:
+    return list(_by_run("step", np.asarray(step), count))
 
 
 def _by_run(name: str, array: np.ndarray[Any, Any], count: int) -> Any:

@@ -89,6 +89,8 @@ class Search:
             name = script.path if own and own.name == script.name else script.name
             return f"has equal parameters, but its script is {name}. To continue it, pass its date as resume=."
         differences = self._identity.describe(found.manifest, found.conflicts)
+        if batches.OVER in found.conflicts:
+            return f"differs: {differences}. A batch keeps its runs, so only a fork can go on from it."
         return f"differs: {differences}. To continue such a run, use may_change= or `rla resume`."
 
     def _read(self, paths: RunPaths, log_dir: Path) -> Candidate | None:
