@@ -19,7 +19,7 @@ from typing import Any
 from rla.errors import DamagedError, RunIsLiveError, StorageError, UnreadableError
 from rla.store import atomic, liveness, reader
 from rla.store.manifest import MANIFEST_FILE, RUNNING, Manifest, now, read_json, read_manifest, write_json
-from rla.store.paths import LOG, TIME_LENGTH, RunPaths, format_record_date, task_folder
+from rla.store.paths import TIME_LENGTH, RunPaths, format_record_date, task_folder
 from rla.text import notices
 
 _ATTEMPTS = "attempts"
@@ -230,7 +230,7 @@ def claim_record_date(root: Path, task: str, name_at: Callable[[datetime], str])
 
     Readers therefore never meet a run without its manifest.
     """
-    (moment,) = claim_record_dates(root, task_folder(task), 1)
+    (moment,) = claim_record_dates(root, task_folder(task), datetime.now(), 1)
     paths = RunPaths(root, task_folder(task), format_record_date(moment).rpartition("/")[0], name_at(moment))
     hidden = hidden_log(paths)
     try:
@@ -245,14 +245,12 @@ def hidden_log(paths: RunPaths) -> Path:
     return paths.log.with_name(f".{paths.name[:TIME_LENGTH]}")
 
 
-def claim_record_dates(root: Path, task_folder: str, count: int) -> list[datetime]:
-    """In order. Each is held by an empty folder, at `hidden_log` of a run with that date."""
+def claim_record_dates(root: Path, task_folder: str, moment: datetime, count: int) -> list[datetime]:
+    """The first that are free from `moment` on. Each is held by an empty folder, at `hidden_log` of its run."""
     claimed: dict[datetime, Path] = {}
-    moment = datetime.now()
     try:
         while len(claimed) < count:
-            day, _, time = format_record_date(moment).rpartition("/")
-            hidden = root / LOG / task_folder / day / f".{time}"
+            hidden = _hidden_at(root, task_folder, moment)
             atomic.make_folder(hidden.parent)
             with contextlib.suppress(FileExistsError):
                 hidden.mkdir()
@@ -265,6 +263,18 @@ def claim_record_dates(root: Path, task_folder: str, count: int) -> list[datetim
             shutil.rmtree(hidden, ignore_errors=True)
         raise
     return list(claimed)
+
+
+def release_record_dates(root: Path, task_folder: str, moment: datetime, count: int) -> None:
+    """Those that a killed process had claimed and not used."""
+    for offset in range(count):
+        with contextlib.suppress(OSError):
+            _hidden_at(root, task_folder, moment + timedelta(microseconds=offset)).rmdir()
+
+
+def _hidden_at(root: Path, task_folder: str, moment: datetime) -> Path:
+    day, _, time = format_record_date(moment).rpartition("/")
+    return hidden_log(RunPaths(root, task_folder, day, time))
 
 
 def _give_up_taken(claimed: dict[datetime, Path]) -> None:

@@ -93,24 +93,17 @@ def test_a_signal_costs_no_run_anything(project, number, status):
         assert [attempt["status"] for attempt in manifest(run)["earlier_attempts"]] == [status]
 
 
-def test_a_kill_while_the_runs_are_made_leaves_no_stray_one(project):
-    project.script(SCRIPT).run("straight")
+def test_kills_while_the_runs_are_made_leave_no_stray_one(project):
     killer = """
-        import os, runpy, signal, sys
-        renames = []
-        def hook(event, arguments):
-            if event == "os.rename" and "&seed=" in os.path.basename(arguments[1]) and os.path.isdir(arguments[0]):
-                renames.append(1)
-                if len(renames) == 2:
-                    os.kill(os.getpid(), signal.SIGKILL)
-        sys.addaudithook(hook)
+    def kill_before_rename(event, arguments):
+        if event == "os.rename" and str(arguments[1]).endswith(os.environ.get("KILL_BEFORE", "nothing")):
+            os.kill(os.getpid(), signal.SIGKILL)
+    sys.addaudithook(kill_before_rename)
     """
-    project.write("killer.py", killer)
-    project.write(
-        "train.py", "import os\nif os.environ.get('KILL'): import killer\n" + (project.folder / "train.py").read_text()
-    )
-    project.run("runs", env={"KILL": "1"}, status=-9)
-    assert len(rla.runs(project.root)) == 1
+    project.script(killer + SCRIPT).run("straight")
+    for target, count in (("members.json", 0), ("&seed=1", 1)):
+        project.run("runs", env={"KILL_BEFORE": target}, status=-9)
+        assert len(rla.runs(project.root)) == count
     assert not warnings_in(project.run("runs").stderr)
     assert histories(project.root) == histories(project.folder / "straight")
     assert not list(project.root.rglob(".*-*-*"))

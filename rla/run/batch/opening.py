@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +21,9 @@ from rla.run.opening.attempt import set_after_start
 from rla.run.opening.forking import Parent, copy_record
 from rla.run.request import Opening, RunRequest
 from rla.store import atomic, batches, finder, liveness, params, reader
-from rla.store.lease import MemberLease, RunLease, claim_record_dates, hidden_log
+from rla.store.lease import MemberLease, RunLease, claim_record_dates, hidden_log, release_record_dates
 from rla.store.manifest import FINISHED, MANIFEST_FILE, Manifest, read_manifest, without
-from rla.store.paths import RunPaths, format_record_date, run_name, task_folder
+from rla.store.paths import RunPaths, format_record_date, parse_record_date, run_name, task_folder
 from rla.text.notices import first_of
 
 _OF_THE_BATCH_ALONE = ("identity", "packages", "params_at_start", "log_bytes_before_resumes")
@@ -84,8 +85,12 @@ class MemberOpener:
         root, task = self._run.paths.root, batches.members_task(self._run.paths)
         labels = [self._labels(index) for index in range(len(self._own))]
         host = liveness.host_name()
+        # Their dates follow the batch's, so that a resume knows which ones a killed start had claimed.
+        first = (parse_record_date(self._run.paths.record_date) or datetime.now()) + timedelta(microseconds=1)
+        if self._run.lease.number > 1:
+            release_record_dates(root, task, first, len(labels))
         members = []
-        for moment, own in zip(claim_record_dates(root, task, len(labels)), labels, strict=True):
+        for moment, own in zip(claim_record_dates(root, task, first, len(labels)), labels, strict=True):
             day = format_record_date(moment).rpartition("/")[0]
             members.append(RunPaths(root, task, day, run_name(moment, host, own)))
         batches.write_members(self._run.paths, members)
@@ -97,7 +102,8 @@ class MemberOpener:
     def _create(self, index: int, paths: RunPaths) -> Member:
         hidden = hidden_log(paths)
         for name in reader.names(hidden):  # what a killed start had put there
-            shutil.rmtree(hidden / name) if reader.is_folder(hidden / name) else os.unlink(hidden / name)
+            remove = shutil.rmtree if reader.is_folder(hidden / name) else os.unlink
+            remove(hidden / name)
         manifest = self._manifest(index, paths) | self._copy_parent(index, paths, hidden)
         shared_log = Path(os.path.relpath(self._run.paths.log / LOG_FILE, paths.log)).as_posix()
         (hidden / LOG_FILE).write_bytes(os.fsencode(f"rla: the runs of this batch share their log: {shared_log}\n"))
