@@ -17,8 +17,10 @@ from rla.checkpoints.listing import DEFAULT_NAME, rank_stem
 from rla.checkpoints.store import Writer
 from rla.errors import CheckpointError, ConfigError, did_you_mean
 from rla.run.lifecycle import OpenRun
+from rla.run.mistakes.left_behind import LeftBehind
 from rla.run.mistakes.objects import Bindings, LateResets
 from rla.run.mistakes.optax_states import ForgottenOptaxStates
+from rla.run.mistakes.undone_changes import Read, UndoneChanges, list_changes
 from rla.run.resume import read_state
 from rla.run.snapshot_file import SnapshotFile
 from rla.runtime.frames import script_frame, stack
@@ -44,6 +46,8 @@ class TrackedState:
         self._own_file = SnapshotFile(run, self._own.tracker, run.rank)
         self._bindings = Bindings()
         self._optax_states = ForgottenOptaxStates()
+        self._left_behind = LeftBehind()
+        self._undone_changes = UndoneChanges()
         self._variables: list[Variables] = []
         self._late_resets = LateResets(self._tracker, self._own.tracker)
         # Weakly: through its frames this leads to the script's `run`, which would then never seem abandoned.
@@ -65,9 +69,10 @@ class TrackedState:
         return {*self._tracker.objects, *self._own.tracker.objects}
 
     def track_per_rank(self, objects: Mapping[str, Any]) -> None:
-        with self._restoring():
+        with self._minding_changes(lambda: objects), self._restoring():
             self._own.track(objects)
         self._bindings.add(objects, script_frame())
+        self._watch_jax_arrays()
         self._restore_generators_early()
 
     def track(self, objects: Mapping[str, Any]) -> None:
@@ -79,10 +84,9 @@ class TrackedState:
         if self._resume.is_replaying:
             restorer = self._load()
             self._refuse(restorer.unknown(shared), "Track what was tracked when it was saved, or fork the run.")
-            before = self._settings_if_changed(shared)
-            with self._restoring():
+            with self._minding_changes(lambda: shared), self._restoring():
                 restorer.restore(shared)
-            self._warn_of_undone_changes(before, shared)
+        self._watch_jax_arrays()
         self._restore_generators_early()
 
     def track_variables(self, names: Sequence[str], exclude: Sequence[str]) -> None:
@@ -100,16 +104,15 @@ class TrackedState:
 
     def _add_variables(self, variables: Variables) -> None:
         self._variables.append(variables)
-        before = self._settings_if_changed(variables.read())
         # Each rank has variables of its own. One that is new to the run starts from those of rank 0.
-        with self._restoring():
+        with self._minding_changes(variables.read), self._restoring():
             is_restored = bool(self._run.rank) and self._own.track_variables(variables)
             if not self._run.rank or (self._resume.is_replaying and not is_restored):
                 self._tracker.add_variables(variables)
             if self._resume.is_replaying and not is_restored and not self._load().restore_variables():
                 mismatch = f"Variables are tracked, but {self._resume.checkpoint.stem} has none of them."
                 self._refuse(mismatch, "Track what was tracked when it was saved, or fork the run.")
-        self._warn_of_undone_changes(before, variables.read())
+        self._watch_jax_arrays()
         self._restore_generators_early()
 
     def read_variables(self) -> dict[str, Any]:
@@ -127,6 +130,7 @@ class TrackedState:
         self._bindings.forget_changed()
         self._bindings.find_optimizers(self._tracks)
         self._optax_states.begin(script_frame(), self._is_bound_again)
+        self._watch_jax_arrays()
         for tracker in (self._tracker, self._own.tracker):
             tracker.end_set_up()
         if self._variables and all(variables.has_returned for variables in self._variables):
@@ -143,10 +147,12 @@ class TrackedState:
         if not self._variables:
             self._resume.record_problems(late_resets)
         elif is_from_loop and (late_resets or any(scope.has_statements_until(frame) for scope in self._variables)):
-            with activity.showing(f"restoring from {self._resume.checkpoint.stem}"):
+            showing = activity.showing(f"restoring from {self._resume.checkpoint.stem}")
+            with self._minding_changes(self.read_variables), showing:
                 if isinstance(self._restorer, Restorer) and self._tracker.scopes:
                     self._restorer.restore_again(self._read())
                 self._own.restore_again()
+            self._watch_jax_arrays()
 
     def rehearse(self) -> None:
         shared = [] if self._run.rank else self._tracker.rehearse()
@@ -162,6 +168,7 @@ class TrackedState:
                 self._refuse(unclaimed, "Pass it to run.track before training goes on, or fork the run.")
             shared = self._restorer.finish() if self._restorer else []
             self._resume.record_problems([*shared, *self._own.finish_restoring()])
+            self._warn_of_undone_changes()
         self._restorer = None
         self._tracker.graph.drop_unheld()  # the set-up's JAX arrays, which the restore has replaced
 
@@ -190,8 +197,23 @@ class TrackedState:
             copies = [file.copy(has_variables=bool(self._variables)) for file in files]
         found = [problem for copy in copies for problem in copy.problems]
         found += self._optax_states.problems(self._read_tracked)
-        self._resume.record_problems([*found, *self._bindings.problems(self._is_bound_again)])
+        self._resume.record_problems([*found, *self._find_stale_state()])
         return functools.partial(_write_all, [copy.write for copy in copies])
+
+    def _find_stale_state(self) -> list[Problem]:
+        found = self._bindings.problems(self._is_bound_again)
+        tracked = self._tracked_by_name()
+        found += self._left_behind.problems(tracked, reported=[problem.path for problem in found])
+        # Among all of a script's variables, a donated array may be a mere leftover.
+        is_chosen = all(variables.names for variables in self._variables)
+        donated = self._left_behind.donated(tracked) if is_chosen else []
+        return found or donated
+
+    def _watch_jax_arrays(self) -> None:
+        self._left_behind.begin(script_frame(), self._tracked_by_name(), self._is_bound_again)
+
+    def _tracked_by_name(self) -> dict[str, Any]:
+        return self.read_variables() | self._own.tracker.objects | self._tracker.objects
 
     @contextlib.contextmanager
     def _restoring(self) -> Iterator[None]:
@@ -235,6 +257,7 @@ class TrackedState:
     def _let_go_of_frames(self) -> None:
         """They keep all their variables alive."""
         self._bindings, self._optax_states = Bindings(), ForgottenOptaxStates()
+        self._left_behind, self._undone_changes = LeftBehind(), UndoneChanges()
         for variables in (self._variables, self._tracker.scopes, self._own.tracker.scopes):
             variables.clear()
 
@@ -243,20 +266,27 @@ class TrackedState:
         if self._resume.is_replaying and not self._resume.is_replaying_to_loop:
             self._resume.restore_generators()
 
-    def _settings_if_changed(self, objects: Mapping[str, Any]) -> dict[str, Any]:
-        return graph.find_constants(objects) if self._resume.is_replaying and self._resume.changed_params else {}
+    @contextlib.contextmanager
+    def _minding_changes(self, read: Read) -> Iterator[None]:
+        """Around a restore of the objects that `read` gives."""
+        changed = self._resume.changed_params if self._resume.is_replaying else {}
+        changes = list_changes(changed, self._run.description.params.as_json) if changed else []
+        with self._undone_changes.restoring(changes, read):
+            yield
+        # Up to its loop, the script may set them again. One that counts its own steps may be training by then.
+        if not self._resume.is_replaying_to_loop:
+            self._warn_of_undone_changes()
 
-    def _warn_of_undone_changes(self, before: dict[str, Any], objects: Mapping[str, Any]) -> None:
-        if not before:
-            return
-        after = self._settings_if_changed(objects)
-        who = "the fork" if self._resume.is_at_fork_point else "this start"
-        for key, (old, new) in self._resume.changed_params.items():
-            if path := next((at for at, value in before.items() if value == new != old == after.get(at)), None):
-                self._run.folder.text.warn(
-                    f"{who} sets {key} to {new!r}, but the checkpoint put {path} back to {old!r}. "
-                    "Set it again after run.track."
-                )
+    def _warn_of_undone_changes(self) -> None:
+        for change, path, *_ in self._undone_changes.take():
+            is_fork = self._resume.is_at_fork_point
+            is_restored_at_loop = self._variables and self._resume.is_replaying_to_loop and not is_fork
+            who = "the fork" if is_fork else "this start"
+            where = "inside the loop" if is_restored_at_loop else "after run.track"
+            self._run.folder.text.warn(
+                f"{who} sets {change.key} to {change.new!r:.200}, but the checkpoint put {path} back to "
+                f"{change.old!r:.200}. Set it again {where}, or keep it out of what is tracked."
+            )
 
     def _load(self) -> AnyRestorer:
         run, resume = self._run, self._resume

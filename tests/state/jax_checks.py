@@ -244,6 +244,133 @@ def the_pictures_of_rla_check_differ_only_in_state():
     assert after.at(("key",)).is_immutable and after.at(("state",)).is_immutable
 
 
+@check
+def a_changed_parameter_that_an_array_puts_back_is_noticed():
+    def train(task, lr, hold, total, is_set_again=False, **options):
+        with warnings_of() as found, contextlib.suppress(Stop), rla.start(task, {"lr": lr}, **options) as run:
+            state, count = hold(lr), np.zeros((), int)
+            run.track_variables("state", "count")
+            if is_set_again:
+                state = hold(lr)
+            for step in run.steps(total, checkpoint_every=1):
+                count += 1
+                if step == 2:
+                    raise Stop
+        return found
+
+    holders = {
+        "state": jnp.float32,
+        "state[0]": lambda lr: [np.full(2, lr, jnp.bfloat16)],
+        "state.rate": lambda lr: {"rate": np.float32(lr), "weight": X},
+        "state.hyperparams.learning_rate": lambda lr: optax.inject_hyperparams(optax.sgd)(lr).init(X),
+    }
+    for number, (path, hold) in enumerate(holders.items()):
+        assert not train(f"parent-{number}", 0.3, hold, 2)
+        parent = stored(f"parent-{number}")
+        found = train(f"fork-{number}", 0.001, hold, 3, fork=parent)
+        assert len(found) == 1 and f"sets lr to 0.001, but the checkpoint put {path} back to 0.3." in found[0], path
+        assert not train(f"set-again-{number}", 0.001, hold, 3, is_set_again=True, fork=parent)
+
+    may_change = {"resume": "auto", "may_change": ["lr"]}
+    train("may change", 0.3, jnp.float32, 4, **may_change)
+    (warning,) = train("may change", 0.001, jnp.float32, 4, is_set_again=True, **may_change)
+    assert "put state back to 0.3. Set it again inside the loop" in warning
+    # The count goes from 0 to 2 as well.
+    train("counted", 2, str, 2)
+    assert not train("counted on", 0, str, 3, fork=stored("counted"))
+
+
+@check
+def the_values_of_a_batch_that_a_fork_puts_back_are_noticed():
+    def train(task, rates, names, **options):
+        with warnings_of() as found, rla.start_many(task, over={"lr": rates, "seed": range(2)}, **options) as runs:
+            rate, weight = jnp.asarray(np.array([run.params["lr"] for run in runs])), np.ones(4)
+            runs.track_variables(*names)
+            for _ in runs.steps(2 if options else 1):
+                weight -= np.array(rate)
+        return found, runs.stored()[0]
+
+    _, parent = train("rates", [0.3, 0.1], ["rate", "weight"])
+    (warning,), _ = train("other rates", [0.3, 0.2], ["rate", "weight"], fork=parent)
+    assert "sets lr to [0.3, 0.2], but the checkpoint put rate back to [0.3, 0.1]" in warning
+    assert not train("same rates", [0.3, 0.1], ["rate", "weight"], fork=parent)[0]
+
+
+@check
+def tracked_arrays_that_training_leaves_behind_are_noticed():
+    def advance(state):
+        return {"params": {"w": state["params"]["w"] + 1}, "key": state["key"]}
+
+    keeping, donating = jax.jit(advance), jax.jit(advance, donate_argnums=0)
+
+    def in_callee(run, state, step=keeping, warm_up=0):
+        for turn in run.steps(3, checkpoint_every=1):
+            state = step(state) if turn >= warm_up else jax.tree.map(jnp.copy, state)
+
+    def argument(run, first):
+        run.track(state=first)
+        in_callee(run, first, warm_up=2)
+
+    def donated_argument(run, first):
+        run.track(state=first)
+        in_callee(run, first, donating)
+
+    def named_in_caller(run, state):
+        run.track_variables("state")
+        in_callee(run, state)
+
+    def unpacked(run, state):
+        run.track(**state)
+        for _ in run.steps(2):
+            state = keeping(state)
+
+    def own_steps(run, state):
+        run.track(params=state["params"])
+        state = keeping(state)
+        run.checkpoint()
+
+    def donated_out_of_sight(run, first):
+        run.track(params=first["params"])
+        donating(first)
+        run.checkpoint()
+
+    def still_in_warm_up(run, first):
+        run.track(state=first)
+        in_callee(run, first, warm_up=9)
+
+    def all_variables(run, state):
+        run.track_variables()
+        in_callee(run, state, donating)
+
+    def constant(run, first):
+        total, scratch = np.zeros(2), first
+        run.track(first=first, total=total)
+        for _ in run.steps(2):
+            scratch = keeping(first)
+            total += np.array(scratch["params"]["w"])
+
+    def written_back(run, first):
+        held = {"first": first["params"], "params": first["params"]}
+        run.track(held=held)
+        state = {"params": held["params"], "key": first["key"]}
+        for _ in run.steps(2):
+            state = keeping(state)
+            held["params"] = jax.device_get(state["params"])
+
+    def said_by(script):
+        with warnings_of() as found, start(script.__name__) as run:
+            script(run, {"params": {"w": jnp.ones(2)}, "key": jax.random.key(0)})
+        return found
+
+    for script in (argument, donated_argument, named_in_caller, unpacked, own_steps):
+        found = said_by(script)
+        assert len(found) == 1 and "'state' has moved on in training" in found[0], (script, found)
+    (warning,) = said_by(donated_out_of_sight)
+    assert "'params.w' has been donated" in warning
+    for script in (still_in_warm_up, all_variables, constant, written_back):
+        assert not said_by(script), script
+
+
 def run_check(name):
     try:
         CHECKS[name]()
