@@ -23,16 +23,21 @@ from rla.text.notices import first_of
 
 _MOST_SUSPECTS = 8
 _MOST_PARTS = 3
+_TRACED_AGAIN = (
+    "A jitted function keeps the globals and attributes that it read at its first call. If training binds one of them "
+    "again, a resume traces the function with the restored value. Pass such values to it as arguments."
+)
 
 
-def blame(suspects: Suspects) -> list[str]:
+def blame(suspects: Suspects, uses_jax: bool = False) -> list[str]:
     if suspects.lasting:
         lines = ["Not restored, the likeliest cause first:", *_listed(suspects.lasting)]
         if suspects.overwritten:
             lines.append(f"Not restored either, but overwritten by the next step: {names(suspects.overwritten)}.")
         return lines
+    hints = [_TRACED_AGAIN] if uses_jax else []
     if suspects.overwritten:
-        return ["Not restored, and overwritten only after the next step began:", *_listed(suspects.overwritten)]
+        return ["Not restored, and overwritten only after the next step began:", *_listed(suspects.overwritten), *hints]
     advice = (
         "Look for code that counts from the start of the process, as enumerate(run.steps(...)) does, and for state "
         "that rla cannot see: in a cache, a file, another process, an installed package or a native library."
@@ -40,9 +45,10 @@ def blame(suspects: Suspects) -> list[str]:
     if suspects.later:
         return [
             f"All that the script can reach was restored, but a step later these differ: {names(suspects.later)}.",
+            *hints,
             advice,
         ]
-    return ["No object was found that differs after the restore.", advice]
+    return ["No object was found that differs after the restore.", *hints, advice]
 
 
 def names(suspects: Iterable[Suspect]) -> str:

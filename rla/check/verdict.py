@@ -184,7 +184,8 @@ class Check:
         if metrics or final:
             details = [f"{kill}.", *_list_metrics(metrics, "without the kill", "after the resume")]
             details += [f"The final state differs in: {naming.paths(final)}."] if final else []
-            details += _repeated_steps(straight.second, killed, new_rows) or naming.blame(state.suspects())
+            repeated = _repeated_steps(straight.second, killed, new_rows)
+            details += repeated or naming.blame(state.suspects(), resumed.stopped["uses_jax"])
             return Verdict(NOT_EXACT, "The resume is not exact.", details)
         end = "the run's end" if first.last_turn is None else f"step {first.stopped['step']}"
         return self._exact(f"{kill}, and resumed up to {end}.", first, straight, state, new_rows)

@@ -251,7 +251,7 @@ def a_changed_parameter_that_an_array_puts_back_is_noticed():
             state, count = hold(lr), np.zeros((), int)
             run.track_variables("state", "count")
             if is_set_again:
-                state = hold(lr)
+                state = hold(lr)  # noqa: F841
             for step in run.steps(total, checkpoint_every=1):
                 count += 1
                 if step == 2:
@@ -369,6 +369,14 @@ def tracked_arrays_that_training_leaves_behind_are_noticed():
     assert "'params.w' has been donated" in warning
     for script in (still_in_warm_up, all_variables, constant, written_back):
         assert not said_by(script), script
+
+
+@check
+def rla_check_names_the_fields_of_a_named_tuple():
+    script = Script()
+    script.variables = lambda: ({}, [])
+    before, after = (walk.take_picture(script, {"state": optax.TraceState(jnp.full(2, n))}) for n in (1.0, 2.0))
+    assert list(picture.differences(before, after, picture.routes(["state"]))) == [("state", ".trace")]
 
 
 def run_check(name):

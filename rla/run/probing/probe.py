@@ -228,6 +228,7 @@ class CheckProbe:
             "pictures": self._taken,
             "rows_at_checkpoint": self._rows_at_checkpoint,
             "has_all_rows": run.status.has_ended or not run.group,
+            "uses_jax": "jax" in sys.modules,
         }
         self._orders.write(names.STOPPED, stopped | findings)
         time.sleep(_SECONDS_TO_WAIT)

@@ -253,6 +253,8 @@ def _items(obj: Any) -> Members:
         return [(f"[{_key(key, place)}]", value) for place, (key, value) in enumerate(dict.items(obj))]
     if isinstance(obj, numpy.ndarray):
         obj = list(obj.flat)
+    if isinstance(obj, tuple) and (fields := getattr(type(obj), "_fields", None)):
+        return [(f".{field}", item) for field, item in zip(fields, obj, strict=False)]
     if isinstance(obj, list | tuple | deque):
         return [(f"[{place}]", item) for place, item in enumerate(obj)]
     return []
