@@ -124,6 +124,11 @@ def flatten(values: Any, call: str) -> dict[str, Array]:
                 f"{call}: {_shown(paths[stored_key])} and {_shown(path)} would both be stored as {stored_key!r}. "
                 "Rename one of them."
             )
+        if type(leaf) is tuple and any(map(_is_array, leaf)):
+            raise ConfigError(
+                f"{call}: {key!r} is a tuple of arrays, which could be several metrics or the parts of one. "
+                "Give a dict for several metrics, and a list or a stacked array for runs or steps."
+            )
         paths[stored_key] = path
         leaves[key] = leaf
     others = {key: leaf for key, leaf in leaves.items() if not _is_ready(leaf)}
@@ -145,6 +150,10 @@ def _leaves(children: Mapping[Any, Any], path: tuple[str, ...], call: str) -> It
 
 def _shown(path: tuple[str, ...]) -> str:
     return "values" + "".join(f"[{name!r}]" for name in path)
+
+
+def _is_array(item: Any) -> bool:
+    return hasattr(item, "__array__") and not isinstance(item, numpy.generic)
 
 
 def _is_ready(leaf: Any) -> bool:
