@@ -25,7 +25,7 @@ from rla.state.graph import Node
 from rla.state.matching import first_unknown, restoring
 from rla.state.problems import Problem
 from rla.state.snapshot import Snapshot
-from rla.state.tracker import Restorer, Tracker
+from rla.state.tracker import Restorer, Tracker, is_value
 from rla.store import reader
 from rla.text import activity, notices
 
@@ -167,6 +167,8 @@ def restore_into(objects: Mapping[str, Any], saved: Any, source: str, layout: La
     """Outside a resume, so the checkpoint may hold more than these."""
     if not isinstance(objects, Mapping):
         raise ConfigError(f'into takes objects by name, such as into={{"net": net}}, not a {type(objects).__name__}.')
+    for name, obj in objects.items():
+        _check_can_be_filled(name, obj)
     whole = {}
     if isinstance(saved, Snapshot):
         saved = saved.with_variables_as_roots()
@@ -184,6 +186,16 @@ def restore_into(objects: Mapping[str, Any], saved: Any, source: str, layout: La
     if whole:
         _restore({name: objects[name] for name in whole}, Tracker.without_set_up(whole).capture(), source, layout)
     _restore({name: obj for name, obj in objects.items() if name not in whole}, saved, source, layout)
+
+
+def _check_can_be_filled(name: str, obj: Any) -> None:
+    is_array = kinds.kind_of(obj) is kinds.JAX_ARRAY or pytrees.is_abstract(obj)
+    if is_array or is_value(obj):
+        raise ConfigError(
+            f"{name!r} is of type {type(obj).__name__}, which cannot be restored in place. Leave it out of into, "
+            f"and take saved[{name!r}] from `step, saved = load_checkpoint()`. "
+            "To keep the classes of a tuple or an Optax state, save it within a dict, and give into such a dict."
+        )
 
 
 def _fill_pytree(name: str, obj: Any, saved: Any, source: str) -> bool:

@@ -14,7 +14,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rla.errors import CheckpointError, RlaError
-from rla.state import arrays, code, graph, kinds, modules, natives, packing, pytrees, registry
+from rla.state import arrays, code, graph, jax_compiled, kinds, modules, natives, packing, pytrees, registry
 from rla.state.chunked import ChunkedArray, ChunkSink, as_buffer
 from rla.state.descent import Descent, Steps
 from rla.state.kinds import ATOMS
@@ -81,6 +81,8 @@ class Capture(Descent):
         self.refusals: list[tuple[str, Problem]] = []
         #: The nodes of settings that are as they were.
         self.unchanged: set[int] = set()
+        #: By path: JAX's `Compiled` functions that have no name.
+        self.compiled: dict[str, Any] = {}
         self.graph = named
         self.is_rehearsal = is_rehearsal
         self.nodes = {id(obj): index for index, obj in self.objects.items()}
@@ -203,11 +205,37 @@ class Capture(Descent):
         if kind is kinds.ATOM:
             return obj
         self.kept.append(obj)
-        if kind is kinds.HANDLE or (id(obj) in self.nodes and pytrees.is_stateless(obj)):
+        if id(obj) in self.nodes and pytrees.is_stateless(obj):
+            return self._save_wrapped(obj)
+        if kind is kinds.HANDLE:
+            if jax_compiled.is_compiled(obj):
+                return self._label_compiled(obj)
             self._unfaithful.add(id(obj))
             return self.label(obj, kinds.HANDLE)
         found = _SAVERS[kind](self, obj)
         return self._tracing_stand_ins(obj, found) if type(found) is types.GeneratorType else found
+
+    def _save_wrapped(self, obj: Any) -> Steps:
+        """The new process has its own jitted function. Only the state that it leads to is saved."""
+        self._unfaithful.add(id(obj))
+        shell = self.label(obj, kinds.HANDLE)
+        counts = self.chunks_met, self.jax_arrays_met
+        parts = [part for _, part in graph.members(obj) if id(part) in self.nodes]
+        if changed := [part for part in parts if self.node_of(part) not in self.unchanged]:
+            self.contents_of(shell, obj, kinds.HANDLE)["held"] = yield from self.items(changed)
+        self.chunks_met, self.jax_arrays_met = counts
+        return shell
+
+    def _label_compiled(self, obj: Any) -> str:
+        """For one without a name. It is right only where the set-up has put it, and only if its state has names."""
+        path = self.path(obj)
+        self.compiled[path] = obj
+        has_lost_state = any(id(holder) not in self.nodes for holder in jax_compiled.holders_of_state(obj))
+        if has_lost_state or self.graph.compiled_later.get(path) is not obj:
+            self.report(obj, jax_compiled.NOT_SAVED, jax_compiled.REMEDY)
+        shell = self.label(obj, kinds.HANDLE)
+        del self.memo[id(obj)]  # each place that holds it is judged
+        return shell
 
     def _tracing_stand_ins(self, obj: Any, steps: Steps) -> Steps:
         before, chunks_before, jax_arrays_before = self.stand_ins, self.chunks_met, self.jax_arrays_met

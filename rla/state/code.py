@@ -21,6 +21,8 @@ from rla.state.registry import cached_by_class
 _FRAMEWORKS = frozenset(
     {"flax", "jax", "keras", "lightning", "numpy", "ray", "rla", "tensorflow", "torch", "tqdm", "wandb"}
 )
+#: Except for these: the function that one wraps, and the arguments of `nnx.cached_partial`.
+_GIVEN_TO_A_FRAMEWORK = ("__wrapped__", "cached_args")
 
 _made_functions: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -115,9 +117,9 @@ def class_attributes(cls: type) -> dict[str, Any]:
 def function_parts(function: types.FunctionType) -> dict[str, Any]:
     """Its closure's cells, its defaults and its attributes, by name."""
     module = str(function.__globals__.get("__name__"))
-    if _is_library(module):
-        return {name: value for name, value in vars(function).items() if name == "__wrapped__"}
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+    if _is_library(module):
+        return {name: value for name, value in (vars(function) | cells).items() if name in _GIVEN_TO_A_FRAMEWORK}
     return {**vars(function), **cells, "__defaults__": function.__defaults__, "__kwdefaults__": function.__kwdefaults__}
 
 

@@ -53,11 +53,15 @@ class Graph:
         #: Met in passing, so that it is no error if it cannot be saved.
         self.incidental: set[int] = set()
         self.problems: list[Problem] = []
+        #: Jitted functions that nothing tracked leads to, so that what they wrap has no name.
+        self._unopened: set[int] = set()
+        #: By path: JAX's `Compiled` functions that the set-up made after tracking, as every start does.
+        self.compiled_later: dict[str, Any] = {}
         self._origins: list[tuple[int | None, str]] = []
         self._references: list[Callable[[], Any] | None] = []
         self._held: dict[int, Any] = {}
 
-    def add(self, roots: dict[str, Any], is_incidental: bool = False) -> dict[str, int]:
+    def add(self, roots: dict[str, Any], is_incidental: bool = False, is_tracked: bool = True) -> dict[str, int]:
         """Names all that the roots reach and that has no name yet. Returns the node of each but the constants."""
         objects = self.objects()
         known = {id(obj): index for index, obj in objects.items()}
@@ -67,9 +71,16 @@ class Graph:
             if id(obj) not in known:
                 known[id(obj)] = index = self._name(obj, parent, step)
                 objects[index] = obj
-                queue.append(index)
                 if is_incidental:
                     self.incidental.add(index)
+                if not is_tracked and parent is None and pytrees.is_stateless(obj):
+                    self._unopened.add(index)
+                else:
+                    queue.append(index)
+            elif is_tracked and known[id(obj)] in self._unopened:
+                self._unopened.remove(known[id(obj)])
+                self.private.discard(known[id(obj)])
+                queue.append(known[id(obj)])
             return known[id(obj)]
 
         found = {name: node_of(obj, None, name) for name, obj in roots.items() if not is_atom(obj)}
@@ -158,6 +169,8 @@ class Graph:
         if not children:
             return
         kind = self.nodes[index].kind
+        if pytrees.is_stateless(obj):
+            kind = kinds.FUNCTION
         is_in_passing = kind is kinds.MODULE or kind in kinds.CODE
         chooses_tensors = kind is kinds.MODULE and modules.chooses_its_tensors(obj)
         if index in self.private or kind in (kinds.STATE_DICT, kinds.NATIVE) or chooses_tensors:
@@ -213,8 +226,10 @@ def attributes(obj: Any, kind: str) -> dict[str, Any]:
 def members(obj: Any) -> list[tuple[str, Any]]:
     """What the object holds, each with the step that leads to it."""
     kind = kinds.kind_of(obj)
-    if kind is kinds.JAX_ARRAY or pytrees.is_stateless(obj):
+    if kind is kinds.JAX_ARRAY:
         return []
+    if pytrees.is_stateless(obj):
+        return [(f".{name}", value) for name, value in pytrees.wrapped_by(obj).items()]
     found = list(_items(obj, kind))
     if kind is kinds.MODULE:
         named = modules.members(obj)
@@ -307,7 +322,7 @@ def _is_path(value: Any) -> bool:
 
 
 def _detail(obj: Any, kind: str) -> Any:
-    if kind is kinds.ARRAY or kind is kinds.TENSOR or kind is kinds.JAX_ARRAY:
+    if kind is kinds.ARRAY or kind is kinds.TENSOR or kind is kinds.JAX_ARRAY or pytrees.is_abstract(obj):
         return arrays.shape_and_dtype(obj)
     if kind in kinds.CONTAINERS:
         return kinds.container_base(type(obj)).__name__, obj.maxlen if isinstance(obj, deque) else None

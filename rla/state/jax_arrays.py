@@ -45,6 +45,13 @@ def copy_to_host(array: Any) -> Any:
     return loaded("numpy").array(data_of(array))
 
 
+def wait_for_callbacks() -> None:
+    """A jitted call may return while its `io_callback` is still changing objects on the host."""
+    if jax := loaded("jax"):
+        with contextlib.suppress(Exception):  # that of a failed callback, which the script may have caught
+            jax.effects_barrier()
+
+
 def describe(array: Any) -> Description:
     jax, data = loaded("jax"), data_of(array)
     sharding = data.sharding

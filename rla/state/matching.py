@@ -82,7 +82,10 @@ class Matching:
             saved, fresh, way = queue.popleft()
             is_tracked = way.before is None and not are_variables
             saved, fresh = self._past_compilation(saved, fresh)
-            if saved is None or fresh is None or saved in self._pairs or fresh in self._taken:
+            if saved is not None and fresh is not None and self._is_tracked_only_now(saved, fresh, way):
+                self._ways[saved] = way
+                self._follow(saved, fresh, way, queue, in_sets)
+            elif saved is None or fresh is None or saved in self._pairs or fresh in self._taken:
                 alone.append((saved, fresh, way))
             elif self._is_same_object(saved, fresh, way, is_tracked):
                 self._pairs[saved], self._ways[saved] = fresh, way
@@ -102,6 +105,12 @@ class Matching:
         subject = "it" if way.before is None else repr(way.path)
         return CheckpointError(f"{way.root!r} cannot be restored from {self._source}: {subject} {what}. {remedy}")
 
+    def _is_tracked_only_now(self, saved: int, fresh: int, way: _Way) -> bool:
+        """For a jitted function that was paired while it was not tracked, and so without what it wraps."""
+        if self._pairs.get(saved) != fresh or way.root.startswith(STRUCTURE):
+            return False
+        return self._ways[saved].root.startswith(STRUCTURE) and pytrees.is_stateless(self.live.get(saved))
+
     def _past_compilation(self, saved: int | None, fresh: int | None) -> tuple[int | None, int | None]:
         """torch.compile may be on in one start and off in the next."""
         if saved is not None and fresh is not None:
@@ -115,6 +124,7 @@ class Matching:
     def _follow(self, saved: int, fresh: int, way: _Way, queue: deque[Any], in_sets: list[Any]) -> None:
         old, new = self.saved[saved], self._graph.nodes[fresh]
         is_loose = way.is_loose or old.kind in (*_KEPT, kinds.STATE_DICT, kinds.NATIVE)
+        is_loose = is_loose or pytrees.is_stateless(self.live.get(saved))
         is_in_list = way.is_in_list or old.kind in (kinds.LIST, kinds.SET)
         is_in_pytree = way.is_in_pytree or pytrees.is_jax_object(self.live.get(saved))
         old_edges, new_edges = dict(old.edges), dict(new.edges)
@@ -139,6 +149,11 @@ class Matching:
         old, new = self.saved[saved], self._graph.nodes[fresh]
         if old.kind in _KEPT and new.kind in (*_KEPT, kinds.NATIVE, kinds.OBJECT):
             return True
+        if old.kind == kinds.JAX_ARRAY and new.cls[1] == "ShapeDtypeStruct":
+            new = new._replace(kind=old.kind)
+            if not way.is_loose and (difference := _difference(old, new)):
+                raise self.error(way, difference, self._remedy)
+            return False
         difference = _difference(old, new)
         if difference is None:
             return True

@@ -11,13 +11,15 @@ import dataclasses
 from typing import Any
 
 from rla.runtime.extras import loaded
-from rla.state import kinds, registry
+from rla.state import jax_compiled, kinds, registry
 
 _PACKAGES = ("jax.", "jaxlib.", "chex.", "equinox.", "flax.", "gymnax.", "optax.")
 #: Pytrees that describe a computation.
 _STRUCTURES = ("optax._src.base.GradientTransformation", "flax.nnx.graphlib.GraphDef", "flax.linen.module.Module")
 #: What a transformation returns. Its attributes are caches and signatures.
-_WRAPPERS = ("flax.nnx.transforms.compilation.JitWrapped", "equinox._jit._JitWrapper")
+_WRAPPERS = ("flax.nnx.transforms.compilation.JitWrapped", "equinox._jit._JitWrapper", jax_compiled.CLASS)
+#: The attributes in which a transformation keeps the functions that it was given.
+_WRAPPED = ("__wrapped__", "fwd", "bwd", "jvp", "_dynamic_fun", "_static_fun")
 _LAYERS = ("flax.nnx.variablelib.Param", "equinox.nn._linear.Linear", "equinox.nn._conv.Conv")
 _FROZEN_DICT = "flax.core.frozen_dict.FrozenDict"
 #: By class, the attribute with the dict of its items.
@@ -58,6 +60,14 @@ def is_stateless(obj: Any) -> bool:
     if kinds.kind_of_class(cls) is kinds.NATIVE:
         return not is_node(obj)
     return any(name in _WRAPPERS for name in kinds.lineage(cls))
+
+
+def wrapped_by(obj: Any) -> dict[str, Any]:
+    """What a stateless object calls, by attribute. That may lead to state, as any closure may."""
+    if jax_compiled.is_compiled(obj):
+        return jax_compiled.parts(obj)
+    own = kinds.own_dict(obj)
+    return {name: own[name] for name in _WRAPPED if name in own}
 
 
 def is_structure(obj: Any) -> bool:
@@ -102,12 +112,21 @@ def show(obj: Any, attributes: dict[str, Any], copies: dict[str, Any]) -> dict[A
 
 def is_data(obj: Any, name: str, value: Any) -> bool:
     """For one of its attributes."""
-    return not (is_code(value) or name in _static_fields(type(obj)) or name.startswith(_BOOKKEEPING))
+    return not is_code(value) and is_data_field(obj, name)
+
+
+def is_data_field(obj: Any, name: str) -> bool:
+    return not (name in static_fields(type(obj)) or name.startswith(_BOOKKEEPING))
 
 
 def is_code(obj: Any) -> bool:
     """Or like code, in that it has nothing for a reader."""
     return kinds.kind_of(obj) in (kinds.HANDLE, *kinds.CODE) or is_structure(obj)
+
+
+def is_abstract(obj: Any) -> bool:
+    """What `jax.eval_shape` gives in the place of an array."""
+    return kinds.is_instance(obj, "jax.ShapeDtypeStruct")
 
 
 def leaves(obj: Any) -> list[Any]:
@@ -124,6 +143,6 @@ def weights_of(obj: Any) -> list[Any]:
 
 
 @registry.cached_by_class
-def _static_fields(cls: type) -> frozenset[str]:
+def static_fields(cls: type) -> frozenset[str]:
     fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
     return frozenset(f.name for f in fields if f.metadata.get("static") or not f.metadata.get("pytree_node", True))

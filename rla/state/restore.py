@@ -212,8 +212,13 @@ class Restore(Descent):
             return self._skip_undefined(shell, entry.cls[1], is_class=entry.kind == kinds.CLASS)
         if entry.kind == kinds.HANDLE or (is_kept and live is not MISSING):
             self.memo[id(shell)] = live
-            return as_result(live)
+            is_wrapper = entry.kind == kinds.HANDLE and "held" in entry.contents and live is not MISSING
+            return self._restore_wrapped(entry, live) if is_wrapper else as_result(live)
         return _RESTORERS[entry.kind](self, entry, live)
+
+    def _restore_wrapped(self, entry: Entry, live: Any) -> Steps:
+        yield from self.items(entry.contents["held"])
+        return live
 
     def _without_entry(self, shell: Any) -> Any:
         """Data that training made, whose shell is a true copy."""

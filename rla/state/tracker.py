@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rla.errors import CheckpointError, ConfigError
 from rla.runtime.extras import loaded
-from rla.state import arrays, code, graph, kinds, natives, pytrees, registry, secrets
+from rla.state import arrays, code, graph, jax_arrays, jax_compiled, kinds, natives, pytrees, registry, secrets
 from rla.state.capture import Capture
 from rla.state.chunked import ChunkSink
 from rla.state.matching import STRUCTURE, Matching, first_unknown
@@ -84,7 +85,7 @@ class Tracker:
         others = variables.read_others() if loaded("jax") else {}
         found = {STRUCTURE + name: value for name, value in others.items() if pytrees.is_structure(value)}
         first_new = len(self.graph.nodes)
-        nodes = self.graph.add(found, is_incidental=True) if found else {}
+        nodes = self.graph.add(found, is_incidental=True, is_tracked=False) if found else {}
         self.graph.private.update(range(first_new, len(self.graph.nodes)))
         return nodes
 
@@ -101,6 +102,17 @@ class Tracker:
                 # So a resume must bind it even if training has brought it back to its first value.
                 if name in values and not kinds.is_same_constant(first, values[name]):
                     scope.constants[name] = MISSING
+        self._note_compiled_later()
+
+    def _note_compiled_later(self) -> None:
+        if self.is_empty or all(map(self.tracks, jax_compiled.all_in_process())):
+            return
+        capture = Capture(self.graph, list(self.objects.values()), is_rehearsal=True)
+        with contextlib.suppress(CheckpointError):  # a checkpoint raises it
+            for values in (self.objects, *(scope.variables.read() for scope in self.scopes)):
+                for name, value in values.items():
+                    capture.copy(name, value)
+        self.graph.compiled_later = capture.compiled
 
     def tracks(self, obj: Any) -> bool:
         return any(named is obj for named in self.graph.objects().values())
@@ -124,6 +136,7 @@ class Tracker:
 
     def _capture(self, is_rehearsal: bool, chunks: ChunkSink | None) -> Snapshot:
         arrays.wait_for_gpus()
+        jax_arrays.wait_for_callbacks()
         readings = [scope.variables.read() for scope in self.scopes]
         capture = Capture(self.graph, list(self.objects.values()), is_rehearsal, self.secrets, chunks)
         capture.find_unchanged_settings(set(self.nodes.values()))
@@ -245,6 +258,7 @@ class Restorer:
             self._restore = self._new_restore()
             self._bound_scopes = 0
         arrays.wait_for_gpus()  # or the set-up's last work could overwrite what is restored
+        jax_arrays.wait_for_callbacks()
         restore = self._restore
         restore.pending = set() if is_last else self._pending()
         for name in self._claimed:
@@ -268,12 +282,16 @@ class Restorer:
         return self._matching.reachable(later) - self._matching.reachable(now)
 
 
-def check_can_be_refilled(name: str, obj: Any) -> None:
+def is_value(obj: Any) -> bool:
+    """Nothing in it can be changed in place."""
     kind = kinds.kind_of(obj)
     is_immutable = kind in (kinds.ATOM, kinds.TUPLE, kinds.HANDLE, *kinds.CODE) or isinstance(obj, int | float | str)
+    return is_immutable or (kind is kinds.NATIVE and not natives.has_state(obj))
+
+
+def check_can_be_refilled(name: str, obj: Any) -> None:
     # Other JAX values may be constants. One that training replaces is noticed by the first checkpoint.
-    is_immutable |= kinds.is_instance(obj, pytrees.TRAIN_STATE)
-    if is_immutable or (kind is kinds.NATIVE and not natives.has_state(obj)):
+    if is_value(obj) or kinds.is_instance(obj, pytrees.TRAIN_STATE):
         raise ConfigError(
             f"{name!r} is of type {type(obj).__name__}, which cannot be restored in place. "
             f"Keep it in a dict or list and track that: run.track(state={{{name!r}: ...}}). "

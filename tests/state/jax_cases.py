@@ -27,6 +27,7 @@ from flax import linen, nnx, struct
 from flax.core import FrozenDict
 from flax.training.train_state import TrainState
 from jax import extend
+from jax.experimental import io_callback
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 import rla
@@ -433,6 +434,56 @@ def made_in_training(run, watch):
         add(ref)
         value = made["activation"](made["function"](ref[...], 2)).astype(made["dtype"])
         watch(step, jax.tree.unflatten(made["structure"], [value, 0]))
+
+
+class HostEnv:
+    def __init__(self):
+        self.rng = np.random.default_rng(0)
+
+    def step(self):
+        return np.float32(self.rng.normal())
+
+
+def stepping_a_host_env():
+    env = HostEnv()
+    return lambda x: x + io_callback(env.step, jax.ShapeDtypeStruct((), "float32"), ordered=True)
+
+
+def with_a_hidden_optimizer():
+    model = nnx.Dict(weight=nnx.Param(jnp.ones(2)))
+    optimizer = nnx.Optimizer(model, optax.sgd(0.1, momentum=0.9), wrt=nnx.Param)
+    learn = nnx.jit(lambda model, optimizer: optimizer.update(model, nnx.state(model)))
+    return model, nnx.cached_partial(learn, model, optimizer)
+
+
+@case
+def state_behind_jitted_functions(run, watch):
+    model, learn = with_a_hidden_optimizer()
+    x = np.float32(0)
+    functions = [jit(stepping_a_host_env()) for jit in (jax.jit, nnx.jit, eqx.filter_jit)]
+    functions.append(jax.jit(stepping_a_host_env()).lower(x).compile())
+    tracked_later = jax.jit(stepping_a_host_env())
+    own = weakref.ref(tracked_later)
+    watch.set_up_is_done()
+    run.track_variables("model", "learn", "functions")
+    run.track_variables("tracked_later")
+    for step in watch.steps():
+        learn()
+        assert tracked_later is own()
+        watch(step, nnx.state(model), [function(x) for function in (*functions, tracked_later)])
+
+
+@case
+def refs_behind_jitted_functions(run, watch):
+    def counting():
+        count = jax.new_ref(jnp.zeros(2))
+        return lambda: jax.ref.addupdate(count, ..., jnp.ones(2)) or count[...]
+
+    functions = [jax.jit(counting()), eqx.filter_jit(counting()), jax.jit(counting()).lower().compile()]
+    watch.set_up_is_done()
+    run.track_variables()
+    for step in watch.steps():
+        watch(step, [function() for function in functions])
 
 
 def run_case(name):

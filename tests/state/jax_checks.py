@@ -191,6 +191,82 @@ def a_stored_state_goes_into_a_fresh_one():
         stored("stored").load_checkpoint(into={"state": wider})
 
 
+@struct.dataclass
+class Leveled:
+    weight: jax.Array
+    level: int = struct.field(pytree_node=False, default=0)
+
+
+@check
+def a_target_is_filled_whole_or_refused():
+    def linear():
+        return eqx.nn.Linear(1, 1, key=jax.random.key(0))
+
+    state, layer, leveled, pair, array = linen_state(NET, TX), linear(), Leveled(X), (X, X), jnp.ones(2)
+    model, held = nnx.Dict(weight=nnx.Param(jnp.ones(2))), {"opt": state.opt_state}
+    with start("targets") as run:
+        run.track_variables("state", "layer", "leveled", "pair", "array", "model", "held")
+        for _ in run.steps(1):
+            state, leveled = STEP(state), leveled.replace(level=3)
+            held["opt"] = state.opt_state
+    load = stored("targets").load_checkpoint
+
+    trained = {"state": state, "layer": layer, "leveled": leveled, "held": held, "model": model}
+    into = {"state": jax.eval_shape(lambda: linen_state(NET, TX)), "layer": eqx.filter_eval_shape(linear)}
+    into |= {"leveled": Leveled(X), "held": jax.eval_shape(lambda: held)}
+    into["model"] = nnx.eval_shape(lambda: nnx.Dict(weight=nnx.Param(jnp.zeros(2))))
+    load(into=into)
+    assert described(into) == described(trained) and into["leveled"].level == 3
+    assert jax.tree.structure(into) == jax.tree.structure(trained)
+
+    for targets, cause in [
+        ({"state": jax_cases.TrainState.create(apply_fn=None, params=state.params, tx=TX)}, "only in the checkpoint"),
+        ({"leveled": Leveled(X.astype("float16"))}, "has the dtype float16, but was saved with float32"),
+        ({"leveled": Leveled(jax.ShapeDtypeStruct((9,), "float32"))}, r"has the shape \(9,\)"),
+        ({"model": nnx.eval_shape(lambda: nnx.Dict(weight=nnx.Param(jnp.zeros(9))))}, r"has the shape \(9,\)"),
+    ]:
+        with pytest.raises(CheckpointError, match=cause):
+            load(into=targets)
+    for targets in ({"pair": pair}, {"array": array}, {"held": state.opt_state[0]}):
+        with pytest.raises(ConfigError, match="Leave it out of into"):
+            load(into=targets)
+
+
+@check
+def a_compiled_function_that_training_replaces_is_noticed():
+    lowered = jax.jit(lambda x: x + 1).lower(X)
+
+    def train(task, replace=None, later=lowered.compile):
+        early = lowered.compile()
+        with warnings_of() as found, contextlib.suppress(Stop), start(task) as run:
+            run.track_variables()
+            late = [later(), lowered.compile()]
+            for step in run.steps(3, checkpoint_every=1):
+                if step == 1:
+                    raise Stop
+                if replace:
+                    early = replace(late)  # noqa: F841
+        return found
+
+    assert train("compiled") == train("compiled") == []
+    for task, replace in {"compiled anew": lambda late: lowered.compile(), "swapped": lambda late: late[1]}.items():
+        (warning,) = train(task, replace)
+        assert "'early' is a Compiled, which cannot be saved" in warning and "'late" not in warning
+    (warning,) = train("with state", later=jax.jit(jax_cases.stepping_a_host_env()).lower(X).compile)
+    assert "'late[0]' is a Compiled, which cannot be saved" in warning
+
+
+@check
+def a_tuple_of_metrics_is_not_taken_for_runs():
+    with rla.start_many("tuples", over={"seed": range(2)}, config={"LOG_USED": []}) as runs:
+        with pytest.raises(ConfigError, match=r"'loss' is a tuple of arrays.*a dict.*a list"):
+            runs.log_series({"loss": (jnp.ones(3), jnp.zeros(3))}, range(3))
+        with pytest.raises(ConfigError, match="'loss' is a tuple of arrays"):
+            runs.log({"loss": (jnp.ones(()), jnp.zeros(()))})
+        runs.log_series({"loss": [jnp.ones(3), jnp.zeros(3)]}, range(3))
+    assert sorted(run.metrics()["loss"].tolist() for run in runs.stored()) == [[0, 0, 0], [1, 1, 1]]
+
+
 @check
 def stored_modules_go_into_fresh_ones():
     model, _ = eqx.nn.make_with_state(jax_cases.Normed)(jax.random.key(1))

@@ -37,7 +37,7 @@ from rla.run.probing.picture import (
 )
 from rla.run.probing.scopes import Script
 from rla.runtime.extras import loaded
-from rla.state import arrays, graph, jax_arrays, kinds, problems, pytrees, registry
+from rla.state import arrays, graph, jax_arrays, problems, pytrees, registry
 from rla.text import notices
 
 _SIMPLE = (type(None), bool, int, float, complex, str, bytes, bytearray, range, slice, enum.Enum, PurePath, numpy.dtype)
@@ -217,15 +217,18 @@ class _Walk:
             own = vars(obj).items() if self._script.owns(obj.__module__) else ()
             return [(f".{name}", value) for name, value in own if not name.startswith("__")]
         if isinstance(obj, types.FunctionType):
-            return _of_function(obj) if self._script.owns(obj.__globals__.get("__name__")) else []
+            module = obj.__globals__.get("__name__")
+            if self._script.owns(module):
+                return _of_function(obj)
+            return _of_transformed(obj) if pytrees.is_from_jax(module) else []
         if isinstance(obj, types.MethodType | types.BuiltinMethodType | types.MethodWrapperType):
             return [(".__self__", obj.__self__)]
         if isinstance(obj, types.GeneratorType):
             return _of_generator(obj)
+        if pytrees.is_stateless(obj):  # its caches depend on what this process has compiled
+            return graph.members(obj)
         if graph.is_handle(obj):
             return []
-        if pytrees.is_stateless(obj):  # its caches depend on what this process has compiled
-            return [(".__wrapped__", kinds.own_dict(obj).get("__wrapped__"))]
         members = _items(obj) + _attributes(obj)
         handler = registry.handler_for(type(obj))
         # A framework's handler would give what its attributes have already given.
@@ -283,6 +286,11 @@ def _of_function(function: types.FunctionType) -> Members:
         with contextlib.suppress(ValueError):  # not set yet
             members.append((f"<{name}>", cell.cell_contents))
     return members + [(f".{name}", value) for name, value in vars(function).items()]
+
+
+def _of_transformed(function: types.FunctionType) -> Members:
+    """What the script gave to a transformation such as `vmap` or `nnx.cached_partial`."""
+    return [(label, value) for label, value in _of_function(function) if label in (".__wrapped__", "<cached_args>")]
 
 
 def _of_generator(generator: types.GeneratorType[Any, Any, Any]) -> Members:
