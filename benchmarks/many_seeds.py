@@ -22,6 +22,8 @@ from speed.peers import NO_TELEMETRY, peers_python
 SEEDS, ROWS, KEYS = 64, 1000, 20
 PEERS = {"wandb": "W&B, offline", "trackio": "Trackio"}
 TASK = "benchmark"
+#: About what the record and its views take.
+BYTES_PER_SEED = 2_500_000
 
 #: By key, an array of the shape [seed, time], as `vmap` over `scan` returns it.
 Metrics = dict[str, numpy.ndarray]
@@ -78,6 +80,21 @@ def loop(metrics: Metrics, folder: str) -> Work:
     return work
 
 
+def bare_write(metrics: Metrics, folder: str) -> Work:
+    """As many bytes and fsyncs as a batch writes. It shows how the machine itself scales."""
+    data = os.urandom(BYTES_PER_SEED)
+
+    def work() -> None:
+        for seed in range(count_seeds(metrics)):
+            Path(folder, f"{seed}.data").write_bytes(data)
+            for name in ("start", "end"):
+                with Path(folder, f"{seed}.{name}").open("wb", buffering=0) as file:
+                    file.write(data[:2000])
+                    os.fsync(file.fileno())
+
+    return work
+
+
 def wandb(metrics: Metrics, folder: str) -> Work:
     import wandb
 
@@ -129,20 +146,22 @@ def seconds_for(way: str, seeds: int, python: Path = Path(sys.executable)) -> fl
         result = subprocess.run(command, cwd=home, env=settings, capture_output=True, text=True)
         if result.returncode:
             sys.exit(f"{way} failed:\n{result.stderr[-5000:]}")
-        if way not in PEERS:
+        if way not in (*PEERS, "bare_write"):
             check_stored(folder, seeds)
     return float(result.stdout.split()[-1])
 
 
 def measure(report: Report, rounds: int, with_peers: bool) -> None:
     cases = [("loop", SEEDS), ("batch", SEEDS), ("batch_in_chunks", SEEDS), ("batch", 10 * SEEDS)]
+    cases += [("bare_write", SEEDS), ("bare_write", 10 * SEEDS)]
     # In turns, so that a busy moment of the machine does not fall on one case alone.
     times = [[seconds_for(*case) for case in cases] for _ in range(rounds)]
-    looped, batched, chunked, tenfold = map(statistics.median, zip(*times, strict=True))
+    looped, batched, chunked, tenfold, bare, bare_tenfold = map(statistics.median, zip(*times, strict=True))
     report.figure(f"{SEEDS} seeds, rla.start and run.log for each", f"{looped:.2f} s")
     report.figure(f"{SEEDS} seeds, start_many and one log_series", f"{batched:.2f} s")
     report.figure(f"{SEEDS} seeds, start_many and ten log_series", f"{chunked:.2f} s")
     report.figure(f"{10 * SEEDS} seeds, start_many and one log_series", f"{tenfold:.2f} s")
+    report.figure("only writing as many bytes", f"{bare:.2f} s, and {bare_tenfold:.2f} s for ten times the seeds")
     if with_peers:
         python = peers_python()
         for way, label in PEERS.items():
