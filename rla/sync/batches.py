@@ -159,6 +159,8 @@ class SourceBatches:
         link = self._link
         if link.ends.is_push and self._local_places is not None and place_of(run) not in self._local_places:
             return None  # a push reads no file of a run that has not changed
+        if not link.ends.is_push and _is_known_to_be_alone(run):
+            return None  # spares the remote a read for each run
         with explained(link.remote):
             manifest = _read_json(link, run, MANIFEST_FILE)
             likely = batches.batch_places(run, manifest)
@@ -228,6 +230,14 @@ def _log(run: RunPaths) -> str:
 def _read_json(link: Link, run: RunPaths, name: str) -> dict[str, Any]:
     """From its log directory at the source. Empty if the file is missing or damaged."""
     return read_object(link.ends.source, f"{_log(run)}/{name}")[1]
+
+
+def _is_known_to_be_alone(run: RunPaths) -> bool:
+    """By its copy here. No run ever joins a batch."""
+    try:
+        return "batch" not in read_manifest(run.log)
+    except (FileNotFoundError, StorageError):
+        return False
 
 
 def _local_attempt(run: RunPaths) -> tuple[int, str | None]:

@@ -60,7 +60,8 @@ def test_only_what_is_new_crosses_the_wire(remote):
         for command in (["push"], ["pull", "--root", "copy"]):
             proxy.bytes = 0
             remote.rla(*command)
-            assert proxy.bytes < 64_000
+            # The manifest lists the installed packages.
+            assert proxy.bytes < 36_000 + 4 * (run.log_dir / "run.json").stat().st_size
     remote.assert_mirrors(), remote.assert_mirrors("copy")
 
 
