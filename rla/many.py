@@ -10,7 +10,6 @@ from typing import Any, NoReturn, overload
 from rla.analysis.catalog import Runs
 from rla.distributed.launch import SEPARATE, TOGETHER, read_mode
 from rla.errors import ConfigError, RunNotFoundError, StorageError, did_you_mean
-from rla.metrics.values import children_of
 from rla.run.batch.member import Member
 from rla.run.batch.members import Members
 from rla.run.batch.opening import MemberOpener, warn_of_stranded_runs
@@ -18,11 +17,11 @@ from rla.run.batch.product import Axes, count_runs, read_axes
 from rla.run.loop import Steps
 from rla.run.opening.choice import find_stored
 from rla.run.request import RunReference, RunRequest
-from rla.run.run import Run, open_for_steps, read_options, receive, start
+from rla.run.run import Run, as_row, open_for_steps, read_options, receive, start
 from rla.store import batches
 from rla.store.manifest import read_manifest
 from rla.store.params import flatten as flatten_params
-from rla.store.params import is_within, to_json
+from rla.store.params import overlaps, to_json
 from rla.store.paths import RunPaths
 from rla.stored.run import StoredRun
 
@@ -58,10 +57,7 @@ class BatchMember:
         """Writes one row of this run. A given `step` becomes its current one."""
         batch = self._batch
         batch._open.status.check_not_ended("run.log")
-        row = children_of(values)
-        if row is None:
-            raise ConfigError(f"run.log takes a dict such as {{'reward': 1.0}}, not {type(values).__name__!r}.")
-        batch._members.write(self._member, row, step)
+        batch._members.write(self._member, as_row(values), step)
         batch._after_rows([self._member], is_step_given=step is not None)
 
     def log_series(self, values: Any, steps: Any) -> None:
@@ -365,7 +361,7 @@ def _refuse_dropped_keys(request: RunRequest, axes: Axes, parent: RunPaths) -> N
     given = [*axes, *flatten_params(to_json(request.params))]
     varied = [key for axis in read_manifest(parent.log)["params"].get(batches.OVER, ()) for key in axis]
     for key in varied:
-        if not any(is_within(name, key) or is_within(key, name) for name in given):
+        if not overlaps(key, given):
             raise ConfigError(
                 f"The parent's runs differ in {key!r}, so the fork cannot inherit it. "
                 "Give its values in over, or one for all among the parameters."

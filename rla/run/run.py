@@ -77,10 +77,7 @@ class Run:
         if run.status.has_ended:
             run.status.check_not_ended("run.log")
         if type(values) is not dict:
-            named = children_of(values)
-            if named is None:
-                raise ConfigError(f"run.log takes a dict such as {{'reward': 1.0}}, not {type(values).__name__!r}.")
-            values = named
+            values = as_row(values)
         if step is not None:
             run.position.clock.set_time(step)
             if run.resume.is_replaying:
@@ -286,6 +283,13 @@ class Run:
     @property
     def hyperparameter_dir(self) -> Path:
         return self._open.paths.directory("hyperparameter")
+
+
+def as_row(values: Any) -> Mapping[str, Any]:
+    row = children_of(values)
+    if row is None:
+        raise ConfigError(f"run.log takes a dict such as {{'reward': 1.0}}, not {type(values).__name__!r}.")
+    return row
 
 
 def start(

@@ -237,6 +237,11 @@ def is_within(key: str, name: str) -> bool:
     return key == name or key.startswith(f"{name}.")
 
 
+def overlaps(key: str, others: Iterable[str]) -> bool:
+    """Whether the dotted key is one of the others, is nested in one, or holds one."""
+    return any(is_within(key, other) or is_within(other, key) for other in others)
+
+
 def canonical(value: Any) -> str:
     """A stored value as text that is the same in every process."""
     return _ADDRESS.sub("", json.dumps(value, sort_keys=True))

@@ -16,7 +16,7 @@ from rla.config import Config
 from rla.errors import ConnectionLostError, DamagedError, SignInError, StorageError, SyncError
 from rla.store import batches
 from rla.store.batches import MEMBERS_FILE, place_of
-from rla.store.manifest import FINISHED, MANIFEST_FILE, RUNNING, read_manifest
+from rla.store.manifest import FINISHED, MANIFEST_FILE, RUNNING, Manifest, read_manifest
 from rla.store.paths import LOG, RunPaths
 from rla.sync.comparison import RunVersion, is_target_ahead, read_object
 from rla.sync.link import Ends, Link, SyncProgress, explained
@@ -89,10 +89,11 @@ class BatchMirror:
 
     def warn_of_stale_runs(self) -> None:
         """After a pull: the batch may have trained on in a root that lacked some of its runs."""
-        attempt, status = _local_attempt(self._batch)
-        if status == RUNNING:
+        batch = _local_manifest(self._batch)
+        if not batch or batch["status"] == RUNNING:
             return  # it may be opening its runs just now
-        if stale := [run.record_date for run in self._chosen or () if 0 < _local_attempt(run)[0] < attempt]:
+        attempts = {run: own.get("attempt", 1) for run in self._chosen or () if (own := _local_manifest(run))}
+        if stale := [run.record_date for run, attempt in attempts.items() if attempt < batch.get("attempt", 1)]:
             self._progress.warn(batches.describe_stale(self._batch.root, stale))
 
     def _carry(self) -> None:
@@ -159,8 +160,9 @@ class SourceBatches:
         link = self._link
         if link.ends.is_push and self._local_places is not None and place_of(run) not in self._local_places:
             return None  # a push reads no file of a run that has not changed
-        if not link.ends.is_push and _is_known_to_be_alone(run):
-            return None  # spares the remote a read for each run
+        known = {} if link.ends.is_push else _local_manifest(run)
+        if known and "batch" not in known:
+            return None  # no run ever joins a batch, so the remote is spared a read
         with explained(link.remote):
             manifest = _read_json(link, run, MANIFEST_FILE)
             likely = batches.batch_places(run, manifest)
@@ -232,18 +234,9 @@ def _read_json(link: Link, run: RunPaths, name: str) -> dict[str, Any]:
     return read_object(link.ends.source, f"{_log(run)}/{name}")[1]
 
 
-def _is_known_to_be_alone(run: RunPaths) -> bool:
-    """By its copy here. No run ever joins a batch."""
+def _local_manifest(run: RunPaths) -> Manifest:
+    """Empty if there is no sound one here."""
     try:
-        return "batch" not in read_manifest(run.log)
+        return read_manifest(run.log)
     except (FileNotFoundError, StorageError):
-        return False
-
-
-def _local_attempt(run: RunPaths) -> tuple[int, str | None]:
-    """With the status. 0 if its manifest cannot tell."""
-    try:
-        manifest = read_manifest(run.log)
-    except (FileNotFoundError, StorageError):
-        return 0, None
-    return manifest.get("attempt", 1), manifest["status"]
+        return {}

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from rla.errors import ConfigError, DamagedError, RlaError, RunIsLiveError, StorageError
+from rla.errors import ConfigError, RlaError, RunIsLiveError, StorageError
 from rla.metrics.history import RECORD_FILE
 from rla.metrics.media.files import copy_history
 from rla.run.opening import resume_order
@@ -19,10 +18,10 @@ from rla.run.opening.matching import Search
 from rla.run.opening.missing_checkpoints import require_checkpoint
 from rla.run.opening.trial import TrialRuns
 from rla.run.request import ALWAYS, Opening, RunReference, RunRequest
-from rla.store import batches, finder, liveness, params, reader
+from rla.store import batches, finder, liveness, params
 from rla.store.assignment import current_assignment
 from rla.store.lease import RunLease, claim_record_date, take_over
-from rla.store.manifest import FINISHED, FORMAT_VERSION, MANIFEST_FILE, Manifest, now, params_at_start
+from rla.store.manifest import FINISHED, FORMAT_VERSION, Manifest, now, params_at_start
 from rla.store.paths import BATCH_FOLDER, LOG, RunPaths, run_name, task_folder
 from rla.stored import legacy
 from rla.stored.run import StoredRun, paths_of
@@ -48,19 +47,12 @@ def choose_run(request: RunRequest) -> Opening:
 def locate(request: RunRequest, reference: RunReference, argument: str) -> RunPaths:
     """The run that a start resumes or forks."""
     paths = find_stored(request, reference, argument)
-    if _is_member(paths):
+    if batches.batch_entry(paths):
         raise ConfigError(
             f"Cannot {argument} {paths.record_date} alone: it shares its checkpoints with the other runs of its batch. "
             f"Pass {argument}= to rla.start_many, or take this run's part of what its load_checkpoint returns."
         )
     return paths
-
-
-def _is_member(paths: RunPaths) -> bool:
-    try:
-        return "batch" in reader.read_json(paths.log / MANIFEST_FILE)
-    except (FileNotFoundError, DamagedError):
-        return False  # taking it over has its own words for these
 
 
 def find_stored(request: RunRequest, reference: RunReference, argument: str) -> RunPaths:
@@ -211,7 +203,7 @@ def _resume(request: RunRequest, paths: RunPaths, is_meant: bool) -> Opening:
         values = _inherit(params.from_json(params_at_start(lease.manifest)), request)
         identity = Identity(request.task, values, paths.root, request.unstored or {})
         given = params.flatten(params.from_json(params.to_json(request.params)))
-        changed = [key for key in identity.differences(lease.manifest) if _overlaps(key, given)]
+        changed = [key for key in identity.differences(lease.manifest) if params.overlaps(key, given)]
     return _continue_with_changes(request, paths, lease, identity, is_meant, changed)
 
 
@@ -236,7 +228,3 @@ def _continue_with_changes(
         remark = f"the run goes on with a change: {identity.describe(stored, changed)}."
         return opened._replace(remark=notices.printable(remark))
     return opened
-
-
-def _overlaps(key: str, others: Iterable[str]) -> bool:
-    return any(params.is_within(key, other) or params.is_within(other, key) for other in others)
