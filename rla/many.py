@@ -314,6 +314,8 @@ def start_many(task: str, params: Any = None, *, over: Mapping[str, Iterable[Any
         fork=StoredRun(parent) if parent else None,
         ranks=SEPARATE,
         observers=(),
+        name=None,
+        tags=(),
         batch_title=f"{task} (batch of {count_runs(axes):,})",
     )
     run = Run(open_for_steps(of_batch, rules))

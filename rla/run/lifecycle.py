@@ -23,6 +23,7 @@ from rla.metrics.rows import AT_FAILURE
 from rla.metrics.text_log import LOG_FILE
 from rla.run.checkpointer import Checkpointer
 from rla.run.description import Description
+from rla.run.labels import Labels
 from rla.run.measuring import SystemMetrics, TimingFile
 from rla.run.observers import Hook, Observers
 from rla.run.position import Position
@@ -91,6 +92,7 @@ class OpenRun:
         self.latest = LatestValues(folder.text)
         self.media = MediaWriter(folder.recorder, None if opening.is_finished else self._own_directory("results"))
         self.timing = TimingFile(folder, self.status)
+        self.labels = Labels(opening, folder.text.warn_once)
 
         self.description = description = Description(request, opening, folder, custom_data)
         self.resume = resume = Resume(lease, folder, position, description, observers, self.rank, opening.is_finished)
@@ -114,6 +116,7 @@ class OpenRun:
             self._note_older_log()
         if lease.is_owner and opening.has_history:
             remove_leftovers(self.paths.log)
+        self.labels.begin(self.request)
         # Before the slow parts: from another machine, only the heartbeat shows that the run is taken.
         lease.start_heartbeat(self._beat, self.folder.text.warn_once)
         if self.rank:

@@ -44,6 +44,9 @@ class RunRequest(NamedTuple):
     unstored: Mapping[str, Any] | None = None
     #: What the console calls a batch.
     batch_title: str | None = None
+    #: Labels for people. They play no part in finding the run to resume.
+    name: str | None = None
+    tags: tuple[str, ...] = ()
 
     @property
     def title(self) -> str:

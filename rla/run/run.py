@@ -27,6 +27,7 @@ from rla.runtime import process
 from rla.snapshot.selection import SourceOptions
 from rla.store.params import as_dict, from_json
 from rla.store.paths import DEFAULT_ROOT, PathLike, absolute, rank_folder
+from rla.stored.reading.notes import as_name, as_tags
 from rla.text import notices
 
 if TYPE_CHECKING:
@@ -249,6 +250,24 @@ class Run:
         return self._open.request.task
 
     @property
+    def name(self) -> str | None:
+        """Assign to it to rename the run. A name that the user has chosen with `rla name` stays."""
+        return self._open.labels.name
+
+    @name.setter
+    def name(self, name: str | None) -> None:
+        self._open.labels.set_name(name)
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        """Assign to it, as in `run.tags += ("solved",)`. What the user has changed with `rla tag` stays."""
+        return self._open.labels.tags
+
+    @tags.setter
+    def tags(self, tags: str | Iterable[str]) -> None:
+        self._open.labels.set_tags(tags)
+
+    @property
     def params(self) -> dict[str, Any]:
         """As given. A fork, or a run resumed by its date, also has those it inherited.
 
@@ -309,6 +328,8 @@ def start(
     may_change: str | Iterable[str] = (),
     observers: Iterable[Observer] = (),
     incremental: bool | None = None,
+    name: str | None = None,
+    tags: str | Iterable[str] = (),
 ) -> Run:
     """Starts a run under `root` ("runs" by default) and makes it the one that `logger` writes to.
 
@@ -329,6 +350,8 @@ def start(
         observers: Outputs of your own. See `rla.Observer`.
         incremental: Whether large arrays are stored in chunks that checkpoints share, so that a save writes only
             what changed. By default they are under `track_variables`, and for SB3's replay buffer. Weights never are.
+        name: What listings call the run. It need not be unique, and a resumed run keeps the one that it has.
+        tags: Words by which filters find the run. A resume adds those that the script has not given before.
     """
     return Run(open_for_steps(*read_options(**locals())))
 
@@ -350,6 +373,8 @@ def read_options(
     may_change: str | Iterable[str],
     observers: Iterable[Observer],
     incremental: bool | None,
+    name: str | None,
+    tags: str | Iterable[str],
 ) -> tuple[RunRequest, dict[str, Any]]:
     """The arguments of `start`, as a request and the rules of retention."""
     if incremental not in (None, True, False):
@@ -370,6 +395,8 @@ def read_options(
         incremental=None if incremental is None else bool(incremental),
         may_change=tuple(as_keys(may_change)),
         unstored=undeclared_attributes(params),
+        name=as_name(name),
+        tags=as_tags(tags),
     )
     return request, rules
 

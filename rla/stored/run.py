@@ -113,6 +113,10 @@ class StoredRun:
         }
 
     @property
+    def name(self) -> str | None:
+        return self._notes.name
+
+    @property
     def tags(self) -> list[str]:
         return self._notes.tags
 

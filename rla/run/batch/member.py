@@ -20,6 +20,7 @@ from rla.metrics.media.files import follow_history
 from rla.metrics.media.writer import MediaWriter
 from rla.run.batch.stand_in import hand_over, stand_in_folder
 from rla.run.description import Description, LiveParams
+from rla.run.labels import Labels
 from rla.run.lifecycle import OpenRun
 from rla.run.observers import Observer, Observers
 from rla.run.position import Position
@@ -52,6 +53,8 @@ class Member:
         self.folder = LogFolder(opening.log_dir, opening.views, self.position.clock, shown_params, run.folder.text)
         self.description = Description(request, opening, self.folder, None, pickled)
         self.media = MediaWriter(self.folder.recorder, self.paths.directory("results") if is_owner else None)
+        self.labels = Labels(opening, run.folder.text.warn_once)
+        self.labels.begin(request)
         self.observers = self._observe(request.observers if is_owner else ())
         self.observers.on_start(self.paths.log, shown_params)
         self._live_params: LiveParams | None = None
