@@ -1,0 +1,73 @@
+"""The hyper-parameters that a TensorBoard event carries: a session of the HParams plugin, or CleanRL's table."""
+
+from __future__ import annotations
+
+import ast
+import re
+import warnings
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from rla.metrics.events import HPARAMS_TAG
+
+#: torch and tensorboardX add the suffix to the tag of every text.
+TABLE_TAGS = ("hyperparameters", "hyperparameters/text_summary")
+
+_TABLE_HEAD = re.compile(r"\s*\|? *param\w* *\| *value *\|?\s*\n[-|: ]+\r?\n", re.IGNORECASE)
+_MAX_LITERAL_LENGTH = 10_000
+_MAX_EXACT_INTEGER = 2**53
+_LITERAL_START = re.compile(r"[-\d\[({]|(?:True|False|None)\Z")
+
+
+def params_of(event: Any) -> dict[str, Any]:
+    """Empty for an event of another kind. Secrets are not yet masked."""
+    params: dict[str, Any] = {}
+    for value in event.summary.value:
+        if value.tag == HPARAMS_TAG:
+            params |= _from_session(value.metadata.plugin_data.content)
+        elif value.tag in TABLE_TAGS and len(value.tensor.string_val) == 1:
+            params |= _from_table(value.tensor.string_val[0].decode("utf-8", "replace"))
+    return params
+
+
+def _from_session(content: bytes) -> dict[str, Any]:
+    from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
+
+    try:
+        session = HParamsPluginData.FromString(content).session_start_info
+    except (DecodeError, UnicodeDecodeError):
+        return {}
+    params = {}
+    for key, slot in sorted(session.hparams.items()):
+        kind = slot.WhichOneof("kind")
+        value = getattr(slot, kind) if kind in ("number_value", "string_value", "bool_value") else None
+        # The plugin has one type for all numbers, and a seed should not read 3.0.
+        is_whole = isinstance(value, float) and value.is_integer() and abs(value) <= _MAX_EXACT_INTEGER
+        params[key] = int(value) if is_whole else value  # type: ignore[arg-type]
+    return params
+
+
+def _from_table(text: str) -> dict[str, Any]:
+    """Rows of `|key|value|`. Nothing in them is escaped, so a value may hold bars and line breaks."""
+    head = _TABLE_HEAD.match(text)
+    if not head:
+        return {}
+    rows = re.split(r"\|\r?\n\|", text[head.end() :].strip().removeprefix("|").removesuffix("|"))
+    cells = (row.partition("|") for row in rows)
+    return {key.strip(): _as_printed(value.strip()) for key, bar, value in cells if bar and key.strip()}
+
+
+def _as_printed(text: str) -> Any:
+    """The value that Python prints as this text. So `007` and `1_2` stay text."""
+    if text in ("inf", "-inf", "nan"):
+        return float(text)
+    if len(text) > _MAX_LITERAL_LENGTH or not _LITERAL_START.match(text):
+        return text
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the compiler's remarks on what is not meant as code
+            value = ast.literal_eval(text)
+        return value if repr(value) == text and not isinstance(value, complex) else text
+    except (SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
+        return text
