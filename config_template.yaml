@@ -33,6 +33,9 @@ DL_FRAMEWORK:
 # Samples of CPU, memory, disk and NVIDIA GPUs, about every 30 seconds, in system.jsonl.
 SYSTEM_METRICS: true
 
+# All that the process prints, with secrets masked, in output.log.
+CAPTURE_OUTPUT: true
+
 # true: send each run to the remote while it trains, and when it ends.
 # `rla push` and `rla pull` work either way. Try the settings with `rla remote check`.
 SEND_LOG_FILE: false

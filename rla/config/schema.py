@@ -114,6 +114,7 @@ SCHEMA: Section = {
     "LOG_USED": Setting(read_views, VIEW_NAMES),
     "DL_FRAMEWORK": Setting(one_of("torch", "tensorflow", pytorch="torch", tf="tensorflow")),
     "SYSTEM_METRICS": Setting(_switch, True),
+    "CAPTURE_OUTPUT": Setting(_switch, True),
     "SEND_LOG_FILE": Setting(_switch, False),
     "REMOTE_SETTING": {
         "ftp_server": Setting(_text),

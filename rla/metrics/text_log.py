@@ -18,6 +18,8 @@ DEBUG, INFO, WARN, ERROR, DISABLED = 10, 20, 30, 40, 50
 LOG_FILE = "log.txt"
 WARN_FILE = "warn.txt"
 BACKUP_FILE = "backup.txt"
+#: What the process printed. `rla.run.output` writes it.
+OUTPUT_FILE = "output.log"
 
 
 class TextLog:

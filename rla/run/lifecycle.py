@@ -26,6 +26,7 @@ from rla.run.description import Description
 from rla.run.labels import Labels
 from rla.run.measuring import SystemMetrics, TimingFile
 from rla.run.observers import Hook, Observers
+from rla.run.output import OutputLog, stop_early
 from rla.run.position import Position
 from rla.run.progress import LatestValues
 from rla.run.request import Opening, RunRequest
@@ -92,6 +93,7 @@ class OpenRun:
         self.latest = LatestValues(folder.text)
         self.media = MediaWriter(folder.recorder, None if opening.is_finished else self._own_directory("results"))
         self.timing = TimingFile(folder, self.status)
+        self.output = OutputLog(folder.path, folder.text.warn_once)
         self.labels = Labels(opening, folder.text.warn_once)
 
         self.description = description = Description(request, opening, folder, custom_data)
@@ -119,6 +121,10 @@ class OpenRun:
         self.labels.begin(self.request)
         # Before the slow parts: from another machine, only the heartbeat shows that the run is taken.
         lease.start_heartbeat(self._beat, self.folder.text.warn_once)
+        if self.request.config.values["CAPTURE_OUTPUT"] and not (opening.is_finished or self.probe):
+            self.output.open()
+        else:
+            stop_early()
         if self.rank:
             self.resume.start_from(opening.checkpoint)
         elif opening.has_history:
@@ -252,6 +258,7 @@ class OpenRun:
         if self.opening.is_finished or not self.lease.is_lost:
             return False
         self.folder.abandon()
+        self.output.abandon()
         self.folder.text.warn_once(
             "displaced",
             "this process stood still for so long that another took over its run. It records nothing more: stop it.",
@@ -327,7 +334,8 @@ class OpenRun:
         self._is_closing = True
         last: Manifest = {"status": ending.status, "traceback": ending.traceback, "step": self.position.clock.time}
         steps: Hook[[]] = Hook(self.folder.text.warn_once)
-        for step in (self._agree_on_status, self._flush_parts, self._write_last_row, self._close_files):
+        in_order = (self._agree_on_status, self._flush_parts, self._write_last_row, self._close_files, self._end_output)
+        for step in in_order:
             steps.add(functools.wraps(step)(functools.partial(step, ending, last)))
         try:
             steps()
@@ -370,3 +378,7 @@ class OpenRun:
         finally:
             last["summary"] = self.folder.close()
             last["step"] = self.folder.furthest_step()
+
+    def _end_output(self, ending: Ending, last: Manifest) -> None:
+        self.output.close(ending.traceback)
+        self.folder.text.close()  # a warning has opened it again

@@ -47,7 +47,7 @@ def open_run(request: RunRequest, clock: TimeStepHolder, custom_data: dict[Any, 
         request = redirect(request, orders)
     joined = _join_ranks(request)
     group = joined.group if joined else None
-    opening = None
+    opening = run = None
     try:
         if group and joined and (shared := joined.shared):
             open_shared = as_finished if shared.is_finished else as_guest
@@ -57,6 +57,8 @@ def open_run(request: RunRequest, clock: TimeStepHolder, custom_data: dict[Any, 
         run = OpenRun(request, opening, clock, custom_data, group, probe)
         _begin(run)
     except BaseException as error:
+        if run:
+            run.output.close(format_error(error))
         # Left as running, the run could not be resumed for as long as this process lives.
         if opening:
             opening.lease.close({"status": Ending.after(error).status, "traceback": format_error(error)})

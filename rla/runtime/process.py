@@ -235,6 +235,8 @@ _held_signals: list[int] | None = None
 final_exit: SystemExit | None = None
 #: Kept alive so that an exit which the script catches is not mistaken for some unknown exception.
 _latest_exit: SystemExit | None = None
+#: Called just before the process ends, with whether a signal is ending it.
+last_of_all: list[Callable[[bool], object]] = []
 
 
 def watch(run: Watched) -> None:
@@ -278,9 +280,15 @@ def die(number: int) -> NoReturn:
         signal.signal(number, signal.SIG_DFL)
         for run in _runs:
             run.mark_cut_short()
+        _call_last(is_dying=True)
         signal.raise_signal(number)
     finally:
         os._exit(128 + number)  # process 1 of a container ignores signals it has no handler for
+
+
+def _call_last(is_dying: bool) -> None:
+    for callback in last_of_all:
+        callback(is_dying)
 
 
 def end_all(error: BaseException | None) -> bool:
@@ -419,17 +427,21 @@ def _on_uncaught_in_thread(earlier: Callable[..., object], arguments: threading.
 
 
 def _at_exit() -> None:
-    if not _runs:
-        return
+    is_well = not _runs or end_all(_final_error())
+    _call_last(is_dying=False)
+    if not is_well:
+        notices.show(sys.stdout, "")
+        os._exit(1)  # the only way left to fail the job
+
+
+def _final_error() -> BaseException | None:
     error = _uncaught
     if error is None and not is_interactive() and "pytest" not in sys.modules:
         # Another library may have replaced the excepthook, but Python notes the exception anyway.
         error = getattr(sys, "last_value", None)
     if error is None and not is_interactive():
         error = final_exit
-    if not end_all(error):
-        notices.show(sys.stdout, "")
-        os._exit(1)  # the only way left to fail the job
+    return error
 
 
 def _after_fork() -> None:

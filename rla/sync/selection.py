@@ -17,7 +17,8 @@ from rla.sync.remote import Remote
 from rla.sync.transports.base import PART_SUFFIX
 
 _DERIVED = re.compile(
-    r"(parameter|progress|timing)\.json|(metrics|resumes|system)\.jsonl|(log|warn|backup)\.txt|progress\.csv|trial\.yaml|.*tfevents.*\.rla"
+    r"(parameter|progress|timing)\.json|(metrics|resumes|system)\.jsonl|(log|warn|backup)\.txt|output\.log"
+    r"|progress\.csv|trial\.yaml|.*tfevents.*\.rla"
 )
 _VIEW = re.compile(r"progress\.(csv|json)|.*tfevents.*\.rla")
 _GROWING = re.compile(r".*\.(jsonl|txt|log|csv)|progress\.json|.*tfevents.*")

@@ -109,7 +109,7 @@ def other_files_with(passwords: Collection[str], run: StoredRun) -> Iterator[Pat
     wanted = [password.encode("utf-8", "replace") for password in passwords if len(password) >= DISTINCTIVE_LENGTH]
     for folder in (run.log_dir, run.code_dir, paths_of(run).directory("hyperparameter")):
         for path in sorted(reader.files_under(folder)):
-            is_text = path.suffix in (".txt", ".yaml", ".yml", ".json", ".py") and reader.is_file(path)
+            is_text = path.suffix in (".txt", ".log", ".yaml", ".yml", ".json", ".py") and reader.is_file(path)
             if is_text and _holds_any(path, wanted):
                 yield path
 

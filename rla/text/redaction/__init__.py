@@ -68,6 +68,8 @@ _known: set[str] = set()
 _pattern: KnownSecrets | None = None
 #: Learned, but too ordinary to be masked under any name but a secret's.
 _indistinct: set[str] = set()
+#: Called when a secret has become known, to tell another process that masks for this one.
+on_learning: list[Callable[[], object]] = []
 
 
 class Secret(str):
@@ -133,21 +135,30 @@ def _longest_first(texts: Collection[str]) -> list[str]:
 
 def keep_secret(text: str) -> Secret:
     """Registers the remote's password, so that it is masked from now on."""
-    global _known, _pattern
-    _known = {Secret(text), *_known}
-    _pattern = known_secrets(frozenset(_known))
+    _know({Secret(text), *_known})
     return Secret(text)
 
 
 def learn(secrets: Iterable[str]) -> None:
     """From now on `redact` masks those that are distinctive."""
-    global _known, _pattern
     unknown = [secret for secret in dict.fromkeys(secrets) if secret not in _known]
     _indistinct.update(secret for secret in unknown if not is_distinctive(secret))
     room = max(MAX_LEARNED - len(_known), 0)
     if new := list(filter(is_distinctive, unknown))[:room]:
-        _known = {*_known, *new}
-        _pattern = known_secrets(frozenset(_known))
+        _know({*_known, *new})
+
+
+def adopt(secrets: Iterable[str]) -> None:
+    """Takes over another process's `known_texts`."""
+    _know({*_known, *secrets})
+
+
+def _know(secrets: set[str]) -> None:
+    global _known, _pattern
+    has_new = secrets != _known
+    _known, _pattern = secrets, known_secrets(frozenset(secrets))
+    for callback in on_learning if has_new else ():
+        callback()
 
 
 def secrets_in(label: str, text: str, rule: Rule = is_secret) -> list[str]:
