@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterable
 from typing import Any
 
 from rla.analysis.catalog import runs
@@ -17,9 +18,10 @@ from rla.run.opening.forking import find_checkpoint
 from rla.run.request import RunReference, RunRequest
 from rla.run.run import Run, open_for_steps
 from rla.snapshot.selection import SourceOptions
-from rla.store import finder
 from rla.store.params import as_dict
 from rla.store.paths import DEFAULT_ROOT, PathLike, absolute, task_folder
+from rla.stored import naming
+from rla.stored.reading.notes import as_name, as_tags
 from rla.stored.run import StoredRun, missing_batch, shared_paths
 
 __all__ = ["Experiment"]
@@ -71,6 +73,29 @@ class Experiment(Run):
     def _open(self, run: OpenRun) -> None:
         self._started = run
 
+    @property
+    def name(self) -> str | None:
+        """The run's own, not the task's. It can be assigned before the start too, and so can `tags`."""
+        return self._started.labels.name if self._started else self._request.name
+
+    @name.setter
+    def name(self, name: str | None) -> None:
+        if self._started:
+            self._started.labels.set_name(name)
+        else:
+            self._request = self._request._replace(name=as_name(name))
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        return self._started.labels.tags if self._started else self._request.tags
+
+    @tags.setter
+    def tags(self, tags: str | Iterable[str]) -> None:
+        if self._started:
+            self._started.labels.set_tags(tags)
+        else:
+            self._request = self._request._replace(tags=as_tags(tags))
+
     def track(self, /, **objects: Any) -> None:
         """As for any run. Before the start too, and then the start restores them."""
         if self._started:
@@ -81,8 +106,8 @@ class Experiment(Run):
     def start(self, run: RunReference | int | None = None, checkpoint: str | int | None = None) -> Experiment:
         """Starts a fresh run, or one that branches from an earlier run's checkpoint.
 
-        `run` is a record date, or -1 for the newest run that has a checkpoint. `checkpoint` is a step, "best", or by
-        default the latest.
+        `run` is a record date, a name, or -1 for the newest run that has a checkpoint. `checkpoint` is a step, "best",
+        or by default the latest.
         """
         if self._started:
             raise UsageError("The experiment has already started. Make a new Experiment for another run.")
@@ -132,7 +157,7 @@ class Experiment(Run):
         if isinstance(run, StoredRun):
             return run
         if not isinstance(run, int | None):
-            return StoredRun(finder.find_run(root, task, run))
+            return StoredRun(naming.find_run(root, task, run, takes_batch=True))
         of_task = runs(root, task) if root.is_dir() else ()
         saved = [stored for stored in of_task if missing_batch(stored) or stored.checkpoints()]
         if not -len(saved) <= (index := -1 if run is None else run) < len(saved):

@@ -106,6 +106,24 @@ class BatchMember:
         return self._member.paths.task_name(self._batch.task)
 
     @property
+    def name(self) -> str | None:
+        """As `Run.name`. At first all runs of the batch have the same."""
+        return self._member.labels.name
+
+    @name.setter
+    def name(self, name: str | None) -> None:
+        self._member.labels.set_name(name)
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        """As `Run.tags`."""
+        return self._member.labels.tags
+
+    @tags.setter
+    def tags(self, tags: str | Iterable[str]) -> None:
+        self._member.labels.set_tags(tags)
+
+    @property
     def params(self) -> dict[str, Any]:
         """The shared ones, with this run's values of `over`. What is assigned to it is stored with the run."""
         return self._member.params
@@ -162,6 +180,12 @@ class RunBatch(Sequence[BatchMember]):
 
     def __deepcopy__(self, memo: object) -> RunBatch:
         return self
+
+    def __setattr__(self, key: str, value: Any) -> None:
+        # As a plain attribute, it would never be stored.
+        if key in ("name", "tags"):
+            raise AttributeError(f"Each run of a batch has its own {key}. Assign to runs[i].{key}.")
+        super().__setattr__(key, value)
 
     def __len__(self) -> int:
         return len(self._fronts)
@@ -293,7 +317,8 @@ def start_many(task: str, params: Any = None, *, over: Mapping[str, Iterable[Any
         over: The values of each parameter that varies, such as `{"lr": [1e-3, 3e-4], "seed": range(32)}`. The last
             changes fastest. A dotted key reaches into nested parameters.
         options: As for `rla.start`. `resume` and `fork` take any run of a stored batch, and mean all of it.
-            `name_by` is the keys of `over` by default. Each run gets a shallow copy of each of the `observers`.
+            `name_by` is the keys of `over` by default. Each run gets the `name`, the `tags`, and a shallow copy of each
+            of the `observers`.
     """
     axes = read_axes(over)
     request, rules = read_options(task, params, **_with_defaults(options))

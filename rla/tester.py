@@ -35,7 +35,8 @@ from rla.snapshot.selection import SourceOptions
 from rla.store import archive, batches, finder, params
 from rla.store.manifest import check_version
 from rla.store.paths import DEFAULT_ROOT, PathLike, RunPaths, absolute, parse_record_date, task_folder
-from rla.stored import legacy
+from rla.stored import legacy, naming
+from rla.stored.reading.notes import as_name, as_tags
 from rla.text.tables import format_bytes
 
 __all__ = ["Tester", "exp_manager", "tester"]
@@ -84,6 +85,8 @@ class Tester:
         self._config = load_config()
         self._source = SourceOptions()
         self._observers: tuple[Observer, ...] = ()
+        self._name: str | None = None
+        self._tags: tuple[str, ...] = ()
         self._retention: dict[str, Any] = {}
         self._sessions = SessionSaver(None)
         self._pace = Pace(starts_from_zero=True)
@@ -123,16 +126,19 @@ class Tester:
         log_callback_fn: Callable[[dict[str, Any]], object] | None = None,
         task_table_name: str | None = None,
         rla_config: ConfigSource = None,
+        name: str | None = None,
+        tags: str | Iterable[str] = (),
     ) -> None:
         """Settings for the next `log_files_gen()`. Creates nothing.
 
         Source paths are relative to `code_root`, by default the config's folder. The data root is relative
-        to the working directory.
+        to the working directory. `name` and `tags` label the run, as in `rla.start`.
         """
         task = _one_of(task_name=task_name, task_table_name=task_table_name)
         if task is None:
             raise ConfigError("configure needs a task name, such as tester.configure('cartpole').")
         task_folder(task)
+        self._name, self._tags = as_name(name), as_tags(tags)
         roots = {"log_root": log_root, "data_root": data_root}
         root = _one_of(**{name: absolute(path) for name, path in roots.items() if path is not None})
         self._config = load_config(_one_of(private_config_path=private_config_path, rla_config=rla_config))
@@ -193,6 +199,8 @@ class Tester:
             may_change=tuple(as_keys(may_change)),
             is_singleton=True,
             unstored=self._unstored,
+            name=self._name,
+            tags=self._tags,
         )
         run = open_run(request, clock, self.custom_data)
         self._run = run
@@ -584,7 +592,7 @@ class Tester:
     @classmethod
     def load_tester(cls, record_date: str | datetime, task_name: str, log_root: PathLike) -> Tester:
         """The archived tester, pointing at `log_root`. Runs a pickle: load only what you trust."""
-        paths = finder.find_archived(absolute(log_root), task_name, record_date)
+        paths = naming.find_run(absolute(log_root), task_name, record_date, finder.find_archived)
         if legacy.has_legacy_archive(paths):
             loaded = cls()
             loaded.__setstate__(legacy.tester_state(paths))

@@ -39,10 +39,15 @@ class Runs(Sequence[StoredRun]):
         return iter(self._runs)
 
     @overload
-    def __getitem__(self, index: int) -> StoredRun: ...
+    def __getitem__(self, index: int | str) -> StoredRun: ...
     @overload
     def __getitem__(self, index: slice) -> Runs: ...
-    def __getitem__(self, index: int | slice) -> StoredRun | Runs:
+    def __getitem__(self, index: int | str | slice) -> StoredRun | Runs:
+        """Text is a run's name, or whatever else a command takes as RUN."""
+        if isinstance(index, str):
+            from rla.analysis.selecting.references import References
+
+            return References(self._runs).one(index)
         return Runs(self._runs[index]) if isinstance(index, slice) else self._runs[index]
 
     def __repr__(self) -> str:

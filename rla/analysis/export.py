@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import pandas
 
 from rla.analysis.progress import with_progress
-from rla.analysis.selecting.fields import FACTS, PARAMETER_PREFIX, Fields
+from rla.analysis.selecting.fields import FACT_PREFIX, FACTS, NAME, PARAMETER_PREFIX, Fields
 from rla.analysis.selecting.groups import differing_params, spell
 from rla.errors import ConfigError
 from rla.metrics.values import clean_text
@@ -36,6 +36,8 @@ def runs_table(runs: Sequence[StoredRun]) -> pandas.DataFrame:
     if any(run.sweep for run in runs):
         columns["sweep"] = [run.sweep for run in runs]
     notes = [read_notes(run.log_dir) for run in runs]
+    if any(held.name for held in notes):
+        columns[fields.of_run(NAME)] = [held.name for held in notes]
     columns |= {"tags": [held.tags for held in notes], "note": [held.note for held in notes]}
     for key in fields.param_names:
         columns[fields.unambiguous(key)] = fields.param_values(key)
@@ -52,7 +54,7 @@ def check_target(target: Path) -> None:
 
 
 def rows_frame(runs: Sequence[StoredRun], metrics: Sequence[str]) -> pandas.DataFrame:
-    """Every logged row, after its run's task, record date and the parameters that differ. No metrics means all."""
+    """Every logged row, after its run's task, date, name, tags and the parameters that differ. No metrics means all."""
     fields = Fields(runs)
     for metric in metrics:
         fields.check_metric(metric)
@@ -70,11 +72,24 @@ def rows_frame(runs: Sequence[StoredRun], metrics: Sequence[str]) -> pandas.Data
         raise ConfigError("These runs have logged nothing. Export their parameters with --table.")
     rows = pandas.concat(frames, ignore_index=True)
     about: dict[str, list[Any]] = {"task": [run.task for run in runs], "record_date": [run.record_date for run in runs]}
+    for fact, values in _labels(runs).items():
+        about[FACT_PREFIX + fact if fact in fields.param_names or fact in rows else fact] = values
     for key in differing_params(fields):
         name = PARAMETER_PREFIX + key if key in about or key in rows else key
         about[name] = fields.param_values(key)
     rows = rows.rename(columns={key: f"metrics.{key}" for key in about})
     return pandas.concat([pandas.DataFrame(about).take(owners).reset_index(drop=True), rows], axis=1)
+
+
+def _labels(runs: Sequence[StoredRun]) -> dict[str, list[str | None]]:
+    """The name and the tags, if any run has them. Tags are spelt once per run, and not for each of its rows."""
+    notes = [read_notes(run.log_dir) for run in runs]
+    labels: dict[str, list[str | None]] = {}
+    if any(held.name for held in notes):
+        labels[NAME] = [held.name for held in notes]
+    if any(held.tags for held in notes):
+        labels["tags"] = [spell(held.tags) for held in notes]
+    return labels
 
 
 def table_frame(runs: Sequence[StoredRun]) -> pandas.DataFrame:

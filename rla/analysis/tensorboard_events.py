@@ -13,7 +13,7 @@ from rla.metrics.history import RECORD_FILE
 from rla.metrics.rows import STEP, TIMESTAMP, encode
 from rla.store.paths import legal_name
 from rla.stored.reading.sources import metrics_file, read_rows
-from rla.stored.run import StoredRun, paths_of
+from rla.stored.run import StoredRun, paths_of, shown_name
 from rla.text.notices import warn
 
 
@@ -28,11 +28,12 @@ def write_events(run: StoredRun, record: Path, folder: Path) -> None:
 
 
 def gather(runs: Sequence[StoredRun], logdir: Path) -> None:
-    """Fills `logdir` with a link per run, named by the parameters that differ. The runs are only read."""
+    """Fills `logdir` with a link per run, called by its name and the parameters that differ. The runs are only read."""
     fields = Fields(runs)
     differing = differing_params(fields)
     for run, params in with_progress(list(zip(runs, fields.params, strict=True)), "Gathering events"):
-        label = ",".join(f"{key}={spell(params[key])}" for key in differing if key in params)
+        settings = ",".join(f"{key}={spell(params[key])}" for key in differing if key in params)
+        label = " ".join(filter(None, [shown_name(run), settings]))
         # Brackets would be patterns to TensorBoard's Python loader.
         name = legal_name(f"{run.record_date.replace('/', '-')} {label}".strip().replace("[", "(").replace("]", ")"))
         place = logdir / paths_of(run).task_folder / name

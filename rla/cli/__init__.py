@@ -10,7 +10,7 @@ from rla.cli.rerun import rerun, resume
 from rla.cli.stored.exporting import export, tensorboard
 from rla.cli.stored.housekeeping import archive, mv, repair, restore, rm, trash
 from rla.cli.stored.inspection import diff, show, tail
-from rla.cli.stored.listing import du, ls, note, tag
+from rla.cli.stored.listing import du, ls, note, rename, tag
 from rla.cli.stored.results import compare, plot
 from rla.cli.sweep import sweep
 from rla.cli.sync import pull, push, remote
@@ -20,7 +20,7 @@ from rla.version import VERSION
 
 _RUNNING = [init, check, rerun, resume, sweep, pull, push, remote]
 _READING = [ls, du, show, tail, diff, plot, compare, view, profile, report, export, tensorboard]
-_CHANGING = [tag, note, archive, mv, rm, restore, trash, repair]
+_CHANGING = [rename, tag, note, archive, mv, rm, restore, trash, repair]
 
 
 @click.group(commands=[*_RUNNING, *_READING, *_CHANGING], context_settings={"help_option_names": ["-h", "--help"]})

@@ -26,7 +26,7 @@ def rerun(
 ) -> None:
     """Run a stored run again from its own source, and compare the metrics.
 
-    RUN is a record date, a part of one, or 'latest'. The exit status is 0 only if the metrics match.
+    RUN is a name, a record date, a part of one, or 'latest'. The exit status is 0 only if the metrics match.
     ARGUMENTS give the secrets that were masked in its command, as in: -- --hf-token TOKEN
     """
     from rla.sweep.rerun import compare_all
@@ -67,8 +67,8 @@ def rerun(
 def resume(selection: Selection, name: str, arguments: tuple[str, ...], project: Path | None) -> None:
     """Run a stored run's command again, as a continuation of that run.
 
-    RUN is a record date, a part of one, or 'latest'. ARGUMENTS are added to the command, or give the secrets that
-    were not stored. The exit status is the script's.
+    RUN is a name, a record date, a part of one, or 'latest'. ARGUMENTS are added to the command, or give the secrets
+    that were not stored. The exit status is the script's.
     """
     from rla.sweep.resume import resume as go_on
 

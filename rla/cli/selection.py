@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,15 +13,14 @@ import click
 from rla.analysis import catalog
 from rla.analysis.catalog import Runs
 from rla.analysis.housekeeping.choosing import listed, open_checked, runs_and_remains, undamaged
-from rla.errors import RlaError, RunNotFoundError, did_you_mean
-from rla.store.batches import list_batches, listed_places, place_of
-from rla.store.paths import DEFAULT_ROOT, absolute, format_record_date, matches_date, parse_record_date
+from rla.analysis.selecting.references import LATEST as LATEST
+from rla.analysis.selecting.references import References
+from rla.errors import RlaError, RunNotFoundError
+from rla.store.paths import DEFAULT_ROOT, absolute, matches_date
 from rla.stored.run import StoredRun, paths_of, without_manifest
 from rla.text.notices import printable_lines
 
 Command = Callable[..., None]
-
-LATEST = "latest"
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -60,7 +58,7 @@ class Selection(NamedTuple):
             found = found if self.where is None else found.where(self.where)
         else:
             found = catalog.runs(self.root, self.task, self.date or "*", self.where)
-        return Runs(_all_named(found, names)) if names else found
+        return Runs(References(found).all(names)) if names else found
 
     def _find_checked(self, names: Sequence[str]) -> Runs:
         everything = listed(self.root, self.task, self.takes_remains)
@@ -70,11 +68,12 @@ class Selection(NamedTuple):
         if names and self.where is None:
             # So that only the named runs have to be readable.
             unopened = Runs(map(without_manifest, chosen))
-            return Runs(open_checked(list(map(paths_of, _all_named(unopened, names))), self.takes_remains))
+            named = References(unopened, changes=True).all(names)
+            return Runs(open_checked(list(map(paths_of, named)), self.takes_remains))
         found = Runs(open_checked(chosen, self.takes_remains))
         if self.where is not None:
             found = found.where(self.where)
-        return Runs(undamaged(_all_named(found, names) if names else found))
+        return Runs(undamaged(References(found, changes=True).all(names) if names else found))
 
     def require(self, names: Sequence[str] = ()) -> Runs:
         if not (found := self.find(names)):
@@ -82,8 +81,8 @@ class Selection(NamedTuple):
         return found
 
     def one(self, name: str) -> StoredRun:
-        """A batch's date stands for the first of its runs."""
-        return _all_named(self.require(), [name])[0]
+        """A batch's date or name stands for the first of its runs."""
+        return References(self.require()).find(name)[0]
 
     @property
     def nothing_found(self) -> str:
@@ -126,50 +125,3 @@ def explained() -> Iterator[None]:
 def split_names(given: Sequence[str]) -> list[str]:
     """For an option that may be repeated or hold commas."""
     return [name.strip() for names in given for name in names.split(",") if name.strip()]
-
-
-def _all_named(runs: Runs, names: Sequence[str]) -> list[StoredRun]:
-    found: list[StoredRun] = []
-    for name in names:
-        try:
-            found.append(_named(runs, name))
-        except RunNotFoundError:
-            if not (members := _of_batch(runs, name)):
-                raise
-            found += members
-    return list(dict.fromkeys(found))
-
-
-def _of_batch(runs: Runs, name: str) -> list[StoredRun]:
-    """A batch's whole record date names all its runs."""
-    moment = parse_record_date(name)
-    if not runs or moment is None:
-        return []
-    named = [batch for batch in list_batches(paths_of(runs[0]).root) if batch.record_date == format_record_date(moment)]
-    places = {place for batch in named for place in listed_places(batch)}
-    members = [run for run in runs if place_of(paths_of(run)) in places]
-    if len(members) > len({run.record_date for run in members}):
-        raise RunNotFoundError(f"Several tasks have copies of the batch {name}. Choose one with --task.")
-    return members
-
-
-def _named(runs: Runs, name: str) -> StoredRun:
-    if name == LATEST and runs:
-        return runs[-1]
-    part = name.replace("\\", "/").strip("/")
-    matches = [run for run in runs if part and part in f"{paths_of(run).task_folder}/{run.record_date}"]
-    if not matches or os.path.isdir(name):
-        # A directory of the run, of whatever kind.
-        path = absolute(name).as_posix()
-        matches = [run for run in runs if f"/{paths_of(run).task_folder}/{run.record_date}" in path] or matches
-    if len(matches) == 1:
-        return matches[0]
-    if not matches:
-        hint = did_you_mean(name, [run.record_date for run in runs[::-1]])
-        raise RunNotFoundError(
-            f"No selected run is called {name!r}. Give a record date, a part of one, or '{LATEST}'.{hint}"
-        )
-    fitting = "".join(f"\n  {run.task}/{run.record_date}" for run in matches[:10])
-    raise RunNotFoundError(
-        f"{name!r} fits {len(matches)} runs. Give more of one's name, or choose many with --date:{fitting}"
-    )

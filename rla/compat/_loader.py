@@ -18,9 +18,9 @@ from rla.metrics.rows import STEP
 from rla.run import current
 from rla.run.continuation import continue_history
 from rla.run.resume import read_state
-from rla.store import archive, batches, finder, params
+from rla.store import archive, batches, params
 from rla.store.paths import PathLike, RunPaths, absolute
-from rla.stored import legacy
+from rla.stored import legacy, naming
 from rla.stored.run import StoredRun
 from rla.tester import Tester, tester
 
@@ -118,7 +118,7 @@ class ExperimentLoader:
         task, date = self._target()
         if date and not task:
             current.recorder.text.warn_once("loader", f"{date} is not loaded, because loaded_task_name is empty.")
-        return finder.find_run(absolute(self.data_root or tester.data_root), task, date) if task and date else None
+        return naming.find_run(absolute(self.data_root or tester.data_root), task, date) if task and date else None
 
 
 def _namespace(values: Mapping[Any, Any]) -> Namespace:

@@ -94,10 +94,10 @@ class OpenRun:
         self.media = MediaWriter(folder.recorder, None if opening.is_finished else self._own_directory("results"))
         self.timing = TimingFile(folder, self.status)
         self.output = OutputLog(folder.path, folder.text.warn_once)
-        self.labels = Labels(opening, folder.text.warn_once)
 
         self.description = description = Description(request, opening, folder, custom_data)
         self.resume = resume = Resume(lease, folder, position, description, observers, self.rank, opening.is_finished)
+        self.labels = Labels(opening, resume, folder.text.warn_once)
         store = CheckpointStore(paths.checkpoint, folder.text.warn_once, lease.number)
         self.checkpointer = Checkpointer(
             store, request.config.framework, lease, folder, position, resume, description, observers, group
@@ -179,6 +179,8 @@ class OpenRun:
 
     def _greeting(self) -> str:
         name = f"{self.request.title} {self.paths.record_date}"
+        if self.request.name and (own_name := self.labels.name):
+            name += f" ({own_name})"
         parent = self.lease.manifest.get("parent")
         if self.group and self.rank:
             return f"rank {self.rank} of {self.group.size} joined {name}."

@@ -337,12 +337,12 @@ def start(
         params: A dict, namespace or dataclass.
         config: The private YAML's path, or a dict of the same shape.
         name_by: The parameters that appear in the directory name.
-        resume: A record date, or "auto": this script's newest unfinished run with equal parameters, else a new one.
-            "always" takes a finished one too, and then trains and stores nothing again.
+        resume: A record date, a name, or "auto": this script's newest unfinished run with equal parameters, else a new
+            one. "always" takes a finished one too, and then trains and stores nothing again.
         keep: How many of the latest checkpoints stay. None or 0 keeps all.
         best: Whether the checkpoint with the "max" (by default) or the "min" score stays too.
         keep_every: Every so many-th checkpoint stays for good.
-        fork: A record date of this task, or any stored run, to branch from.
+        fork: A record date or name in this task, or any stored run, to branch from.
         fork_at: The parent's checkpoint: "latest", "best" or a step.
         ranks: Under torchrun or srun, whether the ranks share the run: "together", "separate", or by default
             "auto", which shares it among those that give the same task and parameters.

@@ -229,6 +229,14 @@ def missing_batch(stored: StoredRun) -> str | None:
     return None
 
 
+def shown_name(stored: StoredRun) -> str | None:
+    """For a label, which can do without a name that cannot be read."""
+    try:
+        return read_notes(stored.log_dir, strict=True).name
+    except OSError:
+        return None
+
+
 def is_legacy(stored: StoredRun) -> bool:
     return bool(stored._manifest["status"] == legacy.UNKNOWN)
 

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 
 from rla.analysis.catalog import Runs
-from rla.analysis.selecting.fields import PARAMETER_PREFIX, Fields
+from rla.analysis.selecting.fields import FACTS, PARAMETER_PREFIX, Fields
 from rla.analysis.selecting.groups import Group
 from rla.store.manifest import RUNNING
 from rla.stored.run import listed_status, stored_summary
@@ -46,7 +46,8 @@ def summary_of(site: Site, runs: Runs) -> Answer:
 
 def overview(site: Site, view: View) -> Answer:
     grouping = site.grouping(view)
-    facts = ["run.task", "run.status", "run.tags", *(["run.sweep"] if any(run.sweep for run in grouping.runs) else [])]
+    facts = ["run.task", "run.status", "run.tags"]
+    facts += [f"run.{fact}" for fact in ("name", "sweep") if any(map(FACTS[fact], grouping.runs))]
     return {
         "count": len(grouping.runs),
         "metrics": chartable(grouping),
@@ -116,7 +117,7 @@ def _labels(grouping: Grouping) -> list[str]:
         return list(map(_group_label, grouping.drawn.values()))
     has_tasks = len({run.task for run in grouping.runs}) > 1
     return [
-        ", ".join([*([run.task] if has_tasks else []), *grouping.distinctions(run), run.record_date])
+        ", ".join(filter(None, [run.name, run.task if has_tasks else "", *grouping.distinctions(run), run.record_date]))
         for run in (group.runs[0] for group in grouping.drawn.values())
     ]
 

@@ -107,8 +107,8 @@ def run_id(run: StoredRun) -> str:
 
 
 def heading(run: StoredRun) -> dict[str, Any]:
-    status = listed_status(run)
-    return {"id": run_id(run), "task": run.task, "record_date": run.record_date, "status": status, "step": run.step}
+    place = {"id": run_id(run), "task": run.task, "record_date": run.record_date}
+    return place | {"name": run.name, "status": listed_status(run), "step": run.step}
 
 
 class Site:

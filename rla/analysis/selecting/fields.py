@@ -11,12 +11,13 @@ from rla.analysis.progress import with_progress
 from rla.errors import ConfigError, did_you_mean
 from rla.metrics.values import clean_text
 from rla.store.params import flatten
-from rla.stored.run import StoredRun, as_logged, listed_status, stored_summary
+from rla.stored.run import StoredRun, as_logged, listed_status, shown_name, stored_summary
 from rla.text.notices import warn
 
 FACTS: dict[str, Callable[[StoredRun], Any]] = {
     "record_date": lambda run: run.record_date,
     "task": lambda run: run.task,
+    "name": lambda run: run.name,
     "status": listed_status,
     "step": lambda run: run.step,
     "sweep": lambda run: run.sweep,
@@ -25,6 +26,8 @@ FACTS: dict[str, Callable[[StoredRun], Any]] = {
 }
 REDUCTIONS = ("last", "min", "max")
 PARAMETER_PREFIX, FACT_PREFIX = "params.", "run."
+#: Many scripts have a parameter of this name. Bare, it means that or a metric first, and without a warning.
+NAME = "name"
 
 _REDUCED = re.compile(rf"({'|'.join(REDUCTIONS)})\((.+)\)", re.DOTALL)
 
@@ -48,6 +51,11 @@ class Fields:
     def metric_names(self) -> dict[str, None]:
         return dict.fromkeys(key for run in with_progress(self.runs, "Reading metrics") for key in stored_summary(run))
 
+    @functools.cached_property
+    def run_names(self) -> list[str | None]:
+        """For a remark or a label. None where it cannot be read."""
+        return list(map(shown_name, self.runs))
+
     def values(self, name: str) -> list[Any]:
         """One per run, and None where a run lacks it. A name that no run has is an error."""
         if not isinstance(name, str):
@@ -55,7 +63,7 @@ class Fields:
         if not self.runs:
             return []
         if name in self.param_names:
-            if name in FACTS:
+            if name in FACTS and name != NAME:
                 warn(
                     f"{name!r} is taken as the parameter. Write {PARAMETER_PREFIX}{name} to say so, "
                     f"or {FACT_PREFIX}{name} for the run's own."
@@ -63,6 +71,8 @@ class Fields:
             return self.param_values(name)
         if (key := name.removeprefix(PARAMETER_PREFIX)) in self.param_names:
             return self.param_values(key)
+        if name == NAME and name in self.metric_names:
+            return self.reduced(name, "last")
         if fact := FACTS.get(name.removeprefix(FACT_PREFIX)):
             return [fact(run) for run in with_progress(self.runs, "Reading runs")]
         if name in self.metric_names:
@@ -86,7 +96,11 @@ class Fields:
 
     def unambiguous(self, key: str) -> str:
         """A parameter's name, in a form that cannot be taken for a fact of the run."""
-        return PARAMETER_PREFIX + key if key in FACTS else key
+        return PARAMETER_PREFIX + key if key in FACTS and key != NAME else key
+
+    def of_run(self, fact: str) -> str:
+        """A fact's name, with its prefix only if a parameter or metric is called the same."""
+        return FACT_PREFIX + fact if fact in self.param_names or fact in self.metric_names else fact
 
 
 def _encodable(params: dict[str, Any]) -> dict[str, Any]:

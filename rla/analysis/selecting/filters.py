@@ -12,11 +12,12 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from rla.analysis.selecting.fields import FACT_PREFIX, REDUCTIONS, Fields
+from rla.analysis.selecting.fields import FACT_PREFIX, NAME, REDUCTIONS, Fields
 from rla.errors import ConfigError, did_you_mean
 from rla.store.manifest import CRASHED, FAILED, FINISHED, INTERRUPTED, RUNNING
 from rla.stored.legacy import UNKNOWN
 from rla.stored.run import StoredRun
+from rla.text.notices import warn
 
 STATUSES = (RUNNING, FINISHED, FAILED, INTERRUPTED, CRASHED, UNKNOWN)
 MAX_LENGTH = 100_000
@@ -62,6 +63,7 @@ def select(runs: Sequence[StoredRun], where: str) -> list[StoredRun]:
             return values_of(node.value)
         if node.kind in ("==", "!=", "in"):
             _check_equality(node, fields)
+            _warn_of_hidden_name(node, fields)
         per_run = zip(*map(evaluate, node.parts), strict=True) if node.parts else [()] * len(runs)
         return list(map(_operation(node.kind), per_run))
 
@@ -122,6 +124,22 @@ def _check_equality(node: Node, fields: Fields) -> None:
         is_status = left.value.removeprefix(FACT_PREFIX) == "status" and left.value not in fields.param_names
         if is_status and member.kind == "value" and member.value not in STATUSES:
             raise ConfigError(f"There is no status {member.value!r}.{did_you_mean(str(member.value), STATUSES)}")
+
+
+def _warn_of_hidden_name(node: Node, fields: Fields) -> None:
+    """A parameter called `name` hides the run's own. That is a slip if only the run's own has the text looked for."""
+    if NAME not in fields.param_names or Node("name", value=NAME) not in node.parts:
+        return
+    members = [member for part in node.parts for member in (part.parts if part.kind == "list" else (part,))]
+    is_part_enough = node.kind == "in" and node.parts[1].kind == "name"
+
+    def is_among(text: str, values: list[Any]) -> bool:
+        return any(_is_in(text, value) if is_part_enough else text == value for value in values)
+
+    for text in [member.value for member in members if member.kind == "value" and isinstance(member.value, str)]:
+        if not is_among(text, fields.param_values(NAME)) and is_among(text, fields.run_names):
+            warn(f"{NAME!r} is taken as the parameter. Write {FACT_PREFIX}{NAME} for the run's own name.")
+            return
 
 
 class Node(NamedTuple):

@@ -15,7 +15,7 @@ from rla.cli.output import cell, counted, say, say_table
 from rla.cli.selection import Command, Selection
 from rla.store.batches import is_batch
 from rla.store.paths import TIME_LENGTH
-from rla.stored.run import StoredRun, is_legacy, paths_of
+from rla.stored.run import StoredRun, is_legacy, paths_of, shown_name
 from rla.text.tables import format_bytes
 
 
@@ -59,6 +59,7 @@ def preview(runs: Sequence[StoredRun], shares: Sequence[Share] = ()) -> None:
         size = sum(size_on_disk(part) for _, part in finder.parts(paths))
         total += size
         label = paths.name[TIME_LENGTH:].partition("&")[2].replace("&", " ")
+        label = " ".join(filter(None, [shown_name(run), label]))
         if is_batch(paths):
             label = "(what is left of a batch without runs)"
         rows.append([run.record_date, run.task, run.status, cell(run.step), format_bytes(size), cell(label)])

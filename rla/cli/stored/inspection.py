@@ -17,7 +17,15 @@ from rla.metrics.text_log import LOG_FILE
 from rla.store.manifest import RUNNING
 from rla.store.params import flatten
 from rla.stored import legacy
-from rla.stored.run import StoredRun, is_legacy, manifest_of, missing_batch, resume_history, shared_or_own_paths
+from rla.stored.run import (
+    StoredRun,
+    is_legacy,
+    manifest_of,
+    missing_batch,
+    resume_history,
+    shared_or_own_paths,
+    shown_name,
+)
 from rla.text.notices import warn
 
 _run_argument = click.argument("name", metavar="[RUN]", default=LATEST)
@@ -40,7 +48,7 @@ def show(selection: Selection, name: str, as_json: bool) -> None:
         say_json(about)
         return
     say(f"{run.task} {run.record_date}", bold=True)
-    lines = {key: about[key] for key in ("status", "step", "start", "end", "host", "python", "log_dir")}
+    lines = {key: about[key] for key in ("name", "status", "step", "start", "end", "host", "python", "log_dir")}
     lines |= {
         "tags": ", ".join(about["tags"]),
         "attempts": about["attempt"] if about["attempt"] != 1 else None,
@@ -162,7 +170,8 @@ def diff(selection: Selection, first: str, second: str, as_json: bool) -> None:
         say_json(found)
         return
     runs = {"first": pair[0], "second": pair[-1]}
-    say_pairs({side: f"{run.task} {run.record_date}" for side, run in runs.items()}, indent="")
+    titles = {side: f"{run.task} {run.record_date} {shown_name(run) or ''}".rstrip() for side, run in runs.items()}
+    say_pairs(titles, indent="")
     for key, title in _DIFF_TITLES.items():
         if not (changes := found[key]):
             say_heading(f"{title}: {'not recorded for both runs' if changes is None else 'the same'}")

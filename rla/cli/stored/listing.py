@@ -1,4 +1,4 @@
-"""`rla ls` and `rla du`, and `rla tag` and `rla note`, which label runs for a listing."""
+"""`rla ls` and `rla du`, and `rla name`, `rla tag` and `rla note`, which label runs for a listing."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ import click
 
 from rla.analysis.housekeeping.parts import PartFinder, size_on_disk
 from rla.analysis.progress import with_progress
-from rla.analysis.selecting.fields import FACTS, Fields
+from rla.analysis.selecting.fields import FACTS, NAME, Fields
 from rla.analysis.selecting.groups import differing_params, sort_key
+from rla.analysis.selecting.references import LATEST
 from rla.cli.output import cell, counted, say, say_json, say_table
 from rla.cli.selection import Selection, json_option, runs_argument, selecting, split_names
-from rla.cli.stored.confirmation import chosen_runs
+from rla.cli.stored.confirmation import asking, chosen_runs, may_proceed
 from rla.config import KINDS
 from rla.store.batches import is_batch
 from rla.store.departures import ARCHIVE_FOLDER, TRASH_FOLDER
@@ -21,6 +22,7 @@ from rla.store.paths import RunPaths
 from rla.stored.cache import CACHE_FOLDER
 from rla.stored.reading import notes
 from rla.stored.run import StoredRun, batch_of, paths_of
+from rla.text.notices import warn
 from rla.text.tables import format_bytes
 
 MAX_PARAMETER_COLUMNS = 8
@@ -60,11 +62,15 @@ def ls(
         say(selection.nothing_found, err=True)
         return
     differing = differing_params(fields)
-    columns = {name: fields.values(f"run.{name}") for name in ("record_date", "task", "status", "step")}
+    labels = [notes.read_notes(run.log_dir) for run in runs]
+    columns = {"record_date": fields.values("run.record_date")}
+    if any(held.name for held in labels):
+        columns[fields.of_run(NAME)] = [held.name for held in labels]
+    columns |= {name: fields.values(f"run.{name}") for name in ("task", "status", "step")}
     for key in differing[:MAX_PARAMETER_COLUMNS]:
         columns[fields.unambiguous(key)] = fields.param_values(key)
     columns |= asked
-    if any(tags := [",".join(run.tags) for run in runs]):
+    if any(tags := [",".join(held.tags) for held in labels]):
         columns["tags"] = tags
     numeric = [n for n, values in enumerate(columns.values()) if set(map(type, values)) <= {int, float, type(None)}]
     say_table(list(columns), [[cell(values[index]) for values in columns.values()] for index in order], numeric)
@@ -109,6 +115,30 @@ def du(selection: Selection, names: list[str], each: bool, as_json: bool) -> Non
     say_table(["run" if each else "task", "runs", *kinds], rows, range(1, len(kinds) + 2))
     if any(besides.values()):
         say("Besides: " + ", ".join(f"{format_bytes(size)} in {folder}" for folder, size in besides.items() if size))
+
+
+@click.command("name")
+@click.argument("text", metavar="NAME")
+@runs_argument
+@selecting
+@asking
+def rename(selection: Selection, text: str, names: list[str], yes: bool, dry_run: bool) -> None:
+    """Name or rename runs, live ones too. With '' this takes the name off."""
+    new = notes.as_name(text)
+    runs = chosen_runs(selection, names)
+    old = [notes.read_notes(run.log_dir, strict=True).name for run in runs]
+    # The trash does not keep names, so this list is the way back.
+    replaced = [(run, name) for run, name in zip(runs, old, strict=True) if name not in (None, new)]
+    for run, name in replaced:
+        say(f"{run.task}/{run.record_date} was called {name!r}.")
+    lost = {name for _, name in replaced}
+    if not may_proceed(f"Replace these {len(lost):,} names?", yes or len(lost) < 2, dry_run):
+        return
+    for run in runs:
+        notes.rename(run.log_dir, new)
+    say(f"Named {counted(len(runs))}: {new}" if new else f"Took the name off {counted(len(runs))}.")
+    if new == LATEST:
+        warn(f"as RUN, '{LATEST}' still means the newest run. Find this one with --where \"run.name == '{LATEST}'\".")
 
 
 @click.command()

@@ -53,7 +53,7 @@ class Member:
         self.folder = LogFolder(opening.log_dir, opening.views, self.position.clock, shown_params, run.folder.text)
         self.description = Description(request, opening, self.folder, None, pickled)
         self.media = MediaWriter(self.folder.recorder, self.paths.directory("results") if is_owner else None)
-        self.labels = Labels(opening, run.folder.text.warn_once)
+        self.labels = Labels(opening, run.resume, run.folder.text.warn_once)
         self.labels.begin(request)
         self.observers = self._observe(request.observers if is_owner else ())
         self.observers.on_start(self.paths.log, shown_params)

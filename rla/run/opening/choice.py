@@ -23,7 +23,7 @@ from rla.store.assignment import current_assignment
 from rla.store.lease import RunLease, claim_record_date, take_over
 from rla.store.manifest import FINISHED, FORMAT_VERSION, Manifest, now, params_at_start
 from rla.store.paths import BATCH_FOLDER, LOG, RunPaths, run_name, task_folder
-from rla.stored import legacy
+from rla.stored import legacy, naming
 from rla.stored.run import StoredRun, paths_of
 from rla.text import notices
 
@@ -62,7 +62,7 @@ def find_stored(request: RunRequest, reference: RunReference, argument: str) -> 
     if isinstance(reference, StoredRun):
         paths = paths_of(reference)
     else:
-        paths = finder.find_run(request.root, request.task, reference)
+        paths = naming.find_run(request.root, request.task, reference, takes_batch=True)
     if legacy.is_legacy(paths.log):
         raise ConfigError(
             f"Cannot {argument} {paths.record_date}: RLAssistant stored it, without what an exact resume needs. Start "

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rla.errors import ConfigError, DamagedError
+from rla.metrics.values import clean_text
 from rla.store.manifest import read_json, write_json
 from rla.text.notices import warn
 from rla.text.redaction import redact
@@ -29,9 +30,10 @@ class Notes(NamedTuple):
     tags: list[str]
     note: str
     name: str | None = None
-    #: The last name that the script gave, and every tag that it has given.
+    #: The name and tags as the script would have them, and the tags that it took off again.
     given_name: str | None = None
-    given_tags: tuple[str, ...] = ()
+    given_tags: Sequence[str] = ()
+    dropped_tags: Sequence[str] = ()
 
 
 def read_notes(log_dir: Path, strict: bool = False) -> Notes:
@@ -80,13 +82,14 @@ def as_tags(tags: object) -> tuple[str, ...]:
     return tuple(given)
 
 
-def label_at_start(log_dir: Path, name: str | None, tags: Iterable[str]) -> None:
-    """For each start of a script. A run keeps its first name, since names often hold the time of day."""
+def add_new_labels(log_dir: Path, name: str | None, tags: Iterable[str]) -> None:
+    """For what a script says at each start. A run keeps its first name, since names often hold the time of day."""
     given = _masked_tags(tags)
     if name is None and not given:
         return
     notes = _read(log_dir)
-    labelled = _with_given_tags(notes, given)
+    new = given - {*notes.given_tags, *notes.dropped_tags}
+    labelled = notes._replace(tags=sorted({*notes.tags, *new}), given_tags=sorted({*notes.given_tags, *new}))
     if notes.given_name is None:
         labelled = _with_given_name(labelled, name)
     _write(log_dir, notes, labelled)
@@ -99,14 +102,17 @@ def set_name(log_dir: Path, name: str | None) -> None:
 
 
 def set_tags(log_dir: Path, tags: Iterable[str]) -> None:
-    """For a script or an importer. A tag that it gave before, and that the user took off, stays off."""
+    """For a script or an importer. The tags that the user has put on stay on, and those taken off stay off."""
     wanted = _masked_tags(tags)
     notes = _read(log_dir)
-    dropped = set(notes.tags) & set(notes.given_tags) - wanted
-    kept = notes._replace(
-        tags=sorted(set(notes.tags) - dropped), given_tags=tuple(sorted(set(notes.given_tags) - dropped))
+    held, given = set(notes.tags), set(notes.given_tags)
+    new, dropped = wanted - held - given, (held & given) - wanted
+    labelled = notes._replace(
+        tags=sorted((held | new) - dropped),
+        given_tags=sorted((given | new) - dropped),
+        dropped_tags=sorted({*notes.dropped_tags, *dropped} - new),
     )
-    _write(log_dir, notes, _with_given_tags(kept, wanted))
+    _write(log_dir, notes, labelled)
 
 
 def rename(log_dir: Path, name: str | None) -> None:
@@ -135,11 +141,6 @@ def _with_given_name(notes: Notes, name: str | None) -> Notes:
     return notes._replace(name=masked, given_name=masked)
 
 
-def _with_given_tags(notes: Notes, tags: set[str]) -> Notes:
-    new = tags - set(notes.given_tags)
-    return notes._replace(tags=sorted({*notes.tags, *new}), given_tags=tuple(sorted({*notes.given_tags, *new})))
-
-
 def _masked_name(name: str | None) -> str | None:
     checked = as_name(name)
     return checked and redact(checked)
@@ -150,9 +151,12 @@ def _masked_tags(tags: Iterable[str]) -> set[str]:
 
 
 def _write(log_dir: Path, before: Notes, notes: Notes) -> None:
-    if notes != before:
-        held = {key: value for key, value in notes._asdict().items() if value or key in ("tags", "note")}
-        write_json(log_dir / NOTES_FILE, held)
+    if _as_json(notes) != _as_json(before):
+        write_json(log_dir / NOTES_FILE, _as_json(notes))
+
+
+def _as_json(notes: Notes) -> dict[str, Any]:
+    return {key: value for key, value in notes._asdict().items() if value or key in ("tags", "note")}
 
 
 def _read(log_dir: Path) -> Notes:
@@ -160,14 +164,14 @@ def _read(log_dir: Path) -> Notes:
         held = read_json(log_dir / NOTES_FILE)
     except FileNotFoundError:
         return Notes([], "")
-    tags, given_tags, note = held.get("tags", []), held.get("given_tags", []), held.get("note", "")
-    name, given_name = held.get("name"), held.get("given_name")
+    lists = {key: held.get(key, []) for key in ("tags", "given_tags", "dropped_tags")}
+    note, name, given_name = held.get("note", ""), held.get("name"), held.get("given_name")
     texts = [note, *(text for text in (name, given_name) if text is not None)]
-    if not all(map(_is_list_of_text, (tags, given_tags, texts))):
+    if not all(map(_is_list_of_text, [*lists.values(), texts])):
         raise DamagedError(
             f"{log_dir / NOTES_FILE} must hold a list of tags, a note and a name, all text. Mend or delete it."
         )
-    return Notes(tags, note, name or None, given_name or None, tuple(given_tags))
+    return Notes(note=note, name=clean_text(name) if name else None, given_name=given_name, **lists)
 
 
 def _is_list_of_text(values: Any) -> bool:

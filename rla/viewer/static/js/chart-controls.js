@@ -31,7 +31,9 @@ export function groupingControls() {
       fill(chips, names.map((name) => removableChip(name, () => setGrouping(names.filter((other) => other !== name)))));
     }
     const unused = overview.groupable.filter((name) => !names.includes(name));
-    setOptions(add, [["", "Add…"], ...unused.map((name) => [name, name.replace(/^run\./, "")])], "");
+    // A parameter may be called `name` too.
+    const label = (name) => (overview.groupable.includes(name.replace(/^run\./, "")) ? name : name.replace(/^run\./, ""));
+    setOptions(add, [["", "Add…"], ...unused.map((name) => [name, label(name)])], "");
     setOptions(stat, STATS, view.get("stat", "mean"));
     setOptions(band, BANDS, view.get("band", "ci"));
   }

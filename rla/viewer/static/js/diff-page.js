@@ -18,7 +18,7 @@ export function diffPage() {
     if (!hasChanged(diff)) return;
     if (diff.error) return fill(node, errorState(diff.error));
     const table = (rows, format) => {
-      const header = ["", ...diff.runs.map((run) => runLink(run.id, `${run.task} ${run.record_date}`))];
+      const header = ["", ...diff.runs.map((run) => runLink(run.id, `${run.name ?? run.task} ${run.record_date}`))];
       return plainTable(header, rows.map(([key, ...sides]) => [key, ...sides.map((value) => format(value ?? "None"))]), "sides");
     };
     fill(

@@ -7,7 +7,7 @@ import { plainTable } from "./widgets.js";
 
 const KEYS = new Map([
   ["/", ["Filter the runs", () => document.getElementById("where").focus()]],
-  ["m", ["Search the metrics", () => document.getElementById("search")?.focus()]],
+  ["m", ["Search the metrics, or the runs", () => document.getElementById("search")?.focus()]],
   ["c", ["Charts", () => (location.hash = view.pageLink(null))]],
   ["r", ["Runs", () => (location.hash = view.pageLink("runs"))]],
   ["t", ["Light or dark", switchTheme]],
@@ -17,7 +17,7 @@ const ON_A_CHART = [
   ["← →", "Read a chart's values"],
   ["+ − 0", "Zoom in, out and back. With the mouse: drag, and double-click"],
 ];
-const FILTERS = ["lr < 1e-3 and algo in ['ppo', 'sac']", "max(eval/return) > 100", "status == 'running' or 'best' in tags"];
+const FILTERS = ["lr < 1e-3 and algo in ['ppo', 'sac']", "max(eval/return) > 100", "status == 'running' or 'best' in tags", "'ppo' in name"];
 
 export function listenForKeys() {
   addEventListener("keydown", (event) => {

@@ -38,7 +38,7 @@ export function runPage() {
     const name = [...TABS.keys()].find((label) => label.toLowerCase() === view.get("tab")) ?? "Overview";
     const hasRanks = about.ranks > 1 && BY_RANK.includes(name) && !isReport;
     const { task, status, step, tags, distinctions, error } = about;
-    if (hasChanged(task, status, step, tags, distinctions, error)) fill(titleRow, !error && title(about));
+    if (hasChanged(about.name, task, status, step, tags, distinctions, error)) fill(titleRow, !error && title(about));
     // Apart from the title, whose step would close an open list of ranks.
     if (hasMoved(error, hasRanks, location.hash)) fill(tabRow, !error && [tabLinks(name), hasRanks && rankChoice(about.ranks)]);
     heading.hidden = Boolean(error);
@@ -58,7 +58,8 @@ export function runPage() {
 
 function title(about) {
   const step = about.step !== null && el("span.muted", {}, `step ${rounded(about.step)}`);
-  const name = el("h1", {}, about.task, el("span.muted", {}, ` ${about.record_date}`));
+  const place = `${about.name ? ` ${about.task}` : ""} ${about.record_date}`;
+  const name = el("h1", {}, about.name ?? about.task, el("span.muted", {}, place));
   return [name, statusBadge(about.status), step, el("span", {}, tagList([...about.distinctions, ...about.tags]))];
 }
 

@@ -2,19 +2,20 @@
 
 import { button, el } from "./dom.js";
 import { exact, rounded } from "./format.js";
+import { isReport } from "./source.js";
 import * as view from "./view.js";
 import { runLink, statusBadge, tagList } from "./widgets.js";
 
 const NEWEST_FIRST = "-run.record_date";
 const collator = new Intl.Collator("en", { numeric: true });
 
-/** `ticks` has `has(row)` and `tick(row, isTicked)`, or is null for a table without boxes. */
-export function runsTable(table, limit, ticks) {
+/** Draws the rows that were `found`. `ticks` has `has(row)` and `tick(row, isTicked)`, or is null for a table without boxes. */
+export function runsTable(table, found, limit, ticks) {
   const columns = columnsOf(table);
   const order = view.get("sort", NEWEST_FIRST);
   const [isFalling, name] = [order.startsWith("-"), order.slice(1)];
   const sorting = columns.find((column) => column.name === name) ?? columns[0];
-  const rows = table.rows.toSorted((one, other) => compare(sorting.value(one), sorting.value(other), isFalling));
+  const rows = found.toSorted((one, other) => compare(sorting.value(one), sorting.value(other), isFalling));
 
   function heading(column) {
     // Of a metric or a date, the greatest is usually the one wanted.
@@ -43,10 +44,12 @@ function columnsOf({ columns, rows }) {
   const furthest = new Map();
   for (const { task, step } of rows) furthest.set(task, Math.max(furthest.get(task) ?? 0, step ?? 0));
   const fact = (key, label, show, more) => ({ name: `run.${key}`, label, value: (row) => row[key], show, ...more });
-  const notes = (row) => [tagList(row.tags), el("span.muted.clipped", { title: row.note }, row.note)];
+  const name = (row) => el("span.clipped.run-name", { title: row.name }, row.name);
+  const notes = (row) => [row.tags.map(tagFilter), el("span.muted.clipped", { title: row.note }, row.note)];
   const given = columns.map((column, place) => valueColumn(column, place, rows));
   return [
     fact("record_date", "run", (row) => runLink(row.id, row.record_date), { startsFalling: true }),
+    rows.some((row) => row.name) && fact("name", columns.some((column) => column.name === "name") ? "run.name" : "name", name),
     furthest.size > 1 && fact("task", "task", (row) => el("span.clipped", { title: row.task }, row.task)),
     fact("status", "status", (row) => statusBadge(row.status)),
     fact("step", "step", (row) => progress(row.step, furthest.get(row.task)), { className: "number", startsFalling: true }),
@@ -56,6 +59,14 @@ function columnsOf({ columns, rows }) {
     rows.some((row) => row.tags.length || row.note) &&
       fact("tags", "tags and note", notes, { value: (row) => row.tags.join() + row.note || null }),
   ].filter(Boolean);
+}
+
+/** A click narrows the filter to the runs that have the tag. */
+function tagFilter(tag) {
+  if (isReport) return tagList([tag]);
+  const [condition, where] = [`'${tag.replace(/[\\']/g, "\\$&")}' in run.tags`, view.get("where")];
+  const narrowed = !where || where === condition ? condition : `(${where}) and ${condition}`;
+  return el("a.tag", { href: view.link({ where: narrowed, hide: null }), title: "Only runs with this tag" }, tag);
 }
 
 function valueColumn({ name, is_exact: isExact }, place, rows) {
