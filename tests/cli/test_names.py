@@ -98,7 +98,14 @@ def test_a_parameter_or_metric_called_name_keeps_its_meaning(capsys):
     assert rla.runs("runs", "logs", where="name == 'logged'").table()["name"].tolist() == ["logged"]
     assert not capsys.readouterr().err
     assert not runs.where("name == 'own-ppo'") and "Write run.name" in capsys.readouterr().err
-    assert cli("ls", "--task", "task").stdout.split()[:6] == ["record_date", "run.name", "task", "status", "step", "name"]
+    assert cli("ls", "--task", "task").stdout.split()[:6] == [
+        "record_date",
+        "run.name",
+        "task",
+        "status",
+        "step",
+        "name",
+    ]
     cli("export", "--task", "task", "-o", "rows.csv")
     assert pandas.read_csv("rows.csv")[["name", "run.name"]].to_numpy().tolist()[0] == ["ppo", "own-ppo"]
 
