@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import contextlib
 import functools
 import json
 import math
@@ -16,7 +17,11 @@ import numpy
 
 import rla
 from rla.analysis.selecting import filters
-from rla.metrics import history, rows
+from rla.errors import DamagedError
+from rla.importing.event_files import EventFile, EventFolder
+from rla.importing.marks import new_marks
+from rla.importing.record import write_record
+from rla.metrics import events, history, rows
 from rla.metrics.views.csv_view import CsvView
 from rla.metrics.views.json_view import JsonView
 from rla.metrics.views.tensorboard_view import TensorBoardView
@@ -30,6 +35,7 @@ Check = Callable[[bytes], None]
 #: Prepares the current folder, and returns the check and the examples.
 Target = Callable[[], tuple[Check, list[bytes]]]
 
+_BETWEEN_EVENTS = b"\n--\n"
 ODD_JSON = ["null", "true", "-1", "0", "0.5", "1e308", *map(str, (2**63, 2**64, -(2**63) - 1, 10**400)), "[]", "{}"]
 ODD_JSON += ['""', '"NaN"', '"../a"', '"\\u0000"', '"\\ud800"', "[[1]]", '["csv"]', '["histogram"]', '{"text": 1}']
 
@@ -137,6 +143,42 @@ def old_csv() -> tuple[Check, list[bytes]]:
     return check, [b"loss,time-step,late\n0.5,1,\nnan,2,7\n-1e-3,3,tensor(0.5)\n", b'time-step;loss\r\n1;"0,5"\r\n']
 
 
+def event_files() -> tuple[Check, list[bytes]]:
+    """The input is read as a file, and as events that are framed here, since a mutation spoils a checksum."""
+
+    def points_of(data: bytes) -> list[Any]:
+        (path := Path("events.out.tfevents.1")).write_bytes(data)
+        file = EventFile(path)
+        with new_marks() as marks, contextlib.suppress(DamagedError):
+            file.check(marks)
+        return list(EventFolder([file], str, lambda text: None).points())
+
+    def check(data: bytes) -> None:
+        points_of(data)
+        records = data.split(_BETWEEN_EVENTS)
+        points = points_of(b"".join(map(events.framed, records)))
+        # A field that no reader knows, put first, sends every event through protobuf.
+        assert repr(points) == repr(points_of(b"".join(events.framed(b"\xf8\x7f\x00" + each) for each in records)))
+        written = write_record(iter(points), Path())
+        counts = collections.Counter(key for _, _, key, _ in points if key is not None)
+        assert {key: facts["count"] for key, facts in written.summary.items()} == counts
+        assert summary.summarise(Path(history.RECORD_FILE))["summary"] == written.summary
+
+    examples = [events.Event(wall_time=1.7e9, step=step) for step in (0, 1, 300, 2**40, -1)]
+    for event, value in zip(examples, (0.5, math.nan, "|param|value|\n|-|-|\n|a|[1]|", "text", 2), strict=True):
+        events.add_value(event, "hyperparameters" if isinstance(value, str) else "loss", value)
+    for step, number in enumerate([{"tensor_content": bytes(4)}, {"float_val": [2]}, {"dtype": 2, "double_val": [3]}]):
+        plugin = {"plugin_data": {"plugin_name": "scalars"}}
+        examples.append(events.Event(wall_time=1.7e9, step=step))
+        examples[-1].summary.value.add(tag="tensor", tensor={"dtype": 1} | number, metadata=plugin)
+    examples += [
+        *events.opening_events({"lr": 0.1}, "run", 1.7e9)[::2],
+        events.Event(step=2, session_log={"status": 1}),
+    ]
+    records = [event.SerializeToString() for event in examples]
+    return check, [_BETWEEN_EVENTS.join(records), b"".join(map(events.framed, records))]
+
+
 def old_pickles() -> tuple[Check, list[bytes]]:
     hyper_param = {"lr": numpy.float32(0.5), "path": PurePosixPath("a/b"), "sizes": {1, 2}, "act": lambda x: x}
     hyper_param |= {"args": argparse.Namespace(seed=1), "ordered": collections.OrderedDict(a=(1, None))}
@@ -173,5 +215,14 @@ def ftp_listings() -> tuple[Check, list[bytes]]:
 
 TARGETS: dict[str, Target] = {
     target.__name__: target
-    for target in (run_names, where_filters, record_bytes, record_values, old_csv, old_pickles, ftp_listings)
+    for target in (
+        run_names,
+        where_filters,
+        record_bytes,
+        record_values,
+        old_csv,
+        event_files,
+        old_pickles,
+        ftp_listings,
+    )
 }

@@ -52,7 +52,7 @@ def test_rows_are_appended_past_a_stale_handle_while_nothing_can_be_read(project
 def test_the_parsers_withstand_fuzzing(project):
     require(find_spec("atheris"), "atheris")
     output = project.run("--inputs", 200, program=BENCHMARKS / "fuzz_parsers.py").stdout
-    assert output.count("200 inputs, no fault") == 7
+    assert output.count("200 inputs, no fault") == 8
 
 
 def test_chunks_survive_kills_of_the_training_and_of_its_pushes(project):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import click
 
 from rla.cli.check import check
+from rla.cli.importing import import_runs
 from rla.cli.init import init
 from rla.cli.rerun import rerun, resume
 from rla.cli.stored.exporting import export, tensorboard
@@ -20,7 +21,7 @@ from rla.version import VERSION
 
 _RUNNING = [init, check, rerun, resume, sweep, pull, push, remote]
 _READING = [ls, du, show, tail, diff, plot, compare, view, profile, report, export, tensorboard]
-_CHANGING = [rename, tag, note, archive, mv, rm, restore, trash, repair]
+_CHANGING = [import_runs, rename, tag, note, archive, mv, rm, restore, trash, repair]
 
 
 @click.group(commands=[*_RUNNING, *_READING, *_CHANGING], context_settings={"help_option_names": ["-h", "--help"]})

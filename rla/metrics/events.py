@@ -30,7 +30,7 @@ _pack_checksum = struct.Struct("<I").pack
 def framed(data: bytes) -> bytes:
     """One TFRecord: length, its checksum, data, its checksum."""
     length = _pack_length(len(data))
-    return b"".join((length, _masked_checksum(length), data, _masked_checksum(data)))
+    return b"".join((length, masked_checksum(length), data, masked_checksum(data)))
 
 
 def read_framed(file: BinaryIO, limit: int) -> bytes:
@@ -43,7 +43,7 @@ def read_framed(file: BinaryIO, limit: int) -> bytes:
     return rest[:size] if head + rest == framed(rest[:size]) else b""
 
 
-def _masked_checksum(data: bytes) -> bytes:
+def masked_checksum(data: bytes) -> bytes:
     crc = crc32c(data)
     return _pack_checksum((((crc >> 15) | (crc << 17)) + CHECKSUM_DELTA) & 0xFFFFFFFF)
 

@@ -72,6 +72,12 @@ def current_rows(record: Path, end: int = sys.maxsize, on_read: OnRead | None = 
 
 
 def current_lines(record: Path, end: int = sys.maxsize, on_read: OnRead | None = None) -> Iterator[bytes]:
+    return (line for _, line in numbered_current_lines(record, end, on_read))
+
+
+def numbered_current_lines(
+    record: Path, end: int = sys.maxsize, on_read: OnRead | None = None
+) -> Iterator[tuple[int, bytes]]:
     markers, count = [], 0
     for chunk in read_chunks(record, 0, end):
         for number, row in rows_with(chunk, [RESUME_AFTER], count):
@@ -79,8 +85,7 @@ def current_lines(record: Path, end: int = sys.maxsize, on_read: OnRead | None =
             if target is not None:
                 markers.append((number, target))
         count += count_lines(chunk)
-    for _, line in within_spans(enumerate(lines(record, 0, end, on_read), 1), kept_spans(markers, count)):
-        yield line
+    yield from within_spans(enumerate(lines(record, 0, end, on_read), 1), kept_spans(markers, count))
 
 
 def kept_spans(markers: Sequence[tuple[int, int]], last: int) -> list[tuple[int, int]]:

@@ -152,6 +152,11 @@ def amend_manifest(log_dir: Path, manifest: Manifest, fields: Manifest) -> None:
     _write(log_dir, manifest | fields)
 
 
+def write_imported_manifest(log_dir: Path, manifest: Manifest) -> None:
+    """An imported run has no owner. It is not synced to the disk, since the import can be made again."""
+    write_json(log_dir / MANIFEST_FILE, manifest)
+
+
 def take_over(log_dir: Path, warn: notices.Warn) -> RunLease:
     """Claims a run's next attempt. The lease has the manifest as the last owner left it."""
     attempt, owner = _current_owner(log_dir)

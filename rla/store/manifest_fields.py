@@ -47,6 +47,14 @@ class ProcessEntry(TypedDict, total=False):
     started: str | None
 
 
+class ImportEntry(TypedDict, total=False):
+    #: The name of the folder that was first imported.
+    folder: str
+    #: The parameters that `--name` and `--set` last gave.
+    from_name: dict[str, Any]
+    set: dict[str, Any]
+
+
 class _Attempt(TypedDict, total=False):
     attempt: int | None
     status: str | None
@@ -70,6 +78,7 @@ class SmallFields(TypedDict, total=False):
     has_checkpoint: bool
     parent: ParentEntry | None
     batch: BatchEntry
+    imported: ImportEntry
     sweep: dict[str, Any] | None
     rerun_of: dict[str, Any] | None
     status: str

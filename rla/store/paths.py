@@ -156,5 +156,14 @@ def run_name(moment: datetime, host: str, labels: Iterable[tuple[str, Any]]) -> 
     return legal_name(f"{moment:%H-%M-%S-%f}_{_label(host)[:32]}_{pairs}")
 
 
+def imported_run_name(moment: datetime, folder: str) -> str:
+    return run_name(moment, "imported", [("from", folder)])
+
+
+def is_imported(paths: RunPaths) -> bool:
+    """By its name, so that an import need not open every other run."""
+    return paths.name.startswith("_imported_&from=", TIME_LENGTH)
+
+
 def _label(value: Any) -> str:
     return str(value).replace(", ", ",").replace(": ", "=").translate(_LABEL_SPELLING)

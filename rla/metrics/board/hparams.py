@@ -10,6 +10,7 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from rla.metrics.events import HPARAMS_TAG
+from rla.metrics.values import as_number
 
 #: torch and tensorboardX add the suffix to the tag of every text.
 TABLE_TAGS = ("hyperparameters", "hyperparameters/text_summary")
@@ -17,7 +18,8 @@ TABLE_TAGS = ("hyperparameters", "hyperparameters/text_summary")
 _TABLE_HEAD = re.compile(r"\s*\|? *param\w* *\| *value *\|?\s*\n[-|: ]+\r?\n", re.IGNORECASE)
 _MAX_LITERAL_LENGTH = 10_000
 _MAX_EXACT_INTEGER = 2**53
-_LITERAL_START = re.compile(r"[-\d\[({]|(?:True|False|None)\Z")
+_LITERAL_START = re.compile(r"[-\d\[({]")
+_WORDS = {"True": True, "False": False, "None": None}
 
 
 def params_of(event: Any) -> dict[str, Any]:
@@ -60,8 +62,11 @@ def _from_table(text: str) -> dict[str, Any]:
 
 def _as_printed(text: str) -> Any:
     """The value that Python prints as this text. So `007` and `1_2` stay text."""
-    if text in ("inf", "-inf", "nan"):
-        return float(text)
+    if text in _WORDS:
+        return _WORDS[text]
+    number = as_number(text)
+    if number is not None and repr(number) == text:
+        return number
     if len(text) > _MAX_LITERAL_LENGTH or not _LITERAL_START.match(text):
         return text
     try:

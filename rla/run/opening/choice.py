@@ -22,7 +22,7 @@ from rla.store import batches, finder, liveness, params
 from rla.store.assignment import current_assignment
 from rla.store.lease import RunLease, claim_record_date, take_over
 from rla.store.manifest import FINISHED, FORMAT_VERSION, Manifest, now, params_at_start
-from rla.store.paths import BATCH_FOLDER, LOG, RunPaths, run_name, task_folder
+from rla.store.paths import BATCH_FOLDER, LOG, RunPaths, is_imported, run_name, task_folder
 from rla.stored import legacy, naming
 from rla.stored.run import StoredRun, paths_of
 from rla.text import notices
@@ -47,6 +47,10 @@ def choose_run(request: RunRequest) -> Opening:
 def locate(request: RunRequest, reference: RunReference, argument: str) -> RunPaths:
     """The run that a start resumes or forks."""
     paths = find_stored(request, reference, argument)
+    if is_imported(paths):
+        raise ConfigError(
+            f"Cannot {argument} {paths.record_date}: it was imported, without checkpoints. Start a new run."
+        )
     if batches.batch_entry(paths):
         raise ConfigError(
             f"Cannot {argument} {paths.record_date} alone: it shares its checkpoints with the other runs of its batch. "

@@ -107,6 +107,8 @@ class Search:
         # A sweep continues its own runs, and a pruned one was stopped for good.
         if "sweep" in manifest or manifest.get("pruned") or not self._has_same_parent(manifest):
             return None
+        if "imported" in manifest:
+            return None
         if "batch" in manifest:
             return None  # it goes on only with the rest of its batch
         if manifest["status"] == FINISHED and not (request.may_change or request.resume_mode == ALWAYS):

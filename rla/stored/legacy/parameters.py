@@ -56,14 +56,14 @@ def _masked(found: dict[str, Any], paths: RunPaths) -> dict[str, Any]:
 
 
 def _sources(paths: RunPaths) -> Iterator[tuple[Path, Callable[[Path], Any]]]:
-    for name, read in ((PARAMETER_FILE, _from_json), (YAML_FILE, _from_yaml)):
+    for name, read in ((PARAMETER_FILE, from_json_file), (YAML_FILE, from_yaml_file)):
         for kind in (LOG, "hyperparameter"):
             yield paths.root.joinpath(kind, paths.task_folder, paths.day, paths.name, name), read
     # Slow enough to be worth caching, and free of passwords by then.
     yield paths.archive, lambda path: json.loads(cached(paths.root, path, "params", lambda: _from_pickle(path)))
 
 
-def _from_json(path: Path) -> Any:
+def from_json_file(path: Path) -> Any:
     try:
         return json.loads(read_text(path, MAX_BYTES).strip() or "{}")
     except json.JSONDecodeError as error:
@@ -72,7 +72,7 @@ def _from_json(path: Path) -> Any:
         raise StorageError(f"{path} is nested too deeply or holds a huge number. Restore it from a copy.") from None
 
 
-def _from_yaml(path: Path) -> Any:
+def from_yaml_file(path: Path) -> Any:
     text = read_text(path, MAX_BYTES)
     from rla.stored.legacy.yaml_parameters import parse
 
@@ -91,10 +91,10 @@ def _from_pickle(path: Path) -> bytes:
 def _from_name(name: str) -> dict[str, Any]:
     """Of a key that repeats, the last value counts. An `&` that no `key=` follows belongs to a value."""
     _, *pairs = re.split(r"&(?=[^&=]+=)", name)
-    return {key: _typed(text) for key, _, text in (pair.partition("=") for pair in pairs)}
+    return {key: typed(text) for key, _, text in (pair.partition("=") for pair in pairs)}
 
 
-def _typed(text: str) -> Any:
+def typed(text: str) -> Any:
     # Zeros in front mark an identifier such as 007.
     if _NUMBER.fullmatch(text) and not re.match(r"0\d", text):
         return int(text) if text.lstrip("+-").isdigit() else float(text)

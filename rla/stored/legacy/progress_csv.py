@@ -6,9 +6,9 @@ import collections
 import csv
 import itertools
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from rla.errors import StorageError
 from rla.metrics.history import BLOCK_BYTES
@@ -38,6 +38,15 @@ _NUMBERS = {
 }
 
 
+class Header(NamedTuple):
+    keys: list[str]
+    #: The key of the column of steps.
+    step: str
+    delimiter: str
+    #: The lines before it.
+    above: list[str]
+
+
 def read_rows(
     path: Path, keys: Collection[str] | None = None, report: Callable[[str], None] = warn
 ) -> Iterator[dict[str, Any]]:
@@ -46,7 +55,9 @@ def read_rows(
         with path.open("rb") as raw:
             encoding = guess_encoding(raw.read(BLOCK_BYTES))
         with path.open(encoding=encoding, errors="replace", newline="") as file:
-            yield from _rows(_lines(file, path), path, keys, notices.WarnOnce(report))
+            lines = lines_of(file, path)
+            if header := find_header(lines, path):
+                yield from rows_below(header, lines, path, keys, notices.WarnOnce(report))
     except csv.Error as error:
         raise StorageError(f"{path} is not a CSV file ({error}). Restore it from a copy.") from None
 
@@ -58,7 +69,7 @@ def is_read_whole(path: Path) -> bool:
     return not messages
 
 
-def _lines(file: TextIO, path: Path) -> Iterator[str]:
+def lines_of(file: TextIO, path: Path) -> Iterator[str]:
     while line := file.readline(MAX_LINE_BYTES):
         if len(line) == MAX_LINE_BYTES:
             raise StorageError(f"{path} has a line of over {MAX_LINE_BYTES >> 20} MB. Is it the right file?")
@@ -67,17 +78,15 @@ def _lines(file: TextIO, path: Path) -> Iterator[str]:
         yield line.replace("\0", "").replace("\x1a", "")
 
 
-def _rows(
-    lines: Iterator[str], path: Path, keys: Collection[str] | None, warn_once: notices.WarnOnce
+def rows_below(
+    found: Header, lines: Iterator[str], path: Path, keys: Collection[str] | None, warn_once: notices.WarnOnce
 ) -> Iterator[dict[str, Any]]:
-    if not (found := _find_header(lines, path)):
-        return
-    header, delimiter, header_line = found
-    numbered = _whole_rows(lines, delimiter, len(header), header_line)
+    header, step_key, delimiter, above = found
+    numbered = _whole_rows(lines, delimiter, len(header), len(above) + 1)
     sample = _first_rows(numbered)
     mark = decimal_mark((cell for _, row in sample for cell in row if cell), delimiter)
-    step_at = header.index(STEP)
-    names = ["" if key == STEP else key for key in header]
+    step_at = header.index(step_key)
+    names = ["" if key == step_key else key for key in header]
     is_number: dict[str, bool] = {}
     for number, row in itertools.chain(sample, numbered):
         if row and row[-1].endswith(_END):
@@ -95,10 +104,10 @@ def _rows(
             }
         except ValueError as error:
             raise StorageError(f"{path}, line {number}: {error}. {_REMEDY}") from None
-        if not cells or (isinstance(step, str) and _key(step) == STEP):
+        if not cells or (isinstance(step, str) and _key(step) == step_key):
             continue
         if not isinstance(step, int | float) or not abs(step) < MAX_STEP:
-            warn_once("step", f"{path}, line {number}: no number under {STEP}. Such rows are left out.")
+            warn_once("step", f"{path}, line {number}: no number under {step_key}. Such rows are left out.")
             continue
         for key, value in cells.items():
             if is_number.setdefault(key, type(value) is not str) == (type(value) is str):
@@ -130,24 +139,32 @@ def _whole_rows(lines: Iterator[str], delimiter: str, width: int, offset: int) -
         first_line = reader.line_num + 1
 
 
-def _find_header(lines: Iterator[str], path: Path) -> tuple[list[str], str, int] | None:
-    """The keys, the delimiter and the line's number. None for a file with nothing in it."""
+def find_header(lines: Iterator[str], path: Path, step_keys: Sequence[str] = (STEP,)) -> Header | None:
+    """The first line with one of `step_keys`, which come best first. None for a file with nothing in it."""
     is_empty = True
+    above: list[str] = []
     for number, line in enumerate(itertools.islice(lines, MAX_LINES_ABOVE_HEADER), 1):
         is_empty &= not line.strip(_DELIMITERS + " \r\n")
         for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
             header = [_key(cell) for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
-            if STEP in header:
+            if step_key := _step_key(header, step_keys):
                 repeated, times = collections.Counter(filter(None, header)).most_common(1)[0]
                 if times > 1:
                     raise StorageError(f"{path}, line {number}: two columns are called {repeated!r}. Rename one.")
-                return header, delimiter, number
+                return Header(header, step_key, delimiter, above)
+        above.append(line[: _SAMPLE_CHARACTERS // MAX_LINES_ABOVE_HEADER])
     if is_empty:
         return None
     raise StorageError(
-        f"{path} has no {STEP!r} column in its first {MAX_LINES_ABOVE_HEADER} lines. "
+        f"{path} has no {step_keys[0]!r} column in its first {MAX_LINES_ABOVE_HEADER} lines. "
         "Give the column of steps that name, and separate cells by commas, semicolons or tabs."
     )
+
+
+def _step_key(header: list[str], step_keys: Sequence[str]) -> str | None:
+    in_any_case = {key.casefold(): key for key in header}
+    found = (key if key in header else in_any_case.get(key.casefold()) for key in step_keys)
+    return next(filter(None, found), None)
 
 
 def _key(cell: str) -> str:

@@ -1,0 +1,125 @@
+"""The records of an event file, many at a time. Each is a length, its checksum, the data, and its checksum."""
+
+from __future__ import annotations
+
+import functools
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy
+from google_crc32c import value as crc32c
+
+from rla.errors import DamagedError
+from rla.importing.files import read_at
+from rla.metrics import events
+
+MAX_EVENT_BYTES = 256 << 20
+BLOCK_BYTES = 1 << 16
+HEAD_BYTES, TAIL_BYTES = 12, 4
+
+Array = numpy.ndarray[Any, Any]
+
+_FRAME_BYTES = HEAD_BYTES + TAIL_BYTES
+_length_at = struct.Struct("<Q").unpack_from
+
+
+class TornError(DamagedError):
+    """The file ends within an event, as it does while it is written, or after a kill."""
+
+
+class Block(NamedTuple):
+    """Whole records, and where the data of each starts and stops."""
+
+    data: bytes
+    starts: Array
+    stops: Array
+
+    def records(self) -> list[bytes]:
+        return slices(self.data, self.starts, self.stops)
+
+    def first(self, count: int) -> Block:
+        size = self.stops[count - 1] + TAIL_BYTES if count else 0
+        return Block(self.data[:size], self.starts[:count], self.stops[:count])
+
+
+def slices(data: bytes, starts: Array, stops: Array) -> list[bytes]:
+    return [data[start:stop] for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
+
+
+def at_every_byte(data: bytes | bytearray, dtype: str) -> Array:
+    """Item n is the number that starts at byte n."""
+    return numpy.ndarray(max(len(data) - numpy.dtype(dtype).itemsize + 1, 0), dtype, data, strides=1)
+
+
+def checked_blocks(path: Path) -> Iterator[tuple[Block, bytes]]:
+    """Each with the checksums of its records. After the last sound record, a fault raises DamagedError."""
+    offset, end = 0, path.stat().st_size
+    while offset < end:
+        block = _read_block(path, offset, end)
+        words = at_every_byte(block.data, "<u4")
+        crcs = _masked(list(map(crc32c, block.records())))
+        of_lengths = _masked(list(map(_length_crc, (block.stops - block.starts).tolist())))
+        is_sound = (words[block.stops] == crcs) & (words[block.starts - 4] == of_lengths)
+        sound = block if is_sound.all() else block.first(int(is_sound.argmin()))
+        if not sound.data:
+            raise _fault_at(path, offset, end)
+        yield sound, crcs[: len(sound.starts)].tobytes()
+        offset += len(sound.data)
+
+
+def blocks(path: Path, end: int) -> Iterator[Block]:
+    """Of the bytes up to `end`, which have been checked."""
+    offset = 0
+    while offset < end:
+        block = _read_block(path, offset, end)
+        if not block.data:
+            raise DamagedError(f"{path} changed while it was read. Import it again.")
+        yield block
+        offset += len(block.data)
+
+
+def _read_block(path: Path, offset: int, end: int) -> Block:
+    """Empty if the first record is torn, or too large."""
+    data = read_at(path, offset, min(BLOCK_BYTES, end - offset))
+    if len(data) < _size_of_record(data) <= min(MAX_EVENT_BYTES, end - offset):
+        data = read_at(path, offset, _size_of_record(data))
+    edges, at, last = [0], 0, len(data) - _FRAME_BYTES
+    while at <= last:
+        at += _length_at(data, at)[0] + _FRAME_BYTES
+        edges.append(at)
+    if at > len(data):
+        edges.pop()
+    array = numpy.array(edges, numpy.int64)
+    return Block(data[: edges[-1]], array[:-1] + HEAD_BYTES, array[1:] - TAIL_BYTES)
+
+
+def _size_of_record(data: bytes) -> int:
+    """0 if its length is torn or damaged."""
+    is_sound = data[8:HEAD_BYTES] == events.masked_checksum(data[:8])
+    return _length_at(data)[0] + _FRAME_BYTES if is_sound else 0
+
+
+@functools.lru_cache(maxsize=1024)
+def _length_crc(size: int) -> int:
+    return int(crc32c(size.to_bytes(8, "little")))
+
+
+def _masked(crcs: list[int]) -> Array:
+    array = numpy.array(crcs, numpy.uint32)
+    return (((array >> 15) | (array << 17)) + numpy.uint32(events.CHECKSUM_DELTA)).astype("<u4")
+
+
+def _fault_at(path: Path, offset: int, end: int) -> DamagedError:
+    head = read_at(path, offset, min(HEAD_BYTES, end - offset))
+    size = _size_of_record(head)
+    if len(head) < HEAD_BYTES or offset + size > end:
+        return TornError(f"{path} ends within an event, at byte {offset:,}. The events before that are read.")
+    if size > MAX_EVENT_BYTES:
+        cause = f"has an event of over {MAX_EVENT_BYTES >> 20} MB"
+    elif offset or size:
+        cause = "is damaged: a checksum is wrong"
+    else:
+        return DamagedError(f"{path} is not an event file, or its start is damaged. Restore it from a copy.")
+    return DamagedError(f"{path} {cause} at byte {offset:,}. The {end - offset:,} bytes from there on are left out.")
