@@ -1,25 +1,29 @@
-"""The end of a run's text log, and what is added to it."""
+"""The end of a run's text log or output, what is added to it, and the lines that hold a text."""
 
 from __future__ import annotations
 
 import os
 import re
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from rla.metrics.history import BLOCK_BYTES
 from rla.metrics.rows import MAX_LINE_BYTES
 from rla.store.manifest import read_sound_manifest
 from rla.stored.legacy import passwords
 from rla.stored.run import StoredRun, is_legacy, paths_of
+from rla.stored.text_files import whole_lines
 from rla.text.redaction.names import is_distinctive
 from rla.text.redaction.values import secrets_in_manifest
 
 POLL_SECONDS = 0.25
 
 _BACKWARD_BYTES = 1 << 16
+#: Of a line that was found, on each side of the text.
+_CONTEXT = 500
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
@@ -79,6 +83,34 @@ def last_lines(run: StoredRun, file: Path, count: int, max_bytes: int) -> list[s
     text = _COLOUR.sub("", re.sub(r"\A[^\r\n]*\n?", "", text) if start else text)
     lines = passwords.masked_text(text, known_passwords(run)).removesuffix("\n").split("\n") if text else []
     return [line.rstrip("\r").rpartition("\r")[2] for line in lines[-count:]]
+
+
+class Matches(NamedTuple):
+    total: int
+    #: The last of them, each with its line's number.
+    lines: list[tuple[int, str]]
+
+
+def search(run: StoredRun, file: Path, text: str, count: int) -> Matches:
+    """The lines of the whole file that hold `text`, in any letter case. What is masked cannot be found."""
+    secrets, wanted = known_passwords(run), text.lower()
+    found: deque[tuple[int, str]] = deque(maxlen=count)
+    total, first = 0, 1
+    for data in whole_lines(file, file.stat().st_size):
+        block = _COLOUR.sub("", data.decode("utf-8", "replace"))
+        if wanted in block.lower():
+            lines = enumerate(passwords.masked_text(block, secrets).split("\n"), first)
+            matches = [(number, line) for number, line in lines if wanted in line.lower()]
+            total += len(matches)
+            found.extend(matches)
+        first += data.count(b"\n")
+    return Matches(total, [(number, _around(line.rstrip("\r"), wanted)) for number, line in found])
+
+
+def _around(line: str, wanted: str) -> str:
+    place = line.lower().find(wanted)
+    start, end = max(place - _CONTEXT, 0), place + len(wanted) + _CONTEXT
+    return "…" * (start > 0) + line[start:end] + "…" * (end < len(line))
 
 
 def _start_of_last(file: Path, count: int) -> int:

@@ -16,7 +16,7 @@ ENDPOINTS: dict[str, Callable[[Site, View], Answer]] = {
     for answer in (
         *(overview.pulse, overview.root, overview.overview, overview.table),
         *(charts.curves, charts.command),
-        *(run_parts.about, run_parts.log, run_parts.system, run_parts.timing, run_parts.media),
+        *(run_parts.about, run_parts.log, run_parts.output, run_parts.system, run_parts.timing, run_parts.media),
         *(run_parts.sources, run_parts.source, run_parts.diff),
     )
 }

@@ -21,7 +21,7 @@ from rla.viewer.wire import Answer
 MAX_METRICS = 100
 MAX_MEDIA_BYTES = 15 << 20
 
-_RUN_PARTS = ("about", "log", "system", "timing", "media")
+_RUN_PARTS = ("about", "log", "output", "system", "timing", "media")
 
 
 def report(site: Site, view: View) -> bytes:

@@ -16,9 +16,10 @@ import numpy
 from rla.analysis.aggregating.downsample import Pair, keeping_spikes
 from rla.analysis.catalog import FIGURE_POINTS
 from rla.analysis.differences import differences, source_files, source_lines
+from rla.analysis.live import stamp_of
 from rla.errors import RunNotFoundError, StorageError
 from rla.metrics import history, rows
-from rla.metrics.text_log import LOG_FILE
+from rla.metrics.text_log import LOG_FILE, OUTPUT_FILE
 from rla.metrics.values import clean_text
 from rla.run.measuring import SYSTEM_FILE
 from rla.store.params import flatten
@@ -68,8 +69,11 @@ def about(site: Site, view: View) -> Answer:
 
 
 def log(site: Site, view: View) -> Answer:
-    run, file = site.run(view.get("run")), _rank_file(site, view, LOG_FILE)
-    return {"lines": logs.last_lines(run, file, LOG_LINES, MAX_LOG_BYTES) if file else []}
+    return _text_file(site, view, LOG_FILE)
+
+
+def output(site: Site, view: View) -> Answer:
+    return _text_file(site, view, OUTPUT_FILE)
 
 
 def system(site: Site, view: View) -> Answer:
@@ -136,6 +140,21 @@ def diff(site: Site, view: View) -> Answer:
 
     tables = {part: None if found[part] is None else rows_of(part) for part in ("params", "results", "packages")}
     return {"runs": list(map(heading, pair)), **tables, "source": found["source"]}
+
+
+def _text_file(site: Site, view: View, name: str) -> Answer:
+    """Its last lines, or the last of those that hold the text `find`."""
+    run, file = site.run(view.get("run")), _rank_file(site, view, name)
+    if not (text := view.get("find")):
+        return {"lines": logs.last_lines(run, file, LOG_LINES, MAX_LOG_BYTES) if file else []}
+    found = _search(run, file, text, stamp_of(file)) if file else logs.Matches(0, [])
+    return {"find": text, "total": found.total, "matches": found.lines}
+
+
+@functools.lru_cache(maxsize=4)
+def _search(run: StoredRun, file: Path, text: str, stamp: object) -> logs.Matches:
+    """The page asks again and again, and the file is read only if its stamp has changed."""
+    return logs.search(run, file, text, LOG_LINES)
 
 
 def _origin(entry: dict[str, Any] | None) -> str:

@@ -26,7 +26,7 @@ def test_a_member_shows_what_its_batch_holds(project):
 
     shown = json.loads(command("show", run.record_date, "--json"))
     assert (shown["batch"], shown["checkpoints"], shown["resumes"]) == (run.batch, {"checkpoint": [4, 5]}, run.resumes)
-    assert "at step 5" in command("tail", run.record_date)
+    assert "at step 5" in command("tail", "--log", run.record_date)
     assert len(json.loads(command("ls", date, "--json"))) == 3
     assert "rla-batch" not in command("ls") + command("du", "--each") + command("ls", "--task", "tsak")
     assert not rla.runs("runs", "task/rla-batch")

@@ -65,13 +65,13 @@ def test_show_has_the_traceback_and_checkpoints_and_obeys_no_escape():
     shown = cli("show").stdout
     assert re.search(r"status +failed", shown) and re.search(r"checkpoint +4", shown)
     assert r"ValueError: it \x1b[1mbroke" in shown and r"[red]a\x1b]0;b\x07" in shown
-    assert r"\x1b[5m" in cli("tail", "-n", 100).stdout and r"\x1b[31m" in cli("tail", "--metrics").stdout
+    assert r"\x1b[5m" in cli("tail", "--log").stdout and r"\x1b[31m" in cli("tail", "--metrics").stdout
 
 
 def test_tail(runs, project):
     (runs[3].log_dir / "log.txt").write_text("".join(f"line {n}\n" for n in range(30_000)))
-    assert cli("tail", "-n", 2).stdout == "line 29998\nline 29999\n"
-    assert cli("tail", "-n", 29_999).stdout.startswith("line 1\n")
+    assert cli("tail", "--log", "-n", 2).stdout == "line 29998\nline 29999\n"
+    assert cli("tail", "--log", "-n", 29_999).stdout.startswith("line 1\n")
     assert rows(cli("tail", runs[0].record_date, "--metrics", "-n", 1)) == [["time-step", "y"], ["9", "3"]]
     with rla.start("task"):
         rla.logger.info("before")

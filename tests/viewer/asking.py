@@ -10,7 +10,7 @@ from rla.viewer.server import create_app
 from rla.viewer.site import Site, run_id
 
 TOKEN = "the-token"
-RUN_QUESTIONS = ("about", "log", "system", "timing", "media", "sources", "overview")
+RUN_QUESTIONS = ("about", "log", "output", "system", "timing", "media", "sources", "overview")
 
 
 class Viewer:

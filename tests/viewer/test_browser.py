@@ -266,3 +266,27 @@ def test_a_chart_says_what_it_cannot_show_and_a_runs_export_holds_no_other(proje
         page.get_by_role("link", name="Export").click()
     download.value.save_as(report := tmp_path / "report.html")
     assert list(stored_in(report.read_text(encoding="utf-8"))["runs"]) == [f"task/{runs[0].record_date}"]
+
+
+def test_the_whole_output_is_searched_as_text(project, page, tmp_path):
+    with rla.start("task", config={"LOG_USED": []}) as run:
+        print(f"first {MARKUP} a.*b\n" + "".join(f"line {n} {'.' * 100}\n" for n in range(12_000)), end="")
+        page.goto(f"{serve(project)[1].partition('#')[0]}#page=run&run=task/{run.record_date}&tab=output")
+        shown, search, count = page.get_by_role("log"), page.get_by_label("Search the output"), page.locator(".found")
+        expect(shown).to_contain_text("line 11999")
+        search.press_sequentially("<IMG src")
+        expect(shown).to_have_text(f"1: first {MARKUP} a.*b")
+        expect(page.locator("mark")).to_have_text("<img src")
+        search.fill("line 1")
+        expect(count).to_have_text("3,111 lines, of which these are the last 1,000")
+        search.fill(".*")
+        expect(count).to_have_text("1 line")
+        print("last .*")
+        expect(shown).to_contain_text("12002: last .*")
+        assert not page.locator(".planted").count()
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Export").click()
+    download.value.save_as(report := tmp_path / "report.html")
+    page.goto(f"{report.as_uri()}#page=run&run=task/{run.record_date}&tab=output&find=LAST")
+    expect(shown).to_have_text("last .*")
+    expect(count).to_contain_text("1 line in the end of the file")

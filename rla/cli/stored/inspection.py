@@ -13,7 +13,7 @@ from rla.analysis.selecting.fields import FACTS
 from rla.cli.output import cell, counted, say, say_heading, say_json, say_pairs, say_table
 from rla.cli.selection import LATEST, Selection, json_option, selecting
 from rla.metrics.rows import TIMESTAMP
-from rla.metrics.text_log import LOG_FILE
+from rla.metrics.text_log import LOG_FILE, OUTPUT_FILE
 from rla.store.manifest import RUNNING
 from rla.store.params import flatten
 from rla.stored import legacy
@@ -30,6 +30,7 @@ from rla.text.notices import warn
 
 _run_argument = click.argument("name", metavar="[RUN]", default=LATEST)
 _FROM_MANIFEST = ("start", "end", "host", "attempt", "command", "python", "git", "parent", "traceback", "packages")
+_STALE_SECONDS = 10
 _DIFF_TITLES = {"params": "Parameters", "results": "Results", "packages": "Packages", "source": "Source"}
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -125,24 +126,33 @@ def _describe(run: StoredRun) -> dict[str, Any]:
 @selecting
 @click.option("--lines", "-n", type=click.IntRange(min=0, max=10**9), default=20, show_default=True, metavar="N")
 @click.option("--follow", "-f", is_flag=True, help="Go on until the run ends.")
-@click.option("--metrics", "as_rows", is_flag=True, help="The last logged rows instead of log.txt.")
-def tail(selection: Selection, name: str, lines: int, follow: bool, as_rows: bool) -> None:
-    """Print the end of a run's log, by default the latest run's."""
+@click.option("--log", "is_log", is_flag=True, help="log.txt, also if the run has printed something.")
+@click.option("--metrics", "as_rows", is_flag=True, help="The last logged rows instead.")
+def tail(selection: Selection, name: str, lines: int, follow: bool, is_log: bool, as_rows: bool) -> None:
+    """Print the end of what a run printed, or else of its log.txt. By default the latest run's."""
     from rla.stored import logs
     from rla.stored.legacy.passwords import masked_logged
     from rla.stored.reading import sources
 
+    if is_log and as_rows:
+        raise click.UsageError("--log and --metrics show different things. Give one of them.")
     run = selection.one(name)
     if not as_rows and (problem := missing_batch(run)):
         warn(problem)
     log = shared_or_own_paths(run).log / LOG_FILE
+    output = log.with_name(OUTPUT_FILE)
+    if not (is_log or as_rows) and output.is_file() and output.stat().st_size:
+        # The console may be off, or a resume may have kept no output.
+        if log.is_file() and log.stat().st_mtime > output.stat().st_mtime + _STALE_SECONDS:
+            say(f"This is {OUTPUT_FILE}. {LOG_FILE} has newer lines, which --log shows.", err=True)
+        log = output
     if not as_rows and log.is_file() and (follow or log.stat().st_size):
         for line in logs.tail(run, log, lines, lambda: follow and (is_legacy(run) or run.status == RUNNING)):
             say(line)
         return
     if follow:
         raise click.UsageError(
-            f"--follow reads {LOG_FILE}. It does not go with --metrics, or with a run that has none."
+            f"--follow reads {OUTPUT_FILE} or {LOG_FILE}. It does not go with --metrics, or with a run that has none."
         )
     if rows := deque(sources.read_rows(sources.metrics_file(run.log_dir)), lines):
         keys = list(dict.fromkeys(key for row in rows for key in row if key != TIMESTAMP))

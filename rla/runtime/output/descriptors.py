@@ -125,6 +125,10 @@ class _Detour:
         self.source, self._sink = ends
         os.set_blocking(self.source, False)
         self.identity = _identity(self._sink)
+        #: What the relay must know of a pseudo-terminal.
+        self.terminal: list[object] = []
+        if os.isatty(self._sink):
+            self.terminal = [os.ttyname(self._sink), repr(termios.tcgetattr(self._sink)), os.getpgrp()]
         self._tie, self.relays_tie = _socket_pair()
         self._undo_streams = contextlib.ExitStack()
         self._watcher = threading.Thread(target=self._watch, name="rla-output", daemon=True)
@@ -268,7 +272,7 @@ class DescriptorCapture:
             except termios.error as error:
                 raise OSError(*error.args) from None
             given = [detour.source, detour.target, detour.relays_tie.fileno()]
-            self._order(["attach", next(self._numbers), os.getpgrp()], given, seconds=0)
+            self._order(["attach", next(self._numbers), detour.terminal], given, seconds=0)
             detour.begin()
             self._detours.append(detour)
             if 1 in descriptors:

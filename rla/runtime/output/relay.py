@@ -14,10 +14,12 @@ import fcntl
 import json
 import os
 import select
+import stat
 import termios
 import threading
 import time
 from _signal import SIGWINCH  # type: ignore[import-not-found]
+from collections.abc import Sequence
 from typing import Any
 
 from rla.runtime.output.transcript import Transcript
@@ -50,55 +52,108 @@ def copy_size(terminal: int, pseudo_terminal: int) -> bool:
     return size != earlier
 
 
+def _is_read_by_pager(path: str) -> bool:
+    """Other programs take their keys from stdin. `more` reads stderr, and `less` opens stderr's terminal anew."""
+    for pid in filter(str.isdecimal, os.listdir("/proc")):
+        with contextlib.suppress(OSError), os.scandir(f"/proc/{pid}/fd") as links:
+            for link in links:
+                if os.readlink(link) == path:
+                    is_read_only = not link.stat(follow_symlinks=False).st_mode & stat.S_IWUSR
+                    if is_read_only or os.readlink(f"/proc/{pid}/exe").endswith("/more"):
+                        return True
+    return False
+
+
+class _Terminal:
+    """Keeps a pseudo-terminal and the real one alike."""
+
+    def __init__(self, pseudo: int, real: int, path: str, modes: str, group: int) -> None:
+        self._pseudo, self._real = pseudo, real
+        #: The pseudo-terminal's path, and the `repr` of its modes. They may have changed before the relay was up.
+        self._path, self._modes = path, modes
+        #: The program's process group.
+        self._group = group
+        self.may_want_keys = False
+
+    def mirror(self) -> None:
+        with contextlib.suppress(OSError, termios.error):
+            modes = termios.tcgetattr(self._pseudo)
+            if repr(modes) != self._modes:
+                # curses sets the keyboard's modes through stdout.
+                self._modes = repr(modes)
+                modes[1] |= termios.tcgetattr(self._real)[1] & termios.OPOST
+                termios.tcsetattr(self._real, termios.TCSANOW, modes)
+                self.may_want_keys = not modes[3] & termios.ICANON
+            if copy_size(self._real, self._pseudo):
+                # The terminal's own signal came before the new size could be seen.
+                os.killpg(self._group, SIGWINCH)
+
+    def pass_keys(self) -> None:
+        self.may_want_keys = False
+        with contextlib.suppress(OSError):
+            if _is_read_by_pager(self._path) and (keys := os.read(self._real, _FEW_BYTES)):
+                os.write(self._pseudo, keys)
+                self.may_want_keys = True
+
+
 class _Channel:
     """One pipe or pseudo-terminal. Each has a thread, so that a reader who pauses holds up only its own."""
 
-    def __init__(self, transcript: Transcript, number: int, group: int, source: int, target: int, tie: int) -> None:
+    def __init__(self, transcript: Transcript, number: int, terminal: list[Any], descriptors: Sequence[int]) -> None:
         self._transcript = transcript
         self._number = number
-        self._group = group
-        self._source = source
-        self._target = target
-        #: A socket. A byte on it tells the program that the reader is gone, and its end tells that it has let go.
-        self._tie = tie
-        self._modes = termios.tcgetattr(source) if os.isatty(source) and os.isatty(target) else None
+        #: The tie is a socket. A byte on it tells the program that the reader is gone, and its end that it has let go.
+        self._source, self._target, self._tie = descriptors
+        self._terminal = _Terminal(self._source, self._target, *terminal) if terminal else None
         self._lock = threading.Lock()
         self._has_reader = True
         self.is_open = True
 
     def run(self) -> None:
-        watched = [self._source, self._tie]
-        while self.is_open and (self._has_reader or self._tie in watched):
-            began = time.monotonic()
-            if self._tie in select.select(watched, [], [], _TICK_SECONDS if self._modes else 1)[0]:
-                watched.remove(self._tie)
-            is_busy = time.monotonic() - began < _GATHER_SECONDS
-            if self._pass_on() < _FEW_BYTES and is_busy:
-                time.sleep(_GATHER_SECONDS)
-        self.drain()
-        with self._lock:
-            self.is_open = False
-            # First, since whoever sees the output end may go on to read the file.
-            self._transcript.end_stream(self._number)
-            with contextlib.suppress(OSError):
-                os.write(self._tie, b"!")
-            for descriptor in (self._source, self._target, self._tie):
-                with contextlib.suppress(OSError):
-                    os.close(descriptor)
+        try:
+            self._serve()
+            self._close()
+        except BaseException:
+            # The program would wait on a full pipe. Once the whole relay is gone, it takes over.
+            os._exit(1)
 
     def drain(self) -> None:
         left = _MAX_DRAINED_BYTES
         while left > 0 and (count := self._pass_on()):
             left -= count
 
+    def _serve(self) -> None:
+        watched, terminal = [self._source, self._tie], self._terminal
+        while self.is_open and (self._has_reader or self._tie in watched):
+            keyboard = [self._target] if terminal and terminal.may_want_keys else []
+            began = time.monotonic()
+            ready = select.select(watched + keyboard, [], [], _TICK_SECONDS if terminal else 1)[0]
+            is_busy = time.monotonic() - began < _GATHER_SECONDS
+            if self._tie in ready:
+                watched.remove(self._tie)
+            if terminal and self._target in ready:
+                terminal.pass_keys()
+            if self._pass_on() < _FEW_BYTES and is_busy:
+                time.sleep(_GATHER_SECONDS)
+
+    def _close(self) -> None:
+        self.drain()
+        with self._lock:
+            self.is_open = False
+            # First, since whoever sees the output end may go on to read the file.
+            self._transcript.end_stream(self._number)
+            self._tell_program()
+            for descriptor in (self._source, self._target, self._tie):
+                with contextlib.suppress(OSError):
+                    os.close(descriptor)
+
     def _pass_on(self) -> int:
         with self._lock:
             if not self.is_open:
                 return 0
-            if self._modes:
-                with contextlib.suppress(OSError, termios.error):
-                    self._mirror_terminal(self._modes)
             data = self._read()
+            if self._terminal:
+                self._terminal.mirror()
             if data and self._has_reader:
                 self._write(data)
             self._transcript.feed(self._number, data)
@@ -119,20 +174,13 @@ class _Channel:
             write_all(self._target, data)
         except OSError as error:
             # A full disk may have room again.
-            if isinstance(error, ConnectionError) or self._modes:
+            if isinstance(error, ConnectionError) or self._terminal:
                 self._has_reader = False
-                with contextlib.suppress(OSError):
-                    os.write(self._tie, b"!")
+                self._tell_program()
 
-    def _mirror_terminal(self, earlier: list[Any]) -> None:
-        if (modes := termios.tcgetattr(self._source)) != earlier:
-            # curses sets the keyboard's modes through stdout.
-            self._modes = modes
-            output_flags = modes[1] | (termios.tcgetattr(self._target)[1] & termios.OPOST)
-            termios.tcsetattr(self._target, termios.TCSANOW, [modes[0], output_flags, *modes[2:]])
-        if copy_size(self._target, self._source):
-            # The terminal's own signal came before the new size could be seen.
-            os.killpg(self._group, SIGWINCH)
+    def _tell_program(self) -> None:
+        with contextlib.suppress(OSError):
+            os.write(self._tie, b"!")
 
 
 class _Relay:
@@ -142,8 +190,8 @@ class _Relay:
         self._transcript = Transcript()
         self._channels: list[_Channel] = []
 
-    def attach(self, number: int, group: int, source: int, target: int, tie: int) -> None:
-        channel = _Channel(self._transcript, number, group, source, target, tie)
+    def attach(self, number: int, terminal: list[Any], *descriptors: int) -> None:
+        channel = _Channel(self._transcript, number, terminal, descriptors)
         self._channels = [*(other for other in self._channels if other.is_open), channel]
         threading.Thread(target=channel.run).start()
 
@@ -195,8 +243,6 @@ def _obey_next(relay: _Relay, orders: _socket.socket) -> None:
 
 
 def main(descriptor: int) -> None:
-    # With a thread gone, the program would wait on a full pipe. Once the whole relay is gone, it takes over.
-    threading.excepthook = lambda _: os._exit(1)
     relay, orders = _Relay(), _socket.socket(fileno=descriptor)
     try:
         while True:

@@ -103,7 +103,7 @@ class Screen:
         elif kind in "BE":
             self._go_down(number or 1)
         elif kind in "Hf":  # a program that fills the screen
-            self._go_down(0 if self._is_at_start else 1)
+            self._go_down(1 if self._rows[self._cursor] else 0)
         else:
             self._keep_state_if_due(now)
             self._go_back(kind, len(code) if kind == "\b" else number, now)

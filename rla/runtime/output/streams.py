@@ -50,7 +50,7 @@ class StreamCapture:
 
     def attach(self) -> None:
         if not self._writes and (events := _ipython_events()):
-            events.register("post_run_cell", self._attach_again)
+            events.register("pre_execute", self._attach_again)
         for number, stream in enumerate((sys.stdout, sys.stderr), 1):
             if not any(write.stream is stream for write in self._writes.values()):
                 self._wrap(number, stream)
@@ -58,14 +58,14 @@ class StreamCapture:
     def release(self) -> None:
         if events := _ipython_events():
             with contextlib.suppress(ValueError):
-                events.unregister("post_run_cell", self._attach_again)
+                events.unregister("pre_execute", self._attach_again)
         self.forget()
 
     def forget(self) -> None:
         while self._writes:
             self._writes.popitem()[1].remove()
 
-    def _attach_again(self, result: object) -> None:
+    def _attach_again(self) -> None:
         """After each cell, IPython puts back the `write` that it found before."""
         for number, write in list(self._writes.items()):
             if not write.is_in_place:

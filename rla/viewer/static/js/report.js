@@ -16,7 +16,14 @@ export function answerFromReport(question, query) {
   if (question === "root" || question === "table") return report[question];
   if (question === "overview") return run ? overviewOfRun(overview, lines) : overview;
   if (question === "curves") return curves(query.get("metric"), mode, lines, query.get("xlim"));
-  return report.runs[run]?.[question] ?? { error: "This report does not hold that page. Open the runs with rla view." };
+  const answer = report.runs[run]?.[question] ?? { error: "This report does not hold that page. Open the runs with rla view." };
+  return answer.lines && query.get("find") ? searched(answer.lines, query.get("find")) : answer;
+}
+
+/** The lines' numbers in the whole file are not known. */
+function searched(lines, find) {
+  const matches = lines.filter((line) => line.toLowerCase().includes(find.toLowerCase())).map((line) => [null, line]);
+  return { find, total: matches.length, matches };
 }
 
 function overviewOfRun(overview, lines) {

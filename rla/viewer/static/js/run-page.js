@@ -6,7 +6,7 @@ import { errorState } from "./notices.js";
 import { ask, isReport } from "./source.js";
 import { aboutTab } from "./tab-about.js";
 import { chartsTab } from "./tab-charts.js";
-import { logTab } from "./tab-log.js";
+import { logTab, outputTab } from "./tab-log.js";
 import { mediaTab } from "./tab-media.js";
 import { sourceTab } from "./tab-source.js";
 import { systemTab } from "./tab-system.js";
@@ -19,12 +19,13 @@ const TABS = new Map([
   ["Overview", aboutTab],
   ["Charts", chartsTab],
   ["Media", mediaTab],
+  ["Output", outputTab],
   ["Log", logTab],
   ["System", systemTab],
   ["Timing", timingTab],
   ...(isReport ? [] : [["Source", sourceTab]]),
 ]);
-const BY_RANK = ["Log", "System", "Timing"];
+const BY_RANK = ["Output", "Log", "System", "Timing"];
 
 export function runPage() {
   const run = view.get("run");
@@ -46,7 +47,7 @@ export function runPage() {
       tab?.close?.();
       tab = TABS.get(name)(run);
     }
-    const answer = about.error || tab.question === "about" ? about : await ask(tab.question, [["run", run], ...view.pick("rank")]);
+    const answer = about.error || tab.question === "about" ? about : await ask(tab.question, [["run", run], ...view.pick("rank", "find")]);
     if (answer.error) return fill(body, el("div.notice", {}, errorState(answer.error)));
     if (tab.node.parentNode !== body) fill(body, tab.node);
     await tab.show(answer, version);

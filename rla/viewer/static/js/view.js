@@ -25,7 +25,7 @@ export function link(changes) {
 export function pageLink(page, changes = {}) {
   const isWithinRun = page === "run" || get("page") === "run";
   const zoom = isWithinRun ? { xlim: null, ylim: null } : {};
-  return link({ page, run: null, other: null, tab: null, file: null, rank: null, wide: null, ...zoom, ...changes });
+  return link({ page, run: null, other: null, tab: null, file: null, rank: null, find: null, wide: null, ...zoom, ...changes });
 }
 
 /** The charts of just these runs, a line for each. */
