@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import subprocess
@@ -10,7 +11,7 @@ import rla
 from rla.run import current
 from rla.runtime.process import end_all
 from rla.text import redaction
-from tests.support import Project
+from tests.support import REPOSITORY, Project
 
 pytest_plugins = ["tests.left_out", "tests.quick"]
 
@@ -20,9 +21,34 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 os.environ |= {"TF_CPP_MIN_LOG_LEVEL": "2", "CUDA_VISIBLE_DEVICES": "", "GIT_CONFIG_GLOBAL": os.devnull}
+# The tests keep every core busy, so the threads of numpy and torch would only spin.
+os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), str(REPOSITORY / "tests/startup")]))
 
 # A shell starts background jobs with Ctrl-C ignored, and the tests' processes would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Hides the frameworks' million objects from the garbage collector. Each search of them takes up to a second."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol():
+    """The same for a framework that a test imports."""
+    before = len(sys.modules)
+    result = yield
+    if len(sys.modules) > before + 200:
+        gc.collect()
+        gc.freeze()
+    return result
 
 
 @pytest.fixture(autouse=True)
