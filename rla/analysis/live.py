@@ -236,7 +236,9 @@ class LiveSeries:
             if held := self._held.pop(key, None):
                 self._free += held.size
             stamp = stamp_of(file)
-            if stamp is None or not held or held.stamp != stamp:
+            # The row that a killed run had open is not in its record.
+            has_stopped = held and held.columns and listed_status(run) != RUNNING
+            if stamp is None or not held or held.stamp != stamp or has_stopped:
                 if stamp and file.name == RECORD_FILE and listed_status(run) == RUNNING:
                     columns = (held and held.columns) or GrowingColumns(file, series.keys_for(metric, x))
                     held = _Held(stamp, series.from_columns(columns.read(), metric, x), columns)

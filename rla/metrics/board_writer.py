@@ -1,4 +1,7 @@
-"""`tester.writer`: data for TensorBoard alone, with the methods of torch's and tensorboardX's SummaryWriter."""
+"""`run.summary_writer()`, with the methods of torch's and tensorboardX's SummaryWriter.
+
+Scalars become the run's metrics. All else is for TensorBoard alone.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +20,8 @@ from rla.metrics.values import as_array, as_number, clean_key, to_value
 
 #: Marks the lines of `add_scalars`, which `export_scalars_to_json` collects.
 _GROUP = "scalar_group"
+#: For a scalar that comes with an event of its own.
+_HAS_EVENT = ("tensorboard",)
 
 
 class BoardWriter:
@@ -65,9 +70,15 @@ class BoardWriter:
         display_name: str = "",
         summary_description: str = "",
     ) -> None:
+        value = scalar_value if type(scalar_value) is float else to_value(scalar_value, str(tag))
+        number = value if type(value) is float else as_number(value)
+        if number is not None:
+            has_event = new_style is True or display_name or summary_description
+            self._join({str(tag): number}, global_step, walltime, _HAS_EVENT if has_event else ())
+            if not has_event:
+                return
         with self._adding(tag, global_step, walltime) as event:
-            value = to_value(scalar_value)
-            if (number := as_number(value)) is None:
+            if number is None:
                 _events().add_value(event, clean_key(tag), value)
             elif new_style is True:
                 array = as_array([number]).astype("float64" if double_precision else "float32")
@@ -84,7 +95,9 @@ class BoardWriter:
     ) -> None:
         """Each under the tag `<main_tag>/<key>`."""
         with self._adding(main_tag, global_step, walltime, **{_GROUP: True}) as event:
-            for tag, number in self._numbers(tag_scalar_dict, f"{main_tag}/").items():
+            numbers = self._numbers(tag_scalar_dict, f"{main_tag}/")
+            self._join(numbers, global_step, walltime, _HAS_EVENT)
+            for tag, number in numbers.items():
                 _events().add_value(event, tag, number)
 
     def add_hparams(
@@ -102,6 +115,7 @@ class BoardWriter:
             name, global_step, run_name = hparam_domain_discrete, _first(run_name, global_step), None  # as tensorboardX
         with self._adding("the hyper-parameters", global_step) as event:
             scores = self._numbers(metric_dict or {})
+            self._join(scores, global_step, None, _HAS_EVENT)
             board.bundles.add_session(event, run_name or name, hparam_dict or {}, scores, self._step(global_step))
 
     def add_tensor(self, tag: str, tensor: Any, global_step: Any = None, walltime: float | None = None) -> None:
@@ -218,6 +232,7 @@ class BoardWriter:
         """A TensorFlow Summary, serialised or not."""
         with self._adding("a summary", global_step, walltime) as event:
             event.MergeFrom(_events().summary_event(summary))
+            self._join(_events().scalars_of(event), global_step, walltime, _HAS_EVENT)
 
     def add_graph(
         self,
@@ -335,7 +350,8 @@ class BoardWriter:
             self._recorder.text.warn_once("export", f"the scalars are not exported to {path}: {error}.")
 
     def flush(self) -> None:
-        """Each call above writes at once, so this matters only after a write failed."""
+        """Completes the step's row, so that TensorBoard and the CSV show it. No value waits for this to be safe."""
+        self._recorder.close_row()
         if journal := self._recorder.journal:
             with self._recorder.lock:
                 journal.catch_up(thorough=True)
@@ -343,6 +359,11 @@ class BoardWriter:
     def close(self) -> None:
         """The files stay open until the run ends."""
         self.flush()
+
+    def _join(self, numbers: dict[str, float], step: Any, walltime: Any, exclude: tuple[str, ...]) -> None:
+        if numbers:
+            moment = self._default_walltime if walltime is None else walltime
+            self._recorder.join(numbers, self._step(step), moment, exclude)
 
     def _adding(self, label: Any, step: Any = None, walltime: float | None = None, **marks: Any) -> _Adding:
         if walltime is None:

@@ -167,6 +167,10 @@ class Journal:
                     view.invalidate()
             self.catch_up()
 
+    def size(self) -> int:
+        """Like `position`, but quick, and perhaps without what other processes have appended."""
+        return self._record.size()
+
     def position(self) -> int:
         """The byte offset after the last row. Raises OSError if rows are still waiting in memory."""
         if not self._record.drain():

@@ -10,6 +10,7 @@ from typing import Any
 from rla.metrics.clock import TimeStepHolder
 from rla.metrics.history import RECORD_FILE
 from rla.metrics.journal import Journal
+from rla.metrics.open_row import complete_open_row
 from rla.metrics.recorder import Recorder
 from rla.metrics.text_log import TextLog
 from rla.metrics.views.base import View
@@ -62,6 +63,11 @@ class LogFolder:
         """False once the folder is abandoned."""
         return self.recorder.journal is not None
 
+    def own_open_row(self) -> None:
+        """For the one process that has the folder. It completes the row that a kill left open."""
+        complete_open_row(self.journal.path, self.text.warn_once)
+        self.recorder.share_rows()
+
     def flush(self) -> dict[str, Any]:
         """Retries whatever is waiting, and returns the summary of the metrics."""
         self.text.flush()
@@ -80,11 +86,13 @@ class LogFolder:
             return self._summary.furthest(self.recorder.clock.time)
 
     def position(self) -> int:
+        self.recorder.close_row()
         with self.recorder.lock:
             return self.journal.position()
 
     def bookmark_views(self) -> tuple[int, dict[str, Any]]:
         """The record's size, and where the views stand at it."""
+        self.recorder.close_row()
         with self.recorder.lock:
             position = self.journal.position()
             return position, self.journal.bookmark_views(position)
@@ -103,6 +111,7 @@ class LogFolder:
 
         A row that comes later still reaches the record.
         """
+        self.recorder.stop_sharing_rows()
         with self.recorder.lock:
             self.journal.close()
             summary = None if self._summary.offset is None else self._summary.as_json()
@@ -113,6 +122,7 @@ class LogFolder:
         """Another process owns the folder now."""
         with self.recorder.lock:
             self.recorder.journal = None
+            self.recorder.stop_sharing_rows()
             self.journal.let_go_of_views()
 
     def _set_foreign_views_aside(self, path: Path) -> None:

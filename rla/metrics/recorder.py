@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from rla.config.schema import read_views
 from rla.metrics.clock import TimeStepHolder, as_step
 from rla.metrics.journal import Journal
+from rla.metrics.open_row import OpenRow
 from rla.metrics.rows import RESERVED_KEYS, STEP, TIMESTAMP, Row, decode, encode
 from rla.metrics.text_log import TextLog
 from rla.metrics.values import SCALAR_TYPES, as_number, clean_key, plain_float, to_cells, to_value
@@ -114,6 +115,10 @@ class Recorder:
         self.are_rows_observed: Callable[[], bool] = lambda: True
         # Reentrant because signal handlers log too.
         self.lock = threading.RLock()
+        #: Plain values of rla's own that checkpoints keep, such as the step that `rla.wandb` counts.
+        self.kept: dict[str, Any] = {}
+        #: Only one process can have a row open in a folder.
+        self._open_row: OpenRow | None = None
         self._pending = PendingRows()
         self._local = self._pending.local
         self._windows: dict[str, deque[float]] = {}
@@ -196,6 +201,7 @@ class Recorder:
             return cells
 
     def dump(self, step: Any = None, with_prefix: bool = True) -> dict[str, Any]:
+        self.close_row()
         with self.lock:
             pending = self._pending.gather()
             pending.has_dumped = True
@@ -215,14 +221,71 @@ class Recorder:
                 cells[key] = value if type(value) is float else to_value(value, key)
             else:
                 cells |= to_cells(key, value)
+        if self._open_row:
+            self.close_row()
         with self.lock:
             row = self._write(cells, meta, step)
         if row is not None:
             self.on_row(row.cells)
         return row
 
+    def share_rows(self) -> None:
+        """From now on, what `join` is given for one step makes one row."""
+        if self.journal:
+            self._open_row = OpenRow(self.journal.path, self.text.warn_once)
+
+    def stop_sharing_rows(self) -> None:
+        self.close_row()
+        with self.lock:
+            open_row, self._open_row = self._open_row, None
+            if open_row and self.journal:
+                open_row.close()
+
+    def join(
+        self,
+        cells: dict[str, Any],
+        step: int,
+        timestamp: Any = None,
+        exclude: Collection[str] = (),
+        replaces: Collection[str] = (),
+    ) -> None:
+        """Adds converted values to the open row. Another step, or a key that it has, begins the next row.
+
+        The keys in `replaces` take the place of their earlier values instead. `exclude` names views.
+        """
+        if not _are_clean(cells):
+            cells = {self._stored_key(key): value for key, value in cells.items()}
+        closed = None
+        with self.lock:
+            open_row = self._open_row
+            if open_row and (held := open_row.cells):
+                is_new = held.keys().isdisjoint(cells.keys() - replaces if replaces else cells)
+                if is_new and held[STEP] == step and open_row.mark == self.mark:
+                    open_row.add(cells, exclude)
+                    return
+                closed = self._close_row()
+            self.rows_written += 1
+            cells = {STEP: step, TIMESTAMP: _as_timestamp(timestamp), **cells}
+            if open_row and self.journal:
+                self._announce_row(step)
+                open_row.begin(cells, self.mark, exclude, self.journal.size())
+            else:
+                meta = {"exclude": dict.fromkeys(list(cells)[2:], list(exclude))} if exclude else None
+                closed = self._append(cells, meta)
+        if closed:
+            self.on_row(closed.cells)
+
+    def close_row(self) -> None:
+        """Moves the open row to the record and the views."""
+        if self._open_row and self._open_row.cells:
+            with self.lock:
+                row = self._close_row()
+            if row:
+                self.on_row(row.cells)
+
     def write_series(self, series: Series) -> Row | None:
         """A row for each step, as `write` would store it. Returns the last."""
+        self.close_row()
         last = None
         for stretch in series.stretches():
             suits_slab = len(stretch.steps) >= _MIN_SLAB_ROWS and stretch.is_numeric() and _are_plain(stretch.columns)
@@ -235,11 +298,7 @@ class Recorder:
         return last
 
     def write_meta(self, meta: dict[str, Any], step: Any, timestamp: float | None) -> None:
-        moment = None if timestamp is None else as_number(to_value(timestamp))
-        # Readers would skip a line whose time is no finite number.
-        if not moment or not math.isfinite(moment):
-            moment = time.time()
-        cells = {STEP: self._step(step), TIMESTAMP: float(moment)}
+        cells = {STEP: self._step(step), TIMESTAMP: _as_timestamp(timestamp)}
         with self.lock:
             if self.journal:
                 self._append(cells, meta)
@@ -260,12 +319,14 @@ class Recorder:
                 "last_steps": dict(self._last_steps),
                 "pending": encode({STEP: 0, TIMESTAMP: 0} | self._cleaned(row.cells)[0], {"exclude": row.exclude}).line,
                 "sums": dict(row.sums),
+                **({"kept": dict(self.kept)} if self.kept else {}),
             }
 
     def set_state(self, state: dict[str, Any], dumped_since: Collection[str]) -> None:
         with self.lock:
             self._windows = {key: deque(values) for key, values in state["windows"].items()}
             self._last_steps = dict(state["last_steps"])
+            self.kept = dict(state.get("kept", {}))
             row, saved = self._local.row, decode(state["pending"])
             assert saved is not None and saved.meta is not None
             row.cells = {key: value for key, value in list(saved.cells.items())[2:] if key not in dumped_since}
@@ -292,8 +353,7 @@ class Recorder:
         return self._write(cells, {"exclude": exclude} if exclude else None, step)
 
     def _write(self, cells: dict[str, Any], meta: dict[str, Any] | None, step: Any) -> Row | None:
-        keys = "\n".join(cells)
-        if not cells.keys().isdisjoint(RESERVED_KEYS) or not keys.isascii() or redact_known(keys) != keys:
+        if not _are_clean(cells):
             cells, logged_step = self._cleaned(cells)
             step = logged_step if step is None else step
         if not cells:
@@ -314,10 +374,22 @@ class Recorder:
         self.on_row(last.cells)
         return last
 
+    def _close_row(self) -> Row | None:
+        if not (self._open_row and self._open_row.cells):
+            return None
+        row = self._open_row.take()
+        if self.journal:
+            self.journal.write(row)
+        return row
+
+    def _announce_row(self, step: int) -> None:
+        hook, self.before_next_row = self.before_next_row, None
+        if hook:
+            hook(step)
+
     def _append(self, cells: dict[str, Any], meta: dict[str, Any] | None) -> Row:
         if self.before_next_row:
-            hook, self.before_next_row = self.before_next_row, None
-            hook(cells[STEP])
+            self._announce_row(cells[STEP])
         row = encode(cells, (meta or {}) | self.mark if self.mark else meta)
         if self.journal:
             self.journal.write(row)
@@ -329,14 +401,15 @@ class Recorder:
         for key, value in cells.items():
             if key == STEP and isinstance(value, int | float) and value % 1 == 0:
                 step = self._step(value)
-            elif key in RESERVED_KEYS:
-                cleaned[f"user/{key}"] = value
-                self.text.warn_once(
-                    ("reserved", key), f"every row has its own {key!r}, so yours is logged as 'user/{key}'."
-                )
             else:
-                cleaned[clean_key(key)] = value
+                cleaned[self._stored_key(key)] = value
         return cleaned, step
+
+    def _stored_key(self, key: str) -> str:
+        if key not in RESERVED_KEYS:
+            return clean_key(key)
+        self.text.warn_once(("reserved", key), f"every row has its own {key!r}, so yours is logged as 'user/{key}'.")
+        return f"user/{key}"
 
     def _step(self, step: Any) -> int:
         return self.clock.time if step is None else as_step(step, self.clock.time)
@@ -346,9 +419,24 @@ class Recorder:
         self.lock = threading.RLock()
         self._pending = PendingRows()
         self._local = self._pending.local
+        open_row, self._open_row = self._open_row, None
+        if open_row:
+            open_row.leave()
         self.text.after_fork()
         if self.journal:
             self.journal.after_fork()
+
+
+def _as_timestamp(given: Any) -> float:
+    moment = None if given is None else as_number(to_value(given))
+    # Readers would skip a line whose time is no finite number.
+    return float(moment) if moment and math.isfinite(moment) else time.time()
+
+
+def _are_clean(keys: Collection[str]) -> bool:
+    """Whether they can be stored as they are."""
+    text = "\n".join(keys)
+    return RESERVED_KEYS.isdisjoint(keys) and text.isascii() and redact_known(text) == text
 
 
 def _are_plain(keys: Collection[str]) -> bool:

@@ -92,6 +92,8 @@ class StepLoop:
 
     def pause(self, done: int, is_last: bool = False) -> None:
         """Call it wherever the state is whole."""
+        # A checkpoint would close it. So that rows do not depend on where those fall, every pause does.
+        self._run.folder.recorder.close_row()
         group = self._group
         if done >= self._due_step:
             self.save(done)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from rla.checkpoints.retention import DEFAULT_KEEP, Retention, as_score, given_rules
 from rla.config import ConfigSource, load_config
 from rla.errors import ConfigError, RunNotFoundError, UsageError
+from rla.metrics.board_writer import BoardWriter
 from rla.metrics.clock import TimeStepHolder
 from rla.metrics.values import children_of
 from rla.run import current
@@ -140,6 +141,11 @@ class Run:
         """As `logger.log_video`."""
         self._open.status.check_not_ended("run.log_video")
         return self._open.media.video(key, frames, step, fps, layout)
+
+    def summary_writer(self) -> BoardWriter:
+        """Takes the place of torch's `SummaryWriter`. Its scalars are metrics, and those of one step share a row."""
+        self._open.status.check_not_ended("run.summary_writer")
+        return BoardWriter(self._open.folder.recorder)
 
     def track(self, /, **objects: Any) -> None:
         """Makes the objects part of every checkpoint. On a resume, restores them in place at once."""

@@ -16,6 +16,7 @@ from rla.analysis.housekeeping.parts import refuse_live
 from rla.analysis.progress import with_progress
 from rla.analysis.tensorboard_events import write_events
 from rla.metrics.history import RECORD_FILE
+from rla.metrics.open_row import complete_open_row
 from rla.metrics.views.csv_view import CSV_FILE, CsvView
 from rla.metrics.views.json_view import JSON_FILE, JsonView
 from rla.metrics.views.summary_view import SummaryView
@@ -26,7 +27,7 @@ from rla.stored import cache
 from rla.stored.reading import summary
 from rla.stored.run import StoredRun, paths_of
 from rla.stored.text_files import whole_lines
-from rla.text import activity
+from rla.text import activity, notices
 from rla.text.redaction import DISTINCTIVE_LENGTH
 
 VIEWS = ("csv", "json", "tensorboard")
@@ -92,6 +93,7 @@ def _close(entry: Entry) -> Entry | None:
 def _rebuild(run: StoredRun, views: Collection[str], entry: Entry) -> None:
     record = run.log_dir / RECORD_FILE
     atomic.remove_leftovers(run.log_dir)
+    complete_open_row(record, notices.WarnOnce(notices.warn))
     for name, view in (("csv", run.log_dir / CSV_FILE), ("json", run.log_dir / JSON_FILE)):
         if name in views:
             _rebuild_keeping_old(view, entry.folder / view.relative_to(entry.root))
