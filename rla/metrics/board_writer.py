@@ -351,7 +351,7 @@ class BoardWriter:
 
     def flush(self) -> None:
         """Completes the step's row, so that TensorBoard and the CSV show it. No value waits for this to be safe."""
-        self._recorder.close_row()
+        self._recorder.write_open_rows()
         if journal := self._recorder.journal:
             with self._recorder.lock:
                 journal.catch_up(thorough=True)

@@ -167,6 +167,10 @@ class Journal:
                     view.invalidate()
             self.catch_up()
 
+    @property
+    def has_backlog(self) -> bool:
+        return self._record.has_backlog
+
     def size(self) -> int:
         """Like `position`, but quick, and perhaps without what other processes have appended."""
         return self._record.size()

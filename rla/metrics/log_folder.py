@@ -10,7 +10,7 @@ from typing import Any
 from rla.metrics.clock import TimeStepHolder
 from rla.metrics.history import RECORD_FILE
 from rla.metrics.journal import Journal
-from rla.metrics.open_row import complete_open_row
+from rla.metrics.open_rows import recover_open_rows
 from rla.metrics.recorder import Recorder
 from rla.metrics.text_log import TextLog
 from rla.metrics.views.base import View
@@ -63,14 +63,15 @@ class LogFolder:
         """False once the folder is abandoned."""
         return self.recorder.journal is not None
 
-    def own_open_row(self) -> None:
-        """For the one process that has the folder. It completes the row that a kill left open."""
-        complete_open_row(self.journal.path, self.text.warn_once)
+    def own_open_rows(self) -> None:
+        """For the one process that has the folder. It recovers the rows that a kill left open."""
+        recover_open_rows(self.journal.path, self.text.warn_once)
         self.recorder.share_rows()
 
     def flush(self) -> dict[str, Any]:
         """Retries whatever is waiting, and returns the summary of the metrics."""
         self.text.flush()
+        self.recorder.write_open_rows(only_complete=True)
         with self.recorder.lock:
             self.journal.catch_up(thorough=True)
             return self._summary.as_json()
@@ -86,13 +87,13 @@ class LogFolder:
             return self._summary.furthest(self.recorder.clock.time)
 
     def position(self) -> int:
-        self.recorder.close_row()
+        self.recorder.write_open_rows()
         with self.recorder.lock:
             return self.journal.position()
 
     def bookmark_views(self) -> tuple[int, dict[str, Any]]:
         """The record's size, and where the views stand at it."""
-        self.recorder.close_row()
+        self.recorder.write_open_rows()
         with self.recorder.lock:
             position = self.journal.position()
             return position, self.journal.bookmark_views(position)
@@ -121,8 +122,7 @@ class LogFolder:
     def abandon(self) -> None:
         """Another process owns the folder now."""
         with self.recorder.lock:
-            self.recorder.journal = None
-            self.recorder.stop_sharing_rows()
+            self.recorder.abandon()
             self.journal.let_go_of_views()
 
     def _set_foreign_views_aside(self, path: Path) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import threading
 import time
@@ -13,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 from rla.config.schema import read_views
 from rla.metrics.clock import TimeStepHolder, as_step
 from rla.metrics.journal import Journal
-from rla.metrics.open_row import OpenRow
-from rla.metrics.rows import RESERVED_KEYS, STEP, TIMESTAMP, Row, decode, encode
+from rla.metrics.open_rows import OpenRows
+from rla.metrics.rows import MIN_SLAB_ROWS, RESERVED_KEYS, STEP, TIMESTAMP, Row, decode, encode
 from rla.metrics.text_log import TextLog
 from rla.metrics.values import SCALAR_TYPES, as_number, clean_key, plain_float, to_cells, to_value
 from rla.runtime import process
@@ -24,9 +25,6 @@ if TYPE_CHECKING:
     from rla.metrics.series import Series
 
 Exclude = str | Iterable[str] | None
-
-# Fewer rows are written faster one by one.
-_MIN_SLAB_ROWS = 8
 
 _recorders: weakref.WeakSet[Recorder] = weakref.WeakSet()
 
@@ -117,8 +115,8 @@ class Recorder:
         self.lock = threading.RLock()
         #: Plain values of rla's own that checkpoints keep, such as the step that `rla.wandb` counts.
         self.kept: dict[str, Any] = {}
-        #: Only one process can have a row open in a folder.
-        self._open_row: OpenRow | None = None
+        #: Only one process can have rows open in a folder.
+        self._open_rows: OpenRows | None = None
         self._pending = PendingRows()
         self._local = self._pending.local
         self._windows: dict[str, deque[float]] = {}
@@ -201,7 +199,7 @@ class Recorder:
             return cells
 
     def dump(self, step: Any = None, with_prefix: bool = True) -> dict[str, Any]:
-        self.close_row()
+        self.write_open_rows()
         with self.lock:
             pending = self._pending.gather()
             pending.has_dumped = True
@@ -221,8 +219,7 @@ class Recorder:
                 cells[key] = value if type(value) is float else to_value(value, key)
             else:
                 cells |= to_cells(key, value)
-        if self._open_row:
-            self.close_row()
+        self.write_open_rows()
         with self.lock:
             row = self._write(cells, meta, step)
         if row is not None:
@@ -232,14 +229,19 @@ class Recorder:
     def share_rows(self) -> None:
         """From now on, what `join` is given for one step makes one row."""
         if self.journal:
-            self._open_row = OpenRow(self.journal.path, self.text.warn_once)
+            self._open_rows = OpenRows(self.journal, self.text.warn_once)
 
     def stop_sharing_rows(self) -> None:
-        self.close_row()
+        self.write_open_rows()
         with self.lock:
-            open_row, self._open_row = self._open_row, None
-            if open_row and self.journal:
-                open_row.close()
+            rows, self._open_rows = self._open_rows, None
+            if rows:
+                rows.close()
+
+    def abandon(self) -> None:
+        """Another process owns the files now."""
+        self.journal = None
+        self._leave_open_rows()
 
     def join(
         self,
@@ -255,40 +257,48 @@ class Recorder:
         """
         if not _are_clean(cells):
             cells = {self._stored_key(key): value for key, value in cells.items()}
-        closed = None
+            replaces = [self._stored_key(key) for key in replaces]
         with self.lock:
-            open_row = self._open_row
-            if open_row and (held := open_row.cells):
-                is_new = held.keys().isdisjoint(cells.keys() - replaces if replaces else cells)
-                if is_new and held[STEP] == step and open_row.mark == self.mark:
-                    open_row.add(cells, exclude)
-                    return
-                closed = self._close_row()
+            rows = self._open_rows
+            if rows and rows.takes(cells.keys() - replaces if replaces else cells, step, self.mark):
+                rows.add(cells, exclude, bool(replaces))
+                return
             self.rows_written += 1
-            cells = {STEP: step, TIMESTAMP: _as_timestamp(timestamp), **cells}
-            if open_row and self.journal:
-                self._announce_row(step)
-                open_row.begin(cells, self.mark, exclude, self.journal.size())
+            cells = {STEP: step, TIMESTAMP: time.time() if timestamp is None else _as_timestamp(timestamp), **cells}
+            if rows:
+                complete = rows.complete()
+                if self.before_next_row:
+                    self._announce_row(step)
+                rows.begin(cells, self.mark, exclude)
             else:
-                meta = {"exclude": dict.fromkeys(list(cells)[2:], list(exclude))} if exclude else None
-                closed = self._append(cells, meta)
-        if closed:
-            self.on_row(closed.cells)
+                meta = {"exclude": {key: list(exclude) for key in list(cells)[2:]}} if exclude else None
+                complete = self._append(cells, meta).cells
+        if complete:
+            self.on_row(complete)
 
-    def close_row(self) -> None:
-        """Moves the open row to the record and the views."""
-        if self._open_row and self._open_row.cells:
+    def complete_row(self) -> None:
+        """No more values join the open row."""
+        if (rows := self._open_rows) and rows.cells:
             with self.lock:
-                row = self._close_row()
-            if row:
-                self.on_row(row.cells)
+                complete = rows.complete()
+            if complete:
+                self.on_row(complete)
+
+    def write_open_rows(self, only_complete: bool = False) -> None:
+        """Moves them to the record and the views."""
+        rows = self._open_rows
+        if rows and rows.cells and not only_complete:
+            self.complete_row()
+        if rows and rows.waiting:
+            with self.lock:
+                rows.write_waiting()
 
     def write_series(self, series: Series) -> Row | None:
         """A row for each step, as `write` would store it. Returns the last."""
-        self.close_row()
+        self.write_open_rows()
         last = None
         for stretch in series.stretches():
-            suits_slab = len(stretch.steps) >= _MIN_SLAB_ROWS and stretch.is_numeric() and _are_plain(stretch.columns)
+            suits_slab = len(stretch.steps) >= MIN_SLAB_ROWS and stretch.is_numeric() and _are_plain(stretch.columns)
             if suits_slab and not self.before_next_row and not self.are_rows_observed():
                 last = self._write_slab(stretch)
                 continue
@@ -299,6 +309,7 @@ class Recorder:
 
     def write_meta(self, meta: dict[str, Any], step: Any, timestamp: float | None) -> None:
         cells = {STEP: self._step(step), TIMESTAMP: _as_timestamp(timestamp)}
+        self.write_open_rows(only_complete=True)
         with self.lock:
             if self.journal:
                 self._append(cells, meta)
@@ -319,14 +330,14 @@ class Recorder:
                 "last_steps": dict(self._last_steps),
                 "pending": encode({STEP: 0, TIMESTAMP: 0} | self._cleaned(row.cells)[0], {"exclude": row.exclude}).line,
                 "sums": dict(row.sums),
-                **({"kept": dict(self.kept)} if self.kept else {}),
+                **({"kept": copy.deepcopy(self.kept)} if self.kept else {}),
             }
 
     def set_state(self, state: dict[str, Any], dumped_since: Collection[str]) -> None:
         with self.lock:
             self._windows = {key: deque(values) for key, values in state["windows"].items()}
             self._last_steps = dict(state["last_steps"])
-            self.kept = dict(state.get("kept", {}))
+            self.kept = copy.deepcopy(state.get("kept", {}))
             row, saved = self._local.row, decode(state["pending"])
             assert saved is not None and saved.meta is not None
             row.cells = {key: value for key, value in list(saved.cells.items())[2:] if key not in dumped_since}
@@ -374,13 +385,10 @@ class Recorder:
         self.on_row(last.cells)
         return last
 
-    def _close_row(self) -> Row | None:
-        if not (self._open_row and self._open_row.cells):
-            return None
-        row = self._open_row.take()
-        if self.journal:
-            self.journal.write(row)
-        return row
+    def _leave_open_rows(self) -> None:
+        rows, self._open_rows = self._open_rows, None
+        if rows:
+            rows.leave()
 
     def _announce_row(self, step: int) -> None:
         hook, self.before_next_row = self.before_next_row, None
@@ -419,9 +427,7 @@ class Recorder:
         self.lock = threading.RLock()
         self._pending = PendingRows()
         self._local = self._pending.local
-        open_row, self._open_row = self._open_row, None
-        if open_row:
-            open_row.leave()
+        self._leave_open_rows()
         self.text.after_fork()
         if self.journal:
             self.journal.after_fork()

@@ -26,6 +26,8 @@ MEDIA = "media"
 MAX_LINE_BYTES = 64 << 20
 #: Well below that, so that a line stays readable after the torn half of another, and is cheap to parse.
 MAX_WRITTEN_BYTES = 16 << 20
+#: Fewer rows are written faster one by one.
+MIN_SLAB_ROWS = 8
 
 _NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 _NUMBER_TYPES = frozenset({int, float})

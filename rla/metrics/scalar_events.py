@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import itertools
-import struct
 
 import numpy
 from google_crc32c import value as crc32c
@@ -30,20 +29,23 @@ def scalar_events(slab: Slab) -> bytes | None:
     with numpy.errstate(all="ignore"):
         floats = values.astype("<f4", order="C")
     steps = slab.steps.astype(numpy.uint64)
+    times = slab.floats[:, 1:2].astype("<f8", order="C")
     sizes = _FIRST_OF_EACH_SIZE.searchsorted(steps, "right")
     changes = (sizes[1:] != sizes[:-1]).nonzero()[0] + 1
     return b"".join(
-        _equally_long_events(slab, steps[start:end], int(sizes[start]), floats[start:end])
+        _equally_long_events(slab, steps[start:end], int(sizes[start]), times[start:end], floats[start:end])
         for start, end in itertools.pairwise([0, *changes.tolist(), slab.count])
     )
 
 
-def _equally_long_events(slab: Slab, steps: Array, step_bytes: int, floats: Array) -> bytes:
+def _equally_long_events(slab: Slab, steps: Array, step_bytes: int, times: Array, floats: Array) -> bytes:
     summary, places = _summary_of(slab.keys[2:])
-    opening = _WALL_TIME + struct.pack("<d", slab.timestamp) + (_STEP if step_bytes else b"")
+    opening = _WALL_TIME + bytes(times.itemsize) + (_STEP if step_bytes else b"")
     template = events.framed(opening + bytes(step_bytes) + summary)
     records = numpy.frombuffer(bytearray(template) * len(steps), numpy.uint8).reshape(len(steps), -1)
 
+    time_at = _HEAD_BYTES + len(_WALL_TIME)
+    records[:, time_at : time_at + times.itemsize] = times.view(numpy.uint8)
     step_at = _HEAD_BYTES + len(opening)
     summary_at = step_at + step_bytes
     if step_bytes:

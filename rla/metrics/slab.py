@@ -22,11 +22,10 @@ class Slab:
     """`values`, `cells` and `floats` all hold the rows end to end, each with its step and timestamp first."""
 
     def __init__(
-        self, steps: Array, timestamp: float, columns: Mapping[str, Array], meta: dict[str, Any] | None
+        self, steps: Array, timestamp: float | Array, columns: Mapping[str, Array], meta: dict[str, Any] | None
     ) -> None:
         self.keys = (STEP, TIMESTAMP, *columns)
         self.steps = steps
-        self.timestamp = timestamp
         self.meta = meta
         self.count = count = len(steps)
         width = len(self.keys)

@@ -127,7 +127,7 @@ class OpenRun:
             stop_early()
         # A batch hands each row to its runs at once.
         if not (opening.is_worker or self.request.batch_title):
-            self.folder.own_open_row()
+            self.folder.own_open_rows()
         if self.rank:
             self.resume.start_from(opening.checkpoint)
         elif opening.has_history:
@@ -365,7 +365,7 @@ class OpenRun:
             last["status"], last["traceback"] = self.group.conclude(ending.status, ending.traceback)
 
     def _flush_parts(self, ending: Ending, last: Manifest) -> None:
-        self.folder.recorder.close_row()
+        self.folder.recorder.write_open_rows()
         self.observers.before_end(last["status"])
         self.resume.problems.flush()
         self.latest.show()

@@ -92,8 +92,8 @@ class StepLoop:
 
     def pause(self, done: int, is_last: bool = False) -> None:
         """Call it wherever the state is whole."""
-        # A checkpoint would close it. So that rows do not depend on where those fall, every pause does.
-        self._run.folder.recorder.close_row()
+        # A checkpoint completes the open row. So does every pause, or rows would depend on where those fall.
+        self._run.folder.recorder.complete_row()
         group = self._group
         if done >= self._due_step:
             self.save(done)

@@ -348,7 +348,7 @@ class Resume:
         """Makes the history what it was at that line of the record."""
         if self.is_finished:
             return
-        self._folder.recorder.close_row()
+        self._folder.recorder.write_open_rows()
         with self._folder.recorder.lock:
             self._folder.journal.supersede_after(line, step)
             if is_announced:

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rla.metrics.history import has_long_line
-from rla.metrics.open_row import OPEN_ROW_FILE
+from rla.metrics.open_rows import OPEN_ROWS_FILE
 from rla.version import VERSION
 
 CACHE_FOLDER = ".rla-cache"
@@ -35,7 +35,7 @@ def cached(root: Path, source: Path, key: str, compute: Callable[[], bytes]) -> 
     entry = os.path.join(root, CACHE_FOLDER, name.hexdigest())
     # The change time also catches a tool that rewrites a file and puts its modification time back.
     of_file = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {status.st_ino}"
-    stamp = f"{_MAKER} {of_file}{_stamp_of_open_row(source)}\n".encode()
+    stamp = f"{_MAKER} {of_file}{_stamp_of_open_rows(source)}\n".encode()
     with contextlib.suppress(OSError), open(entry, "rb", buffering=0) as file:
         held = file.read()
         result = held[len(stamp) : -4]
@@ -54,10 +54,10 @@ def clear(root: Path) -> None:
     shutil.rmtree(root / CACHE_FOLDER, ignore_errors=True)
 
 
-def _stamp_of_open_row(record: Path) -> str:
+def _stamp_of_open_rows(record: Path) -> str:
     """It grows while the record stays as it is."""
     try:
-        return f" {os.stat(os.path.join(os.path.dirname(record), OPEN_ROW_FILE)).st_size}"
+        return f" {os.stat(os.path.join(os.path.dirname(record), OPEN_ROWS_FILE)).st_size}"
     except OSError:
         return ""
 

@@ -16,7 +16,7 @@ from rla.analysis.housekeeping.parts import refuse_live
 from rla.analysis.progress import with_progress
 from rla.analysis.tensorboard_events import write_events
 from rla.metrics.history import RECORD_FILE
-from rla.metrics.open_row import complete_open_row
+from rla.metrics.open_rows import recover_open_rows
 from rla.metrics.views.csv_view import CSV_FILE, CsvView
 from rla.metrics.views.json_view import JSON_FILE, JsonView
 from rla.metrics.views.summary_view import SummaryView
@@ -93,7 +93,7 @@ def _close(entry: Entry) -> Entry | None:
 def _rebuild(run: StoredRun, views: Collection[str], entry: Entry) -> None:
     record = run.log_dir / RECORD_FILE
     atomic.remove_leftovers(run.log_dir)
-    complete_open_row(record, notices.WarnOnce(notices.warn))
+    recover_open_rows(record, notices.WarnOnce(notices.warn))
     for name, view in (("csv", run.log_dir / CSV_FILE), ("json", run.log_dir / JSON_FILE)):
         if name in views:
             _rebuild_keeping_old(view, entry.folder / view.relative_to(entry.root))

@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 from rla.metrics import history, rows
 from rla.metrics.history import BLOCK_BYTES, read_chunks
-from rla.metrics.open_row import read_open_row
+from rla.metrics.open_rows import read_open_rows
 from rla.metrics.values import as_number, is_blank
 from rla.stored.legacy import progress_csv
 from rla.stored.reading import sources
@@ -58,8 +58,8 @@ def read_columns(file: Path, keys: tuple[str, ...], end: int = sys.maxsize) -> F
             parts = [_from_lines(chunk, keys) for chunk in _joined(history.current_lines(file, end))]
         else:
             parts = [_from_cells(batch, keys) for batch in _batches(sources.read_rows(file, keys))]
-    if is_record and end == sys.maxsize and (last := read_open_row(file)):
-        parts.append(_from_cells([last.cells], keys))
+    if is_record and end == sys.maxsize and (last := read_open_rows(file)):
+        parts.append(_from_cells([row.cells for row in last], keys))
     return numpy.concatenate(parts, axis=1) if parts else numpy.empty((len(keys), 0))
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from rla.errors import UnreadableError, did_you_mean
 from rla.metrics.history import RECORD_FILE, OnRead, current_rows
-from rla.metrics.open_row import read_open_row
+from rla.metrics.open_rows import read_open_rows
 from rla.metrics.rows import STEP, TIMESTAMP
 from rla.metrics.views.csv_view import CSV_FILE
 from rla.store import reader
@@ -36,8 +36,7 @@ def read_rows(
     with contextlib.suppress(FileNotFoundError):
         if file.name == RECORD_FILE:
             yield from (row.cells for row in current_rows(file, on_read=on_read) if row.has_metrics)
-            if last := read_open_row(file):
-                yield last.cells
+            yield from (row.cells for row in read_open_rows(file))
         else:
             yield from progress_csv.read_rows(file, keys)
 
