@@ -8,6 +8,7 @@ from rla.cli.check import check
 from rla.cli.importing import import_runs
 from rla.cli.init import init
 from rla.cli.rerun import rerun, resume
+from rla.cli.run import run
 from rla.cli.stored.exporting import export, tensorboard
 from rla.cli.stored.housekeeping import archive, mv, repair, restore, rm, trash
 from rla.cli.stored.inspection import diff, show, tail
@@ -19,7 +20,7 @@ from rla.cli.timing import profile, report
 from rla.cli.view import view
 from rla.version import VERSION
 
-_RUNNING = [init, check, rerun, resume, sweep, pull, push, remote]
+_RUNNING = [init, run, check, rerun, resume, sweep, pull, push, remote]
 _READING = [ls, du, show, tail, diff, plot, compare, view, profile, report, export, tensorboard]
 _CHANGING = [import_runs, rename, tag, note, archive, mv, rm, restore, trash, repair]
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import click
 
+from rla.config import CONFIG_FILE
 from rla.snapshot.ignore import is_ignored, read_rules
 from rla.store.paths import DEFAULT_ROOT, absolute
 from rla.text.decoding import unicode_encoding
 
-CONFIG_FILE = "rla_config.yaml"
 _TEMPLATE = "config_template.yaml"
 
 

@@ -15,10 +15,9 @@ from rich.filesize import decimal
 from rich.progress import BarColumn, DownloadColumn, Progress, TextColumn, TimeRemainingColumn, TransferSpeedColumn
 from rich.segment import Segment, Segments
 
-from rla.cli.init import CONFIG_FILE
 from rla.cli.output import counted
 from rla.cli.selection import Selection, explained, selecting
-from rla.config import KINDS, load_config
+from rla.config import CONFIG_FILE, KINDS, load_config
 from rla.config.schema import read_kinds
 from rla.errors import ConnectionLostError, RunNotFoundError, SignInError, SyncError
 from rla.store.atomic import unique_token

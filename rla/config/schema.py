@@ -80,7 +80,7 @@ read_views = _some_of(*VIEW_NAMES, tb="tensorboard", console="stdout")
 read_kinds = _some_of(*KINDS, archive="archive_tester", checkpoints="checkpoint", logs="log")
 
 
-def _switch(value: Any) -> bool:
+def switch(value: Any) -> bool:
     word = _text(value).strip().lower()
     if word not in {"true", "yes", "on", "y", "1", "false", "no", "off", "n", "0"}:
         raise ValueError(f"must be true or false, not {_text(value)!r}.")
@@ -113,9 +113,9 @@ SCHEMA: Section = {
     },
     "LOG_USED": Setting(read_views, VIEW_NAMES),
     "DL_FRAMEWORK": Setting(one_of("torch", "tensorflow", pytorch="torch", tf="tensorflow")),
-    "SYSTEM_METRICS": Setting(_switch, True),
-    "CAPTURE_OUTPUT": Setting(_switch, True),
-    "SEND_LOG_FILE": Setting(_switch, False),
+    "SYSTEM_METRICS": Setting(switch, True),
+    "CAPTURE_OUTPUT": Setting(switch, True),
+    "SEND_LOG_FILE": Setting(switch, False),
     "REMOTE_SETTING": {
         "ftp_server": Setting(_text),
         "port": Setting(_port),

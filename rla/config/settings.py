@@ -34,6 +34,10 @@ class _UnknownKey(NamedTuple):
         return re.split(r"[:=]", str(self.entry.key), maxsplit=1)[0]
 
 
+#: What commands read, and `rla init` writes.
+CONFIG_FILE = "rla_config.yaml"
+
+
 class Config:
     """`values` has every known key, as the schema spells it, and the user's own keys."""
 

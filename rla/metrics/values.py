@@ -194,7 +194,7 @@ def as_array(value: Any) -> Any:
     return array
 
 
-def histogram_of(array: Any) -> Histogram | None:
+def histogram_of(array: Any, bins: int = HISTOGRAM_BINS) -> Histogram | None:
     import numpy
 
     finite = array[numpy.isfinite(array)].astype(float)
@@ -203,7 +203,7 @@ def histogram_of(array: Any) -> Histogram | None:
     low, high = float(finite.min()), float(finite.max())
     with numpy.errstate(all="ignore"):
         mean, std = float(finite.mean()), float(finite.std())
-        edges = numpy.unique(numpy.linspace(low, high, HISTOGRAM_BINS + 1))
+        edges = numpy.unique(numpy.linspace(low, high, bins + 1))
     if not numpy.isfinite([mean, std, *edges]).all():
         return None
     edges = edges if len(edges) > 1 else numpy.array([low, high])

@@ -5,6 +5,8 @@ A plain global rather than a ContextVar, which new threads would not see.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from rla.metrics.clock import TimeStepHolder
 from rla.metrics.media.writer import MediaWriter
 from rla.metrics.recorder import Recorder
@@ -15,6 +17,8 @@ from rla.run.lifecycle import OpenRun
 clock = TimeStepHolder()
 recorder = Recorder(clock, TextLog(None, ["stdout"]))
 run: OpenRun | None = None
+#: Told of each run that becomes current.
+on_follow: list[Callable[[OpenRun], None]] = []
 
 _stack: list[tuple[Recorder, OpenRun | None]] = [(recorder, None)]
 
@@ -34,6 +38,8 @@ def follow(new: OpenRun) -> None:
     remove(new.folder.recorder)
     push(new.folder.recorder, new)
     new.observers.on_end.add(lambda status: remove(new.folder.recorder))
+    for callback in on_follow:
+        callback(new)
 
 
 def media() -> MediaWriter:

@@ -91,7 +91,7 @@ class OpenRun:
         self.folder = folder = LogFolder(opening.log_dir, opening.views, clock, shown_params)
         self.observers = observers = Observers(folder.text.warn_once)
         self.latest = LatestValues(folder.text)
-        self.media = MediaWriter(folder.recorder, None if opening.is_finished else self._own_directory("results"))
+        self.media = MediaWriter(folder.recorder, None if opening.is_finished else self.own_directory("results"))
         self.timing = TimingFile(folder, self.status)
         self.output = OutputLog(folder.path, folder.text.warn_once)
 
@@ -130,12 +130,12 @@ class OpenRun:
             self.folder.own_open_rows()
         if self.rank:
             self.resume.start_from(opening.checkpoint)
-        elif opening.has_history:
+        elif opening.has_history and not self.request.continues_history:
             self.resume.start_from_newest(self.checkpointer.store)
         if lease.is_owner:
             self._record_start()
         self._has_begun = True
-        self.folder.text.note(self._greeting())
+        self.folder.text.note(self.greeting())
         if opening.remark:
             self.folder.text.note(opening.remark)
 
@@ -172,7 +172,8 @@ class OpenRun:
     def _record_start(self) -> None:
         manifest, request, warn = self.lease.manifest, self.request, self.folder.text.warn
         earlier_attempts = manifest.get("earlier_attempts") or [{}]
-        if earlier_attempts[-1].get("status") == FINISHED and not self.resume.is_replaying:
+        starts_over = not (self.resume.is_replaying or request.continues_history)
+        if earlier_attempts[-1].get("status") == FINISHED and starts_over:
             warn("this finished run has no checkpoint, so it starts over. Its rows remain only in metrics.jsonl.")
         params.warn_of_masked_settings(self.opening.params, manifest["params"], warn)
         earlier = (manifest.get("source") or {}).get("snapshot")
@@ -180,7 +181,7 @@ class OpenRun:
         self.description.write_archive()
         self.lease.update(source | {"has_checkpoint": self.resume.is_replaying} | self._progress())
 
-    def _greeting(self) -> str:
+    def greeting(self) -> str:
         name = f"{self.request.title} {self.paths.record_date}"
         if self.request.name and (own_name := self.labels.name):
             name += f" ({own_name})"
@@ -193,6 +194,8 @@ class OpenRun:
             what = f"started {name}, forked from {parent['record_date']} at step {parent['step']}"
         elif self.lease.number == 1:
             what = f"started {name}"
+        elif self.request.continues_history:
+            what = f"adding to {name}"
         elif self.resume.is_replaying:
             what = f"resumed {name} after step {self.resume.resumed_from}"
         else:
@@ -273,11 +276,11 @@ class OpenRun:
     def _progress(self) -> Manifest:
         return {"summary": self.folder.flush(), "step": self.folder.furthest_step()}
 
-    def _own_directory(self, kind: str) -> Path:
+    def own_directory(self, kind: str) -> Path:
         return self.paths.directory(kind) / rank_folder(self.rank)
 
     def _rewind_media(self, *_: object) -> None:
-        follow_history(self.folder.journal.whole_index, self._own_directory("results"), self._own_directory("tmp_data"))
+        follow_history(self.folder.journal.whole_index, self.own_directory("results"), self.own_directory("tmp_data"))
 
     # What the process tells it
 

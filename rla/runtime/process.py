@@ -50,6 +50,11 @@ def after_fork(callback: Callable[[], object]) -> None:
         os.register_at_fork(after_in_child=callback)
 
 
+def hold_during_fork(lock: threading.RLock) -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+
 def is_interactive() -> bool:
     """At a prompt or in a notebook, the program goes on after an exception."""
     return hasattr(sys, "ps1") or bool(sys.flags.inspect)

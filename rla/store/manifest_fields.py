@@ -81,6 +81,10 @@ class SmallFields(TypedDict, total=False):
     imported: ImportEntry
     sweep: dict[str, Any] | None
     rerun_of: dict[str, Any] | None
+    #: It ran under `rla run`, or a sweep's `--capture`.
+    captured: bool
+    #: What `wandb.init` was given: `id`, `entity`, `group` and `job_type`.
+    wandb: dict[str, str | None]
     status: str
     traceback: str | None
     start: str

@@ -205,6 +205,10 @@ def paths_of(stored: StoredRun) -> RunPaths:
     return stored._paths
 
 
+def wandb_entry(stored: StoredRun) -> Mapping[str, str | None]:
+    return stored._manifest.get("wandb") or {}
+
+
 def batch_of(stored: StoredRun) -> RunPaths | None:
     """None for a run of its own, and if its batch is not in the root."""
     return batches.find_batch(stored._paths, stored._manifest)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rla.capture.settings import NOTHING_RECORDED, CaptureSettings
 from rla.errors import UnreadableError
 from rla.store import atomic, reader
 from rla.store.assignment import Assignment, read_links
@@ -56,6 +57,8 @@ def execute(
     assignment = Assignment(
         str(sweep.root), str(folder), number, str(template.folder), str(workspace.project), trial.command, labels
     )
+    marker = output.with_name("captured")
+    capture = CaptureSettings(str(sweep.root), str(marker), os.getpid(), config=launch.config, cell=trial.params)
     looked = time.monotonic()
 
     def ask() -> Order:
@@ -73,10 +76,11 @@ def execute(
             # Its runs start over, and so must whatever it wrote beside them.
             atomic.rename(folder / WORK, output.with_name(f"earlier-{WORK}"))
         with workspace, output.open("ab") as log:
+            environment = workspace.environment(context.environment) | assignment.as_environment()
             process = subprocess.Popen(
                 workspace.command,
                 cwd=workspace.cwd,
-                env=workspace.environment(context.environment) | assignment.as_environment(),
+                env=capture.added_to(environment) if launch.capture else environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -94,6 +98,8 @@ def execute(
     if reader.exists(assignment.restart_file):
         assignment.restart_file.unlink()
         return Outcome(INTERRUPTED, None, "starts afresh")
+    if launch.capture and process.returncode == 0 and not order and not reader.exists(marker):
+        return Outcome(FAILED, 0, NOTHING_RECORDED)
     return judge(sweep.root, folder, number, process, was_stopped=bool(order))
 
 

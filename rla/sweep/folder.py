@@ -61,8 +61,7 @@ class Sweep(NamedTuple):
 
     def launches(self) -> list[Launch]:
         """Oldest first."""
-        fields = Launch._fields[2:]
-        return [Launch(self, file.stem, *map(read_record(file, *fields).get, fields)) for file in self.launch_files()]  # type: ignore[arg-type]
+        return [Launch.read(self, file) for file in self.launch_files()]
 
     def trials(self) -> list[Trial]:
         """Of every launch with the latest one's command."""
@@ -82,6 +81,15 @@ class Launch(NamedTuple):
     source: int
     retries: int
     grace: int
+    capture: bool = False
+    #: The private YAML, for trials that are captured.
+    config: str | None = None
+
+    @staticmethod
+    def read(sweep: Sweep, file: Path) -> Launch:
+        fields = Launch._fields[2:]
+        record = read_record(file, *(field for field in fields if field not in Launch._field_defaults))
+        return Launch(sweep, file.stem, **{field: record[field] for field in fields if field in record})
 
     @staticmethod
     def new_id() -> str:

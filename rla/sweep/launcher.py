@@ -56,6 +56,8 @@ def prepare(settings: Settings, config: Config, trials: list[Trial], new_source:
             "To run the unfinished ones with the changes, add --new-source."
         )
     launch = Launch(sweep, Launch.new_id(), masked, settings.backend, number, settings.retries, settings.grace)
+    if settings.capture:
+        launch = launch._replace(capture=True, config=str(config.path) if config.path else None)
     launch.write([as_stored(masked, trial) for trial in trials])
     return launch
 

@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from rla.capture.settings import CaptureSettings
 from rla.errors import UsageError
 from rla.metrics.rows import STEP, TIMESTAMP
 from rla.snapshot.environment import package_versions
@@ -63,6 +64,9 @@ def rerun(original: StoredRun, project: Path | None, arguments: Sequence[str] = 
                 str(root), str(scratch), 1, str(template.folder), str(workspace.project), command, labels
             )
             environment = workspace.environment(own_environment()) | assignment.as_environment()
+            if manifest.get("captured"):
+                capture = CaptureSettings(str(root), str(scratch / "captured"), os.getpid(), original.task)
+                environment = capture.added_to(environment)
             process = run_in_foreground(workspace.command, workspace.cwd, environment)
         outcome = judge(root, scratch, 1, process, was_stopped=False)
         runs = [StoredRun(paths) for linked in runs_of(root, scratch) for paths in as_listed(linked)]

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rla.config.schema import one_of
+from rla.config.schema import one_of, switch
 from rla.errors import ConfigError, did_you_mean
 from rla.store.paths import DEFAULT_ROOT, legal_name
 from rla.sweep.values import STYLES, Cell, Value, check_count, check_name, expand_range, split_values
@@ -32,6 +32,7 @@ class Settings(NamedTuple):
     trials: Sequence[Cell] = ()
     seeds: Sequence[str] = ()
     style: str = "flags"
+    capture: bool = False
     retries: int = 2
     backend: str = "local"
     jobs: int | None = None
@@ -147,6 +148,7 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "trials": _trials,
     "seeds": _seeds,
     "style": one_of(*STYLES),
+    "capture": switch,
     "retries": _whole(0),
     "backend": one_of(*BACKENDS),
     "jobs": _whole(1),

@@ -11,7 +11,7 @@ from rla.analysis.progress import with_progress
 from rla.errors import ConfigError, did_you_mean
 from rla.metrics.values import clean_text
 from rla.store.params import flatten
-from rla.stored.run import StoredRun, as_logged, listed_status, shown_name, stored_summary
+from rla.stored.run import StoredRun, as_logged, listed_status, shown_name, stored_summary, wandb_entry
 from rla.text.notices import warn
 
 FACTS: dict[str, Callable[[StoredRun], Any]] = {
@@ -21,13 +21,15 @@ FACTS: dict[str, Callable[[StoredRun], Any]] = {
     "status": listed_status,
     "step": lambda run: run.step,
     "sweep": lambda run: run.sweep,
+    "group": lambda run: wandb_entry(run).get("group"),
     "tags": lambda run: run.tags,
     "note": lambda run: run.note,
 }
 REDUCTIONS = ("last", "min", "max")
 PARAMETER_PREFIX, FACT_PREFIX = "params.", "run."
-#: Many scripts have a parameter of this name. Bare, it means that or a metric first, and without a warning.
 NAME = "name"
+#: Many scripts have parameters so named. Bare, each means that or a metric first, and without a warning.
+_COMMON_NAMES = (NAME, "group")
 
 _REDUCED = re.compile(rf"({'|'.join(REDUCTIONS)})\((.+)\)", re.DOTALL)
 
@@ -63,7 +65,7 @@ class Fields:
         if not self.runs:
             return []
         if name in self.param_names:
-            if name in FACTS and name != NAME:
+            if name in FACTS and name not in _COMMON_NAMES:
                 warn(
                     f"{name!r} is taken as the parameter. Write {PARAMETER_PREFIX}{name} to say so, "
                     f"or {FACT_PREFIX}{name} for the run's own."
@@ -71,7 +73,7 @@ class Fields:
             return self.param_values(name)
         if (key := name.removeprefix(PARAMETER_PREFIX)) in self.param_names:
             return self.param_values(key)
-        if name == NAME and name in self.metric_names:
+        if name in _COMMON_NAMES and name in self.metric_names:
             return self.reduced(name, "last")
         if fact := FACTS.get(name.removeprefix(FACT_PREFIX)):
             return [fact(run) for run in with_progress(self.runs, "Reading runs")]
@@ -96,7 +98,7 @@ class Fields:
 
     def unambiguous(self, key: str) -> str:
         """A parameter's name, in a form that cannot be taken for a fact of the run."""
-        return PARAMETER_PREFIX + key if key in FACTS and key != NAME else key
+        return PARAMETER_PREFIX + key if key in FACTS and key not in _COMMON_NAMES else key
 
     def of_run(self, fact: str) -> str:
         """A fact's name, with its prefix only if a parameter or metric is called the same."""

@@ -42,6 +42,9 @@ def sweep() -> None:
 @click.option("--trial", "trials", multiple=True, metavar="A=1,B=2", help="One listed setting.")
 @click.option("--seeds", metavar="N", help="Each setting with --seed 0 to N-1, or with the listed seeds.")
 @click.option("--style", metavar="flags|hydra", help="Pass --lr 0.1, or lr=0.1.  [default: flags]")
+@click.option(
+    "--capture", flag_value="true", default=None, help="Record a script that does not use rla, as `rla run` does."
+)
 @click.option("--backend", metavar="local|slurm|ray", help="[default: local]")
 @click.option("--jobs", "-j", metavar="N", help="Trials at a time.  [default: one per GPU, or 1; on a cluster 256]")
 @click.option("--gpus", metavar="0,1", help="The local GPUs to hand out.  [default: all that are visible]")

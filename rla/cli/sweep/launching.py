@@ -10,10 +10,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from rla.cli.init import CONFIG_FILE
 from rla.cli.output import counted, say
 from rla.cli.sweep.display import Display, show_report
-from rla.config import load_config
+from rla.config import CONFIG_FILE, load_config
 from rla.errors import ConfigError
 from rla.runtime import process
 from rla.store.manifest import FAILED, FINISHED

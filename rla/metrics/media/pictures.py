@@ -19,7 +19,7 @@ _SHOWN_BY_TENSORBOARD = ("png", "jpg", "jpeg", "gif")
 class Encoded(NamedTuple):
     extension: str
     data: bytes
-    #: In a format that TensorBoard shows.
+    #: In a format that TensorBoard shows. Empty if there is none.
     preview: bytes
 
 

@@ -58,6 +58,10 @@ class MediaWriter(NamedTuple):
             error: Exception = carrier.args[0]
         raise error
 
+    def encoded(self, key: Any, step: Any, encode: Callable[[], Encoded]) -> Path | None:
+        """For data that has its format already."""
+        return self._save(key, "", step, lambda extension: encode())
+
     def _save(self, key: Any, default: str, step: Any, encode: Callable[[str], Encoded]) -> Path | None:
         recorder, warn_once = self.recorder, self.recorder.text.warn_once
         tag, extension = files.split_extension(clean_text(redact(str(key))), default)
@@ -68,7 +72,7 @@ class MediaWriter(NamedTuple):
         try:
             encoded = encode(extension)
             place = files.place_of(tag, step if self.names_by_step else None, encoded.extension)
-            event = _event(tag, encoded.preview)
+            event = encoded.preview and _event(tag, encoded.preview)
         except Exception as error:
             warn_once(("media", tag), f"{tag[:200]!r} is not saved: {str(error).rstrip('.') or repr(error)}.")
             return None
@@ -84,7 +88,8 @@ class MediaWriter(NamedTuple):
                 atomic.make_folder(temporary.parent)
             try:
                 # The line comes first: after a kill between the two, no file is left that a resume knows nothing of.
-                recorder.write_meta(attachments.store(journal.path.parent, event) | {MEDIA: place}, step, None)
+                attached = attachments.store(journal.path.parent, event) if event else {}
+                recorder.write_meta(attached | {MEDIA: place}, step, None)
                 temporary.write_bytes(encoded.data)
                 atomic.replace(temporary, results / place)
             except BaseException:

@@ -18,7 +18,7 @@ from rla.store.manifest_fields import SmallFields
 from rla.store.reader import check_collections
 
 _DECODER = msgspec.json.Decoder(SmallFields)
-_LISTED = {"task", "params", "status", "parent", "batch", "sweep", "rerun_of", "step", "summary"}
+_LISTED = {"task", "params", "status", "parent", "batch", "sweep", "rerun_of", "wandb", "step", "summary"}
 
 
 def read_excerpt(log_dir: Path) -> Manifest:

@@ -1,0 +1,1 @@
+"""Records what a script gives to TensorBoard's writers and to wandb, for `rla run` and `rla.wandb`."""

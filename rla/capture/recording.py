@@ -1,0 +1,176 @@
+"""The run that takes what a script gives to other libraries. It opens when the script first logs, to get its name."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from rla.capture import arguments, workers
+from rla.capture.settings import capture_settings
+from rla.capture.sources import Folders, Repeats
+from rla.config import CONFIG_FILE, Config, load_config
+from rla.run import current
+from rla.run.lifecycle import OpenRun
+from rla.run.request import RunRequest
+from rla.run.run import open_for_steps
+from rla.runtime import process
+from rla.snapshot.selection import SourceOptions
+from rla.store.manifest import FAILED, FINISHED, Manifest
+from rla.store.paths import DEFAULT_ROOT, absolute
+from rla.text import notices
+
+#: Held while a run opens, and while a value is stored.
+lock = threading.RLock()
+
+_FOLDERS_FILE = "writer-folders.jsonl"
+_recordings: dict[OpenRun, Recording] = {}
+
+
+class Recording:
+    def __init__(self, run: OpenRun) -> None:
+        self.run = run
+        self.repeats = Repeats()
+        self.folders = Folders(run.paths.directory("tmp_data") / _FOLDERS_FILE)
+        #: Whether rla has opened the run for the script. Otherwise it is the script's own, or another process's.
+        self.is_own = False
+        self.takes_events = capture_settings() is not None
+        #: Those of wandb's config. A writer's table of them has lost their types.
+        self.config_keys: set[str] = set()
+        #: Set once the script has said that the run is over.
+        self.exit_code: int | None = None
+        run.observers.before_close.add(self._note_failure)
+        run.observers.on_end.add(lambda status: _recordings.pop(run, None))
+
+    def add_params(self, values: Mapping[str, Any]) -> None:
+        if values and self.run.status.is_open:
+            self.run.description.add_params(values)
+
+    def watch(self, read: Callable[..., None]) -> None:
+        """Calls it now and then, and before the run ends."""
+        self.run.observers.on_heartbeat.add(read)
+        self.run.observers.before_end.add(read)
+
+    def finish(self, exit_code: int) -> None:
+        """Under `rla run`, the run stays open for what the script still logs, and for its exit status."""
+        if not self.is_own:
+            return
+        self.exit_code = exit_code
+        self.run.folder.recorder.write_open_rows()
+        if capture_settings() is None or workers.is_worker():
+            self.end()
+
+    def end(self) -> None:
+        # In a `finally`, finishing does not mean that all went well.
+        self.run.end(self.run.scope.error_in_flight())
+
+    def _note_failure(self, last: Manifest) -> None:
+        if self.exit_code and last["status"] == FINISHED:
+            last["status"], last["traceback"] = (
+                FAILED,
+                f"The script finished the run with exit code {self.exit_code}.\n",
+            )
+
+
+def of(run: OpenRun) -> Recording:
+    with lock:
+        return _recordings.get(run) or _recordings.setdefault(run, Recording(run))
+
+
+def open_recording() -> Recording | None:
+    """That of the newest run which this process has open, or has joined."""
+    return of(current.run) if current.run else None
+
+
+def recording_for_events(folder: str | None = None) -> Recording | None:
+    """None if nothing asks for them. `folder` is the writer's."""
+    with lock:
+        recording = open_recording()
+        if recording and recording.exit_code is not None and _is_next_job(recording, folder):
+            recording.run.end()
+            recording = open_recording()
+        if recording or not capture_settings():
+            return recording if recording and recording.takes_events else None
+        if run := workers.join_parents_run():
+            return of(run)
+        recording = start(None, arguments.parsed_arguments())
+        # The call that happens to log first says nothing about when the script's work is over.
+        recording.run.scope.leave()
+        return recording
+
+
+def _is_next_job(recording: Recording, folder: str | None) -> bool:
+    return folder is not None and recording.run.status.is_open and recording.folders.is_other_than(folder)
+
+
+def start(project: str | None, params: Mapping[str, Any], **options: Any) -> Recording:
+    """`options` are fields of the request. What `rla run` was told comes before what the script says."""
+    settings = capture_settings()
+    if settings:
+        params = {**params, **arguments.lacking_from(params, settings.cell)}
+        options["name"] = settings.name or options.get("name")
+        options["tags"] = (*options.get("tags", ()), *settings.tags)
+    config = _load_config()
+    is_shown = "stdout" in config.views
+    # What the script prints stays as it is.
+    config.values["LOG_USED"] = [view for view in config.views if view != "stdout"]
+    request = RunRequest(
+        task_for(project), params, data_root(), config, (), SourceOptions(), is_captured=True, **options
+    )
+    with lock:
+        run = open_for_steps(request, {})
+        recording = of(run)
+        recording.is_own = True
+    if settings:
+        run.lease.update({"captured": True})
+    if is_shown and not run.rank:
+        notices.show(sys.stderr, notices.printable_lines(f"rla: {run.greeting()}\n"))
+    return recording
+
+
+def data_root() -> Path:
+    settings = capture_settings()
+    return absolute(settings.root if settings else DEFAULT_ROOT)
+
+
+def task_for(project: str | None) -> str:
+    settings = capture_settings()
+    return (settings and settings.task) or project or _script_name()
+
+
+def _script_name() -> str:
+    script = Path(sys.argv[0] if sys.argv else "")
+    name = script.parent.name if script.stem == "__main__" else script.stem
+    return name if name and not name.startswith("-") else "python"
+
+
+def _load_config() -> Config:
+    if settings := capture_settings():
+        return load_config(settings.config)
+    return load_config(CONFIG_FILE if os.path.exists(CONFIG_FILE) else None)
+
+
+def _note_run(run: OpenRun) -> None:
+    """Of each run that this process opens, the script's own too."""
+    if run.opening.is_worker:
+        return
+    settings = capture_settings()
+    if settings:
+        workers.publish(run)
+        with contextlib.suppress(OSError):
+            Path(settings.marker).touch()
+    earlier = [other for other in _recordings.values() if other.is_own and other.exit_code is None]
+    if earlier and not run.request.is_captured:
+        run.folder.text.warn(
+            f"wandb.init or a TensorBoard writer had already opened the run {earlier[-1].run.paths.record_date}. "
+            "To have one run, call rla.start before them."
+        )
+
+
+current.on_follow.append(_note_run)
+# A child that was forked while another thread opened the run would inherit half of it.
+process.hold_during_fork(lock)

@@ -1,0 +1,163 @@
+"""Listens to TensorBoard's writers. They go on writing their own files."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from rla.capture import recording as recordings
+from rla.capture.imports import when_imported
+from rla.capture.recording import Recording
+from rla.metrics import attachments
+from rla.metrics.clock import as_step
+from rla.metrics.values import as_number, clean_key, to_value
+from rla.text import notices
+from rla.text.redaction import redact
+
+#: By library, the module of the class that all its events pass through. torch and skrl use TensorBoard's.
+_EVENT_WRITERS = {
+    "tensorboard": "tensorboard.summary.writer.event_file_writer",
+    "tensorboardX": "tensorboardX.event_file_writer",
+    "tensorflow": "tensorflow.python.summary.writer.event_file_writer",
+}
+_SUMMARY_WRITERS = {"tensorboard": "torch.utils.tensorboard.writer", "tensorboardX": "tensorboardX.writer"}
+
+warn_once = notices.WarnOnce(notices.warn)
+
+
+class _Inside(threading.local):
+    """Two methods write to folders of their own, which are no other runs."""
+
+    add_scalars = False
+    add_hparams = False
+
+
+_inside = _Inside()
+
+
+@functools.cache
+def listen() -> None:
+    for library, name in _EVENT_WRITERS.items():
+        when_imported(name, functools.partial(_wrap_event_writer, library))
+    for library, name in _SUMMARY_WRITERS.items():
+        when_imported(name, functools.partial(_wrap_summary_writer, library))
+
+
+@contextlib.contextmanager
+def guarded() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        cause = str(error).rstrip(".")
+        warn_once(type(error).__name__, f"values for TensorBoard are not recorded: {cause}. Training goes on.")
+
+
+def _wrap_event_writer(library: str, module: Any) -> None:
+    add = module.EventFileWriter.add_event
+
+    @functools.wraps(add)
+    def add_event(writer: Any, event: Any) -> Any:
+        result = add(writer, event)
+        if not _inside.add_scalars:
+            with guarded():
+                record_event(library, _folder_of(writer), event.SerializeToString())
+        return result
+
+    module.EventFileWriter.add_event = add_event
+
+
+def _wrap_summary_writer(library: str, module: Any) -> None:
+    scalars, hparams = module.SummaryWriter.add_scalars, module.SummaryWriter.add_hparams
+
+    @functools.wraps(scalars)
+    def add_scalars(
+        writer: Any, main_tag: Any, tag_scalar_dict: Any, global_step: Any = None, walltime: Any = None
+    ) -> None:
+        with _within("add_scalars"):
+            scalars(writer, main_tag, tag_scalar_dict, global_step, walltime)
+        with guarded():
+            numbers = {f"{main_tag}/{key}": as_number(to_value(value)) for key, value in tag_scalar_dict.items()}
+            step = 0 if global_step is None else as_step(global_step, 0)
+            if recording := recordings.recording_for_events(folder := _folder_of(writer)):
+                _record_numbers(recording, library, folder, numbers, step, walltime)
+
+    @functools.wraps(hparams)
+    def add_hparams(*args: Any, **kwargs: Any) -> Any:
+        with _within("add_hparams"):
+            return hparams(*args, **kwargs)
+
+    module.SummaryWriter.add_scalars, module.SummaryWriter.add_hparams = add_scalars, add_hparams
+
+
+@contextlib.contextmanager
+def _within(method: str) -> Iterator[None]:
+    setattr(_inside, method, True)
+    try:
+        yield
+    finally:
+        setattr(_inside, method, False)
+
+
+def _folder_of(writer: Any) -> str:
+    """As it was at first, since a script may change its working directory."""
+    if "_rla_folder" not in vars(writer):
+        given = writer.get_logdir() if hasattr(writer, "get_logdir") else writer.logdir
+        writer._rla_folder = os.path.abspath(given)
+    return str(writer._rla_folder)
+
+
+def record_event(library: str, folder: str, data: bytes) -> None:
+    from rla.metrics import events
+    from rla.metrics.board.hparams import params_of
+
+    event = events.Event.FromString(data)
+    if event.WhichOneof("what") not in ("summary", "graph_def"):
+        return
+    recording = recordings.recording_for_events(None if _inside.add_hparams else folder)
+    if recording is None:
+        return
+    recording.add_params({key: value for key, value in params_of(event).items() if key not in recording.config_keys})
+    numbers = events.scalars_of(event)
+    _record_numbers(recording, library, folder, numbers, as_step(event.step, 0), event.wall_time)
+    # The run has a session of hyper-parameters already.
+    others = [value for value in event.summary.value if value.tag not in numbers and "_hparams_/" not in value.tag]
+    if others or event.graph_def:
+        rest = events.Event(graph_def=event.graph_def) if event.graph_def else events.Event(summary={"value": others})
+        _record_for_board(recording, library, folder, rest, event.step, event.wall_time)
+
+
+def _record_numbers(
+    recording: Recording, library: str, folder: str, numbers: dict[str, Any], step: int, walltime: Any
+) -> None:
+    with recordings.lock:
+        cells = {}
+        for tag, number in numbers.items():
+            if number is None:
+                continue
+            if key := recording.repeats.key_for(library, _key_for(recording, library, folder, tag), step, number):
+                cells[key] = number
+        if cells:
+            recording.run.folder.recorder.join(cells, step, walltime)
+
+
+def _key_for(recording: Recording, library: str, folder: str, tag: str) -> str:
+    if _inside.add_hparams:
+        # A final score is no point of the curve that has its name.
+        return f"hparams/{tag}" if tag in recording.folders.tags() else tag
+    return recording.folders.key_for(library, folder, tag)
+
+
+def _record_for_board(recording: Recording, library: str, folder: str, event: Any, step: int, walltime: float) -> None:
+    """Images, histograms and the like go to the run's own event file."""
+    with recordings.lock:
+        for value in event.summary.value:
+            value.tag = clean_key(_key_for(recording, library, folder, value.tag))
+            if value.metadata.plugin_data.plugin_name == "text":
+                texts = [text.decode("utf-8", "replace") for text in value.tensor.string_val]
+                value.tensor.string_val[:] = [redact(text).encode() for text in texts]
+    own = recording.run.folder
+    own.recorder.write_meta(attachments.store(own.path, event.SerializeToString()), step, walltime)

@@ -1,0 +1,187 @@
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+import rla
+from tests.analysis.building import cli
+from tests.capture.commands import WRITER, captured, curves, words
+from tests.support import files_under, manifest, wait_for_line, warnings_in
+
+
+def script(project, code):
+    project.write("train.py", WRITER + textwrap.dedent(code))
+    return project
+
+
+def test_a_script_becomes_a_run_and_keeps_its_output_and_exit_status(project):
+    script(project, """
+        import argparse, os
+        print("before any logging")
+        parser = argparse.ArgumentParser()
+        parser.add_argument("--lr", type=float)
+        parser.add_argument("--hf-token")
+        parser.parse_args()
+        os.makedirs("elsewhere")
+        os.chdir("elsewhere")
+        writer = Writer("logs")
+        writer.add_scalar("loss", 0.5, 10)
+        writer.add_scalar("reward", 2, 10)
+        print(input(), sys.modules["sitecustomize"].mark, [entry for entry in sys.path if "startup" in entry])
+        sys.exit(3)
+    """)  # fmt: skip
+    site = project.write("site/sitecustomize.py", "mark = 'theirs'").parent
+    path = os.pathsep.join([str(site), *filter(None, [os.environ.get("PYTHONPATH")])])
+    with project.write("input", "typed\n").open() as typed:
+        options = ["--name", "first try", "--tag", "a"]
+        arguments = ["--lr", "0.1", "--hf-token", "hunter2hunter2"]
+        result = captured(project, *arguments, options=options, stdin=typed, env={"PYTHONPATH": path}, status=3)
+    assert result.stdout == "before any logging\ntyped theirs []\n" and not warnings_in(result.stderr)
+    run = project.only_run()
+    assert (run.task, run.name, run.tags, run.status, run.params["lr"]) == ("train", "first try", ["a"], "failed", 0.1)
+    assert curves(run) == {"loss": [(10, 0.5)], "reward": [(10, 2)]} and len(run.metrics()) == 1
+    assert "before any logging" in (run.log_dir / "output.log").read_text() and (run.code_dir / "train.py").exists()
+    assert not any(b"hunter2" in data for data in files_under(project.root).values())
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGTERM, "interrupted"), (signal.SIGKILL, "crashed")])
+def test_a_signal_reaches_the_script_and_loses_nothing(project, number, status):
+    script(project, """
+        import time, wandb
+        wandb.init(project="project", config={"lr": 1})
+        Writer("logs").add_scalar("a", 1, 7)
+        wandb.log({"b": 2}, step=7)
+        print("ready")
+        time.sleep(60)
+    """)  # fmt: skip
+    process = project.spawn(*words(), program="-m")
+    wait_for_line(process, "ready")
+    process.send_signal(number)
+    assert process.wait() == -number
+    run = project.only_run()
+    assert (run.task, run.params, run.status) == ("project", {"lr": 1}, status)
+    assert curves(run) == {"a": [(7, 1)], "b": [(7, 2)]}
+
+
+def test_a_script_that_fails_before_it_logs_has_a_run_but_its_help_has_none(project):
+    project.write("train.py", "import argparse\nargparse.ArgumentParser().parse_args()\nimport no_such_module")
+    assert not captured(project, "--help").stderr and not (project.root / "log").exists()
+    captured(project, options=["--task", "given"], status=1)
+    run = project.only_run()
+    assert (run.task, run.status, manifest(run)["source"]["script"]) == ("given", "failed", "train.py")
+    assert (run.log_dir / "output.log").read_text().count("ModuleNotFoundError") == 1
+
+
+def test_a_shells_helpers_make_no_run_and_a_lost_script_is_warned_of(project):
+    script(project, 'Writer("logs").add_scalar("a", 1, 0)')
+    shell = ["sh", "-c", '"$0" -c pass; "$0" $1 train.py; true', sys.executable]
+    (warning,) = warnings_in(captured(project, "-I", program=shell).stderr)
+    assert "no run was recorded" in warning
+    assert not warnings_in(captured(project, program=shell).stderr)
+    assert curves(project.only_run()) == {"a": [(0, 1)]}
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("top", ["", "import wandb; wandb.init(project='project')"])
+def test_workers_log_to_the_one_run(project, method, top):
+    script(project, f"""
+        import multiprocessing, subprocess
+        {top}
+
+        def work(number):
+            Writer(f"logs/{{number}}").add_scalar("a", number, 0)
+
+        if __name__ == "__main__":
+            for number in (1, 2):
+                worker = multiprocessing.get_context("{method}").Process(target=work, args=(number,))
+                worker.start()
+                worker.join()
+            subprocess.run([sys.executable, "-c", "pass"], check=True)
+    """)  # fmt: skip
+    assert not warnings_in(captured(project).stderr)
+    run = project.only_run()
+    assert (run.status, curves(run)) == ("finished", {"a": [(0, 1)], "2/a": [(0, 2)]})
+    assert run.summary["2/a"]["last"] == 2
+
+
+def test_each_init_is_a_run_and_what_follows_the_last_finish_joins_it(project):
+    script(project, """
+        import wandb
+        for seed in (0, 1):
+            writer = Writer(f"logs/{seed}")
+            writer.add_scalar("early", seed, 0)
+            with wandb.init(config={"seed": seed}, name=f"seed {seed}", mode="disabled"):
+                writer.add_scalar("a", seed, 1)
+        writer.add_scalar("late", 1, 2)
+    """)  # fmt: skip
+    captured(project)
+    first, second = sorted(rla.runs(project.root), key=lambda run: run.params["seed"])
+    assert (first.name, first.status, curves(first)) == ("seed 0", "finished", {"early": [(0, 0)], "a": [(1, 0)]})
+    assert curves(second) == {"early": [(0, 1)], "a": [(1, 1)], "late": [(2, 1)]}
+
+
+def test_with_the_three_lines_a_captured_script_resumes(project):
+    script(project, """
+        import os, rla, wandb
+        run = rla.start("task", resume="auto")
+        wandb.init(project="ignored", config={"lr": 1})
+        writer, state = Writer("logs"), {"sum": 0}
+        run.track(state=state)
+        for step in run.steps(6, checkpoint_every=2):
+            state["sum"] += step
+            wandb.log({"counted": state["sum"]})
+            writer.add_scalar("written", state["sum"], 10 * step)
+            if step == 4 and "KILL" in os.environ:
+                import time; time.sleep(0.2)
+                os.kill(os.getpid(), 9)
+        wandb.finish()
+    """)  # fmt: skip
+    captured(project, env={"KILL": "1"}, status=-9)
+    assert not warnings_in(captured(project).stderr)
+    run, sums = project.only_run(), [0, 1, 3, 6, 10, 15]
+    assert curves(run) == {"counted": list(enumerate(sums)), "written": list(zip(range(0, 60, 10), sums, strict=True))}
+    assert (run.status, run.params, len(run.resumes)) == ("finished", {"lr": 1}, 1)
+
+
+def test_a_sweep_captures_each_trial_and_a_rerun_repeats_one(project):
+    script(project, """
+        import wandb
+        wandb.init(project="project", config={"width": 3})
+        Writer("logs").add_scalar("a", float(sys.argv[2]), 0)
+    """)  # fmt: skip
+    project.run("rla", "sweep", "--capture", "--grid", "lr=0.5,2", "--", sys.executable, "train.py", program="-m")
+    runs = sorted(rla.runs(project.root), key=lambda run: run.params["lr"])
+    assert [(run.params, run.sweep, curves(run)) for run in runs] == [
+        ({"width": 3, "lr": lr}, "train", {"a": [(0, lr)]}) for lr in (0.5, 2)
+    ]
+    project.run("rla", "rerun", runs[0].record_date, program="-m")
+    (again,) = [run for run in rla.runs(project.root) if run.rerun_of]
+    assert (again.task, again.params, curves(again)) == ("project", runs[0].params, {"a": [(0, 0.5)]})
+
+
+def test_wandbs_modules_and_version_are_there_for_libraries(project):
+    project.write("train.py", """
+        import importlib.metadata, importlib.util
+        assert importlib.util.find_spec("wandb")
+        import wandb, wandb.sdk.lib.runid
+        from wandb.errors import CommError
+        from wandb.integration.keras import WandbMetricsLogger
+        from wandb.sdk.lib.config_util import ConfigError
+        from wandb.wandb_run import Run
+
+        assert importlib.metadata.version("wandb") == wandb.__version__ and issubclass(CommError, wandb.Error)
+        assert isinstance(wandb.init(id=wandb.sdk.lib.runid.generate_id()), Run)
+    """)  # fmt: skip
+    assert not warnings_in(captured(project).stderr) and project.only_run().status == "finished"
+
+
+def test_mistakes_in_the_options_are_refused_before_the_script_starts(project):
+    project.write("train.py", "")
+    project.write("file", "")
+    assert "rla run -- python train.py" in cli("run", "--", "train.py", status=1)
+    for options, cause in [(["--root", "file/x"], "--root"), (["--config", "no.yaml"], "no.yaml")]:
+        result = subprocess.run([sys.executable, "-m", *words(options=options)], capture_output=True, text=True)
+        assert result.returncode == 1 and cause in result.stderr and "Traceback" not in result.stderr
