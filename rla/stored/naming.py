@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
@@ -33,10 +34,10 @@ class NameIndex:
                 self.doubts.append(error)
                 continue
             if name:
-                self.runs.setdefault(name, []).append(paths)
+                self.runs.setdefault(_as_typed(name), []).append(paths)
 
     def called(self, name: str) -> list[RunPaths]:
-        return self.runs.get(name.strip(), [])
+        return self.runs.get(_as_typed(name), [])
 
     def doubt_about(self, name: str) -> str:
         return f"Another run may be called {name!r} too, but its name cannot be read. {self.doubts[0]}"
@@ -75,6 +76,11 @@ def find_run(
             f"{len(called):,} runs are called {reference!r}. Give the record date of one:{candidates(called)}"
         )
     return called[0]
+
+
+def _as_typed(name: str) -> str:
+    """A name that comes from a folder on macOS has its accents as characters of their own."""
+    return unicodedata.normalize("NFC", name.strip())
 
 
 def are_one_batch(runs: Sequence[RunPaths]) -> bool:

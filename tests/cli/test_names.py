@@ -41,15 +41,16 @@ def test_commands_take_and_show_names_and_nothing_is_changed_on_a_guess():
     assert "one line" in cli("name", "a\nb", "latest", status=1).stderr
     assert names() == [None, "ALE/Pong v5", "twin", "twin"]
     assert "was called 'twin'" in cli("name", "", other.record_date).stdout
-    cli("name", "from RLAssistant", old.date)
-    assert names() == ["from RLAssistant", "ALE/Pong v5", "twin", None]
+    cli("name", "cafe\u0301", old.date)
+    assert shown("caf\xe9") == old.date
+    assert names() == ["cafe\u0301", "ALE/Pong v5", "twin", None]
 
     (one.log_dir / "notes.json").write_text("{")
     assert "may be called 'twin' too" in cli("rm", "twin", "-y", status=1).stderr
     assert "may be called 'twin' too" in cli("show", "twin").stderr
     (one.log_dir / "notes.json").unlink()
     assert "twin" in cli("rm", "twin", "-y").stdout
-    assert names() == ["from RLAssistant", None, None]
+    assert names() == ["cafe\u0301", None, None]
 
 
 def test_a_reference_means_what_it_did_before_runs_had_names(monkeypatch, project):

@@ -132,6 +132,15 @@ def test_the_singleton_and_an_experiment_label_their_runs(project):
     assert labels() == [("first", ["a"]), (None, []), ("lab", ["b"])]
 
 
+def test_a_worker_reads_the_labels_and_is_told_that_it_cannot_change_them(capsys):
+    with start("task", name="owner", tags="a") as run:
+        worker = rla.attach(run.log_dir)
+        worker.name, worker.tags = "worker", ["b"]
+        assert (worker.name, worker.tags) == ("owner", ("a",))
+        worker.finish()
+    assert labels() == [("owner", ["a"])] and len(warnings_in(capsys.readouterr().err)) == 1
+
+
 def test_bad_labels_are_refused_before_a_run_exists(project):
     names = [3, b"x", ["a"], "x" * 301, "two\nlines", "bell\a", "\x1b[2J", "\udcff", "a\u202eb"]
     tags = [3, [3], [None], b"ab", {"k": "v"}, [""], "a,b", ["a b"], ["a\n"], ["x" * 101], map(str, itertools.count())]
