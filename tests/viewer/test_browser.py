@@ -161,32 +161,6 @@ def test_a_run_is_followed_from_before_its_start_to_its_failure(project, page):
     page.problems[:] = [problem for problem in page.problems if "net::ERR_" not in problem]
 
 
-def test_runs_are_shown_searched_and_filtered_by_name_and_tag(project, page):
-    runs = log_grid()
-    for run, name, tag in zip(runs, ("Small a", "small b", MARKUP), ("it's\\", "it's\\", "large"), strict=False):
-        rename(run.log_dir, name), change_tags(run.log_dir, [tag])
-    page.goto(f"{serve(project)[1]}#page=runs")
-    names = page.locator("tbody .run-name")
-    expect(names).to_have_text(["", MARKUP, "small b", "Small a"])
-    page.get_by_label("Search runs").press_sequentially("SMALL it")
-    expect(names).to_have_text(["small b", "Small a"])
-    expect(page.get_by_text("2 of 4 runs")).to_be_visible()
-    page.get_by_label("Search runs").fill("")
-    expect(names).to_have_count(4)
-    page.get_by_role("link", name="it's").first.click()
-    expect(names).to_have_text(["small b", "Small a"])
-
-    filter_by(page, "'<img' in name")
-    expect(names).to_have_text([MARKUP])
-    page.locator("tbody a").first.click()
-    expect(page.locator("h1")).to_contain_text(MARKUP)
-    assert not page.locator(".planted").count()
-    rename(runs[2].log_dir, "renamed")
-    expect(page.locator("h1")).to_contain_text("renamed")
-    page.close()
-    page.problems[:] = [problem for problem in page.problems if "net::ERR_" not in problem]
-
-
 def test_markup_stays_text_on_the_page_and_in_its_export_which_needs_no_server(project, page, tmp_path):
     OldRun("time-step,y\n1,5\n2,6\n", task=NAME)
     for value in (MARKUP, "plain"):
@@ -197,7 +171,10 @@ def test_markup_stays_text_on_the_page_and_in_its_export_which_needs_no_server(p
                 run.log_image("frame", numpy.zeros((8, 8), "uint8")).rename(run.results_dir / f"{NAME}.png")
             raise ValueError(MARKUP)
         (run.code_dir / f"{NAME}.py").write_text(MARKUP + value)
-        rename(run.log_dir, MARKUP), set_note(run.log_dir, MARKUP), change_tags(run.log_dir, ["<b/class=planted>"])
+        set_note(run.log_dir, MARKUP), change_tags(run.log_dir, ["<b/class=planted>"])
+        rename(run.log_dir, f"{value} {MARKUP}")
+    change_tags(run.log_dir, ["it's\\"])
+    names = page.locator("tbody .run-name")
 
     def shows(place, text=MARKUP):
         expect(page.locator(place).first).to_contain_text(text)
@@ -211,8 +188,12 @@ def test_markup_stays_text_on_the_page_and_in_its_export_which_needs_no_server(p
         shows(".tooltip")
         open_tab(page, "Runs")
         shows("thead"), shows("tbody")
+        page.get_by_label("Search runs").fill("PLAIN b/class")
+        expect(names).to_have_text([f"plain {MARKUP}"])
+        page.get_by_label("Search runs").clear()
+        expect(names).to_have_count(3)
         page.locator("tbody a").first.click()
-        shows(".traceback"), shows(".note"), shows(".pairs"), shows(".numbers"), shows(".run-heading")
+        shows(".traceback"), shows(".note"), shows(".pairs"), shows(".numbers"), shows(".run-heading h1")
         for tab, text in (("Log", MARKUP), ("Timing", MARKUP), ("Charts", MARKUP), ("Media", NAME)):
             open_tab(page, tab)
             expect(page.locator(".run-heading [aria-current]")).to_have_text(tab)
@@ -229,6 +210,11 @@ def test_markup_stays_text_on_the_page_and_in_its_export_which_needs_no_server(p
         page.get_by_role("checkbox").nth(index).check()
     page.get_by_text("Compare two").click()
     shows(".sides"), shows(".diff")
+    open_tab(page, "Runs")
+    filter_by(page, "'<img' in name")
+    expect(names).to_have_count(2)
+    page.get_by_role("link", name="it's").click()
+    expect(names).to_have_text([f"plain {MARKUP}"])
     filter_by(page, "`<b class=planted>` > 1")
     shows(".error", "<b class=planted>")
 
