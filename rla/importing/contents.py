@@ -125,7 +125,7 @@ class Contents:
 def _with_table(others: Iterator[Point], table: Table, start: float) -> Iterator[Point]:
     """A value that both have comes once. The table's values take the wall time of the point before them."""
     assert table.header
-    first = list(itertools.islice(others, _POINTS_TO_GLANCE_AT))
+    first = _first_numbers(others)
     others = itertools.chain(first, others)
     if _count_other_steps(first, metric_key(table.header.step)):
         in_table = set(map(metric_key, table.header.keys))
@@ -136,7 +136,7 @@ def _with_table(others: Iterator[Point], table: Table, start: float) -> Iterator
     for (step, wall_time, key, value), is_from_table in heapq.merge(*sides, key=lambda pair: pair[0][0]):
         if not is_from_table:
             latest = wall_time
-        if key is not None:
+        if isinstance(value, int | float):
             twins = waiting.setdefault((step, key, _as_in_events(value)), [])
             if twins and twins[-1] != is_from_table:
                 twins.pop()
@@ -147,14 +147,23 @@ def _with_table(others: Iterator[Point], table: Table, start: float) -> Iterator
         yield step, max(latest, wall_time) if is_from_table and latest == start else latest, key, value
 
 
+def _first_numbers(points: Iterator[Point]) -> list[Point]:
+    """And the first point that is something else, which may be large."""
+    found = []
+    for point in itertools.islice(points, _POINTS_TO_GLANCE_AT):
+        found.append(point)
+        if point[2] is None:
+            break
+    return found
+
+
 def _count_other_steps(points: list[Point], step_key: str) -> bool:
     """baselines writes its table to events too, but numbers those 1, 2, 3."""
-    return any(key == step_key and _as_in_events(value) != _as_in_events(step) for step, _, key, value in points)
+    pairs = ((step, value) for step, _, key, value in points if key == step_key and isinstance(value, float))
+    return any(_as_in_events(value) != _as_in_events(step) for step, value in pairs)
 
 
-def _as_in_events(value: Any) -> Any:
+def _as_in_events(value: float) -> str:
     """In 32 bits. As text, so that NaN equals itself."""
-    if not isinstance(value, int | float):
-        return value
     with numpy.errstate(over="ignore"):
         return str(numpy.float32(value))

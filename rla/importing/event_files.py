@@ -20,7 +20,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from rla.importing.event_blocks import BLOCK_BYTES, Block, blocks, checked_blocks
 from rla.importing.files import Point, is_date, metric_key
 from rla.importing.marks import Marks
-from rla.importing.scalar_shapes import NO_NUMBER, UNREADABLE, number_in, scalars_in, tag_of
+from rla.importing.scalar_shapes import NO_NUMBER, UNREADABLE, label_of, number_in, scalars_in
 from rla.metrics.board.hparams import params_of
 from rla.metrics.values import clean_key, clean_text
 from rla.store.params import to_json
@@ -104,7 +104,6 @@ class EventFolder:
         self._files = files
         self._report = report
         self._key = functools.cache(lambda tag: metric_key(rename(tag)))
-        #: By tag. TensorFlow 1 names the plugin only in a tag's first value.
         self._plugins: dict[str, str] = {}
 
     def points(self) -> Iterator[Point]:
@@ -128,19 +127,24 @@ class EventFolder:
     def _points_in(self, block: Block, path: Path) -> Iterator[tuple[int, Iterable[Point]]]:
         """Stretches of usual scalars, and each other record by itself. With the index of the first record."""
         steps, wall_times, shapes, values = scalars_in(block)
-        tags = {shape: tag_of(shape) for shape in set(shapes)}
-        self._plugins |= {tag: "scalars" for shape, tag in tags.items() if tag and shape.endswith(b"scalars")}
-        keys = list(map({shape: self._key(tag) for shape, tag in tags.items() if tag}.get, shapes))
+        labels = {shape: label for shape in set(shapes) if (label := label_of(shape))}
+        keys = list(map({shape: self._key(label.tag) for shape, label in labels.items()}.get, shapes))
         usual = zip(steps, wall_times, keys, values, strict=True)
         done = 0
-        for index in [index for index, key in enumerate(keys) if key is None]:
+        for index in [*(index for index, key in enumerate(keys) if key is None), len(keys)]:
             if done < index:
+                for shape in dict.fromkeys(shapes[done:index]):
+                    self._plugin_of(*labels[shape])
                 yield done, itertools.islice(usual, index - done)
-            next(usual)
-            yield index, list(self._points_of(block.data[block.starts[index] : block.stops[index]], path))
+            if next(usual, None):
+                yield index, list(self._points_of(block.data[block.starts[index] : block.stops[index]], path))
             done = index + 1
-        if done < len(keys):
-            yield done, usual
+
+    def _plugin_of(self, tag: str, named: str) -> str:
+        """TensorFlow 1 names it only in a tag's first value."""
+        if named:
+            self._plugins.setdefault(tag, named)
+        return named or self._plugins.get(tag, "")
 
     def _points_of(self, data: bytes, path: Path) -> Iterator[Point]:
         try:
@@ -161,9 +165,9 @@ class EventFolder:
     def _read(self, value: Any) -> tuple[str | None, Any] | None:
         """The key and the value of its point, if it makes one."""
         tag = value.tag or value.node_name
+        plugin = self._plugin_of(tag, value.metadata.plugin_data.plugin_name)
         if value.HasField("simple_value"):
             return self._key(tag), value.simple_value
-        plugin = self._plugins[tag] = value.metadata.plugin_data.plugin_name or self._plugins.get(tag, "")
         if plugin == "scalars" and value.HasField("tensor"):
             return self._key(tag), number_in(value.tensor)
         event = Event()

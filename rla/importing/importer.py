@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import functools
 import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,7 @@ from rla.store.paths import BATCH_FOLDER, LOG, RunPaths, format_record_date, imp
 from rla.stored.reading import notes
 from rla.stored.run import StoredRun
 from rla.text import activity
-from rla.text.notices import WarnOnce, printable, warn
+from rla.text.notices import printable, warn
 from rla.text.redaction import redact
 from rla.version import VERSION
 
@@ -59,7 +60,8 @@ class Outcome:
 def import_paths(paths: Sequence[Path], root: Path, task: str, pattern: str | None, pairs: Sequence[str]) -> Outcome:
     importer = _Importer(root, task, pattern, pairs)
     search = Search(importer.report)
-    sources = search.sources(paths)
+    with activity.showing("looking for logs"):
+        sources = search.sources(paths)
     importer.outcome.own = search.own_runs
     if sources:
         atomic.make_folder(root / LOG)
@@ -90,9 +92,9 @@ class _Importer:
         self._list_stored()
         try:
             for source in with_progress(sources, "Importing"):
-                once = WarnOnce(self.report)
                 try:
-                    self._import(source, lambda text: once(text, text))  # noqa: B023
+                    with activity.showing(f"reading {source.name}"):
+                        self._import(source)
                 except (RlaError, OSError) as error:
                     self.report(f"{source.folder} is not imported. {describe(error)}")
                     shutil.rmtree(self._staging, ignore_errors=True)
@@ -125,7 +127,8 @@ class _Importer:
             if paths not in known:
                 known.append(paths)
 
-    def _import(self, source: Source, report: Callable[[str], None]) -> None:
+    def _import(self, source: Source) -> None:
+        report = functools.cache(self.report)  # each text once, however many events it concerns
         with new_marks() as marks:
             contents = Contents(source, marks, report)
             if not marks.trails:
@@ -190,6 +193,8 @@ class _Importer:
         if not (self._staging / RECORD_FILE).stat().st_size and not contents.params:
             shutil.rmtree(self._staging)
             return
+        # Secrets among the parameters are known by now.
+        given["folder"] = redact(given["folder"])[: notes.MAX_NAME_LENGTH]
         moment = datetime.fromtimestamp(contents.start)
         while format_record_date(moment) in self._taken_dates:
             moment += timedelta(microseconds=1)

@@ -32,8 +32,13 @@ _PADDING = bytes(32)
 _FLOAT, _STRING = 1, 7  # DT_FLOAT and DT_STRING
 
 
+class Label(NamedTuple):
+    tag: str
+    plugin: str
+
+
 class Scalars(NamedTuple):
-    """One item per record. They mean something only where `tag_of` knows the shape."""
+    """One item per record. They mean something only where `label_of` knows the shape."""
 
     steps: list[int]
     wall_times: list[float]
@@ -74,10 +79,10 @@ def _steps_at(data: Array, places: Array) -> tuple[Array, Array]:
 
 
 @functools.lru_cache(maxsize=4096)
-def tag_of(shape: bytes) -> str | None:
+def label_of(shape: bytes) -> Label | None:
     """None unless any four bytes in the place of the value make it an event of one scalar, with that value."""
     end = len(shape) - len(_PLUGIN) * shape.endswith(_PLUGIN[-8:])
-    tags = set()
+    labels = set()
     # The probes have nothing in common, so what both give comes from its place.
     for step, probe in ((1, b"\x01\x02\x03\x44"), (2, b"\x85\x86\x87\xc8")):
         opening = Event(wall_time=step, step=step).SerializeToString()
@@ -90,9 +95,9 @@ def tag_of(shape: bytes) -> str | None:
             return None
         if (event.wall_time, event.step, number) != (step, step, *struct.unpack("<f", probe)):
             return None
-        tags.add(value.tag)
-    tag = tags.pop()
-    return tag if tag and not tags and isinstance(tag, str) else None
+        labels.add(Label(value.tag, value.metadata.plugin_data.plugin_name))
+    label = labels.pop()
+    return label if label.tag and not labels else None
 
 
 def number_in(tensor: Any) -> float:

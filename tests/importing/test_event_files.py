@@ -94,6 +94,14 @@ def test_mutated_events_with_sound_checksums_are_read_alike_by_both_ways(seed):
     assert len(points) > 100 and faults and repr(points) == repr(read(path)[0])
 
 
+def test_tensors_are_scalars_from_the_value_on_that_names_the_plugin():
+    content = [events.Event(wall_time=START, step=step) for step in range(3)]
+    for event, plugin in zip(content, ("", "scalars", ""), strict=True):
+        metadata = {"plugin_data": {"plugin_name": plugin}} if plugin else None
+        event.summary.value.add(tag="y", tensor={"dtype": 1, "float_val": [7]}, metadata=metadata)
+    assert [key for _, _, key, _ in read(write_events("logs", content))[0]] == [None, "y", "y"]
+
+
 def test_values_of_a_step_share_a_row_and_keep_their_order(project):
     content = [scalar(tag, step, step) for tag in ("a", "timestamp") for step in range(3)]
     content += [scalar("a", 2, 7), scalar("a", 1, 8), scalar("epoch/score", 0, 9, start=START + 3600)]

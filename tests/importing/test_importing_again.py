@@ -171,3 +171,19 @@ def test_imported_runs_are_ordinary_but_never_resumed(project):
     assert "loss" in cli("show", imported.record_date).stdout
     cli("export", imported.record_date, "-o", "all.csv")
     assert len(Path("all.csv").read_text().splitlines()) == 4
+
+
+def test_an_update_travels_with_sync_and_the_copy_knows_its_source(project):
+    folder = os.fsdecode(b"logs/caf\xe9 [1]_7")
+    Path("remote").mkdir()
+    project.write("rla_config.yaml", f"REMOTE_SETTING:\n  remote_data_root: {project.folder / 'remote'}\n")
+    write_losses(folder, range(4))
+    for number in (1, 2, 3):
+        cli("import", "logs", "--name", "{place}_{seed}")
+        for arguments in (["push"], ["pull", "--root", "laptop"]):
+            assert "warning" not in cli(*arguments).stderr
+        (copy,) = rla.runs("laptop")
+        assert curves(copy) == curves(project.only_run()) and copy.params["seed"] == 7
+        assert "1 unchanged" in cli("import", "logs", "--root", "laptop").stdout
+        write_events(folder, [restart(3), scalar("loss", 3, number)], number)
+    assert curves(copy)["loss"][3:] == [(3, 2)]
