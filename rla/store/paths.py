@@ -26,6 +26,8 @@ MAX_NAME_BYTES = 150
 TIME_LENGTH = len("HH-MM-SS-ffffff")
 TIME_PATTERN = re.compile(r"[0-9]{2}-[0-9]{2}-[0-9]{2}-[0-9]{6}(?![0-9])")
 
+# In the place of the host, whose name has no equals sign.
+_IMPORTED = "_imported="
 _RECORD_DATE = re.compile(
     r"(\d{4})[-/\\](\d\d?)[-/\\](\d\d?)[-/\\ T](\d\d)[-:](\d\d)[-:](\d\d)[-.](\d{6})(?:[_ /\\].*)?", re.DOTALL
 )
@@ -157,12 +159,12 @@ def run_name(moment: datetime, host: str, labels: Iterable[tuple[str, Any]]) -> 
 
 
 def imported_run_name(moment: datetime, folder: str) -> str:
-    return run_name(moment, "imported", [("from", folder)])
+    return legal_name(f"{moment:%H-%M-%S-%f}{_IMPORTED}{_label(folder)}")
 
 
 def is_imported(paths: RunPaths) -> bool:
     """By its name, so that an import need not open every other run."""
-    return paths.name.startswith("_imported_&from=", TIME_LENGTH)
+    return paths.name.startswith(_IMPORTED, TIME_LENGTH)
 
 
 def _label(value: Any) -> str:

@@ -112,7 +112,7 @@ def _command_and_source(
     if not (stored.words and source and is_repeatable):
         raise UsageError(
             f"{original.record_date} has no stored script and command. "
-            "Runs of a notebook, a prompt or RLAssistant cannot be rerun."
+            "Runs of a notebook, a prompt or RLAssistant cannot be rerun, nor can imported ones."
         )
     is_at = Path(os.path.realpath(project or (stored.project if stored.project.is_dir() else ".")))
     command, cwd = stored.words_in(is_at, arguments), stored.cwd_in(is_at)

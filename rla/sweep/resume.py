@@ -105,6 +105,8 @@ def _check_resumable(name: str, paths: RunPaths, manifest: Manifest) -> None:
             f"{name} has {manifest['ranks']} ranks, and their launcher's command is not stored. "
             f"Launch it as before, with resume='auto' or resume={name!r} in the script."
         )
+    if "imported" in manifest:
+        raise UsageError(f"{name} was imported, so it has no script or checkpoint to go on from. Start a new run.")
     if manifest["status"] == FINISHED and not has_checkpoint(paths, manifest):
         raise UsageError(
             f"{name} is finished, and has no checkpoint here to go on from. "

@@ -163,6 +163,7 @@ def test_imported_runs_are_ordinary_but_never_resumed(project):
             run.log({"loss": 1})
     with pytest.raises(ConfigError, match="it was imported"):
         rla.start("task", resume=imported.record_date)
+    assert "was imported" in cli("resume", imported.record_date, status=1).stderr
     shutil.copytree(rla.runs("runs")[-1].log_dir, "runs/copied")
     result = cli("import", "runs")
     assert "Imported 0 runs" in result.stdout and "Passed over 3 runs" in result.stdout
