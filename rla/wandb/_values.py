@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from rla.metrics import values
@@ -116,7 +117,7 @@ class Histogram:
 
 def is_figure(value: Any) -> bool:
     """pyplot itself stands for its current figure."""
-    return hasattr(value, "savefig") and not isinstance(value, Unknown)
+    return hasattr(value if isinstance(value, ModuleType) else type(value), "savefig")
 
 
 def _from_counts(counts: Any, edges: Any) -> values.Histogram | None:

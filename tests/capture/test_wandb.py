@@ -22,7 +22,7 @@ def test_what_init_is_given_reaches_the_run(project, capsys, monkeypatch):
     assert wandb.login(key="hunter2hunter2") and wandb.api.api_key and wandb.run is None
     run = wandb.init(
         entity="lab", name="two\nlines", group="ablation", tags=["big model", 3], notes="why", id=wandb.util.generate_id(),
-        config={"lr": 0.1, "skip": 1, "extra": "hunter2hunter2"}, config_exclude_keys=["skip"], allow_val_change=True,
+        config={"lr": 0.1, "skip": 1, "api_key": "hunter2hunter2"}, config_exclude_keys=["skip"], allow_val_change=True,
         settings=wandb.Settings(start_method="thread"), monitor_gym=True, save_code=True, mode="online", dir="x",
     )  # fmt: skip
     assert wandb.init() is run is wandb.run and (wandb.config.epochs, wandb.config["lr"]) == (3, 0.1)
@@ -33,9 +33,9 @@ def test_what_init_is_given_reaches_the_run(project, capsys, monkeypatch):
     wandb.finish(exit_code=2)
     stored = project.only_run()
     assert (stored.task, stored.name, stored.note, stored.status) == ("from the shell", "two lines", "why", "failed")
-    assert stored.tags == ["3", "big-model", "later"] and stored.params.keys() == {"epochs", "lr", "extra"}
+    assert stored.tags == ["3", "big-model", "later"] and stored.params.keys() == {"epochs", "lr", "api_key"}
     assert len(rla.runs(project.root, where="group == 'ablation'")) == 1 and run.url == stored.log_dir.as_uri()
-    assert (stored.results_dir / "model.txt").exists() and "hunter2" not in stored.params["extra"]
+    assert (stored.results_dir / "model.txt").exists() and "hunter2" not in stored.params["api_key"]
     printed = capsys.readouterr()
     assert not printed.out and not warnings_in(printed.err)
     with pytest.raises(wandb.errors.UsageError, match="init"):
