@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import fnmatch
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 from rla.capture import recording as recordings
@@ -28,18 +29,23 @@ class History:
         self._waiting_media: dict[str, list[Media]] = {}
 
     @property
-    def _state(self) -> dict[str, Any]:
+    def _state(self) -> SimpleNamespace:
         """The recorder keeps it, so that a script which also uses `run.steps` counts on after a resume."""
-        state: dict[str, Any] | None = self._recorder.kept.get("wandb")
+        state: SimpleNamespace | None = self._recorder.kept.get("wandb")
         if state is None:
-            # `axes`: the last value of each step metric. `given`: this step's keys. `waiting`: see `_store`.
-            state = {"step": self._first_step, "last_row": self._first_step, "axes": {}, "given": set(), "waiting": {}}
-            self._recorder.kept["wandb"] = state
+            state = self._recorder.kept["wandb"] = SimpleNamespace(
+                step=self._first_step,
+                last_row=self._first_step,
+                axes={},  # the last value of each key that could be a row's step
+                given=set(),  # the keys of this step
+                open_row=None,  # the step of the row that this step's values have joined
+                waiting={},
+            )
         return state
 
     @property
     def step(self) -> int:
-        return int(self._state["step"])
+        return int(self._state.step)
 
     def define(self, name: str, step_metric: str) -> None:
         self._definitions[clean_key(name)] = clean_key(step_metric)
@@ -48,65 +54,68 @@ class History:
     def log(self, items: dict[str, Item], step: Any, commit: bool | None) -> None:
         with recordings.lock:
             state = self._state
-            at = state["step"] if step is None else as_step(step, state["step"])
-            # wandb drops a row of an earlier step. Here it is kept, and the count goes on.
-            is_earlier = at < state["step"]
-            if at != state["step"]:
+            at = state.step if step is None else as_step(step, state.step)
+            if at != state.step:
                 self.end_step()
-                state["step"] = max(at, state["step"])
-            self._store(items, at, is_counted=step is None)
-            if is_earlier:
-                self._store_waiting(at)
-                state["given"] = set()
+            reached, state.step = max(at, state.step), at
+            self._store(items, is_counted=step is None)
+            if at < reached:
+                # wandb drops a row of an earlier step. Here it is kept, and the count goes on.
+                self.end_step()
+                state.step = reached
             elif commit or (commit is None and step is None):
-                self.end_step()
-                state["step"] += 1
+                self.end_step(is_counted=step is None)
+                state.step += 1
                 # With a step metric, or with a writer's values, the next call may still belong to this row.
                 if not (self._definitions or self._recording.takes_events):
                     self._recorder.complete_row()
 
-    def end_step(self) -> None:
+    def end_step(self, is_counted: bool = False) -> None:
         with recordings.lock:
             state = self._state
-            self._store_waiting(state["step"])
-            state["given"] = set()
+            if state.waiting or self._waiting_media:
+                waiting = self._take_waiting()
+                self._write({key: (self._row_of(key), item) for key, item in waiting.items()}, (), is_counted)
+            state.given, state.open_row = set(), None
 
     def add_to_last_row(self, items: dict[str, Item]) -> None:
         """For the summary."""
         with recordings.lock:
-            self._write({key: (self._state["last_row"], item) for key, item in items.items()}, items, is_counted=True)
+            self._write({key: (self._state.last_row, item) for key, item in items.items()}, items, is_counted=True)
 
-    def _store(self, items: dict[str, Item], step: int, is_counted: bool) -> None:
-        """A value waits while its step metric may still come within this step."""
+    def _store(self, items: dict[str, Item], is_counted: bool) -> None:
+        """Within a step, a later value replaces an earlier one, and a step metric may come after its values.
+
+        So a value waits for the step's end if its row is not yet known, or is not the one that is open.
+        """
         state = self._state
-        repeated = state["given"] & items.keys()
-        state["given"] |= items.keys()
+        repeated = state.given & items.keys()
+        state.given |= items.keys()
         for key, item in items.items():
             self._note_axis(key, item)
         placed = {}
         for key, item in (self._take_waiting() | items).items():
-            metric = self._step_metric_of(key)
-            if metric is None or metric in state["given"]:
-                placed[key] = (state["axes"].get(metric, step), item)
+            metric, row = self._step_metric_of(key), self._row_of(key)
+            if (metric is None or metric in state.given) and state.open_row in (None, row):
+                placed[key], state.open_row = (row, item), row
             elif isinstance(item, list):
                 self._waiting_media[key] = item
             else:
-                state["waiting"][key] = item
+                state.waiting[key] = item
         self._write(placed, repeated, is_counted)
 
-    def _store_waiting(self, step: int) -> None:
-        """At the last value of their step metric."""
-        axes, waiting = self._state["axes"], self._take_waiting()
-        self._write({key: (axes.get(self._step_metric_of(key), step), item) for key, item in waiting.items()})
+    def _row_of(self, key: str) -> int:
+        state = self._state
+        return int(state.axes.get(self._step_metric_of(key), state.step))
 
     def _take_waiting(self) -> dict[str, Item]:
-        waiting: dict[str, Item] = self._state["waiting"] | self._waiting_media
-        self._state["waiting"], self._waiting_media = {}, {}
+        waiting: dict[str, Item] = self._state.waiting | self._waiting_media
+        self._state.waiting, self._waiting_media = {}, {}
         return waiting
 
     def _note_axis(self, key: str, item: Item) -> None:
         """A fraction, such as an epoch of 0.5, cannot be a row's step. Plots take it as `x` instead."""
-        axes = self._state["axes"]
+        axes = self._state.axes
         if type(item) is int and abs(item) < STEP_LIMIT:
             axes[key] = item
         elif key in axes and isinstance(item, float) and item.is_integer():
@@ -128,7 +137,7 @@ class History:
             return definitions[max(patterns, key=len)]
         return key if key in definitions.values() else None
 
-    def _write(self, placed: dict[str, tuple[int, Item]], replaces: Any = (), is_counted: bool = False) -> None:
+    def _write(self, placed: dict[str, tuple[int, Item]], replaces: Collection[str], is_counted: bool) -> None:
         rows: dict[int, dict[str, Value]] = {}
         for key, (step, item) in placed.items():
             if isinstance(item, list):
@@ -138,12 +147,12 @@ class History:
                 rows.setdefault(step, {})[stored_key] = item
         for step, cells in rows.items():
             self._recorder.join(cells, step, replaces=cells.keys() & replaces)
-            self._state["last_row"] = step
+            self._state.last_row = step
 
     def _key_for(self, key: str, step: int, value: Value, is_counted: bool) -> str | None:
         if not (self._recording.takes_events and isinstance(value, int | float)):
             return key
-        is_counted = is_counted and self._step_metric_of(key) not in self._state["axes"]
+        is_counted = is_counted and self._step_metric_of(key) not in self._state.axes
         return self._recording.repeats.key_for("wandb", key, step, value, is_counted)
 
 
