@@ -17,6 +17,7 @@ from rla.config.schema import SCHEMA
 PINNED = Path(__file__).with_name("public_names.txt")
 MODULES = ["", ".logger", ".sync", ".timing", ".gtimer", ".profiler", ".profiler.columns", ".benchmark", ".lab"]
 MODULES += [".integrations", ".integrations.sb3", ".integrations.lightning", ".integrations.keras"]
+MODULES += [".wandb", ".wandb.integration.sb3"]
 
 
 def is_ours(value):

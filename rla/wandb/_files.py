@@ -32,7 +32,7 @@ class Artifact:
     def __init__(self, name: str, type: str | None = None, description: Any = None, metadata: Any = None, **_: Any):
         self.name, self.type, self.description, self.metadata = name, type, description, metadata or {}
         self.version: str | None = None
-        self.entries: dict[str, Path | bytes] = {}
+        self._entries: dict[str, Path | bytes] = {}
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -40,7 +40,7 @@ class Artifact:
         return Unknown(f"wandb.Artifact.{name}")
 
     def add_file(self, local_path: Any, name: str | None = None, *args: Any, **kwargs: Any) -> None:
-        self.entries[name or Path(local_path).name] = Path(local_path).absolute()
+        self._entries[name or Path(local_path).name] = Path(local_path).absolute()
 
     def add_dir(self, local_path: Any, name: str | None = None, *args: Any, **kwargs: Any) -> None:
         folder = Path(local_path).absolute()
@@ -53,7 +53,7 @@ class Artifact:
         file: IO[Any] = data if "b" in mode else io.TextIOWrapper(data, encoding or "utf-8")
         yield file
         file.flush()
-        self.entries[name] = data.getvalue()
+        self._entries[name] = data.getvalue()
 
     def add(self, obj: Any, name: str, overwrite: bool = False) -> None:
         try:
@@ -63,7 +63,7 @@ class Artifact:
         except Exception as error:
             warn_once(("add", name), f"{name!r:.200} is left out of its artifact: {str(error).rstrip('.')}.")
         else:
-            self.entries[f"{name}.{encoded.extension}"] = encoded.data
+            self._entries[f"{name}.{encoded.extension}"] = encoded.data
 
     def wait(self, timeout: Any = None) -> Artifact:
         return self
@@ -97,7 +97,7 @@ class Files:
         parent = self.folder / ARTIFACTS_DIR / legal_name(str(artifact.name))
         with self._guarded(f"the artifact {artifact.name}"):
             artifact.version = f"v{len(reader.names(parent))}"
-            for name, source in artifact.entries.items():
+            for name, source in artifact._entries.items():
                 self._store(source, parent / artifact.version / _inside(PurePath(name)))
 
     def _copy_matches(self, pattern: str, base: Path) -> list[str]:

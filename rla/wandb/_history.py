@@ -142,7 +142,7 @@ class History:
         for key, (step, item) in placed.items():
             if isinstance(item, list):
                 for media in item:
-                    media.save(self._recording.run.media, key, step)
+                    media._save(self._recording.run.media, key, step)
             elif stored_key := self._key_for(key, step, item, is_counted):
                 rows.setdefault(step, {})[stored_key] = item
         for step, cells in rows.items():
@@ -166,7 +166,7 @@ def items_of(data: Mapping[Any, Any], prefix: str = "", depth: int = 0) -> dict[
         elif isinstance(value, Mapping) and value and depth < MAX_DEPTH:
             items |= items_of(value, f"{key}/", depth + 1)
         elif isinstance(value, Histogram):
-            items |= {key: value.value} if value.value else {}
+            items |= {key: value._value} if value._value else {}
         elif (media := _media_in(value)) is not None:
             items[key] = media
         else:

@@ -88,7 +88,7 @@ class Run:
         return Unknown(f"wandb.run.{name}")
 
     @property
-    def is_active(self) -> bool:
+    def _is_active(self) -> bool:
         return not (self._is_finished or (self._recording and self._recording.run.status.has_ended))
 
     @property
@@ -193,7 +193,7 @@ class Run:
         self.log_artifact(path, name, "model")
 
     def finish(self, exit_code: int | None = None, quiet: Any = None) -> None:
-        if self.is_active and self._recording and self._pid == os.getpid():
+        if self._is_active and self._recording and self._pid == os.getpid():
             self._complete()
             self._recording.finish(exit_code or 0)
         self._is_finished = True

@@ -46,7 +46,7 @@ _syncs_tensorboard = False
 
 
 def active() -> Run | None:
-    _runs[:] = [run for run in _runs if run.is_active]
+    _runs[:] = [run for run in _runs if run._is_active]
     return _runs[-1] if _runs else None
 
 

@@ -28,7 +28,7 @@ class Media:
         except Exception as error:
             self._encoded = error
 
-    def save(self, writer: MediaWriter, key: str, step: int) -> None:
+    def _save(self, writer: MediaWriter, key: str, step: int) -> None:
         writer.encoded(key, step, self._encode)
 
     def _encode(self) -> Encoded:
@@ -105,12 +105,12 @@ class Histogram:
 
     def __init__(self, sequence: Any = None, np_histogram: Any = None, num_bins: int = 64) -> None:
         #: None if there is nothing to count.
-        self.value: values.Histogram | None = None
+        self._value: values.Histogram | None = None
         try:
             if np_histogram is None:
-                self.value = values.histogram_of(values.as_array(sequence), num_bins)
+                self._value = values.histogram_of(values.as_array(sequence), num_bins)
             else:
-                self.value = _from_counts(*map(values.as_array, np_histogram))
+                self._value = _from_counts(*map(values.as_array, np_histogram))
         except (TypeError, ValueError) as error:
             warn_once("histogram", f"a wandb.Histogram is left out, as it needs numbers: {str(error).rstrip('.')}.")
 
