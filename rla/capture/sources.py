@@ -6,7 +6,7 @@ import contextlib
 import json
 import os
 import struct
-from collections import Counter, OrderedDict
+from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ class Repeats:
     def __init__(self) -> None:
         #: By key, the first library that logged it, and whether that counted the step itself.
         self._first: dict[str, tuple[str, bool]] = {}
-        self._counts: OrderedDict[tuple[str, int | None, bytes], Counter[str]] = OrderedDict()
+        self._counts: OrderedDict[tuple[str, int | None, bytes], dict[str, int]] = OrderedDict()
 
     def key_for(self, library: str, key: str, step: int, number: float, is_counted: bool = False) -> str | None:
         """None for a repeat. Steps that wandb counts are not those of a writer, so the two never share a curve."""
@@ -41,11 +41,12 @@ class Repeats:
     def _is_repeat(self, library: str, identity: tuple[str, int | None, bytes]) -> bool:
         counts = self._counts.get(identity)
         if counts is None:
-            counts = self._counts[identity] = Counter()
+            self._counts[identity] = {library: 1}
             if len(self._counts) > 2 * MAX_REMEMBERED:
                 self._counts.popitem(last=False)
-        stored = max(counts.values(), default=0)
-        counts[library] += 1
+            return False
+        stored = max(counts.values())
+        counts[library] = counts.get(library, 0) + 1
         return counts[library] <= stored
 
 

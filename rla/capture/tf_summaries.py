@@ -15,6 +15,7 @@ from rla.runtime import process
 from rla.store import reader
 
 _WRITING_OPS = ("write_summary", "write_scalar_summary", "write_raw_proto_summary", "flush_summary_writer")
+_SECONDS_TO_WAIT = 2
 _MAX_EVENT_BYTES = 1 << 30
 
 #: By file, how far it has been read.
@@ -30,8 +31,9 @@ def listen() -> None:
 def read_new_events(*_: object) -> None:
     from rla.metrics.events import read_framed
 
-    with recordings.lock:
-        for path, offset in list(_offsets.items()):
+    # The heartbeat calls this too, and whoever has the lock may be waiting for that to end.
+    with process.locked_within(recordings.lock, _SECONDS_TO_WAIT) as is_locked:
+        for path, offset in list(_offsets.items()) if is_locked else ():
             # A script may delete its folder.
             with guarded(), contextlib.suppress(FileNotFoundError):
                 if os.stat(path).st_size <= offset:

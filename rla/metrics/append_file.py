@@ -79,10 +79,8 @@ class AppendFile:
 
     def size(self) -> int:
         """At least up to this writer's last entry."""
-        if self._end:
-            return self._end
         try:
-            return self.open().seek(0, os.SEEK_END)
+            return self._end or self.open().seek(0, os.SEEK_END)
         except OSError:
             return 0
 
@@ -109,12 +107,6 @@ class AppendFile:
             with contextlib.suppress(OSError):
                 file.close()
 
-    def empty(self) -> None:
-        """Drops what is in the file, and what is waiting."""
-        self._forget_backlog()
-        with contextlib.suppress(OSError):
-            self.open().truncate(0)
-
     def release(self) -> None:
         """Closes the file for now. If it is gone by the next entry, that waits: a new file would hide the loss."""
         self._may_create = False
@@ -123,13 +115,10 @@ class AppendFile:
     def after_fork(self) -> None:
         """The parent will write its own backlog, and must keep its own file position."""
         self.close()
-        self._forget_backlog()
-        self._is_draining = False
-
-    def _forget_backlog(self) -> None:
         self._backlog.clear()
         self._backlog_bytes = 0
         self._torn = None
+        self._is_draining = False
 
     def _start_fresh_line(self, file: io.FileIO) -> None:
         size = file.seek(0, os.SEEK_END)

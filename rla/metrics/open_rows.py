@@ -8,6 +8,7 @@ docs/format.md describes the file.
 from __future__ import annotations
 
 import contextlib
+import io
 import itertools
 import os
 import time
@@ -55,7 +56,7 @@ class OpenRows:
         self._due = 0.0
         self._journal = journal
         self._warn_once = warn_once
-        self._file = AppendFile(journal.path.with_name(OPEN_ROWS_FILE), warn_once)
+        self._file: io.FileIO | None = None
         self._size = 0
 
     def takes(self, keys: Collection[str], step: int, mark: Meta) -> bool:
@@ -68,10 +69,11 @@ class OpenRows:
         if exclude:
             meta = (meta or {}) | self._excluding(list(cells)[2:], exclude)
         if not self.waiting:
-            if self._size > _MAX_STALE_BYTES or self._file.has_backlog:
-                self._file.empty()
+            if self._file and self._size > _MAX_STALE_BYTES:
+                with contextlib.suppress(OSError):
+                    self._size = self._file.truncate(0)
             meta = (meta or {}) | {_RECORD_BYTES: self._journal.size()}
-        self._size = self._file.append(encode(cells, meta).line) or self._size
+        self._append(encode(cells, meta).line)
 
     def add(self, cells: Cells, exclude: Collection[str], replaces: bool) -> None:
         own = self.cells
@@ -79,8 +81,7 @@ class OpenRows:
         meta = self._excluding(cells, exclude) if exclude else None
         if replaces:
             meta = (meta or {}) | {_REPLACES: True}
-        line = encode({STEP: own[STEP], TIMESTAMP: own[TIMESTAMP], **cells}, meta).line
-        self._size = self._file.append(line) or self._size
+        self._append(encode({STEP: own[STEP], TIMESTAMP: own[TIMESTAMP], **cells}, meta).line)
 
     def complete(self) -> Cells:
         """Ends the open row, and returns it."""
@@ -106,13 +107,26 @@ class OpenRows:
         self._due = time.monotonic() + _MAX_WAITING_SECONDS
 
     def close(self) -> None:
-        self._file.close()
+        self.leave()
         if self._size and not self._journal.has_backlog:
             recover_open_rows(self._journal.path, self._warn_once)
 
     def leave(self) -> None:
-        """The rows and their file are another process's."""
-        self._file.after_fork()
+        """Closes the file, and changes nothing."""
+        file, self._file = self._file, None
+        if file:
+            with contextlib.suppress(OSError):
+                file.close()
+
+    def _append(self, line: bytes) -> None:
+        """What cannot be written need not wait: its row is in memory, and on its way to the record."""
+        try:
+            if self._file is None:
+                self._file = io.FileIO(self._journal.path.with_name(OPEN_ROWS_FILE), "a")
+            self._size += self._file.write(line)
+        except OSError as error:
+            self.leave()
+            self._warn_once.cannot_write(OPEN_ROWS_FILE, error)
 
     def _excluding(self, keys: Collection[str], views: Collection[str]) -> dict[str, Any]:
         exclude = {key: list(views) for key in keys}

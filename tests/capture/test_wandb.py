@@ -21,7 +21,8 @@ def test_what_init_is_given_reaches_the_run(project, capsys, monkeypatch):
     monkeypatch.setenv("WANDB_PROJECT", "from the shell")
     assert wandb.login(key="hunter2hunter2") and wandb.api.api_key and wandb.run is None
     run = wandb.init(
-        entity="lab", name="two\nlines", group="ablation", tags=["big model", 3], notes="why", id=wandb.util.generate_id(),
+        entity="lab", name="two\nlines", group="ablation", tags=["big model", 3], notes="why",
+        id=wandb.util.generate_id(),
         config={"lr": 0.1, "skip": 1, "api_key": "hunter2hunter2"}, config_exclude_keys=["skip"], allow_val_change=True,
         settings=wandb.Settings(start_method="thread"), monitor_gym=True, save_code=True, mode="online", dir="x",
     )  # fmt: skip
