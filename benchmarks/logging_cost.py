@@ -9,7 +9,7 @@ import importlib
 from report import Report
 
 # Memory is measured first, and the parts that bring torch into the process come last.
-PARTS = ["long_run", "rows", "start_up", "peers", "stalls", "cartpole", "summary_writer"]
+PARTS = ["long_run", "rows", "start_up", "output", "peers", "stalls", "cartpole", "summary_writer"]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -49,8 +49,14 @@ def _moved(descriptor: int) -> int:
         os.close(descriptor)
 
 
-def _socket_pair() -> list[_socket.socket]:
-    pair = [_socket.socket(fileno=_moved(end.detach())) for end in _socket.socketpair()]
+class _Socket(_socket.socket):
+    def __del__(self) -> None:
+        """It may be needed until the process ends. That is no leak to warn of."""
+        self.detach()
+
+
+def _socket_pair() -> list[_Socket]:
+    pair = [_Socket(_socket.AF_UNIX, fileno=_moved(end.detach())) for end in _socket.socketpair()]
     for end in pair:
         end.settimeout(None)  # whatever default the program has set
     return pair
