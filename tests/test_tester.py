@@ -55,9 +55,18 @@ def test_a_run_gets_its_dated_directories(project):
     assert strict_json(Path(tester.log_dir, "parameter.json").read_text()) == {"lr": 0.1, "net": {"size": 2}, "seed": 3}
 
 
-def test_starting_loads_no_heavy_library_and_opens_no_socket(project):
+def test_starting_loads_no_heavy_library_and_opens_no_network_socket(project):
     result = project.script("""
-        sys.addaudithook(lambda event, args: event.startswith("socket.") and print("SOCKET", event))
+        from _socket import AF_UNIX
+
+        def leads_to_relay(event, args):  # an unnamed pair: any connect or bind still counts
+            return (event, *args[1:2]) in [("socket.__new__", AF_UNIX), ("socket.sendmsg", None)]
+
+        def audit(event, args):
+            if event.startswith("socket.") and not leads_to_relay(event, args):
+                print("SOCKET", event)
+
+        sys.addaudithook(audit)
         heavy = {"torch", "tensorflow", "pandas", "matplotlib", "paramiko"}
         print("loaded", heavy & set(sys.modules), "numpy" in sys.modules)
         import random
