@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import struct
 from collections.abc import Iterator
 from pathlib import Path
@@ -60,7 +59,8 @@ def checked_blocks(path: Path) -> Iterator[tuple[Block, bytes]]:
         block = _read_block(path, offset, end)
         words = at_every_byte(block.data, "<u4")
         crcs = _masked(list(map(crc32c, block.records())))
-        of_lengths = _masked(list(map(_length_crc, (block.stops - block.starts).tolist())))
+        lengths, places = numpy.unique(block.stops - block.starts, return_inverse=True)
+        of_lengths = _masked([crc32c(length.to_bytes(8, "little")) for length in lengths.tolist()])[places]
         is_sound = (words[block.stops] == crcs) & (words[block.starts - 4] == of_lengths)
         sound = block if is_sound.all() else block.first(int(is_sound.argmin()))
         if not sound.data:
@@ -85,25 +85,44 @@ def _read_block(path: Path, offset: int, end: int) -> Block:
     data = read_at(path, offset, min(BLOCK_BYTES, end - offset))
     if len(data) < _size_of_record(data) <= min(MAX_EVENT_BYTES, end - offset):
         data = read_at(path, offset, _size_of_record(data))
-    edges, at, last = [0], 0, len(data) - _FRAME_BYTES
-    while at <= last:
-        at += _length_at(data, at)[0] + _FRAME_BYTES
-        edges.append(at)
-    if at > len(data):
-        edges.pop()
-    array = numpy.array(edges, numpy.int64)
-    return Block(data[: edges[-1]], array[:-1] + HEAD_BYTES, array[1:] - TAIL_BYTES)
+    edges = _edges_in(data)
+    return Block(data[: edges[-1]], edges[:-1] + HEAD_BYTES, edges[1:] - TAIL_BYTES)
+
+
+def _edges_in(data: bytes) -> Array:
+    """Where each whole record starts, and the last one ends.
+
+    Each length leads to the next. numpy finds the rows of short records, so that Python takes each in one stride.
+    """
+    starts, ends = _like_short_records(data)
+    last_of_rows = numpy.flatnonzero(ends != numpy.append(starts[1:], -1))
+    edges, at = [numpy.zeros(1, numpy.int64)], 0
+    while at + _FRAME_BYTES <= len(data):
+        first = starts.searchsorted(at)
+        if first < len(starts) and starts[first] == at:
+            last = last_of_rows[last_of_rows.searchsorted(first)]
+            edges.append(ends[first : last + 1])
+            at = int(ends[last])
+        else:
+            at += _length_at(data, at)[0] + _FRAME_BYTES
+            edges.append(numpy.array([min(at, len(data) + 1)]))
+    found = numpy.concatenate(edges)
+    return found[: found.searchsorted(len(data), "right")]
+
+
+def _like_short_records(data: bytes) -> tuple[Array, Array]:
+    """The starts and ends of all that has a length of one byte. Some may lie within a record's data."""
+    array = numpy.frombuffer(data[:BLOCK_BYTES].ljust(8, b"\0"), numpy.uint8)
+    zero = array == 0
+    two_zeros = zero[:-1] & zero[1:]
+    starts = numpy.flatnonzero(~zero[:-7] & zero[1:-6] & two_zeros[2:-4] & two_zeros[4:-2] & two_zeros[6:])
+    return starts, starts + array[starts] + _FRAME_BYTES
 
 
 def _size_of_record(data: bytes) -> int:
     """0 if its length is torn or damaged."""
     is_sound = data[8:HEAD_BYTES] == events.masked_checksum(data[:8])
     return _length_at(data)[0] + _FRAME_BYTES if is_sound else 0
-
-
-@functools.lru_cache(maxsize=1024)
-def _length_crc(size: int) -> int:
-    return int(crc32c(size.to_bytes(8, "little")))
 
 
 def _masked(crcs: list[int]) -> Array:

@@ -114,6 +114,20 @@ def test_values_of_a_step_share_a_row_and_keep_their_order(project):
     ]
 
 
+def test_tags_and_values_that_look_like_json_or_like_records_stay_as_they_are(project):
+    inner = framed([scalar("inner", 1, 1)] * 3).decode("latin-1")
+    for number, tag in enumerate(["a},{b", 'a":"b', "a:null", inner, "plain"]):
+        write_events(f"logs/{number}", [scalar(tag, step, -math.inf if tag == "plain" else 2) for step in range(3)])
+    image = scalar("plain", 3, 4)
+    image.summary.value.add(tag="image").image.encoded_image_string = inner.encode("latin-1")
+    write_events("logs/4", [image, scalar("plain", 4, 5)], 1)
+    cli("import", "logs")
+    assert [curves(run) for _, run in sorted(by_name().items())] == [
+        *({tag: [(0, 2), (1, 2), (2, 2)]} for tag in ["a},{b", 'a":"b', "a:null", inner]),
+        {"plain": [(0, -math.inf), (1, -math.inf), (2, -math.inf), (3, 4), (4, 5)]},
+    ]
+
+
 def test_a_long_file_loses_nothing_between_batches(project):
     write_events("logs", [scalar(tag, step, step) for step in range(8000) for tag in "abc"])
     cli("import", "logs")
