@@ -1,6 +1,7 @@
 """What output.log costs, against the same script with CAPTURE_OUTPUT off. stdout is a file, as under Slurm."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -43,7 +44,7 @@ def _seconds(script: str, capture: bool) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder, Path(folder, "out").open("wb") as out:
         began = time.perf_counter()
         command = [sys.executable, "-c", _START + _SCRIPTS[script] + _END, str(capture)]
-        subprocess.run(command, cwd=folder, stdout=out, check=True)
+        subprocess.run(command, cwd=folder, stdout=out, env=os.environ | {"PYTHONUNBUFFERED": ""}, check=True)
         whole = {"a process with one empty run": time.perf_counter() - began} if script == "runs" else {}
         return json.loads(Path(folder, "seconds.json").read_text()) | whole
 
