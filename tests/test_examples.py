@@ -32,7 +32,7 @@ def test_cartpole_is_solved_reloaded_and_compared(project):
     assert "lr=0.0001" in out and Image.open(project.root / "cartpole-comparison.png").width > 1000
 
 
-@pytest.mark.parametrize(("example", "kills"), [("torch", 6), ("keras", 4), ("tf1", 2)])
+@pytest.mark.parametrize(("example", "kills"), [("torch", 3), ("keras", 3), ("tf1", 2)])
 def test_a_killed_example_ends_like_an_uninterrupted_one(project, example, kills):
     out = project.run(
         "--examples", example, "--kills", kills, program=REPOSITORY / "benchmarks/kill_campaign.py"

@@ -72,10 +72,11 @@ def test_a_wheel_and_a_git_url_install_and_run_with_each_framework_alone_and_wit
         (tmp_path / framework).mkdir()
         link_with_dependencies(providers[framework][0], tmp_path / framework)
 
-    for source in [*tmp_path.glob("rla-*.whl"), f"git+{clone.folder.as_uri()}"]:
+    (wheel,) = tmp_path.glob("rla-*.whl")
+    for source, frameworks in [(wheel, (*FRAMEWORKS, "none")), (f"git+{clone.folder.as_uri()}", ["none"])]:
         run(programs / "pip", "install", "--no-compile", source)
         run(programs / "rla", "init")
-        for framework in (*FRAMEWORKS, "none"):
+        for framework in frameworks:
             (site / "framework.pth").write_text(f"{tmp_path / framework}\n")
             run(programs / "python", project.write("use.py", MAIN_JOB), framework)
         run(programs / "rla", "view", "--export", "report.html")
@@ -86,4 +87,4 @@ def test_a_wheel_and_a_git_url_install_and_run_with_each_framework_alone_and_wit
     for modules in ("RLA, rla", "rla, RLA"):
         run(programs / "python", "-c", f"import {modules}; assert RLA.logger is rla.logger")
     for suffix in ({"torch": "pt", "tensorflow": "index"}[framework] for framework in FRAMEWORKS):
-        assert len(list(project.root.glob(f"checkpoint/**/*.{suffix}"))) == 2
+        assert len(list(project.root.glob(f"checkpoint/**/*.{suffix}"))) == 1

@@ -19,6 +19,7 @@ def serve():
     os._exit(0)
 
 
+sys.modules["gcsfs"] = None  # or Lightning would import it in each script, to ask whether a folder is a bucket
 for module in sys.argv[1:]:
     importlib.import_module(module)
 gc.freeze()

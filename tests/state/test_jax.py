@@ -14,7 +14,12 @@ from tests.support import warnings_in
 def test_jax_states_resume_exactly_and_are_read_without_jax(project, tmp_path):
     for name in ("jax_cases.py", "jax_checks.py"):
         project.write(name, Path(__file__).with_name(name).read_bytes())
-    project.script("import importlib\nimportlib.import_module(sys.argv[1]).main(sys.argv[2])")
+    project.script("""
+        import gc, importlib
+        module = importlib.import_module(sys.argv[1])
+        gc.freeze()  # or each run would search the libraries' objects for compiled functions
+        module.main(sys.argv[2])
+    """)
     env = {
         "JAX_NUM_CPU_DEVICES": "4",
         "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",

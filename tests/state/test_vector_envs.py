@@ -92,7 +92,11 @@ def test_the_global_generators_of_a_worker():
     assert_resumes(lambda: started(AsyncVectorEnv(makers("CartPole-v1", Noisy))), [3], vector_step)
 
 
-def test_workers_that_are_not_forked():
+def test_workers_that_are_not_forked(monkeypatch):
+    # Each worker would import the files of other tests, and so torch, for the handlers that those have registered.
+    for key, handler in list(registry._handlers.items()):
+        if str(getattr(handler.save, "__module__", "")).startswith("tests."):
+            monkeypatch.delitem(registry._handlers, key)
     assert_resumes(lambda: started(AsyncVectorEnv(makers("CartPole-v1"), context="spawn")), [4], vector_step)
 
 
