@@ -7,10 +7,13 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+from rla.config import hydra
 from rla.metrics.values import as_number
 from rla.store.params import flatten
 
 _namespaces: list[Any] = []
+#: What the last parser did not know, which the script may give to another.
+_leftovers: list[list[str]] = []
 #: The parser has shown its help, so the script never began.
 has_shown_help = False
 
@@ -21,14 +24,16 @@ def watch_argparse(argparse: Any) -> None:
     @functools.wraps(parse)
     def parse_known_args(parser: Any, args: Any = None, namespace: Any = None) -> Any:
         global has_shown_help
-        if args is not None and args != sys.argv[1:]:
+        if args is not None and args != sys.argv[1:] and args not in _leftovers:
             return parse(parser, args, namespace)
         try:
             parsed = parse(parser, args, namespace)
         except SystemExit as request:
             has_shown_help = not request.code
             raise
-        _namespaces.append(parsed[0])
+        if not hasattr(parsed[0], "hydra_help"):
+            _namespaces.append(parsed[0])
+            _leftovers[:] = [parsed[1]]
         return parsed
 
     argparse.ArgumentParser.parse_known_args = parse_known_args
@@ -37,7 +42,12 @@ def watch_argparse(argparse: Any) -> None:
 def parsed_arguments() -> dict[str, Any]:
     """As they are now, since scripts fill in a seed or a device afterwards."""
     values = {key: value for namespace in _namespaces for key, value in getattr(namespace, "__dict__", {}).items()}
-    return {key: value for key, value in values.items() if not callable(value)}
+    return {key: value for key, value in values.items() if not callable(value)} | _hydra_overrides()
+
+
+def _hydra_overrides() -> dict[str, Any]:
+    pairs = (text.partition("=") for text in hydra.overrides())
+    return {name.lstrip("+"): _as_typed(value) for name, equals, value in pairs if equals}
 
 
 def lacking_from(params: Mapping[str, Any], cell: Mapping[str, Any]) -> dict[str, Any]:

@@ -6,15 +6,16 @@ import contextlib
 import os
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from rla.capture import arguments, workers
+from rla.capture.restart import Restart
 from rla.capture.settings import capture_settings
 from rla.capture.sources import Folders, Repeats
-from rla.config import CONFIG_FILE, Config, load_config
-from rla.run import current
+from rla.config import CONFIG_FILE, Config, hydra, load_config
+from rla.run import current, scope
 from rla.run.lifecycle import OpenRun
 from rla.run.request import RunRequest
 from rla.run.run import open_for_steps
@@ -41,14 +42,26 @@ class Recording:
         self.takes_events = capture_settings() is not None
         #: Those of wandb's config. A writer's table of them has lost their types.
         self.config_keys: set[str] = set()
+        #: Under `--multirun`, one process runs many jobs, each in a folder of its own.
+        self.hydra_job = hydra.output_dir()
         #: Set once the script has said that the run is over.
         self.exit_code: int | None = None
         run.observers.before_close.add(self._note_failure)
         run.observers.on_end.add(lambda status: _recordings.pop(run, None))
 
     def add_params(self, values: Mapping[str, Any]) -> None:
-        if values and self.run.status.is_open:
-            self.run.description.add_params(values)
+        if self.run.status.is_open and not self.run.opening.is_worker:
+            if values:
+                self.run.description.add_params(values)
+        elif not (self.run.status.has_ended or workers.is_importing_script()):
+            self._warn_of_unstored(values)
+
+    def _warn_of_unstored(self, values: Mapping[str, Any]) -> None:
+        if new := [key for key in values if key not in self.run.lease.manifest["params"]]:
+            text = (
+                f"a worker cannot add to the run's parameters: {notices.first_of(new)}. Set them in the main process."
+            )
+            self.run.folder.text.warn_once("worker's parameters", text)
 
     def watch(self, read: Callable[..., None]) -> None:
         """Calls it now and then, and before the run ends."""
@@ -63,6 +76,11 @@ class Recording:
         self.run.folder.recorder.write_open_rows()
         if capture_settings() is None or workers.is_worker():
             self.end()
+
+    def make_way(self) -> None:
+        """For the next job's run. That shows which function is one job, and so how this one and the last have ended."""
+        scope.make_way(self.run.request.task)
+        self.run.end()
 
     def end(self) -> None:
         # In a `finally`, finishing does not mean that all went well.
@@ -86,25 +104,34 @@ def open_recording() -> Recording | None:
     return of(current.run) if current.run else None
 
 
-def recording_for_events(folder: str | None = None) -> Recording | None:
-    """None if nothing asks for them. `folder` is the writer's."""
+def recording_for_events(folder: str | None = None, tags: Collection[str] = ()) -> Recording | None:
+    """None if nothing asks for them. `folder` is the writer's, and `tags` are what it is about to write."""
     with lock:
+        while current.run and workers.leave_if_ended(current.run):
+            pass
         recording = open_recording()
-        if recording and recording.exit_code is not None and _is_next_job(recording, folder):
-            recording.run.end()
+        task = None
+        if recording and _is_next_job(recording, folder, tags):
+            task = recording.run.request.task
+            recording.make_way()
             recording = open_recording()
         if recording or not capture_settings():
             return recording if recording and recording.takes_events else None
         if run := workers.join_parents_run():
             return of(run)
-        recording = start(None, arguments.parsed_arguments())
-        # The call that happens to log first says nothing about when the script's work is over.
-        recording.run.scope.leave()
+        recording = start(task, arguments.parsed_arguments())
+        if not recording.hydra_job:
+            # The call that happens to log first says nothing about when the script's work is over.
+            recording.run.scope.leave()
         return recording
 
 
-def _is_next_job(recording: Recording, folder: str | None) -> bool:
-    return folder is not None and recording.run.status.is_open and recording.folders.is_other_than(folder)
+def _is_next_job(recording: Recording, folder: str | None, tags: Collection[str]) -> bool:
+    if not (recording.is_own and recording.run.status.is_open):
+        return False
+    if recording.hydra_job and "wandb" not in recording.run.lease.manifest:
+        return hydra.output_dir() not in (None, recording.hydra_job)
+    return recording.exit_code is not None and folder is not None and recording.folders.begins_again(folder, tags)
 
 
 def start(project: str | None, params: Mapping[str, Any], **options: Any) -> Recording:
@@ -125,8 +152,8 @@ def start(project: str | None, params: Mapping[str, Any], **options: Any) -> Rec
         run = open_for_steps(request, {})
         recording = of(run)
         recording.is_own = True
-    if settings:
-        run.lease.update({"captured": True})
+        if run.lease.is_owner and run.lease.number > 1:
+            Restart(run, may_begin_anew=request.resume is None)
     if is_shown and not run.rank:
         notices.show(sys.stderr, notices.printable_lines(f"rla: {run.greeting()}\n"))
     return recording
@@ -161,6 +188,7 @@ def _note_run(run: OpenRun) -> None:
     settings = capture_settings()
     if settings:
         workers.publish(run)
+        run.lease.update({"captured": True})
         with contextlib.suppress(OSError):
             Path(settings.marker).touch()
     earlier = [other for other in _recordings.values() if other.is_own and other.exit_code is None]

@@ -7,6 +7,7 @@ import json
 import os
 import struct
 from collections import OrderedDict
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -19,35 +20,51 @@ MAX_REMEMBERED = 50_000
 
 _LARGEST_FLOAT32 = 3.4028234e38
 
+_Point = tuple[str, int | None, bytes]
+
 
 class Repeats:
     """Finds a value that another library was given too. One library's own repeats all count."""
 
     def __init__(self) -> None:
-        #: By key, the first library that logged it, and whether that counted the step itself.
-        self._first: dict[str, tuple[str, bool]] = {}
-        self._counts: OrderedDict[tuple[str, int | None, bytes], dict[str, int]] = OrderedDict()
+        #: By key: the first library that logged it, and its latest step, unless wandb only counted that.
+        self._curves: dict[str, tuple[str, int | None]] = {}
+        #: By key, step and value, how often each library was given it. With None for the step, at any step.
+        self._counts: OrderedDict[_Point, dict[str, int]] = OrderedDict()
 
     def key_for(self, library: str, key: str, step: int, number: float, is_counted: bool = False) -> str | None:
-        """None for a repeat. Steps that wandb counts are not those of a writer, so the two never share a curve."""
-        first_library, first_is_counted = self._first.setdefault(key, (library, is_counted))
+        """None for a repeat. wandb's steps often count something else than a writer's, and must not share its curve."""
+        first, latest_step = self._curves.get(key, (library, None))
         # Events hold 32 bits.
         value = struct.pack("f", min(max(number, -_LARGEST_FLOAT32), _LARGEST_FLOAT32))
-        if library != first_library and is_counted != first_is_counted:
-            return None if self._is_repeat(library, (key, None, value)) else f"{library}/{key}"
-        self._is_repeat(library, (key, None, value))
-        return None if self._is_repeat(library, (key, step, value)) else key
+        at_step, at_any_step = (key, step, value), (key, None, value)
+        if library == first:
+            self._curves[key] = (library, None if is_counted else step)
+        elif "wandb" in (library, first):
+            # Both are asked, so that each counts this call.
+            if any([self._repeats(library, at_step), self._repeats(library, at_any_step)]):
+                return None
+            if is_counted or step != latest_step:
+                return f"{library}/{key}"
+        self._count(library, at_any_step)
+        if self._repeats(library, at_step):
+            return None
+        self._count(library, at_step)
+        return key
 
-    def _is_repeat(self, library: str, identity: tuple[str, int | None, bytes]) -> bool:
-        counts = self._counts.get(identity)
-        if counts is None:
-            self._counts[identity] = {library: 1}
-            if len(self._counts) > 2 * MAX_REMEMBERED:
-                self._counts.popitem(last=False)
+    def _repeats(self, library: str, point: _Point) -> bool:
+        """Whether another library has had it more often. If so, this call is counted."""
+        counts = self._counts.get(point)
+        if not counts or counts.get(library, 0) >= max(counts.values()):
             return False
-        stored = max(counts.values())
+        self._count(library, point)
+        return True
+
+    def _count(self, library: str, point: _Point) -> None:
+        counts = self._counts.setdefault(point, {})
         counts[library] = counts.get(library, 0) + 1
-        return counts[library] <= stored
+        if len(self._counts) > 2 * MAX_REMEMBERED:
+            self._counts.popitem(last=False)
 
 
 class Folders:
@@ -77,9 +94,9 @@ class Folders:
     def tags(self) -> set[str]:
         return {tag for _, _, tag in self._keys}
 
-    def is_other_than(self, folder: str) -> bool:
-        """Whether there have been writers, and none in that folder."""
-        return bool(self._keys) and all(folder != known for _, known, _ in self._keys)
+    def begins_again(self, folder: str, tags: Collection[str]) -> bool:
+        """Whether a folder that is new repeats a tag, as that of the next seed does."""
+        return all(folder != known for _, known, _ in self._keys) and not self.tags().isdisjoint(tags)
 
     def _claim(self, library: str, place: str, tag: str) -> str:
         # Without the file, each process decides for itself.

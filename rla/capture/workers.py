@@ -17,10 +17,11 @@ from rla.run import current
 from rla.run.lifecycle import OpenRun
 from rla.run.starting import open_as_worker
 from rla.runtime import process
+from rla.store.manifest import MANIFEST_FILE, RUNNING, read_manifest
 
 #: The log directory of the run that an ancestor had open when this process started.
 _RUN = "RLA_CAPTURE_RUN"
-#: Where an ancestor that had none is waiting to open one.
+#: Where an ancestor tells its workers which run is open, and opens one if none is.
 _ADDRESS = "RLA_CAPTURE_ADDRESS"
 _SECONDS_TO_OPEN = 120
 
@@ -51,11 +52,31 @@ def publish(run: OpenRun) -> None:
 
 
 def join_parents_run() -> OpenRun | None:
-    log_dir = os.environ.get(_RUN) or (_ask_parent() if is_worker() else None)
-    run = join(log_dir) if log_dir else None
+    run = join(os.environ[_RUN]) if has_parents_run() else None
+    if run is None and is_worker() and (log_dir := _ask_parent()):
+        run = join(log_dir)
     if run:
         current.follow(run)
     return run
+
+
+def leave_if_ended(run: OpenRun) -> bool:
+    """A pool outlasts a run, if the script starts one after another."""
+    if run.status.is_open and not run.opening.is_worker:
+        return False
+    try:
+        status = os.stat(run.paths.log / MANIFEST_FILE)
+        has_ended = _has_ended(run.paths.log, status.st_ino, status.st_mtime_ns)
+    except (OSError, RlaError):
+        return False
+    if has_ended:
+        current.remove(run.folder.recorder)
+    return has_ended
+
+
+@functools.lru_cache(maxsize=4)
+def _has_ended(log_dir: Path, *stamp: int) -> bool:
+    return bool(read_manifest(log_dir)["status"] != RUNNING)
 
 
 def join(log_dir: str) -> OpenRun | None:
@@ -72,7 +93,7 @@ def serve_workers(module: Any, get_run: Callable[[], OpenRun]) -> None:
 
     @functools.wraps(start)
     def start_worker(worker: Any) -> None:
-        if not (is_worker() or has_parents_run()):
+        if not is_worker():
             with contextlib.suppress(OSError):
                 _listen(get_run, os.getpid())
         start(worker)

@@ -14,7 +14,7 @@ from rla.capture.imports import when_imported
 from rla.capture.recording import Recording
 from rla.metrics import attachments
 from rla.metrics.clock import as_step
-from rla.metrics.values import as_number, clean_key, to_value
+from rla.metrics.values import clean_key
 from rla.text import notices
 from rla.text.redaction import redact
 
@@ -32,8 +32,9 @@ warn_once = notices.WarnOnce(notices.warn)
 class _Inside(threading.local):
     """Two methods write to folders of their own, which are no other runs."""
 
-    add_scalars = False
-    add_hparams = False
+    #: In `add_scalars`: the writer's folder, and the keys that are still to come.
+    add_scalars: tuple[str, Iterator[Any]] | None = None
+    add_hparams: bool | None = None
 
 
 _inside = _Inside()
@@ -62,9 +63,8 @@ def _wrap_event_writer(library: str, module: Any) -> None:
     @functools.wraps(add)
     def add_event(writer: Any, event: Any) -> Any:
         result = add(writer, event)
-        if not _inside.add_scalars:
-            with guarded():
-                record_event(library, _folder_of(writer), event.SerializeToString())
+        with guarded():
+            record_event(library, _folder_of(writer), event.SerializeToString())
         return result
 
     module.EventFileWriter.add_event = add_event
@@ -74,32 +74,25 @@ def _wrap_summary_writer(library: str, module: Any) -> None:
     scalars, hparams = module.SummaryWriter.add_scalars, module.SummaryWriter.add_hparams
 
     @functools.wraps(scalars)
-    def add_scalars(
-        writer: Any, main_tag: Any, tag_scalar_dict: Any, global_step: Any = None, walltime: Any = None
-    ) -> None:
-        with _within("add_scalars"):
-            scalars(writer, main_tag, tag_scalar_dict, global_step, walltime)
-        with guarded():
-            numbers = {f"{main_tag}/{key}": as_number(to_value(value)) for key, value in tag_scalar_dict.items()}
-            step = 0 if global_step is None else as_step(global_step, 0)
-            if recording := recordings.recording_for_events(folder := _folder_of(writer)):
-                _record_numbers(recording, library, folder, numbers, step, walltime)
+    def add_scalars(writer: Any, main_tag: Any, tag_scalar_dict: Any, *args: Any, **kwargs: Any) -> Any:
+        with _within("add_scalars", (_folder_of(writer), iter(list(tag_scalar_dict)))):
+            return scalars(writer, main_tag, tag_scalar_dict, *args, **kwargs)
 
     @functools.wraps(hparams)
     def add_hparams(*args: Any, **kwargs: Any) -> Any:
-        with _within("add_hparams"):
+        with _within("add_hparams", True):
             return hparams(*args, **kwargs)
 
     module.SummaryWriter.add_scalars, module.SummaryWriter.add_hparams = add_scalars, add_hparams
 
 
 @contextlib.contextmanager
-def _within(method: str) -> Iterator[None]:
-    setattr(_inside, method, True)
+def _within(method: str, value: object) -> Iterator[None]:
+    setattr(_inside, method, value)
     try:
         yield
     finally:
-        setattr(_inside, method, False)
+        setattr(_inside, method, None)
 
 
 def _folder_of(writer: Any) -> str:
@@ -117,7 +110,11 @@ def record_event(library: str, folder: str, data: bytes) -> None:
     event = events.Event.FromString(data)
     if event.WhichOneof("what") not in ("summary", "graph_def"):
         return
-    recording = recordings.recording_for_events(None if _inside.add_hparams else folder)
+    if _inside.add_scalars:
+        folder, keys = _inside.add_scalars
+        event.summary.value[0].tag += f"/{clean_key(next(keys))}"
+    tags = [value.tag for value in event.summary.value]
+    recording = recordings.recording_for_events(None if _inside.add_hparams else folder, tags)
     if recording is None:
         return
     recording.add_params({key: value for key, value in params_of(event).items() if key not in recording.config_keys})
@@ -131,13 +128,11 @@ def record_event(library: str, folder: str, data: bytes) -> None:
 
 
 def _record_numbers(
-    recording: Recording, library: str, folder: str, numbers: dict[str, Any], step: int, walltime: Any
+    recording: Recording, library: str, folder: str, numbers: dict[str, float], step: int, walltime: Any
 ) -> None:
     with recordings.lock:
         cells = {}
         for tag, number in numbers.items():
-            if number is None:
-                continue
             if key := recording.repeats.key_for(library, _key_for(recording, library, folder, tag), step, number):
                 cells[key] = number
         if cells:

@@ -56,6 +56,17 @@ def full_path(path: str | os.PathLike[str]) -> str:
     return os.path.abspath(expanded if os.path.isabs(expanded) else os.path.join(working_dir(), expanded))
 
 
+def overrides() -> list[str]:
+    """Those of the job under way, such as `lr=0.1`."""
+    settings = _settings()
+    return list(settings.overrides.task) if settings else []
+
+
 def _runtime() -> Any:
+    settings = _settings()
+    return settings.runtime if settings else None
+
+
+def _settings() -> Any:
     holder = getattr(sys.modules.get("hydra.core.hydra_config"), "HydraConfig", None)
-    return holder.get().runtime if holder and holder.initialized() else None
+    return holder.get() if holder and holder.initialized() else None

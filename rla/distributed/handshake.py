@@ -38,6 +38,8 @@ class Wanted(NamedTuple):
     origins: tuple[object, object]
     may_resume: bool
     is_free_to_change: Callable[[str], bool]
+    #: A script for other libraries may log on any one rank, and not on rank 0.
+    may_be_alone: bool = False
 
 
 def describe(wanted: Wanted, launch: Launch, mode: str) -> Intent:
@@ -247,6 +249,8 @@ class JoinRequest:
     def _limit(self) -> float:
         """The surer it is that rank 0 will come, the longer."""
         timeouts, launcher = self._timeouts, self._launch.launcher
+        if self._wanted.may_be_alone and not self._is_bound:
+            return timeouts.maybe
         if self._is_bound:
             return timeouts.known if _joined else timeouts.needed
         if _joined or launcher == "torchrun":

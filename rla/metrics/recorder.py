@@ -44,6 +44,9 @@ class Recorder:
         self.before_next_row: Callable[[int], None] | None = None
         #: Called after each row, without the lock.
         self.on_row: Callable[[dict[str, Any]], None] = lambda cells: None
+        #: Called when `join` begins a row. That reaches `on_row` later, perhaps after its job is over, as `late_row`.
+        self.on_row_begun: Callable[[], None] = lambda: None
+        self.late_row: dict[str, Any] | None = None
         #: If it says no, `on_row` gets only the last of the rows that a series writes at once.
         self.are_rows_observed: Callable[[], bool] = lambda: True
         # Reentrant because signal handlers log too.
@@ -201,13 +204,15 @@ class Recorder:
             self.rows_written += 1
             cells = {STEP: step, TIMESTAMP: time.time() if timestamp is None else _as_timestamp(timestamp), **cells}
             if rows:
-                complete = rows.complete()
+                complete = self.late_row = rows.complete()
                 if self.before_next_row:
                     self._announce_row(step)
                 rows.begin(cells, self.mark, exclude)
             else:
                 meta = {"exclude": {key: list(exclude) for key in list(cells)[2:]}} if exclude else None
                 complete = self._append(cells, meta).cells
+        if rows:
+            self.on_row_begun()
         if complete:
             self.on_row(complete)
 
@@ -215,7 +220,7 @@ class Recorder:
         """No more values join the open row."""
         if (rows := self._open_rows) and rows.cells:
             with self.lock:
-                complete = rows.complete()
+                complete = self.late_row = rows.complete()
             if complete:
                 self.on_row(complete)
 

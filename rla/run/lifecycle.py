@@ -104,6 +104,7 @@ class OpenRun:
         )
 
         folder.recorder.on_row = observers.on_row
+        folder.recorder.on_row_begun = observers.on_row_begun
         folder.recorder.are_rows_observed = observers.need_every_row
         observers.on_rewind.add(self._rewind_media)
         self._has_begun = False
@@ -130,7 +131,7 @@ class OpenRun:
             self.folder.own_open_rows()
         if self.rank:
             self.resume.start_from(opening.checkpoint)
-        elif opening.has_history and not self.request.continues_history:
+        elif opening.has_history and not self.request.is_captured:
             self.resume.start_from_newest(self.checkpointer.store)
         if lease.is_owner:
             self._record_start()
@@ -172,7 +173,7 @@ class OpenRun:
     def _record_start(self) -> None:
         manifest, request, warn = self.lease.manifest, self.request, self.folder.text.warn
         earlier_attempts = manifest.get("earlier_attempts") or [{}]
-        starts_over = not (self.resume.is_replaying or request.continues_history)
+        starts_over = not (self.resume.is_replaying or request.is_captured)
         if earlier_attempts[-1].get("status") == FINISHED and starts_over:
             warn("this finished run has no checkpoint, so it starts over. Its rows remain only in metrics.jsonl.")
         params.warn_of_masked_settings(self.opening.params, manifest["params"], warn)
@@ -194,8 +195,8 @@ class OpenRun:
             what = f"started {name}, forked from {parent['record_date']} at step {parent['step']}"
         elif self.lease.number == 1:
             what = f"started {name}"
-        elif self.request.continues_history:
-            what = f"adding to {name}"
+        elif self.request.is_captured:
+            what = f"reopened {name}"
         elif self.resume.is_replaying:
             what = f"resumed {name} after step {self.resume.resumed_from}"
         else:

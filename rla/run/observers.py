@@ -77,6 +77,7 @@ class Observers:
     def __init__(self, warn_once: WarnOnce) -> None:
         self.on_start: Hook[[Path, dict[str, Any]]] = Hook(warn_once)
         self.on_row: Hook[[dict[str, Any]]] = Hook(warn_once)
+        self.on_row_begun: Hook[[]] = Hook(warn_once)
         self.on_rewind: Hook[[int, Callable[[], Iterator[dict[str, Any]]]]] = Hook(warn_once)
         self.before_save: Hook[[]] = Hook(warn_once)
         self.on_save: Hook[[int]] = Hook(warn_once)

@@ -47,13 +47,8 @@ class RunRequest(NamedTuple):
     #: Labels for people. They play no part in finding the run to resume.
     name: str | None = None
     tags: tuple[str, ...] = ()
-    #: rla opens the run for a script that logs to other libraries. Such a script has no checkpoints of rla's.
+    #: rla opens the run for a script that logs to other libraries. Its earlier rows stay when it is started again.
     is_captured: bool = False
-
-    @property
-    def continues_history(self) -> bool:
-        """The script goes on from files of its own, as under wandb's `resume`, so its earlier rows stay."""
-        return self.is_captured and self.resume is not None
 
     @property
     def title(self) -> str:

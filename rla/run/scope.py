@@ -108,7 +108,7 @@ class Scope:
             if self in _open:
                 _open.remove(self)
 
-    def note_row(self, row: object) -> None:
+    def note_row(self) -> None:
         self._rows += 1
         if self._rows == 1:
             # By now `run = rla.start(...)` has let go of the run before.

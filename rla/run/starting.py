@@ -136,6 +136,7 @@ def _join_ranks(request: RunRequest) -> Joined | None:
         origins=(request.resume, request.fork),
         may_resume=bool(request.resume or assignment),
         is_free_to_change=request.is_free_to_change,
+        may_be_alone=request.is_captured,
     )
     try:
         return join(launch, mode, wanted)
@@ -167,7 +168,9 @@ def _watch(run: OpenRun) -> None:
     process.watch(run)
     if not run.rank:
         run.scope.enter()
-        run.observers.on_row.add(run.scope.note_row, first=True)
+        recorder = run.folder.recorder
+        run.observers.on_row.add(lambda row: None if row is recorder.late_row else run.scope.note_row(), first=True)
+        run.observers.on_row_begun.add(run.scope.note_row)
     if run.opening.is_finished:
         os.environ[_FINISHED] = json.dumps({str(run.paths.log): str(run.folder.path)})
         run.observers.on_end.add(lambda status: os.environ.pop(_FINISHED, None))

@@ -83,8 +83,8 @@ class SmallFields(TypedDict, total=False):
     rerun_of: dict[str, Any] | None
     #: It ran under `rla run`, or a sweep's `--capture`.
     captured: bool
-    #: What `wandb.init` was given: `id`, `entity`, `group` and `job_type`.
-    wandb: dict[str, str | None]
+    #: What `wandb.init` was given: `id`, `entity`, `group` and `job_type`. `assigned` lists the summary's own keys.
+    wandb: dict[str, Any]
     status: str
     traceback: str | None
     start: str

@@ -205,7 +205,7 @@ def paths_of(stored: StoredRun) -> RunPaths:
     return stored._paths
 
 
-def wandb_entry(stored: StoredRun) -> Mapping[str, str | None]:
+def wandb_entry(stored: StoredRun) -> Mapping[str, Any]:
     return stored._manifest.get("wandb") or {}
 
 

@@ -72,7 +72,9 @@ def execute(
         return context.ask()
 
     try:
-        if read_links(folder) and reader.exists(folder / WORK) and not newest_checkpoints(sweep.root, folder):
+        # A captured script may have checkpoints of its own.
+        starts_over = not launch.capture and read_links(folder) and not newest_checkpoints(sweep.root, folder)
+        if starts_over and reader.exists(folder / WORK):
             # Its runs start over, and so must whatever it wrote beside them.
             atomic.rename(folder / WORK, output.with_name(f"earlier-{WORK}"))
         with workspace, output.open("ab") as log:

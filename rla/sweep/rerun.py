@@ -14,7 +14,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rla.capture.settings import CaptureSettings
 from rla.errors import UsageError
 from rla.metrics.rows import STEP, TIMESTAMP
 from rla.snapshot.environment import package_versions
@@ -26,7 +25,7 @@ from rla.stored.reading.sources import metrics_file, read_rows
 from rla.stored.run import StoredRun, is_legacy, paths_of, shared_paths
 from rla.sweep.execution import WORK, own_environment
 from rla.sweep.outcome import Outcome, as_listed, judge, runs_of
-from rla.sweep.resume import StoredCommand, run_in_foreground
+from rla.sweep.resume import StoredCommand, as_captured, run_in_foreground
 from rla.sweep.source import Source, import_paths, write_source
 from rla.sweep.workspace import Workspace, WorkspaceTemplate
 from rla.text import notices
@@ -64,10 +63,7 @@ def rerun(original: StoredRun, project: Path | None, arguments: Sequence[str] = 
                 str(root), str(scratch), 1, str(template.folder), str(workspace.project), command, labels
             )
             environment = workspace.environment(own_environment()) | assignment.as_environment()
-            if manifest.get("captured"):
-                capture = CaptureSettings(str(root), str(scratch / "captured"), os.getpid(), original.task)
-                environment = capture.added_to(environment)
-            process = run_in_foreground(workspace.command, workspace.cwd, environment)
+            process = run_in_foreground(workspace.command, workspace.cwd, as_captured(environment, original, manifest))
         outcome = judge(root, scratch, 1, process, was_stopped=False)
         runs = [StoredRun(paths) for linked in runs_of(root, scratch) for paths in as_listed(linked)]
     finally:

@@ -11,6 +11,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from rla.capture.settings import CaptureSettings
+from rla.config import CONFIG_FILE
 from rla.errors import RunIsLiveError, UsageError
 from rla.run.opening.missing_checkpoints import has_checkpoint
 from rla.run.opening.resume_order import ResumeOrder
@@ -71,6 +73,14 @@ def run_in_foreground(command: list[str], cwd: Path, environment: Mapping[str, s
     return process
 
 
+def as_captured(environment: dict[str, str], run: StoredRun, manifest: Manifest) -> dict[str, str]:
+    """Without that, the command of `rla run` would record nothing, and would talk to the real W&B."""
+    if not manifest.get("captured"):
+        return environment
+    config = os.path.abspath(CONFIG_FILE) if os.path.exists(CONFIG_FILE) else None
+    return CaptureSettings(str(paths_of(run).root), os.devnull, os.getpid(), run.task, config).added_to(environment)
+
+
 def resume(run: StoredRun, arguments: list[str], project: Path | None) -> int:
     """Returns the exit status."""
     paths = shared_paths(run)
@@ -86,7 +96,8 @@ def resume(run: StoredRun, arguments: list[str], project: Path | None) -> int:
         notices.warn("the command started other runs before this one. They are started again, as the script says.")
     notices.show(sys.stderr, f"rla: in {cwd}: {notices.printable(shlex.join(redact_command(command)))}\n")
     order = ResumeOrder(str(paths.root), *paths[1:], manifest.get("attempt", 1), redact_command(arguments))
-    status = run_in_foreground(command, cwd, own_environment() | order.as_environment()).returncode
+    environment = as_captured(own_environment(), run, manifest) | order.as_environment()
+    status = run_in_foreground(command, cwd, environment).returncode
     if status == 0 and read_manifest(paths.log).get("attempt", 1) == order.attempt:
         raise UsageError(
             f"The command ended without continuing {run.record_date}. "

@@ -35,6 +35,7 @@ __all__ = [
     "init",
     "log",
     "log_artifact",
+    "log_model",
     "login",
     "require",
     "save",
@@ -62,6 +63,10 @@ def save(*args: _Any, **kwargs: _Any) -> list[str]:
 
 def log_artifact(*args: _Any, **kwargs: _Any) -> Artifact:
     return _starting.needed_for("wandb.log_artifact").log_artifact(*args, **kwargs)
+
+
+def log_model(*args: _Any, **kwargs: _Any) -> None:
+    _starting.needed_for("wandb.log_model").log_model(*args, **kwargs)
 
 
 def finish(exit_code: int | None = None, quiet: _Any = None) -> None:

@@ -52,6 +52,12 @@ class _Values(MutableMapping[str, Any]):
         except KeyError:
             raise AttributeError(f"wandb's {type(self).__name__.lower()} has no {name!r}.") from None
 
+    def __getattribute__(self, name: str) -> Any:
+        # wandb's config has no such methods, so these are free as keys.
+        if name in ("clear", "pop", "popitem", "setdefault", "values") and name in self._items:
+            return self._items[name]
+        return super().__getattribute__(name)
+
     __setattr__ = __setitem__
 
     def as_dict(self) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import glob
 import io
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 from typing import IO, Any
@@ -15,24 +16,34 @@ from rla.run.lifecycle import OpenRun
 from rla.snapshot.credentials import is_credentials_file, is_private_yaml
 from rla.store import atomic, reader
 from rla.store.paths import legal_name
-from rla.text.redaction import redact_bytes
+from rla.text.decoding import rewritten
+from rla.text.redaction import redact_bytes, redact_known
 from rla.wandb._unknown import Unknown, warn_once
 from rla.wandb._values import Media
 
 ARTIFACTS_DIR = "artifacts"
 
-#: Secrets are masked in these, as in the source snapshot. Masking would damage weights and data.
+#: Secrets are masked in these, as in the source snapshot. In other text only known ones are, or data would be damaged.
 _SOURCE_SUFFIXES = (".py", ".sh", ".ipynb", ".yaml", ".yml", ".toml", ".ini", ".cfg", ".json", ".txt", ".md", ".log")
 _MAX_MASKED_BYTES = 1 << 20
 
 
 class Artifact:
-    """It only notes its files. They are copied when it is logged."""
+    """It takes a copy of each file as that is added, since scripts write to one name again and again."""
 
-    def __init__(self, name: str, type: str | None = None, description: Any = None, metadata: Any = None, **_: Any):
+    def __init__(
+        self,
+        name: str,
+        type: str | None = None,
+        description: Any = None,
+        metadata: Any = None,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
         self.name, self.type, self.description, self.metadata = name, type, description, metadata or {}
         self.version: str | None = None
         self._entries: dict[str, Path | bytes] = {}
+        self._copies: tempfile.TemporaryDirectory[str] | None = None
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
@@ -40,7 +51,17 @@ class Artifact:
         return Unknown(f"wandb.Artifact.{name}")
 
     def add_file(self, local_path: Any, name: str | None = None, *args: Any, **kwargs: Any) -> None:
-        self._entries[name or Path(local_path).name] = Path(local_path).absolute()
+        source = Path(local_path).absolute()
+        try:
+            self._copies = self._copies or tempfile.TemporaryDirectory(prefix="rla-artifact-")
+            # Its folder's name may show it to be a file of secrets.
+            copy = Path(self._copies.name, atomic.unique_token(), source.parent.name, source.name)
+            atomic.make_folder(copy.parent)
+            shutil.copyfile(source, copy)
+        except OSError as error:
+            warn_once(("add", source), f"{source} is left out of its artifact: {error.strerror or error}.")
+        else:
+            self._entries[name or source.name] = copy
 
     def add_dir(self, local_path: Any, name: str | None = None, *args: Any, **kwargs: Any) -> None:
         folder = Path(local_path).absolute()
@@ -138,7 +159,9 @@ class Files:
                 copy.write(self._masked(data, target))
 
     def _masked(self, data: bytes, target: Path) -> bytes:
-        return redact_bytes(data, target.name) if target.suffix.lower() in _SOURCE_SUFFIXES else data
+        if target.suffix.lower() in _SOURCE_SUFFIXES:
+            return redact_bytes(data, target.name)
+        return data if b"\0" in data else rewritten(data, redact_known)
 
     @contextlib.contextmanager
     def _guarded(self, what: str) -> Iterator[None]:

@@ -35,8 +35,8 @@ class History:
         if state is None:
             state = self._recorder.kept["wandb"] = SimpleNamespace(
                 step=self._first_step,
-                last_row=self._first_step,
-                axes={},  # the last value of each key that could be a row's step
+                last_row=max(self._first_step - 1, 0),
+                axes={},  # the last value of each key, or for good None if one could not be a row's step
                 given=set(),  # the keys of this step
                 open_row=None,  # the step of the row that this step's values have joined
                 waiting={},
@@ -106,7 +106,8 @@ class History:
 
     def _row_of(self, key: str) -> int:
         state = self._state
-        return int(state.axes.get(self._step_metric_of(key), state.step))
+        step = state.axes.get(self._step_metric_of(key))
+        return int(state.step if step is None else step)
 
     def _take_waiting(self) -> dict[str, Item]:
         waiting: dict[str, Item] = self._state.waiting | self._waiting_media
@@ -116,12 +117,12 @@ class History:
     def _note_axis(self, key: str, item: Item) -> None:
         """A fraction, such as an epoch of 0.5, cannot be a row's step. Plots take it as `x` instead."""
         axes = self._state.axes
-        if type(item) is int and abs(item) < STEP_LIMIT:
+        if type(item) is int and abs(item) < STEP_LIMIT and axes.get(key, 0) is not None:
             axes[key] = item
-        elif key in axes and isinstance(item, float) and item.is_integer():
+        elif axes.get(key) is not None and isinstance(item, float) and item.is_integer():
             axes[key] = as_step(item, axes[key])
         else:
-            axes.pop(key, None)
+            axes[key] = None
 
     def _step_metric_of(self, key: str) -> str | None:
         if key not in self._step_metrics:
@@ -152,7 +153,7 @@ class History:
     def _key_for(self, key: str, step: int, value: Value, is_counted: bool) -> str | None:
         if not (self._recording.takes_events and isinstance(value, int | float)):
             return key
-        is_counted = is_counted and self._step_metric_of(key) not in self._state.axes
+        is_counted = is_counted and self._state.axes.get(self._step_metric_of(key)) is None
         return self._recording.repeats.key_for("wandb", key, step, value, is_counted)
 
 

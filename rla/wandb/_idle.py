@@ -5,13 +5,17 @@ from __future__ import annotations
 import secrets
 import string
 import sys
+from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
 from rla.errors import UsageError
 from rla.text import notices, redaction
+from rla.wandb._unknown import Unknown
 
 _ID_CHARACTERS = string.ascii_lowercase + string.digits
+
+_keys: set[str] = set()
 
 
 class Error(UsageError):
@@ -27,13 +31,24 @@ class Settings(SimpleNamespace):
 
 
 #: Scripts test for a key before they start a run.
-api = Settings(api_key="not-needed")
+api = Unknown("wandb.api", {"api_key": "not-needed"})
 
 
-def login(anonymous: Any = None, key: Any = None, *args: Any, **kwargs: Any) -> bool:
-    if isinstance(key, str):
-        redaction.learn([key])
+def login(key: Any = None, *args: Any, **kwargs: Any) -> bool:
+    # Older releases take `anonymous` first.
+    _keys.update(text for text in (key, *args[:1]) if isinstance(text, str) and text not in ("allow", "must", "never"))
+    redaction.learn(_keys)
     return True
+
+
+def without_keys(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A parameter is masked by its name, and `key` or `wandb` need not be a secret's."""
+    is_key = {name for name, value in values.items() if isinstance(value, str) and value and value in _keys}
+    return {name: redaction.MASK if name in is_key else value for name, value in values.items()}
+
+
+def setup(*args: Any, **kwargs: Any) -> Unknown:
+    return Unknown()
 
 
 def generate_id(length: int = 8) -> str:
@@ -50,4 +65,4 @@ def do_nothing(*args: Any, **kwargs: Any) -> None:
 
 
 termwarn = termerror = termlog
-require = setup = teardown = do_nothing
+require = teardown = do_nothing

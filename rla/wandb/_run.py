@@ -22,8 +22,11 @@ from rla.stored.reading import notes
 from rla.wandb._config import Config, Summary
 from rla.wandb._files import Artifact, Files
 from rla.wandb._history import History, items_of
-from rla.wandb._idle import Settings
+from rla.wandb._idle import Settings, without_keys
 from rla.wandb._unknown import Unknown, warn_once
+
+#: Before the key of a summary's value, if a curve has that key.
+_SUMMARY = "summary/"
 
 _by_id: weakref.WeakValueDictionary[str, Run] = weakref.WeakValueDictionary()
 
@@ -54,11 +57,17 @@ class Run:
         # A start that passes through a finished run changes none of its files.
         self._files = Files(recording.run) if recording and not recording.run.opening.is_finished else None
         self._logged_keys: set[str] = set()
+        #: Assigned before anything was logged. They may be only the first values of curves to come.
+        self._early_summary: dict[str, Any] = {}
         self._is_finished = False
         self._pid = os.getpid()
         if recording:
             recording.config_keys.update(config)
             recording.run.observers.before_end.add(self._complete)
+            settings.sync_dir = str(recording.run.folder.path)
+        settings.files_dir = self.dir if recording else None
+        if recording and self.resumed:
+            self._recall_summary(recording)
         _by_id[self.id] = self
 
     def __repr__(self) -> str:
@@ -168,7 +177,7 @@ class Run:
             items = items_of(data)
             self._history.log(items, step, commit)
             self._logged_keys.update(items)
-            self.summary._items.update({key: item for key, item in items.items() if not isinstance(item, list)})
+            self._note_logged(data, items, self._history.step - 1 if step is None else step)
 
     def define_metric(self, name: str, step_metric: Any = None, *args: Any, **kwargs: Any) -> Any:
         """Only `step_metric` matters. A run's summary always has each metric's last, least and greatest value."""
@@ -206,20 +215,47 @@ class Run:
     def _complete(self, *_: object) -> None:
         if self._history:
             self._history.end_step()
+            early, self._early_summary = self._early_summary, {}
+            if never_logged := {key: early[key] for key in early.keys() - self._curves()}:
+                self._store_summary(never_logged, may_wait=False)
         if self._files:
             self._files.save_watched()
 
     def _store_config(self, values: dict[str, Any]) -> None:
         if self._recording:
             self._recording.config_keys.update(values)
-            self._recording.add_params(values)
+            self._recording.add_params(without_keys(values))
 
-    def _store_summary(self, values: dict[str, Any]) -> None:
+    def _note_logged(self, data: Mapping[Any, Any], items: dict[str, Any], step: Any) -> None:
+        now, latest = time.time(), self.summary._items
+        latest |= {key: item for key, item in items.items() if not isinstance(item, list)}
+        latest |= {key: dict(value) for key, value in data.items() if type(value) is dict}
+        latest |= {"_step": step, "_timestamp": now, "_runtime": now - self.start_time}
+
+    def _recall_summary(self, recording: Recording) -> None:
+        stored = {key: facts["last"] for key, facts in recording.run.folder.flush().items()}
+        assigned = {key.removeprefix(_SUMMARY): value for key, value in stored.items() if key.startswith(_SUMMARY)}
+        self.summary._items.update(stored | assigned)
+        self._logged_keys = stored.keys() - set(recording.run.lease.manifest.get("wandb", {}).get("assigned") or ())
+
+    def _store_summary(self, values: dict[str, Any], may_wait: bool = True) -> None:
         """A metric's best value, say, is no point of its curve."""
-        if self._history and self._recording and not self._recording.run.status.has_ended:
-            taken = self._logged_keys | self._recording.folders.tags()
-            items = items_of(values)
-            self._history.add_to_last_row({f"summary/{k}" if k in taken else k: item for k, item in items.items()})
+        if not (self._history and self._recording) or self._recording.run.status.has_ended:
+            return
+        curves, items = self._curves(), items_of(values)
+        if may_wait and not curves:
+            self._early_summary |= items
+            return
+        self._early_summary = {key: item for key, item in self._early_summary.items() if key not in items}
+        self._history.add_to_last_row({_SUMMARY + key if key in curves else key: item for key, item in items.items()})
+        run = self._recording.run
+        entry = run.lease.manifest.get("wandb", {})
+        assigned = sorted({*(entry.get("assigned") or ()), *(items.keys() - curves)})
+        if run.status.is_open and assigned != entry.get("assigned", []):
+            run.lease.update({"wandb": entry | {"assigned": assigned}})
+
+    def _curves(self) -> set[str]:
+        return self._logged_keys | (self._recording.folders.tags() if self._recording else set())
 
 
 def as_name(name: Any) -> str | None:

@@ -12,13 +12,15 @@ from rla.capture import tf_summaries, workers, writers
 from rla.capture.recording import Recording
 from rla.capture.settings import capture_settings
 from rla.errors import RlaError, RunIsLiveError
+from rla.run import scope
+from rla.run.request import AUTO
 from rla.runtime import process
 from rla.store import finder
 from rla.store.assignment import current_assignment
 from rla.stored.run import StoredRun, wandb_entry
 from rla.text.redaction import redact
 from rla.wandb._config import DEFAULTS_FILE, Config, Summary, read_config
-from rla.wandb._idle import Error, Settings, generate_id
+from rla.wandb._idle import Error, Settings, generate_id, without_keys
 from rla.wandb._run import Run, as_name, as_tags
 from rla.wandb._unknown import warn_once
 
@@ -126,6 +128,7 @@ def _make_way(reinit: Any) -> Run | None:
         return None
     is_default = reinit in (None, "default")
     if reinit in (True, "finish_previous") or (is_default and process.is_interactive()):
+        scope.make_way()
         for run in _runs[::-1]:
             run.finish()
         return None
@@ -136,10 +139,10 @@ def _start(settings: Settings, values: dict[str, Any]) -> Run:
     recording, first_step = _recording_to_take(), None
     name, tags = as_name(settings.run_name), as_tags(settings.run_tags)
     if recording:
-        recording.add_params(values)
+        recording.add_params(without_keys(values))
         recording.run.labels.begin(recording.run.request._replace(name=name, tags=tags))
     else:
-        recording, first_step = _open(settings, values, name=name, tags=tags)
+        recording, first_step = _open(settings, without_keys(values), name=name, tags=tags)
         values = recording.run.description.values | values if first_step is not None else values
     lease = recording.run.lease
     # A resumed script names its folders after the id.
@@ -147,7 +150,8 @@ def _start(settings: Settings, values: dict[str, Any]) -> Run:
     described = {"id": settings.run_id, "entity": settings.entity, "group": settings.run_group}
     entry = described | {"job_type": settings.run_job_type}
     if recording.run.status.is_open:
-        lease.update({"wandb": {key: redact(str(value)) if value else None for key, value in entry.items()}})
+        given = {key: redact(str(value)) if value else None for key, value in entry.items()}
+        lease.update({"wandb": lease.manifest.get("wandb", {}) | given})
     if settings.sync_tensorboard:
         _take_events(recording)
     run = Run(recording, settings, values, first_step)
@@ -165,7 +169,7 @@ def _recording_to_take() -> Recording | None:
     if recording is None or not recording.run.status.is_open:
         return None
     if recording.exit_code is not None:
-        recording.run.end()
+        recording.make_way()
         return _recording_to_take()
     is_taken = recording.is_own and "wandb" in recording.run.lease.manifest
     return None if is_taken or (recording.run.opening.is_worker and not workers.is_importing_script()) else recording
@@ -174,11 +178,16 @@ def _recording_to_take() -> Recording | None:
 def _open(settings: Settings, values: dict[str, Any], **labels: Any) -> tuple[Recording, int | None]:
     """Also returns the next step, if the run is an earlier one."""
     if earlier := _find_earlier(settings):
+        # A sweep decides for itself which run a trial goes on with.
+        resume = AUTO if current_assignment() else earlier
         try:
-            recording = recordings.start(settings.project, values, resume=earlier, may_change=tuple(values), **labels)
+            recording = recordings.start(settings.project, values, resume=resume, may_change=tuple(values), **labels)
         except RunIsLiveError:
             warn_once("live", f"the run with the id {settings.run_id!r} is still running, so this is a new one.")
         else:
+            workers.publish(recording.run)
+            if recording.run.lease.number == 1:
+                return recording, None
             has_rows = recording.run.folder.flush()
             return recording, recording.run.folder.furthest_step() + 1 if has_rows else 0
     recording = recordings.start(settings.project, values, **labels)
@@ -187,8 +196,7 @@ def _open(settings: Settings, values: dict[str, Any], **labels: Any) -> tuple[Re
 
 
 def _find_earlier(settings: Settings) -> StoredRun | None:
-    # A sweep decides for itself which run a trial goes on with.
-    if not settings.run_id or settings.resume in (None, False, "never") or current_assignment():
+    if not settings.run_id or settings.resume in (None, False, "never"):
         return None
     for paths in reversed(finder.list_runs(recordings.data_root(), recordings.task_for(settings.project))):
         with contextlib.suppress(OSError, RlaError):

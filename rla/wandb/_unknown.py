@@ -83,6 +83,8 @@ class _UnknownBase:
 
 def look_up(path: str, known: Mapping[str, Any]) -> Any:
     name = path.rpartition(".")[2]
+    if path == f"wandb.env.{name.upper()}":
+        return f"WANDB_{name}"
     # An `except` clause takes only a real class.
     name = "Error" if name.endswith("Error") else name
     return known.get(path) or known.get(name) or Unknown(path, known)

@@ -55,7 +55,7 @@ class Table(Media):
     """Saved as JSON, with `columns` and `data`."""
 
     def __init__(
-        self, columns: Any = None, data: Any = None, rows: Any = None, dataframe: Any = None, **kwargs: Any
+        self, columns: Any = None, data: Any = None, rows: Any = None, dataframe: Any = None, *args: Any, **kwargs: Any
     ) -> None:
         given: Any = next((each for each in (dataframe, data, rows) if each is not None), [])
         if hasattr(given, "itertuples"):
@@ -113,6 +113,7 @@ class Histogram:
                 self._value = _from_counts(*map(values.as_array, np_histogram))
         except (TypeError, ValueError) as error:
             warn_once("histogram", f"a wandb.Histogram is left out, as it needs numbers: {str(error).rstrip('.')}.")
+        self.histogram, self.bins = (self._value.counts, self._value.edges) if self._value else ([], [])
 
 
 def is_figure(value: Any) -> bool:
@@ -137,6 +138,8 @@ def _from_counts(counts: Any, edges: Any) -> values.Histogram | None:
 def _as_cell(column: str, value: Any) -> Any:
     if isinstance(value, Media | Unknown | Histogram):
         return f"<{type(value).__name__}>"
+    if isinstance(value, str):
+        return values.to_value(value, column)
     (cell,) = to_json({column: value.tolist() if hasattr(value, "tolist") else value}).values()
     return cell
 

@@ -9,7 +9,7 @@ import pytest
 import rla
 from tests.analysis.building import cli
 from tests.capture.commands import WRITER, captured, curves, words
-from tests.support import files_under, manifest, wait_for_line, warnings_in
+from tests.support import csv_rows, files_under, manifest, wait_for_line, warnings_in
 
 
 def script(project, code):
@@ -160,6 +160,74 @@ def test_a_sweep_captures_each_trial_and_a_rerun_repeats_one(project):
     project.run("rla", "rerun", runs[0].record_date, program="-m")
     (again,) = [run for run in rla.runs(project.root) if run.rerun_of]
     assert (again.task, curves(again)) == ("project", {"a": [(0, 0.5)]})
+
+
+def test_a_relaunched_trial_keeps_the_rows_before_the_scripts_own_checkpoint(project):
+    script(project, """
+        import os, pathlib
+        saved = pathlib.Path("checkpoint")
+        is_first, writer = not saved.exists(), Writer("logs")
+        writer.add_scalar("size", 7, 0)
+        for step in range(0 if is_first else int(sys.argv[2]), 6):
+            writer.add_scalar("a", step if is_first else -step, step)
+            if is_first and step == 4:
+                saved.touch()
+                os.kill(os.getpid(), 9)
+    """)  # fmt: skip
+    sweep = ["rla", "sweep", "--capture", "--grid", "start=0,3,5", "--", sys.executable, "train.py"]
+    project.run(*sweep, program="-m", status=1)
+    project.run(*sweep, program="-m")
+    for run in rla.runs(project.root):
+        assert curves(run)["a"] == [(step, step if step < run.params["start"] else -step) for step in range(6)]
+        assert [row["time-step"] for row in csv_rows(run) if row["a"]] == list("012345")
+    assert len(rla.runs(project.root)) == 3
+
+
+def test_rla_resume_captures_again(project):
+    script(project, """
+        import os, wandb
+        run = wandb.init(id="abc", resume="allow")
+        wandb.log({"a": run.step})
+        os._exit(0 if run.resumed else 9)
+    """)  # fmt: skip
+    captured(project, status=9)
+    project.run("rla", "resume", "latest", program="-m")
+    assert curves(project.only_run()) == {"a": [(0, 0), (1, 1)]} and not (project.folder / "wandb").exists()
+
+
+@pytest.mark.parametrize("with_wandb", [False, True])
+def test_each_job_of_a_hydra_multirun_has_its_own_run_and_ending(project, with_wandb):
+    script(project, f"""
+        import hydra, wandb
+
+        @hydra.main(version_base=None, config_path=None)
+        def main(config):
+            if {with_wandb}:
+                wandb.init(config=config, reinit=True)
+            Writer("logs").add_scalar("a", config.lr, 0)
+            assert config.lr != 2
+
+        main()
+    """)  # fmt: skip
+    captured(project, "--multirun", "+lr=1,2,3", status=1)
+    found = {run.params["lr"]: (run.status, curves(run)) for run in rla.runs(project.root)}
+    assert found == {lr: ("failed" if lr == 2 else "finished", {"a": [(0, lr)]}) for lr in (1, 2, 3)}
+
+
+def test_a_pool_follows_the_script_from_run_to_run(project):
+    script(project, """
+        import multiprocessing, wandb
+
+        def work(seed):
+            Writer(f"logs/{seed}").add_scalar("a", seed, 0)
+
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            for seed in (0, 1):
+                with wandb.init(config={"seed": seed}):
+                    pool.apply(work, (seed,))
+    """)  # fmt: skip
+    captured(project)
+    assert {run.params["seed"]: curves(run) for run in rla.runs(project.root)} == {n: {"a": [(0, n)]} for n in (0, 1)}
 
 
 def test_wandbs_modules_and_version_are_there_for_libraries(project):

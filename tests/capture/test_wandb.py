@@ -1,3 +1,4 @@
+import contextlib
 import copy
 import json
 import pickle
@@ -23,7 +24,7 @@ def test_what_init_is_given_reaches_the_run(project, capsys, monkeypatch):
     run = wandb.init(
         entity="lab", name="two\nlines", group="ablation", tags=["big model", 3], notes="why",
         id=wandb.util.generate_id(),
-        config={"lr": 0.1, "skip": 1, "api_key": "hunter2hunter2"}, config_exclude_keys=["skip"], allow_val_change=True,
+        config={"lr": 0.1, "skip": 1, "key": "hunter2hunter2"}, config_exclude_keys=["skip"], allow_val_change=True,
         settings=wandb.Settings(start_method="thread"), monitor_gym=True, save_code=True, mode="online", dir="x",
     )  # fmt: skip
     assert wandb.init() is run is wandb.run and (wandb.config.epochs, wandb.config["lr"]) == (3, 0.1)
@@ -34,9 +35,9 @@ def test_what_init_is_given_reaches_the_run(project, capsys, monkeypatch):
     wandb.finish(exit_code=2)
     stored = project.only_run()
     assert (stored.task, stored.name, stored.note, stored.status) == ("from the shell", "two lines", "why", "failed")
-    assert stored.tags == ["3", "big-model", "later"] and stored.params.keys() == {"epochs", "lr", "api_key"}
+    assert stored.tags == ["3", "big-model", "later"] and stored.params.keys() == {"epochs", "lr", "key"}
     assert len(rla.runs(project.root, where="group == 'ablation'")) == 1 and run.url == stored.log_dir.as_uri()
-    assert (stored.results_dir / "model.txt").exists() and "hunter2" not in stored.params["api_key"]
+    assert (stored.results_dir / "model.txt").exists() and "hunter2" not in stored.params["key"]
     printed = capsys.readouterr()
     assert not printed.out and not warnings_in(printed.err)
     with pytest.raises(wandb.errors.UsageError, match="init"):
@@ -46,6 +47,7 @@ def test_what_init_is_given_reaches_the_run(project, capsys, monkeypatch):
 def test_steps_that_wandb_would_drop_or_cannot_draw_by(project):
     with wandb.init() as run:
         run.define_metric("by_epoch", step_metric="epoch")
+        run.summary.update({"a": -1, "size": 4})
         run.log({"a": 1}, step=10)
         run.log({"a": 2}, step=5)
         run.log({"a": 3, "by_epoch": 1, "epoch": 0.0}, step=11)
@@ -56,6 +58,7 @@ def test_steps_that_wandb_would_drop_or_cannot_draw_by(project):
         "by_epoch": [(11, 1), (12, 2)],
         "epoch": [(11, 0), (12, 0.5)],
         "summary/a": [(12, 9)],
+        "size": [(12, 4)],
     }
 
 
@@ -66,6 +69,26 @@ def test_an_id_continues_its_run_and_keeps_its_rows(project, capsys):
             run.log({"a": run.step})
     assert run.resumed and curves(project.only_run()) == {"a": [(step, step) for step in range(4)]}
     assert not warnings_in(capsys.readouterr().err)
+
+
+def test_a_job_that_raises_has_failed_though_its_row_was_open(project):
+    def job(number):
+        wandb.init(config={"number": number}, reinit=True).define_metric("*", step_metric="frames")
+        wandb.log({"frames": 1})
+        assert number
+
+    for number in (0, 1):
+        with contextlib.suppress(AssertionError):
+            job(number)
+    wandb.finish()
+    assert {run.params["number"]: run.status for run in rla.runs(project.root)} == {0: "failed", 1: "finished"}
+
+
+def test_wandbs_steps_never_share_a_curve_with_a_writers():
+    repeats = Repeats()
+    calls = [("tensorboard", 1000, 1), ("wandb", 0, 1), ("tensorboard", 2000, 2), ("wandb", 1, 3), ("wandb", 2000, 4)]
+    keys = [repeats.key_for(library, "a", step, value) for library, step, value in calls]
+    assert keys == ["a", None, "a", "wandb/a", "a"]
 
 
 def test_a_disabled_run_stores_nothing(project):
@@ -127,6 +150,7 @@ def test_saved_files_and_artifacts_are_copies_without_secrets(project, capsys):
             artifact.add_file(str(model), name="../../weights.pt")
             with artifact.new_file("note.txt") as file:
                 file.write(text)
+            model.write_text(text.upper())
             run.log_artifact(artifact, aliases=["latest"]).wait()
     files = files_under(project.only_run().results_dir)
     assert b"hunter2" not in files.pop("settings.yaml")
@@ -134,7 +158,7 @@ def test_saved_files_and_artifacts_are_copies_without_secrets(project, capsys):
     logged = {
         f"artifacts/model/{v}/{name}": data for v, data in versions.items() for name in ("weights.pt", "note.txt")
     }
-    assert files == {"last.pt": b"three", **logged}
+    assert files == {"last.pt": b"THREE", **logged}
     assert any("rla_config.yaml is not saved" in line for line in warnings_in(capsys.readouterr().err))
 
 
@@ -157,8 +181,9 @@ def test_only_a_run_with_sync_tensorboard_takes_a_writers_values(project):
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.sampled_from([0.1, 1e300, float("nan")]))), st.randoms())
 def test_values_that_go_to_several_libraries_in_any_order_are_stored_once(points, draw):
-    calls = [(library, point) for library in ("wandb", "tensorboard", "tensorflow") for point in points]
-    draw.shuffle(calls)
+    writers = [(library, point) for library in ("tensorboard", "tensorboardX", "tensorflow") for point in points]
+    draw.shuffle(writers)
+    calls = writers + [("wandb", point) for point in points]
     repeats = Repeats()
-    stored = [point for library, point in calls if repeats.key_for(library, "key", *point) == "key"]
+    stored = [point for library, point in calls if repeats.key_for(library, "key", *point)]
     assert sorted(map(repr, stored)) == sorted(map(repr, points))

@@ -62,7 +62,7 @@ class TrialRuns:
                 continue
             with lease.released_on_error():
                 link._replace(attempt=self.assignment.attempt).write(self._folder)
-                if not link.restores or not scan(paths.checkpoint):
+                if not request.is_captured and (not link.restores or not scan(paths.checkpoint)):
                     self._set_files_aside(paths, link.attempt)
             return paths, lease
         return None
