@@ -1,4 +1,4 @@
-"""Parameters for a script that gives none: what argparse has made of its command line, and a trial's values."""
+"""Parameters for a script that gives none: what argparse or Hydra has made of its arguments, and a trial's values."""
 
 from __future__ import annotations
 
@@ -42,12 +42,7 @@ def watch_argparse(argparse: Any) -> None:
 def parsed_arguments() -> dict[str, Any]:
     """As they are now, since scripts fill in a seed or a device afterwards."""
     values = {key: value for namespace in _namespaces for key, value in getattr(namespace, "__dict__", {}).items()}
-    return {key: value for key, value in values.items() if not callable(value)} | _hydra_overrides()
-
-
-def _hydra_overrides() -> dict[str, Any]:
-    pairs = (text.partition("=") for text in hydra.overrides())
-    return {name.lstrip("+"): _as_typed(value) for name, equals, value in pairs if equals}
+    return {key: value for key, value in values.items() if not callable(value)} | hydra.job_config()
 
 
 def lacking_from(params: Mapping[str, Any], cell: Mapping[str, Any]) -> dict[str, Any]:

@@ -46,6 +46,7 @@ class Recording:
         self.hydra_job = hydra.output_dir()
         #: Set once the script has said that the run is over.
         self.exit_code: int | None = None
+        self._has_remarked = run.opening.is_worker
         run.observers.before_close.add(self._note_failure)
         run.observers.on_end.add(lambda status: _recordings.pop(run, None))
 
@@ -62,6 +63,11 @@ class Recording:
                 f"a worker cannot add to the run's parameters: {notices.first_of(new)}. Set them in the main process."
             )
             self.run.folder.text.warn_once("worker's parameters", text)
+
+    def remark_once(self, text: str) -> None:
+        if not self._has_remarked:
+            self._has_remarked = True
+            notices.show(sys.stderr, notices.printable_lines(f"rla: {text}\n"))
 
     def watch(self, read: Callable[..., None]) -> None:
         """Calls it now and then, and before the run ends."""
@@ -170,8 +176,8 @@ def task_for(project: str | None) -> str:
 
 
 def _script_name() -> str:
-    script = Path(sys.argv[0] if sys.argv else "")
-    name = script.parent.name if script.stem == "__main__" else script.stem
+    module = getattr(getattr(sys.modules.get("__main__"), "__spec__", None), "name", None)
+    name = module.removesuffix(".__main__") if module else Path(sys.argv[0] if sys.argv else "").stem
     return name if name and not name.startswith("-") else "python"
 
 

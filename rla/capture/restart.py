@@ -18,7 +18,6 @@ class Restart:
         self._run = run
         self._folder = folder = run.folder
         self._start = self._read_up_to = folder.position()
-        self._index = folder.journal.index(self._start)
         spans: dict[str, tuple[int, int]] = {}
         for _, row in self._earlier_rows():
             step = row.cells[STEP]
@@ -34,8 +33,7 @@ class Restart:
             run.resume.rewind(0, 0)
 
     def _earlier_rows(self) -> Iterator[tuple[int, Row]]:
-        numbered = enumerate(history.lines(self._folder.journal.path, 0, self._start), 1)
-        for number, line in history.within_spans(numbered, history.kept_spans(self._index.markers, self._index.lines)):
+        for number, line in history.numbered_current_lines(self._folder.journal.path, self._start):
             if row := decode(line):
                 yield number, row
 
@@ -59,6 +57,8 @@ class Restart:
             later = (number for number, row in self._earlier_rows() if key in row.cells and row.cells[STEP] >= step)
             if (line := next(later, 0) - 1) < 0:
                 return
+        # Readers take a row that was open before a marker for superseded.
+        self._folder.recorder.write_open_rows()
         journal = self._folder.journal
         journal.supersede_after(line, step)
         # What this start has logged so far went with the rest.

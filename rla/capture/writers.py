@@ -5,16 +5,21 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
 
 from rla.capture import recording as recordings
+from rla.capture import workers
 from rla.capture.imports import when_imported
 from rla.capture.recording import Recording
+from rla.capture.settings import capture_settings
 from rla.metrics import attachments
 from rla.metrics.clock import as_step
 from rla.metrics.values import clean_key
+from rla.run import current
+from rla.runtime import process
 from rla.text import notices
 from rla.text.redaction import redact
 
@@ -25,7 +30,10 @@ _EVENT_WRITERS = {
     "tensorflow": "tensorflow.python.summary.writer.event_file_writer",
 }
 _SUMMARY_WRITERS = {"tensorboard": "torch.utils.tensorboard.writer", "tensorboardX": "tensorboardX.writer"}
+_MAX_HELD_EVENTS = 20
 
+#: The arguments of `record_event`, for events that came before the run.
+_held: list[tuple[str, str, bytes]] = []
 warn_once = notices.WarnOnce(notices.warn)
 
 
@@ -42,6 +50,8 @@ _inside = _Inside()
 
 @functools.cache
 def listen() -> None:
+    current.on_follow.append(lambda run: run.observers.before_end.add(_record_held))
+    process.after_fork(_held.clear)
     for library, name in _EVENT_WRITERS.items():
         when_imported(name, functools.partial(_wrap_event_writer, library))
     for library, name in _SUMMARY_WRITERS.items():
@@ -88,11 +98,12 @@ def _wrap_summary_writer(library: str, module: Any) -> None:
 
 @contextlib.contextmanager
 def _within(method: str, value: object) -> Iterator[None]:
+    outer = getattr(_inside, method)
     setattr(_inside, method, value)
     try:
         yield
     finally:
-        setattr(_inside, method, None)
+        setattr(_inside, method, outer)
 
 
 def _folder_of(writer: Any) -> str:
@@ -110,6 +121,9 @@ def record_event(library: str, folder: str, data: bytes) -> None:
     event = events.Event.FromString(data)
     if event.WhichOneof("what") not in ("summary", "graph_def"):
         return
+    if not events.scalars_of(event) and _is_init_to_come():
+        _held.append((library, folder, data))
+        return
     if _inside.add_scalars:
         folder, keys = _inside.add_scalars
         event.summary.value[0].tag += f"/{clean_key(next(keys))}"
@@ -117,6 +131,7 @@ def record_event(library: str, folder: str, data: bytes) -> None:
     recording = recordings.recording_for_events(None if _inside.add_hparams else folder, tags)
     if recording is None:
         return
+    _record_held()
     recording.add_params({key: value for key, value in params_of(event).items() if key not in recording.config_keys})
     numbers = events.scalars_of(event)
     _record_numbers(recording, library, folder, numbers, as_step(event.step, 0), event.wall_time)
@@ -125,6 +140,20 @@ def record_event(library: str, folder: str, data: bytes) -> None:
     if others or event.graph_def:
         rest = events.Event(graph_def=event.graph_def) if event.graph_def else events.Event(summary={"value": others})
         _record_for_board(recording, library, folder, rest, event.step, event.wall_time)
+
+
+def _is_init_to_come() -> bool:
+    """Text and graphs can wait for `wandb.init`, whose project then becomes the task."""
+    is_unopened = capture_settings() and current.run is None and not (workers.is_worker() or workers.has_parents_run())
+    return bool(is_unopened) and "wandb" in sys.modules and len(_held) < _MAX_HELD_EVENTS
+
+
+def _record_held(*_: object) -> None:
+    held, _held[:] = _held[:], []
+    if held:
+        with _within("add_scalars", None), _within("add_hparams", None):
+            for event in held:
+                record_event(*event)
 
 
 def _record_numbers(
@@ -143,7 +172,10 @@ def _key_for(recording: Recording, library: str, folder: str, tag: str) -> str:
     if _inside.add_hparams:
         # A final score is no point of the curve that has its name.
         return f"hparams/{tag}" if tag in recording.folders.tags() else tag
-    return recording.folders.key_for(library, folder, tag)
+    key = recording.folders.key_for(library, folder, tag)
+    if key != tag:
+        recording.remark_once(f"writers in several folders log {tag!r}. This run keeps them apart, as in {key!r}.")
+    return key
 
 
 def _record_for_board(recording: Recording, library: str, folder: str, event: Any, step: int, walltime: float) -> None:

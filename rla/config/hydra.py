@@ -56,10 +56,12 @@ def full_path(path: str | os.PathLike[str]) -> str:
     return os.path.abspath(expanded if os.path.isabs(expanded) else os.path.join(working_dir(), expanded))
 
 
-def overrides() -> list[str]:
-    """Those of the job under way, such as `lr=0.1`."""
+def job_config() -> dict[str, Any]:
+    """The config of the job under way, which Hydra gives only to its main function."""
     settings = _settings()
-    return list(settings.overrides.task) if settings else []
+    # Hydra's own settings stay part of it, so that they can refer to it.
+    whole = settings._get_parent() if settings else None
+    return {key: value for key, value in resolved(whole).items() if key != "hydra"} if whole else {}
 
 
 def _runtime() -> Any:

@@ -107,6 +107,16 @@ def test_workers_log_to_the_one_run(project, method, top):
     assert run.summary["2/a"]["last"] == 2
 
 
+def test_text_that_comes_before_init_leaves_the_task_to_it(project):
+    script(project, """
+        import tensorboardX, wandb
+        tensorboardX.SummaryWriter("logs").add_text("args", '{"size": 2, "lr": 0}')
+        wandb.init(project="project", config={"lr": 1})
+    """)  # fmt: skip
+    captured(project)
+    assert (project.only_run().task, project.only_run().params) == ("project", {"lr": 1, "size": 2})
+
+
 def test_each_init_is_a_run_and_what_follows_the_last_finish_joins_it(project):
     script(project, """
         import wandb
@@ -162,7 +172,7 @@ def test_a_sweep_captures_each_trial_and_a_rerun_repeats_one(project):
     assert (again.task, curves(again)) == ("project", {"a": [(0, 0.5)]})
 
 
-def test_a_relaunched_trial_keeps_the_rows_before_the_scripts_own_checkpoint(project):
+def test_a_killed_trial_keeps_the_rows_before_the_scripts_own_checkpoint(project):
     script(project, """
         import os, pathlib
         saved = pathlib.Path("checkpoint")
@@ -175,7 +185,6 @@ def test_a_relaunched_trial_keeps_the_rows_before_the_scripts_own_checkpoint(pro
                 os.kill(os.getpid(), 9)
     """)  # fmt: skip
     sweep = ["rla", "sweep", "--capture", "--grid", "start=0,3,5", "--", sys.executable, "train.py"]
-    project.run(*sweep, program="-m", status=1)
     project.run(*sweep, program="-m")
     for run in rla.runs(project.root):
         assert curves(run)["a"] == [(step, step if step < run.params["start"] else -step) for step in range(6)]

@@ -1,8 +1,9 @@
-"""The hyper-parameters that a TensorBoard event carries: a session of the HParams plugin, or CleanRL's table."""
+"""The hyper-parameters that a TensorBoard event carries: a session of the HParams plugin, or known texts."""
 
 from __future__ import annotations
 
 import ast
+import json
 import re
 import warnings
 from typing import Any
@@ -12,9 +13,8 @@ from google.protobuf.message import DecodeError
 from rla.metrics.events import HPARAMS_TAG
 from rla.metrics.values import as_number
 
-#: torch and tensorboardX add the suffix to the tag of every text.
-TABLE_TAGS = ("hyperparameters", "hyperparameters/text_summary")
-
+#: The tags of CleanRL's table, and of the Transformers Trainer's JSON.
+_TABLE_TAG, _JSON_TAGS = "hyperparameters", ("args", "model_config")
 _TABLE_HEAD = re.compile(r"\s*\|? *param\w* *\| *value *\|?\s*\n[-|: ]+\r?\n", re.IGNORECASE)
 _MAX_LITERAL_LENGTH = 10_000
 _MAX_EXACT_INTEGER = 2**53
@@ -28,9 +28,22 @@ def params_of(event: Any) -> dict[str, Any]:
     for value in event.summary.value:
         if value.tag == HPARAMS_TAG:
             params |= _from_session(value.metadata.plugin_data.content)
-        elif value.tag in TABLE_TAGS and len(value.tensor.string_val) == 1:
-            params |= _from_table(value.tensor.string_val[0].decode("utf-8", "replace"))
+        elif len(value.tensor.string_val) == 1:
+            # torch and tensorboardX add the suffix to the tag of every text.
+            tag, text = value.tag.removesuffix("/text_summary"), value.tensor.string_val[0]
+            if tag == _TABLE_TAG:
+                params |= _from_table(text.decode("utf-8", "replace"))
+            elif tag in _JSON_TAGS:
+                params |= _from_json(text)
     return params
+
+
+def _from_json(text: bytes) -> dict[str, Any]:
+    try:
+        held = json.loads(text)
+    except (ValueError, RecursionError):
+        return {}
+    return held if isinstance(held, dict) else {}
 
 
 def _from_session(content: bytes) -> dict[str, Any]:
