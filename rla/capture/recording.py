@@ -36,7 +36,7 @@ class Recording:
     def __init__(self, run: OpenRun) -> None:
         self.run = run
         self.repeats = Repeats()
-        self.folders = Folders(run.paths.directory("tmp_data") / _FOLDERS_FILE)
+        self.folders = Folders(run.own_directory("tmp_data") / _FOLDERS_FILE)
         #: Whether rla has opened the run for the script. Otherwise it is the script's own, or another process's.
         self.is_own = False
         self.takes_events = capture_settings() is not None

@@ -28,7 +28,7 @@ _WATCHER = 'exec 3<&0; (read line <&3; [ -e "$1" ] || echo "$2" >&2; rm -f "$1")
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @root_option
-@click.option("--task", help="[default: the script's wandb project, or else its file name]")
+@click.option("--task", help="[default: the script's wandb project, or else its own name]")
 @click.option("--name", help="The run's name.  [default: the one given to wandb]")
 @click.option("--tag", "tags", multiple=True, help="A tag for the run.")
 @click.option("--config", metavar="YAML", help=f"The private YAML.  [default: {CONFIG_FILE}, if it exists]")

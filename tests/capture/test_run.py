@@ -223,6 +223,21 @@ def test_each_job_of_a_hydra_multirun_has_its_own_run_and_ending(project, with_w
     assert found == {lr: ("failed" if lr == 2 else "finished", {"a": [(0, lr)]}) for lr in (1, 2, 3)}
 
 
+def test_ranks_share_one_run_whose_curves_are_rank_0s(project):
+    script(project, """
+        import os, time, wandb
+        rank = int(os.environ["RANK"])
+        wandb.init(config={"local_rank": rank})
+        while not rank and not os.path.exists("written"):
+            time.sleep(0.01)
+        Writer(f"logs/{rank}").add_scalar("a", rank, 0)
+        open("written", "w").close()
+    """)  # fmt: skip
+    launch = 'export WORLD_SIZE=2 MASTER_PORT=1; RANK=1 "$0" train.py & RANK=0 "$0" train.py; wait'
+    captured(project, program=["sh", "-c", launch, sys.executable])
+    assert curves(project.only_run()) == {"a": [(0, 0)]}
+
+
 def test_a_pool_follows_the_script_from_run_to_run(project):
     script(project, """
         import multiprocessing, wandb
