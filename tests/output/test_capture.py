@@ -358,6 +358,34 @@ def test_a_run_goes_on_over_the_cells_of_a_notebook(project):
     assert kept() == "1\n2\n3\n"
 
 
+def test_a_script_can_still_sync_the_file_that_it_prints_to(project):
+    script(
+        project,
+        """
+        import multiprocessing
+        sync = os.fsync
+        with start():
+            print("synced")
+            os.fsync(sys.stdout)
+            assert open("job.out").read() == "synced\\n"
+            os.fdatasync(1)
+            child = multiprocessing.get_context("fork").Process(target=os.fsync, args=[1])
+            child.start()
+            child.join()
+            assert child.exitcode == 0
+            try:
+                os.fsync(2)
+            except OSError:
+                print("a pipe refuses")
+        assert os.fsync is sync
+        """,
+    )
+    with open("job.out", "w") as out:
+        result = subprocess.run([sys.executable, "train.py"], stdout=out, stderr=subprocess.PIPE, text=True, timeout=60)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert kept() == "synced\na pipe refuses\n"
+
+
 def test_tail_prefers_what_was_printed():
     with rla.start("task", config={"LOG_USED": []}) as run:
         rla.logger.info("logged")

@@ -136,3 +136,10 @@ def test_a_full_file_gets_only_the_end_of_the_rest(tmp_path, monkeypatch):
     lines = transcribed(tmp_path, *(b"line %04d\n" % number for number in range(1000))).decode().splitlines()
     assert lines[9] == "line 0009" and "this file is full" in lines[10]
     assert lines[11:] == ["[rla: 9,880 bytes of output are left out here.]", "line 0998", "line 0999"]
+
+
+def test_a_key_is_masked_to_its_end_and_a_mention_of_one_masks_little(tmp_path):
+    first, line, last = PEM.splitlines(keepends=True)[0], "MIIE" * 16 + "\n", "saved checkpoints/model/step100\n"
+    writes = [first, *[line, "another writer\n"] * 50, *["epoch done\n"] * 10, last]
+    kept = transcribed(tmp_path, *map(str.encode, writes)).decode()
+    assert "MIIE" not in kept and kept.endswith(last)

@@ -12,11 +12,12 @@ import io
 import itertools
 import json
 import os
+import stat
 import subprocess
 import sys
 import termios
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from rla.runtime.output import relay
@@ -126,6 +127,7 @@ class _Detour:
         self._descriptors = descriptors
         self.target = _copy(descriptors[0])
         self._target_identity = _identity(self.target)
+        self.replaces_file = stat.S_ISREG(os.fstat(self.target).st_mode)
         # The program keeps the reading end too, so that its writes cannot fail if the relay dies.
         ends = _open_pseudo_terminal(self.target) if os.isatty(self.target) else map(_moved, os.pipe())
         self.source, self._sink = ends
@@ -173,6 +175,11 @@ class _Detour:
             self._tie.detach()
         self._target_identity = None
 
+    def sync(self, function: Callable[[int], None]) -> None:
+        """A forked child no longer has the file."""
+        if self._has_target():
+            function(self.target)
+
     def _has_target(self) -> bool:
         return self._target_identity is not None and _identity(self.target) == self._target_identity
 
@@ -216,6 +223,30 @@ class _Detour:
             relay.write_all(self.target, data)
 
 
+class _Sync:
+    """Stands in for `os.fsync` or `os.fdatasync`. Batch jobs call them on stdout, and a pipe refuses that."""
+
+    def __init__(self, name: str, detours: Sequence[_Detour], drain: Callable[[], object]) -> None:
+        self._name, self._detours, self._drain = name, detours, drain
+        self._function = getattr(os, name)
+        setattr(os, name, self)
+
+    def __call__(self, fd: Any) -> None:
+        try:
+            self._function(fd)
+        except OSError:
+            place = _identity(fd if isinstance(fd, int) else fd.fileno())
+            detour = next((each for each in self._detours if each.identity == place and each.replaces_file), None)
+            if detour is None:
+                raise
+            self._drain()
+            detour.sync(self._function)
+
+    def remove(self) -> None:
+        if getattr(os, self._name) is self:
+            setattr(os, self._name, self._function)
+
+
 class DescriptorCapture:
     """One relay serves all the runs of a process."""
 
@@ -223,6 +254,7 @@ class DescriptorCapture:
         self._lock = threading.RLock()
         self._numbers = itertools.count()
         self._detours: list[_Detour] = []
+        self._syncs: list[_Sync] = []
         #: False once an order has found the relay gone.
         self._is_alive = True
         #: Whether the relay has had output, which an order must then not overtake or fall behind.
@@ -284,6 +316,9 @@ class DescriptorCapture:
             if 1 in descriptors:
                 _buffer_lines_in_c()
         self._has_output = True
+        if not self._syncs and any(detour.replaces_file for detour in self._detours):
+            names = [name for name in ("fsync", "fdatasync") if hasattr(os, name)]
+            self._syncs = [_Sync(name, self._detours, self.drain) for name in names]
 
     def drain(self, seconds: float = WAIT_SECONDS) -> bool:
         """Waits until what was written has arrived. False if it is still on its way."""
@@ -296,6 +331,8 @@ class DescriptorCapture:
             detours, self._detours = self._detours, []
             for detour in detours:
                 detour.release(self._is_alive)
+            while self._syncs:
+                self._syncs.pop().remove()
 
     def forget(self) -> None:
         """In a forked child, which goes on writing to the relay."""

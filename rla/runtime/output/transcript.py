@@ -21,6 +21,9 @@ MAX_WAITING_BYTES = 1 << 20
 _OVERLAP = MAX_ROW // 4
 _KEY_MARK = "PRIVATE KEY-----"
 _LINE_OF_KEY = lazy_regex(r"[A-Za-z0-9+/=]{16,}\s*$|[A-Za-z0-9+/]+=+\s*$")
+_FULL_LINE_OF_KEY = lazy_regex(r"[A-Za-z0-9+/]{32}\s*$")
+#: A message may quote a key's first line alone. Headers, or other writers' lines, may come before its next.
+_MAX_LINES_AMID_KEY = 10
 
 
 def _encoded(text: str) -> bytes:
@@ -44,7 +47,8 @@ class _Stream:
         self._decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
         self._screen = Screen()
         self._end_of_long_line = ""
-        self._is_in_private_key = False
+        #: How many more lines may be those of a private key.
+        self._key_lines_left = 0
 
     @property
     def rest(self) -> str:
@@ -61,13 +65,15 @@ class _Stream:
 
     def _without_private_keys(self, text: str) -> str:
         """Their shape spans many lines."""
-        if not (self._is_in_private_key or _KEY_MARK in text):
+        if not (self._key_lines_left or _KEY_MARK in text):
             return text
         lines = text.split("\n")
         for index, line in enumerate(lines):
             if _KEY_MARK in line:
-                self._is_in_private_key = "-----END" not in line
-            elif self._is_in_private_key:
+                self._key_lines_left = 0 if "-----END" in line else _MAX_LINES_AMID_KEY
+            elif self._key_lines_left and line:
+                is_full = _FULL_LINE_OF_KEY.search(line[-200:])
+                self._key_lines_left = _MAX_LINES_AMID_KEY if is_full else self._key_lines_left - 1
                 lines[index] = _LINE_OF_KEY.sub(MASK, line) if len(line) < 200 else line
         return "\n".join(lines)
 
