@@ -28,13 +28,17 @@ def import_runs(paths: list[Path], root: str, task: str, pattern: str | None, pa
     for column, count in outcome.step_columns.items():
         say(f"Steps come from the column {column!r} in {counted(count, 'file')}.")
     if outcome.own:
-        say(f"Passed over {counted(outcome.own)} that rla reads as they are.")
+        say(f"Passed over {counted(outcome.own)} that rla can read without an import.")
+    if outcome.recorded:
+        say(f"Passed over {counted(outcome.recorded, 'folder')} whose events are in a run of {root} already.")
+    for folder, name in outcome.continued.items():
+        say(f"{folder} continues the logs that were imported from {name!r}, so it is added to that run.")
     if outcome.other_tasks:
         say(f"Runs that were imported before stay in {first_of(sorted(outcome.other_tasks))}. rla mv moves them.")
     if outcome.new or outcome.updated or outcome.unchanged:
         known = f"{outcome.updated:,} updated, {outcome.unchanged:,} unchanged"
         say(f"Imported {counted(outcome.new)} into {root}; {known}.")
-    elif not outcome.faults and not outcome.own:
+    elif not (outcome.faults or outcome.own or outcome.recorded):
         raise click.ClickException(
             f"Found nothing to import in {first_of(list(map(str, paths)))}: "
             "no TensorBoard events, and no rows in a monitor.csv or progress.csv. Check the path."

@@ -7,6 +7,7 @@ after a kill it still counts as behind.
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import functools
 import os
@@ -24,6 +25,8 @@ from rla.importing import parameters, record
 from rla.importing.contents import Contents
 from rla.importing.folders import Search, Source, describe
 from rla.importing.marks import Marks, Relation, new_marks, stored_marks
+from rla.importing.naming import Names
+from rla.importing.recorded import RecordedRuns
 from rla.metrics.history import RECORD_FILE
 from rla.metrics.views.csv_view import CSV_FILE, CsvView
 from rla.metrics.views.json_view import JSON_FILE, JsonView
@@ -50,11 +53,15 @@ class Outcome:
     unchanged: int = 0
     #: Folders of rla's own runs.
     own: int = 0
+    #: Folders whose events rla recorded as they were written.
+    recorded: int = 0
     faults: int = 0
     #: How many `progress.csv` took their steps from each column.
     step_columns: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
     #: The other tasks in which runs were found that had been imported before.
     other_tasks: set[str] = dataclasses.field(default_factory=set)
+    #: Folders that added to the run of a folder with another name, and that name.
+    continued: dict[Path, str] = dataclasses.field(default_factory=dict)
 
 
 def import_paths(paths: Sequence[Path], root: Path, task: str, pattern: str | None, pairs: Sequence[str]) -> Outcome:
@@ -80,6 +87,8 @@ class _Importer:
         self._staging = root / LOG / f"{_STAGING}{atomic.unique_token()}"
         self._by_mark: dict[str, list[RunPaths]] = {}
         self._taken_dates: set[str] = set()
+        self._names = Names(())
+        self._recorded = RecordedRuns(())
         #: The runs that this import has dealt with, and the source of each.
         self._done: dict[RunPaths, Source] = {}
 
@@ -89,6 +98,7 @@ class _Importer:
 
     def run(self, sources: Sequence[Source]) -> None:
         self._remove_leftovers()
+        self._names = Names(sources)
         self._list_stored()
         try:
             for source in with_progress(sources, "Importing"):
@@ -109,17 +119,23 @@ class _Importer:
                 shutil.rmtree(self._staging)
 
     def _list_stored(self) -> None:
+        own = []
         for root in (self._root, self._root / ARCHIVE_FOLDER):
             for paths in finder.list_runs(root):
                 self._taken_dates.add(paths.record_date)
                 if not is_imported(paths):
+                    own.append(paths)
                     continue
+                if paths.task_folder == self._task_folder:
+                    with contextlib.suppress(OSError):
+                        self._names.taken.add(notes.read_notes(paths.log, strict=True).name)
                 try:
                     with stored_marks(paths.log) as marks:
                         self._remember(paths, marks)
                 except OSError as error:
                     remedy = f"Its source may be imported a second time. If so, remove it: rla rm {paths.record_date}"
                     self.report(f"a run that was imported earlier cannot be told. {describe(error)} {remedy}")
+        self._recorded = RecordedRuns(own)
 
     def _remember(self, paths: RunPaths, marks: Marks) -> None:
         for mark in marks.trails:
@@ -133,6 +149,16 @@ class _Importer:
             contents = Contents(source, marks, report)
             if not marks.trails:
                 return
+            is_known = any(mark in self._by_mark for mark in marks.trails)
+            recorded, is_all = (None, False) if is_known else self._recorded.find(source)
+            if recorded and is_all:
+                self.outcome.recorded += 1
+                return
+            if recorded:
+                warn(
+                    f"the run {recorded.record_date} has recorded a part of {source.folder}. The folder is imported "
+                    "whole, so compare only one of the two runs with others."
+                )
             self.outcome.step_columns.update(table.header.step for table in contents.tables if table.header)
             given = self._given(source)
             relation, stored = self._closest(contents, marks, given)
@@ -167,7 +193,7 @@ class _Importer:
         for paths in dict.fromkeys(paths for mark in marks.trails for paths in self._by_mark.get(mark, ())):
             with stored_marks(paths.log) as stored:
                 relation = marks.relation_to(stored)
-            if relation is Relation.UNRELATED or (not contents.is_dated and self._is_other(paths, contents, given)):
+            if relation is Relation.UNRELATED or self._is_other(paths, relation, contents, given):
                 continue
             found.append((relation, paths in self._done, paths))
         if not found:
@@ -175,10 +201,16 @@ class _Importer:
         relation, _, paths = min(found)
         return relation, paths
 
-    def _is_other(self, paths: RunPaths, contents: Contents, given: ImportEntry) -> bool:
-        """Two runs may log the same numbers. Another folder with other parameters is then no copy."""
+    def _is_other(self, paths: RunPaths, relation: Relation, contents: Contents, given: ImportEntry) -> bool:
+        """Another folder with other parameters is no copy.
+
+        Without wall times, two runs may have the same logs. With them, one may have gone on from a copy of the other.
+        """
+        if contents.is_dated and relation not in (Relation.OLDER, Relation.GROWN):
+            return False
         manifest = read_manifest(paths.log)
-        if paths not in self._done and manifest.get("imported", {}).get("folder") == given["folder"]:
+        has_same_name = manifest.get("imported", {}).get("folder") == given["folder"]
+        if has_same_name and (contents.is_dated or paths not in self._done):
             return False
         stored, own = params.flatten(manifest["params"]), params.flatten(_params(contents, given))
         return any(stored[key] != own[key] for key in stored.keys() & own.keys())
@@ -210,11 +242,13 @@ class _Importer:
             "has_checkpoint": False,
         }
         _describe(self._staging, manifest, contents, written, given)
-        notes.set_name(self._staging, given["folder"])
+        name = self._names.choose(contents.source)
+        notes.set_name(self._staging, name)
         marks.save(self._staging, (self._staging / RECORD_FILE).stat().st_size)
         atomic.make_folder(paths.log.parent)
         atomic.rename(self._staging, paths.log)
         self._taken_dates.add(paths.record_date)
+        self._names.taken.add(name)
         self._remember(paths, marks)
         self._done[paths] = contents.source
         self.outcome.new += 1
@@ -235,7 +269,10 @@ class _Importer:
         self._done[paths] = source
         manifest = read_manifest(paths.log)
         entry = manifest.get("imported", {})
-        given = entry | given | {"folder": entry.get("folder", given["folder"])}
+        first_folder = entry.get("folder", given["folder"])
+        if relation is Relation.GROWN and not earlier and first_folder != given["folder"]:
+            self.outcome.continued[source.folder] = first_folder
+        given = entry | given | {"folder": first_folder}
         if relation is Relation.SAME and given == entry and _is_current(paths, manifest, contents, given):
             self.outcome.unchanged += 1
             return

@@ -3,6 +3,9 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
+import time
 from datetime import datetime
 from pathlib import Path
 
@@ -188,3 +191,52 @@ def test_an_update_travels_with_sync_and_the_copy_knows_its_source(project):
         assert "1 unchanged" in cli("import", "logs", "--root", "laptop").stdout
         write_events(folder, [restart(3), scalar("loss", 3, number)], number)
     assert curves(copy)["loss"][3:] == [(3, 2)]
+
+
+def test_runs_get_names_that_are_legal_and_tell_them_apart(project):
+    folders = ["e1/x/dqn", "e2/x/dqn", "e2/ppo", "e2/ ", "e2/a\nb\xa0c\u200b", "e2/" + "\x01" * 200]
+    for number, folder in enumerate(folders):
+        write_losses(f"logs/{folder}", range(2), START + number)
+    cli("import", "logs")
+    write_losses("later/ppo", range(2), START + 10)
+    cli("import", "later")
+    assert set(by_name()) == {"e1/x/dqn", "e2/x/dqn", "ppo", "later/ppo", "e2/", "a b c\\u200b", "\\x01" * 75}
+
+
+def test_a_copy_that_was_trained_on_with_other_parameters_is_another_run(project):
+    write_losses("logs/base", range(2))
+    Path("logs/base/config.json").write_text('{"lr": 1}')
+    cli("import", "logs")
+    shutil.copytree("logs/base", "logs/tuned")
+    write_losses("logs/tuned", range(2, 4), number=1)
+    Path("logs/tuned/config.json").write_text('{"lr": 2}')
+    for arguments in (["logs/tuned"], ["logs"], ["logs/tuned", "logs/base", "--root", "fresh"]):
+        assert not cli("import", *arguments).stderr
+    for root in ("runs", "fresh"):
+        found = {name: (run.params["lr"], steps(run)) for name, run in by_name(root).items()}
+        assert found == {"base": (1, [0, 1]), "tuned": (2, [0, 1, 2, 3])}
+
+    Path("logs/tuned").rename("logs/renamed")
+    write_losses("logs/renamed", [4], number=2)
+    assert "continues the logs that were imported from 'tuned'" in cli("import", "logs").stdout
+
+
+def test_events_that_a_run_has_recorded_make_no_second_run(project):
+    project.script(
+        """
+        from tensorboardX import SummaryWriter
+        with SummaryWriter("runs/ppo") as writer:
+            for step in range(3):
+                writer.add_scalar("loss", step / 2, step)
+                writer.add_scalars("both", {"a": 1}, step)
+        """
+    )
+    subprocess.run([sys.executable, "-m", "rla", "run", "--", sys.executable, "train.py"], check=True, timeout=120)
+    assert "Passed over 1 folder whose events" in cli("import", "runs").stdout
+    recorded = project.only_run()
+
+    write_losses("runs/neighbour", range(3), time.time())
+    write_losses("runs/ppo", [7])
+    assert f"{recorded.record_date} has recorded a part of runs/ppo" in cli("import", "runs").stderr
+    assert set(by_name()) == {None, "neighbour", "ppo"}
+    assert not cli("import", "runs").stderr
