@@ -82,12 +82,12 @@ def rows_frame(runs: Sequence[StoredRun], metrics: Sequence[str]) -> pandas.Data
 
 
 def _labels(runs: Sequence[StoredRun]) -> dict[str, list[str | None]]:
-    """The name and the tags, if any run has them. Tags are spelt once per run, and not for each of its rows."""
+    """Only if a run has a name, so that older runs keep their columns. Tags are spelt once per run."""
     notes = [read_notes(run.log_dir) for run in runs]
     labels: dict[str, list[str | None]] = {}
     if any(held.name for held in notes):
         labels[NAME] = [held.name for held in notes]
-    if any(held.tags for held in notes):
+    if labels and any(held.tags for held in notes):
         labels["tags"] = [spell(held.tags) for held in notes]
     return labels
 

@@ -59,9 +59,8 @@ class Recording:
 
     def _warn_of_unstored(self, values: Mapping[str, Any]) -> None:
         if new := [key for key in values if key not in self.run.lease.manifest["params"]]:
-            text = (
-                f"a worker cannot add to the run's parameters: {notices.first_of(new)}. Set them in the main process."
-            )
+            listed = notices.first_of(new)
+            text = f"a worker cannot add to the run's parameters: {listed}. Set them in the main process."
             self.run.folder.text.warn_once("worker's parameters", text)
 
     def remark_once(self, text: str) -> None:
@@ -82,6 +81,9 @@ class Recording:
         self.run.folder.recorder.write_open_rows()
         if capture_settings() is None or workers.is_worker():
             self.end()
+        elif self.run.scope.error_in_flight() is None:
+            # Simulators such as Isaac Sim end the process from native code.
+            self.run.lease.update({"declared_status": "failed" if exit_code else "finished"})
 
     def make_way(self) -> None:
         """For the next job's run. That shows which function is one job, and so how this one and the last have ended."""
@@ -94,10 +96,8 @@ class Recording:
 
     def _note_failure(self, last: Manifest) -> None:
         if self.exit_code and last["status"] == FINISHED:
-            last["status"], last["traceback"] = (
-                FAILED,
-                f"The script finished the run with exit code {self.exit_code}.\n",
-            )
+            last["status"] = FAILED
+            last["traceback"] = f"The script finished the run with exit code {self.exit_code}.\n"
 
 
 def of(run: OpenRun) -> Recording:

@@ -114,7 +114,7 @@ def _own_status(log_dir: Path, manifest: Manifest, read: Callable[[Path], Manife
         # The process may have recorded its end, and gone, since the manifest was read.
         earlier, manifest = manifest, read(log_dir)
         if manifest.get("heartbeat") == earlier.get("heartbeat") and manifest["status"] == RUNNING:
-            return CRASHED
+            return manifest.get("declared_status") or CRASHED
     return str(manifest["status"])
 
 

@@ -66,6 +66,12 @@ def test_a_signal_reaches_the_script_and_loses_nothing(project, number, status):
     assert curves(run) == {"a": [(7, 1)], "b": [(7, 2)]}
 
 
+def test_a_run_that_the_script_has_finished_is_so_after_an_abrupt_exit(project):
+    project.write("train.py", "import os, wandb; wandb.init(); wandb.log({'a': 1}); wandb.finish(); os._exit(0)")
+    captured(project)
+    assert (project.only_run().status, project.only_run().summary["a"]["last"]) == ("finished", 1)
+
+
 def test_a_script_that_fails_before_it_logs_has_a_run_but_its_help_has_none(project):
     project.write("train.py", "import argparse\nargparse.ArgumentParser().parse_args()\nimport no_such_module")
     assert not captured(project, "--help").stderr and not (project.root / "log").exists()

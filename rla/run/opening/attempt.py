@@ -62,8 +62,9 @@ def continue_run(
         _refuse_other_members(identity, manifest)
         values = identity.values | set_after_start(manifest, changed, request.is_singleton)
         earlier: Any = {key: manifest.get(key) for key in _PER_ATTEMPT}
+        declared = manifest.pop("declared_status", None)
         if earlier["status"] == RUNNING:
-            earlier["status"] = CRASHED
+            earlier["status"] = declared or CRASHED
         current = this_attempt(lease.number) | identity.continued(manifest, changed)
         earlier |= {key: manifest.get(key) for key in ("params", "packages") if current.get(key) != manifest.get(key)}
         manifest = manifest | current | {"earlier_attempts": [*manifest.get("earlier_attempts", []), earlier]}
