@@ -9,7 +9,7 @@ from report import Report
 
 import rla
 
-ROUNDS, VALUES = 5, 40_000
+ROUNDS, VALUES = 9, 40_000
 
 
 def microseconds(writer, tags: list[str], end) -> float:

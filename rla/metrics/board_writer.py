@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from rla.metrics import attachments, board, history
-from rla.metrics.clock import as_step
+from rla.metrics.clock import STEP_LIMIT, as_step
 from rla.metrics.recorder import Recorder
 from rla.metrics.rows import STEP, TIMESTAMP
 from rla.metrics.values import as_array, as_number, clean_key, to_value
@@ -361,9 +361,10 @@ class BoardWriter:
         self.flush()
 
     def _join(self, numbers: dict[str, float], step: Any, walltime: Any, exclude: tuple[str, ...]) -> None:
+        if type(step) is not int or abs(step) >= STEP_LIMIT:
+            step = self._step(step)
         if numbers:
-            moment = self._default_walltime if walltime is None else walltime
-            self._recorder.join(numbers, self._step(step), moment, exclude)
+            self._recorder.join(numbers, step, self._default_walltime if walltime is None else walltime, exclude)
 
     def _adding(self, label: Any, step: Any = None, walltime: float | None = None, **marks: Any) -> _Adding:
         if walltime is None:

@@ -35,7 +35,7 @@ _RECORD_BYTES = "record_bytes"
 _REPLACES = "replaces"
 # Emptying the file costs as much as many lines, so rows that are in the record stay in it until it has this size.
 _MAX_STALE_BYTES = 256 << 10
-_MAX_WAITING_VALUES = 2048
+_MAX_WAITING_VALUES = 4096
 _MAX_WAITING_SECONDS = 0.2
 
 Cells = dict[str, Any]

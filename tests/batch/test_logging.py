@@ -228,7 +228,7 @@ def test_1024_runs_share_one_snapshot_thread_and_checkpoint_within_a_low_file_li
             for step in runs.steps(2, checkpoint_every=1):
                 total = total + 1
                 runs.log_series({"total": total[:, None]}, [step])
-                print("threads:", threading.active_count())
+                print("threads:", sum(thread.name != "rla-output" for thread in threading.enumerate()))
             if runs.resumed_from is None:
                 os.kill(os.getpid(), signal.SIGKILL)
     """)

@@ -16,7 +16,7 @@ from rla.metrics.views import tensorboard_view
 from tests.support import board, wait_until
 
 
-def test_the_writer_reaches_tensorboard_and_adds_no_rows(tester, project, capsys):
+def test_the_writer_reaches_tensorboard_and_only_its_scalars_are_rows(tester, project, capsys):
     pixels = np.random.default_rng(0).integers(0, 256, (40, 30, 3), dtype=np.uint8)
     tester.time_step_holder.set_time(4)
     tester.writer.add_scalar("scalar", torch.tensor(1.5))
@@ -34,7 +34,7 @@ def test_the_writer_reaches_tensorboard_and_adds_no_rows(tester, project, capsys
     for tag, expected in [("hwc", pixels), ("chw", pixels), ("grey", pixels[..., 0])]:
         assert (np.asarray(Image.open(io.BytesIO(events.Images(tag)[0].encoded_image_string))) == expected).all()
     assert "cannot show bad" in capsys.readouterr().err
-    assert project.only_run().metrics().empty
+    assert project.only_run().metrics().drop(columns="timestamp").values.tolist() == [[4, 1.5]]
 
 
 @pytest.mark.parametrize("load_fast", ["true", "false"])
