@@ -34,7 +34,7 @@ def measure(report: Report) -> None:
     from torch.utils.tensorboard import SummaryWriter
 
     # torch's writer is faster with TensorFlow's file class, which it uses wherever that is installed.
-    report.figure("torch's writer uses TensorFlow", "yes" if "tensorflow" in sys.modules else "no")
+    report.figure("torch's writer uses TensorFlow", "yes" if sys.modules.get("tensorflow") else "no")
     for count in (1, 5, 20):
         rounds = [both(SummaryWriter, [f"losses/loss_{index}" for index in range(count)]) for _ in range(ROUNDS)]
         ours, theirs = (statistics.median(costs) for costs in zip(*rounds, strict=True))
