@@ -128,3 +128,24 @@ def test_the_writer_of_a_batch_writes_to_each_run(project):
     with rla.start_many("task", over={"seed": [0, 1]}, config=QUIET):
         rla.logger.get_tbx_writer().add_scalar("a", 1.0, 7)
         assert [rows_of(run) for run in rla.runs(project.root)] == [[{"time-step": 7, "a": 1}]] * 2
+
+
+# As the format's page describes it. Killed runs hold such files for good, so these bytes are never to change.
+STORED = b"""{"time-step":0,"timestamp":1.5,"a":0,"$rla":{"record_bytes":0}}
+{"time-step":1,"timestamp":2.5,"a":1,"$rla":{"record_bytes":38}}
+{"time-step":2,"timestamp":3.5,"a":2}
+{"time-step":2,"timestamp":3.5,"b":3}
+{"time-step":2,"timestamp":3.5,"b":4,"$rla":{"replaces":true}}
+{"time-step":2,"timestamp":3.5,"a":"Infinity"}
+{"time-step":3,"timest"""
+
+
+@pytest.mark.parametrize("newline", [b"\n", b"\r\n"])
+def test_a_stored_file_of_open_rows_is_read_up_to_its_tear(project, newline):
+    rla.start("task").finish()
+    log_dir = project.only_run().log_dir
+    record = b'{"time-step":0,"timestamp":1.5,"a":0}\n{"time-step":1,"timestamp":2.5,"a":1}\n'
+    (log_dir / "metrics.jsonl").write_bytes(record.replace(b"\n", newline))
+    (log_dir / "open_rows.jsonl").write_bytes(STORED.replace(b"\n", newline))
+    values = [list(row.values()) for row in rows_of(project.only_run())]
+    assert values == [[0, 0], [1, 1], [2, 2, 4], [2, float("inf")]]
