@@ -29,7 +29,8 @@ def _is_importing(name):
 
 
 def _is_torch_alone():
-    return "torch.utils.tensorboard" in sys.modules and "tensorflow" not in sys.modules
+    """Never in one of pytest's workers, where a later test may need TensorFlow's summaries."""
+    return "torch.utils.tensorboard" in sys.modules and not {"tensorflow", "pytest"} & sys.modules.keys()
 
 
 sys.meta_path.insert(0, _Imports())
