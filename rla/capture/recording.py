@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
 import threading
 from collections.abc import Callable, Collection, Mapping
@@ -14,7 +13,7 @@ from rla.capture import arguments, workers
 from rla.capture.restart import Restart
 from rla.capture.settings import capture_settings
 from rla.capture.sources import Folders, Repeats
-from rla.config import CONFIG_FILE, Config, hydra, load_config
+from rla.config import default_config_file, hydra, load_config
 from rla.run import current, scope
 from rla.run.lifecycle import OpenRun
 from rla.run.request import RunRequest
@@ -147,7 +146,7 @@ def start(project: str | None, params: Mapping[str, Any], **options: Any) -> Rec
         params = {**params, **arguments.lacking_from(params, settings.cell)}
         options["name"] = settings.name or options.get("name")
         options["tags"] = (*options.get("tags", ()), *settings.tags)
-    config = _load_config()
+    config = load_config(settings.config if settings else default_config_file())
     is_shown = "stdout" in config.views
     # What the script prints stays as it is.
     config.values["LOG_USED"] = [view for view in config.views if view != "stdout"]
@@ -181,19 +180,14 @@ def _script_name() -> str:
     return name if name and not name.startswith("-") else "python"
 
 
-def _load_config() -> Config:
-    if settings := capture_settings():
-        return load_config(settings.config)
-    return load_config(CONFIG_FILE if os.path.exists(CONFIG_FILE) else None)
-
-
 def _note_run(run: OpenRun) -> None:
     """Of each run that this process opens, the script's own too."""
     if run.opening.is_worker:
         return
     settings = capture_settings()
-    if settings:
+    if settings or run.request.is_captured:
         workers.publish(run)
+    if settings:
         run.lease.update({"captured": True})
         with contextlib.suppress(OSError):
             Path(settings.marker).touch()

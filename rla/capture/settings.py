@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rla.errors import ConfigError
+from rla.config.variables import read_variable
 
 VARIABLE = "RLA_CAPTURE"
 #: Python runs the `sitecustomize.py` in it before the script.
@@ -36,12 +36,7 @@ class CaptureSettings(NamedTuple):
 
 
 def capture_settings() -> CaptureSettings | None:
-    if not (text := os.environ.get(VARIABLE)):
-        return None
-    try:
-        return CaptureSettings(**json.loads(text))
-    except (ValueError, TypeError):
-        raise ConfigError(f"The variable {VARIABLE} is not as `rla run` sets it. Unset it.") from None
+    return read_variable(VARIABLE, "rla run", lambda entries: CaptureSettings(**entries))
 
 
 NOTHING_RECORDED = (

@@ -121,19 +121,19 @@ def record_event(library: str, folder: str, data: bytes) -> None:
     event = events.Event.FromString(data)
     if event.WhichOneof("what") not in ("summary", "graph_def"):
         return
-    if not events.scalars_of(event) and _is_init_to_come():
-        _held.append((library, folder, data))
-        return
     if _inside.add_scalars:
         folder, keys = _inside.add_scalars
         event.summary.value[0].tag += f"/{clean_key(next(keys))}"
+    numbers = events.scalars_of(event)
+    if not numbers and _is_init_to_come():
+        _held.append((library, folder, data))
+        return
     tags = [value.tag for value in event.summary.value]
     recording = recordings.recording_for_events(None if _inside.add_hparams else folder, tags)
     if recording is None:
         return
     _record_held()
     recording.add_params({key: value for key, value in params_of(event).items() if key not in recording.config_keys})
-    numbers = events.scalars_of(event)
     _record_numbers(recording, library, folder, numbers, as_step(event.step, 0), event.wall_time)
     # The run has a session of hyper-parameters already.
     others = [value for value in event.summary.value if value.tag not in numbers and "_hparams_/" not in value.tag]

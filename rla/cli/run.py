@@ -14,7 +14,7 @@ import click
 
 from rla.capture.settings import NOTHING_RECORDED, CaptureSettings
 from rla.cli.selection import explained, root_option
-from rla.config import CONFIG_FILE, load_config
+from rla.config import CONFIG_FILE, default_config_file, load_config
 from rla.errors import StorageError, UsageError
 from rla.runtime import process
 from rla.store.atomic import make_folder, unique_token
@@ -43,8 +43,8 @@ def run(
 
     This records a run, and cannot resume it. Resuming needs three lines in the script: see docs/resumable.md.
     """
-    if config is None and os.path.exists(CONFIG_FILE):
-        config = CONFIG_FILE
+    if config is None:
+        config = default_config_file()
     # Once the script trains, a mistake in these could only be a warning.
     with explained():
         load_config(config)

@@ -67,6 +67,10 @@ class Config:
         return Path(hydra.full_path((self.path.parent if self.path else Path()) / os.path.expanduser(path)))
 
 
+def default_config_file() -> str | None:
+    return CONFIG_FILE if os.path.exists(CONFIG_FILE) else None
+
+
 def load_config(source: ConfigSource = None) -> Config:
     path = None
     if source is None or isinstance(source, Mapping):

@@ -13,10 +13,10 @@ from google_crc32c import value as crc32c
 from rla.errors import DamagedError
 from rla.importing.files import read_at
 from rla.metrics import events
+from rla.metrics.scalar_events import HEAD_BYTES, TAIL_BYTES, masked_checksums
 
 MAX_EVENT_BYTES = 256 << 20
 BLOCK_BYTES = 1 << 16
-HEAD_BYTES, TAIL_BYTES = 12, 4
 
 Array = numpy.ndarray[Any, Any]
 
@@ -58,9 +58,9 @@ def checked_blocks(path: Path) -> Iterator[tuple[Block, bytes]]:
     while offset < end:
         block = _read_block(path, offset, end)
         words = at_every_byte(block.data, "<u4")
-        crcs = _masked(list(map(crc32c, block.records())))
+        crcs = masked_checksums(list(map(crc32c, block.records())))
         lengths, places = numpy.unique(block.stops - block.starts, return_inverse=True)
-        of_lengths = _masked([crc32c(length.to_bytes(8, "little")) for length in lengths.tolist()])[places]
+        of_lengths = masked_checksums([crc32c(length.to_bytes(8, "little")) for length in lengths.tolist()])[places]
         is_sound = (words[block.stops] == crcs) & (words[block.starts - 4] == of_lengths)
         sound = block if is_sound.all() else block.first(int(is_sound.argmin()))
         if not sound.data:
@@ -123,11 +123,6 @@ def _size_of_record(data: bytes) -> int:
     """0 if its length is torn or damaged."""
     is_sound = data[8:HEAD_BYTES] == events.masked_checksum(data[:8])
     return _length_at(data)[0] + _FRAME_BYTES if is_sound else 0
-
-
-def _masked(crcs: list[int]) -> Array:
-    array = numpy.array(crcs, numpy.uint32)
-    return (((array >> 15) | (array << 17)) + numpy.uint32(events.CHECKSUM_DELTA)).astype("<u4")
 
 
 def _fault_at(path: Path, offset: int, end: int) -> DamagedError:

@@ -95,8 +95,8 @@ def _rows(points: Iterator[Point], folder: Path) -> Iterator[list[dict[str, Any]
         newest_of_step = {step: entry for step, entry in newest_of_step.items() if entry[0] > first}
 
 
-def update_record(log_dir: Path, newer: Path) -> bool:
-    """Gives the run the history of the record in the folder `newer`. Returns whether that was another.
+def update_record(log_dir: Path, newer: Path) -> None:
+    """Gives the run the history of the record in the folder `newer`.
 
     The stored lines all stay, as on a resume, since sync takes a record with other lines for another run's.
     """
@@ -106,11 +106,11 @@ def update_record(log_dir: Path, newer: Path) -> bool:
     record = log_dir / RECORD_FILE
     if not reader.exists(record):
         atomic.replace(newer / RECORD_FILE, record)
-        return True
+        return
     last_kept, has_others, added = _compare(history.numbered_current_lines(record), history.lines(newer / RECORD_FILE))
     first = next(added, b"")
     if not first and not has_others:
-        return False
+        return
     with atomic.replacing(record, durable=True) as file, record.open("rb") as stored:
         shutil.copyfileobj(stored, file)
         if history.end_of_whole_lines(record) < stored.tell():
@@ -118,7 +118,6 @@ def update_record(log_dir: Path, newer: Path) -> bool:
         if has_others:
             file.write(encode({STEP: 0, TIMESTAMP: time.time()}, {RESUME_AFTER: last_kept}).line)
         file.writelines(itertools.chain([first], added))
-    return True
 
 
 def _compare(stored: Iterable[tuple[int, bytes]], newer: Iterator[bytes]) -> tuple[int, bool, Iterator[bytes]]:

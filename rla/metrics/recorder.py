@@ -206,7 +206,7 @@ class Recorder:
             if rows:
                 complete = self.late_row = rows.complete()
                 if self.before_next_row:
-                    self._announce_row(step)
+                    self.announce_row(step)
                 rows.begin(cells, self.mark, exclude)
             else:
                 meta = {"exclude": {key: list(exclude) for key in list(cells)[2:]}} if exclude else None
@@ -253,6 +253,12 @@ class Recorder:
         with self.lock:
             if self.journal:
                 self._append(cells, meta)
+
+    def announce_row(self, step: int) -> None:
+        """Calls `before_next_row`, if that is set."""
+        hook, self.before_next_row = self.before_next_row, None
+        if hook:
+            hook(step)
 
     def dump_leftovers(self) -> None:
         """At the end: what any thread recorded and nobody dumped."""
@@ -330,14 +336,9 @@ class Recorder:
         if rows:
             rows.leave()
 
-    def _announce_row(self, step: int) -> None:
-        hook, self.before_next_row = self.before_next_row, None
-        if hook:
-            hook(step)
-
     def _append(self, cells: dict[str, Any], meta: dict[str, Any] | None) -> Row:
         if self.before_next_row:
-            self._announce_row(cells[STEP])
+            self.announce_row(cells[STEP])
         row = encode(cells, (meta or {}) | self.mark if self.mark else meta)
         if self.journal:
             self.journal.write(row)

@@ -1,4 +1,4 @@
-"""The TensorBoard events of a slab, laid out by numpy. They differ only in the step and in four bytes per value."""
+"""The TensorBoard events of a slab, laid out by numpy. They differ in the time, the step and four bytes per value."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _WALL_TIME, _STEP = b"\x09", b"\x10"
 # A varint has seven bits to the byte. A step of 0 is left out, and a negative one takes all ten bytes.
 _SHIFTS = numpy.arange(0, 64, 7, dtype=numpy.uint64)
 _FIRST_OF_EACH_SIZE = numpy.uint64(1) << _SHIFTS
-_HEAD_BYTES, _TAIL_BYTES = 12, 4
+HEAD_BYTES, TAIL_BYTES = 12, 4
 
 
 def scalar_events(slab: Slab) -> bytes | None:
@@ -44,9 +44,9 @@ def _equally_long_events(slab: Slab, steps: Array, step_bytes: int, times: Array
     template = events.framed(opening + bytes(step_bytes) + summary)
     records = numpy.frombuffer(bytearray(template) * len(steps), numpy.uint8).reshape(len(steps), -1)
 
-    time_at = _HEAD_BYTES + len(_WALL_TIME)
+    time_at = HEAD_BYTES + len(_WALL_TIME)
     records[:, time_at : time_at + times.itemsize] = times.view(numpy.uint8)
-    step_at = _HEAD_BYTES + len(opening)
+    step_at = HEAD_BYTES + len(opening)
     summary_at = step_at + step_bytes
     if step_bytes:
         # The high bit says that another byte follows.
@@ -54,11 +54,16 @@ def _equally_long_events(slab: Slab, steps: Array, step_bytes: int, times: Array
         records[:, summary_at - 1] &= 0x7F
     records[:, places + summary_at] = floats.view(numpy.uint8)
 
-    bodies = records[:, _HEAD_BYTES:-_TAIL_BYTES]
-    crcs = numpy.array(list(map(crc32c, bodies.view(f"V{bodies.shape[1]}").ravel().tolist())), numpy.uint32)
-    masked = ((crcs >> 15) | (crcs << 17)) + numpy.uint32(events.CHECKSUM_DELTA)
-    records[:, -_TAIL_BYTES:] = masked.astype("<u4").view(numpy.uint8).reshape(-1, _TAIL_BYTES)
+    bodies = records[:, HEAD_BYTES:-TAIL_BYTES]
+    masked = masked_checksums(list(map(crc32c, bodies.view(f"V{bodies.shape[1]}").ravel().tolist())))
+    records[:, -TAIL_BYTES:] = masked.view(numpy.uint8).reshape(-1, TAIL_BYTES)
     return records.tobytes()
+
+
+def masked_checksums(crcs: list[int]) -> Array:
+    """As records hold them."""
+    array = numpy.array(crcs, numpy.uint32)
+    return (((array >> 15) | (array << 17)) + numpy.uint32(events.CHECKSUM_DELTA)).astype("<u4")
 
 
 @functools.lru_cache(maxsize=32)

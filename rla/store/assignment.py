@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import fnmatch
 import json
-import os
 from pathlib import Path
 from typing import NamedTuple
 
-from rla.errors import ConfigError, DamagedError
+from rla.config.variables import read_variable
+from rla.errors import DamagedError
 from rla.store import reader
 from rla.store.atomic import make_folder
 from rla.store.manifest import FORMAT_VERSION, Manifest, read_json, write_json
@@ -48,13 +48,9 @@ class Assignment(NamedTuple):
 
 
 def current_assignment() -> Assignment | None:
-    if not (text := os.environ.get(VARIABLE)):
-        return None
-    try:
-        entries = json.loads(text)
-        return Assignment(*(entries[field] for field in Assignment._fields))
-    except (ValueError, KeyError, TypeError):
-        raise ConfigError(f"The variable {VARIABLE} is not as `rla sweep` sets it. Unset it.") from None
+    return read_variable(
+        VARIABLE, "rla sweep", lambda entries: Assignment(*(entries[key] for key in Assignment._fields))
+    )
 
 
 class RunLink(NamedTuple):

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from rla.capture.settings import CaptureSettings
-from rla.config import CONFIG_FILE
+from rla.config import default_config_file
 from rla.errors import RunIsLiveError, UsageError
 from rla.run.opening.missing_checkpoints import has_checkpoint
 from rla.run.opening.resume_order import ResumeOrder
@@ -77,7 +77,8 @@ def as_captured(environment: dict[str, str], run: StoredRun, manifest: Manifest)
     """Without that, the command of `rla run` would record nothing, and would talk to the real W&B."""
     if not manifest.get("captured"):
         return environment
-    config = os.path.abspath(CONFIG_FILE) if os.path.exists(CONFIG_FILE) else None
+    file = default_config_file()
+    config = file and os.path.abspath(file)
     return CaptureSettings(str(paths_of(run).root), os.devnull, os.getpid(), run.task, config).added_to(environment)
 
 

@@ -185,14 +185,11 @@ def _open(settings: Settings, values: dict[str, Any], **labels: Any) -> tuple[Re
         except RunIsLiveError:
             warn_once("live", f"the run with the id {settings.run_id!r} is still running, so this is a new one.")
         else:
-            workers.publish(recording.run)
             if recording.run.lease.number == 1:
                 return recording, None
             has_rows = recording.run.folder.flush()
             return recording, recording.run.folder.furthest_step() + 1 if has_rows else 0
-    recording = recordings.start(settings.project, values, **labels)
-    workers.publish(recording.run)
-    return recording, None
+    return recordings.start(settings.project, values, **labels), None
 
 
 def _find_earlier(settings: Settings) -> StoredRun | None:

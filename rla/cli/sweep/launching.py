@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import shlex
 import signal
 from collections.abc import Callable, Sequence
@@ -12,7 +11,7 @@ from typing import Any
 
 from rla.cli.output import counted, say
 from rla.cli.sweep.display import Display, show_report
-from rla.config import CONFIG_FILE, load_config
+from rla.config import default_config_file, load_config
 from rla.errors import ConfigError
 from rla.runtime import process
 from rla.store.manifest import FAILED, FINISHED
@@ -58,8 +57,7 @@ def settings_from(file: str | None, given: dict[str, Any]) -> Settings:
     if "name" not in values:
         script = next((word for word in values["command"] if word.endswith((".py", ".sh"))), values["command"][0])
         values["name"] = read_setting("name", Path(file or script).stem)
-    if "config" not in values and os.path.exists(CONFIG_FILE):
-        values["config"] = CONFIG_FILE
+    values.setdefault("config", default_config_file())
     return Settings(**values)
 
 

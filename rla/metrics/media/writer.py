@@ -109,9 +109,7 @@ class MediaWriter(NamedTuple):
 def _let_resume_go_first(recorder: Recorder, step: int) -> None:
     """After a resume, logging a step anew supersedes its lines and takes their files away. That comes first."""
     with recorder.lock:
-        hook, recorder.before_next_row = recorder.before_next_row, None
-        if hook:
-            hook(step)
+        recorder.announce_row(step)
 
 
 def _event(tag: str, preview: bytes) -> bytes:

@@ -42,14 +42,14 @@ class Members:
         elif values:
             member.position.number_next_row()
         if values:
-            self._announce(clock.time)
+            self._run.folder.recorder.announce_row(clock.time)
         with member.files() as folder:
             row = folder.recorder.write(values)
         self._note(member, row)
 
     def write_series(self, member: Member, series: Series) -> None:
         clock = member.clock
-        self._announce(int(series.steps[0]))
+        self._run.folder.recorder.announce_row(int(series.steps[0]))
         with member.files() as folder:
             row = folder.recorder.write_series(series)
         clock.set_time(int(series.steps[-1]))
@@ -67,12 +67,6 @@ class Members:
     def show_if_due(self) -> None:
         if self._run.latest.is_due:
             self._show_means()
-
-    def _announce(self, step: int) -> None:
-        recorder = self._run.folder.recorder
-        if hook := recorder.before_next_row:
-            recorder.before_next_row = None
-            hook(step)
 
     def _note(self, member: Member, row: Row | None) -> None:
         """The batch's own observers watch what the script does."""

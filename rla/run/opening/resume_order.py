@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
 from pathlib import Path
 from typing import NamedTuple
 
-from rla.errors import ConfigError, DamagedError, UsageError
+from rla.config.variables import read_variable
+from rla.errors import DamagedError, UsageError
 from rla.run.opening.identity import Identity
 from rla.run.request import RunRequest
 from rla.store import batches, finder, params, reader
@@ -85,12 +85,7 @@ class ResumeOrder(NamedTuple):
 
 
 def current_order() -> ResumeOrder | None:
-    if not (text := os.environ.get(VARIABLE)):
-        return None
-    try:
-        return ResumeOrder(**json.loads(text))
-    except (ValueError, TypeError):
-        raise ConfigError(f"The variable {VARIABLE} is not as `rla resume` sets it. Unset it.") from None
+    return read_variable(VARIABLE, "rla resume", lambda entries: ResumeOrder(**entries))
 
 
 def _first_command(manifest: Manifest) -> object:

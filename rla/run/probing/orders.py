@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import json
-import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rla.errors import ConfigError
+from rla.config.variables import read_variable
 from rla.store.atomic import write_atomically
 
 VARIABLE = "RLA_CHECK"
@@ -63,14 +62,12 @@ class Orders(NamedTuple):
 
 
 def current_orders() -> Orders | None:
-    text = os.environ.get(VARIABLE)
-    if not text:
-        return None
-    try:
-        orders = Orders(**json.loads(text))
-        return orders._replace(kill_at=as_turn(orders.kill_at), stop_at=as_turn(orders.stop_at))
-    except (ValueError, TypeError):
-        raise ConfigError(f"The variable {VARIABLE} is not as `rla check` sets it. Unset it.") from None
+    return read_variable(VARIABLE, "rla check", _as_orders)
+
+
+def _as_orders(entries: Any) -> Orders:
+    orders = Orders(**entries)
+    return orders._replace(kill_at=as_turn(orders.kill_at), stop_at=as_turn(orders.stop_at))
 
 
 def as_turn(pair: Any) -> Turn | None:
