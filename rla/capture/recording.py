@@ -142,8 +142,9 @@ def _is_next_job(recording: Recording, folder: str | None, tags: Collection[str]
 def start(project: str | None, params: Mapping[str, Any], **options: Any) -> Recording:
     """`options` are fields of the request. What `rla run` was told comes before what the script says."""
     settings = capture_settings()
+    added = arguments.lacking_from(params, settings.cell) if settings else {}
+    params = {**params, **added}
     if settings:
-        params = {**params, **arguments.lacking_from(params, settings.cell)}
         options["name"] = settings.name or options.get("name")
         options["tags"] = (*options.get("tags", ()), *settings.tags)
     config = load_config(settings.config if settings else default_config_file())
@@ -157,6 +158,8 @@ def start(project: str | None, params: Mapping[str, Any], **options: Any) -> Rec
         run = open_for_steps(request, {})
         recording = of(run)
         recording.is_own = True
+        if added:
+            run.lease.update({"trial_params": list(added)})
         if run.lease.is_owner and run.lease.number > 1:
             Restart(run, may_begin_anew=request.resume is None)
     if is_shown and not run.rank:

@@ -83,6 +83,8 @@ class SmallFields(TypedDict, total=False):
     rerun_of: dict[str, Any] | None
     #: It ran under `rla run`, or a sweep's `--capture`.
     captured: bool
+    #: The parameters that only its trial gave it. A rerun or a resume must give them again.
+    trial_params: list[str]
     #: What `wandb.finish` said while the run stayed open. It counts if the process then dies without a word.
     declared_status: Literal["finished", "failed"]
     #: What `wandb.init` was given: `id`, `entity`, `group` and `job_type`. `assigned` lists the summary's own keys.

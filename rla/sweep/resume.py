@@ -19,6 +19,7 @@ from rla.run.opening.resume_order import ResumeOrder
 from rla.runtime.process import END_SIGNALS, FORWARDED, handling, unless_ignored
 from rla.store import liveness
 from rla.store.manifest import FINISHED, RUNNING, Manifest, read_manifest
+from rla.store.params import flatten
 from rla.store.paths import RunPaths
 from rla.stored.run import StoredRun, paths_of, shared_paths
 from rla.sweep.execution import own_environment
@@ -79,7 +80,10 @@ def as_captured(environment: dict[str, str], run: StoredRun, manifest: Manifest)
         return environment
     file = default_config_file()
     config = file and os.path.abspath(file)
-    return CaptureSettings(str(paths_of(run).root), os.devnull, os.getpid(), run.task, config).added_to(environment)
+    stored = flatten(manifest["params"]) | manifest["params"]
+    cell = {name: stored.get(name) for name in manifest.get("trial_params", ())}
+    settings = CaptureSettings(str(paths_of(run).root), os.devnull, os.getpid(), run.task, config, cell=cell)
+    return settings.added_to(environment)
 
 
 def resume(run: StoredRun, arguments: list[str], project: Path | None) -> int:

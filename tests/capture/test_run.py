@@ -175,7 +175,7 @@ def test_a_sweep_captures_each_trial_and_a_rerun_repeats_one(project):
     ]
     project.run("rla", "rerun", runs[0].record_date, program="-m")
     (again,) = [run for run in rla.runs(project.root) if run.rerun_of]
-    assert (again.task, curves(again)) == ("project", {"a": [(0, 0.5)]})
+    assert (again.task, again.params, curves(again)) == ("project", runs[0].params, {"a": [(0, 0.5)]})
 
 
 def test_a_killed_trial_keeps_the_rows_before_the_scripts_own_checkpoint(project):
