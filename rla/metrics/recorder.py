@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from rla.config.schema import read_views
 from rla.metrics.clock import TimeStepHolder, as_step
 from rla.metrics.journal import Journal
+from rla.metrics.mixed_curves import MixedCurves
 from rla.metrics.open_rows import OpenRows
 from rla.metrics.pending import PendingRow, PendingRows
 from rla.metrics.rows import MIN_SLAB_ROWS, RESERVED_KEYS, STEP, TIMESTAMP, Row, decode, encode
@@ -55,6 +56,7 @@ class Recorder:
         self.kept: dict[str, Any] = {}
         #: Only one process can have rows open in a folder.
         self._open_rows: OpenRows | None = None
+        self._mixed = MixedCurves(text.warn_once)
         self._pending = PendingRows()
         self._local = self._pending.local
         self._windows: dict[str, deque[float]] = {}
@@ -197,6 +199,7 @@ class Recorder:
             cells = {self._stored_key(key): value for key, value in cells.items()}
             replaces = [self._stored_key(key) for key in replaces]
         with self.lock:
+            self._mixed.note(cells, step, is_joined=True)
             rows = self._open_rows
             if rows and rows.takes(cells.keys() - replaces if replaces else cells, step, self.mark):
                 rows.add(cells, exclude, bool(replaces))
@@ -316,7 +319,9 @@ class Recorder:
         if not cells:
             return None
         self.rows_written += 1
-        return self._append({STEP: self._step(step), TIMESTAMP: time.time(), **cells}, meta)
+        step = self._step(step)
+        self._mixed.note(cells, step, is_joined=False)
+        return self._append({STEP: step, TIMESTAMP: time.time(), **cells}, meta)
 
     def _write_slab(self, series: Series) -> Row:
         from rla.metrics.slab import Slab
@@ -326,6 +331,7 @@ class Recorder:
             last = slab.row(slab.count - 1)
             self.clock.set_time(last.cells[STEP])
             self.rows_written += slab.count
+            self._mixed.note(series.columns, last.cells[STEP], is_joined=False)
             if self.journal:
                 self.journal.write_slab(slab)
         self.on_row(last.cells)

@@ -130,6 +130,33 @@ def test_the_writer_of_a_batch_writes_to_each_run(project):
         assert [rows_of(run) for run in rla.runs(project.root)] == [[{"time-step": 7, "a": 1}]] * 2
 
 
+@pytest.mark.parametrize(
+    ("calls", "is_mixed"),
+    [
+        ([("writer", 100), ("log", 1), ("writer", 200), ("log", 2)], True),
+        ([("log", 100), ("writer", 1)], True),
+        ([("series", 100), ("writer", 1)], True),
+        ([("log", 1), ("writer", 1), ("log", 2), ("writer", 2)], False),
+        ([("writer", 1), ("writer", 2), ("log", 2), ("writer", 3)], False),
+        ([("log", 9), ("writer", 9), ("log", 0), ("writer", 0)], False),
+        ([("writer", 9), ("writer", 0), ("log", 0)], False),
+    ],
+)
+def test_a_key_that_gets_two_counts_of_steps_is_warned_of(project, capfd, calls, is_mixed):
+    with rla.start("task", config=QUIET) as run:
+        writer = run.summary_writer()
+        for call, step in calls:
+            if call == "writer":
+                writer.add_scalar("loss", 1.0, step)
+                writer.add_scalar("of the writer", 1.0, step + 1000)
+            elif call == "log":
+                run.log({"loss": 2.0, "of the run": 2.0}, step)
+            else:
+                run.log_series({"loss": [2.0] * step}, range(step))
+    warnings = warnings_in(capfd.readouterr().err)
+    assert ["the curve of 'loss' mixes two counts of steps" in line for line in warnings] == [True] * is_mixed
+
+
 # As the format's page describes it. Killed runs hold such files for good, so these bytes are never to change.
 STORED = b"""{"time-step":0,"timestamp":1.5,"a":0,"$rla":{"record_bytes":0}}
 {"time-step":1,"timestamp":2.5,"a":1,"$rla":{"record_bytes":38}}
