@@ -7,12 +7,15 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import TextIO
 
 from rla.text.redaction import redact
 
 Warn = Callable[[str], None]
+
+_collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
 
 
 def show(stream: TextIO | None, text: str) -> None:
@@ -39,7 +42,31 @@ def printable_lines(text: str) -> str:
 
 
 def warn(text: str) -> None:
-    show(sys.stderr, f"rla: warning: {printable_lines(text)}\n")
+    _say("warning: ", text)
+
+
+def remark(text: str) -> None:
+    """For what is worth knowing and may well be meant."""
+    _say("", text)
+
+
+def _say(kind: str, text: str) -> None:
+    collected = _collected.get()
+    if collected is None:
+        show(sys.stderr, f"rla: {kind}{printable_lines(text)}\n")
+    else:
+        collected.append(printable_lines(text))
+
+
+@contextlib.contextmanager
+def collecting() -> Iterator[list[str]]:
+    """This thread's warnings and remarks go into the list, for a page to show, and are not printed."""
+    texts: list[str] = []
+    token = _collected.set(texts)
+    try:
+        yield texts
+    finally:
+        _collected.reset(token)
 
 
 class WarnOnce:

@@ -12,13 +12,7 @@ from rla.viewer.view import View
 from rla.viewer.wire import Answer
 
 ENDPOINTS: dict[str, Callable[[Site, View], Answer]] = {
-    answer.__name__: answer
-    for answer in (
-        *(overview.pulse, overview.root, overview.overview, overview.table),
-        *(charts.curves, charts.command),
-        *(run_parts.about, run_parts.log, run_parts.output, run_parts.system, run_parts.timing, run_parts.media),
-        *(run_parts.sources, run_parts.source, run_parts.diff),
-    )
+    answer.__name__: answer for module in (overview, charts, run_parts) for answer in module.ENDPOINTS
 }
 
 

@@ -130,3 +130,6 @@ def _without(left_out: Iterable[RunPaths]) -> str:
 
 def _both(one: str, other: str) -> str:
     return f"({one}) and ({other})" if one.strip() and other else other or one
+
+
+ENDPOINTS = (curves, command)

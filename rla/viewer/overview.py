@@ -126,3 +126,6 @@ def _group_label(group: Group) -> str:
     """Runs of several tasks lack most of each other's parameters, which is not worth saying."""
     present = {name.removeprefix("run."): value for name, value in group.values.items() if value is not None}
     return (group._replace(values=present) if present else group).label[:500]
+
+
+ENDPOINTS = (pulse, root, overview, table)

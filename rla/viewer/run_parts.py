@@ -226,3 +226,6 @@ def _downsampled(by_time: dict[float, float], points: int) -> Pair:
     xs, ys = numpy.array(sorted(by_time.items()), float).T
     kept = keeping_spikes(xs, [(xs, ys)], points)
     return kept, ys[xs.searchsorted(kept)]
+
+
+ENDPOINTS = (about, log, output, system, timing, media, sources, source, diff)
