@@ -44,6 +44,11 @@ def summary_of(site: Site, runs: Runs) -> Answer:
     }
 
 
+def matches(site: Site, view: View) -> Answer:
+    """Tries a filter out, before the page gives up the one that works."""
+    return {"count": len(site.grouping(view).runs)}
+
+
 def overview(site: Site, view: View) -> Answer:
     grouping = site.grouping(view)
     facts = ["run.task", "run.status", "run.tags"]
@@ -128,4 +133,4 @@ def _group_label(group: Group) -> str:
     return (group._replace(values=present) if present else group).label[:500]
 
 
-ENDPOINTS = (pulse, root, overview, table)
+ENDPOINTS = (pulse, root, matches, overview, table)

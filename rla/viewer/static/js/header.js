@@ -1,29 +1,26 @@
 // The bar at the top: pages, the task, the filter and the state of the root.
 
-import { button, changeDetector, el, fill, setOptions, setValue } from "./dom.js";
+import { button, changeDetector, el, fill, setOptions } from "./dom.js";
+import { filterBox } from "./filter.js";
 import { counted } from "./format.js";
 import { showHelp } from "./keyboard.js";
 import { report } from "./report.js";
+import { download } from "./saving.js";
 import { isReport } from "./source.js";
 import { switchTheme, theme } from "./theme.js";
 import * as view from "./view.js";
+import { setText } from "./widgets.js";
 
 export function header() {
   const [name, state] = [el("span.root"), el("span.state")];
   const pages = [["Charts", ""], ["Runs", "runs"]].map(([label, page]) => [el("a", {}, label), page]);
-  const task = el("select", { "aria-label": "Task", disabled: isReport, onchange: () => select({ task: task.value, by: null }) });
-  const where = el("input", {
-    type: "search",
-    id: "where",
-    disabled: isReport,
-    spellcheck: false,
-    autocomplete: "off",
-    "aria-label": "Filter",
-    placeholder: isReport ? "" : "Filter, such as lr < 1e-3 and max(reward) > 100",
-    onkeydown: (event) => event.key === "Enter" && select({ where: where.value.trim() }),
-    oninput: () => !where.value && view.get("where") && select({ where: null }),
-  });
-  const download = el("a.button", { download: "report.html", title: "Save this view as one file to send" }, "Export");
+  const filter = filterBox();
+  const task = el("select", { "aria-label": "Task", disabled: isReport, onchange: () => filter.changeTask(task.value) });
+  const exportLink = el("a.button", { download: "report.html", title: "Save this view as one file to send" }, "Export");
+  exportLink.onclick = (event) => {
+    event.preventDefault();
+    download(exportLink.href, "the report");
+  };
   const themeButton = button("", switchTheme);
   const hasChanged = changeDetector();
   fill(
@@ -32,16 +29,18 @@ export function header() {
     name,
     el("nav.tabs", { "aria-label": "Pages" }, pages.map(([link]) => link)),
     task,
-    where,
+    filter.node,
     state,
-    !isReport && download,
+    !isReport && exportLink,
     themeButton,
     button("?", showHelp, { "aria-label": "Keys and filters" }),
   );
+  document.querySelector("header").after(filter.refusal);
 
   return (root) => {
     document.title = `${root.running && !isReport ? `(${root.running}) ` : ""}${root.name} · rla`;
-    Object.assign(name, { textContent: root.name, title: root.path });
+    setText(name, root.name);
+    name.title = root.path;
     for (const [link, page] of pages) {
       Object.assign(link, { href: view.pageLink(page), ariaCurrent: view.get("page") === page ? "page" : null });
     }
@@ -51,11 +50,9 @@ export function header() {
     const isOnlyTask = tasks.length === 1 && !unknown.length;
     const all = isOnlyTask ? [] : [["", `All tasks (${root.count})`]];
     setOptions(task, [...all, ...tasks, ...unknown], isOnlyTask ? tasks[0][0] : chosen);
-    setValue(where, view.get("where"));
-    // A report holds logs and commands, so from a run's page it must not take the other runs along.
-    const opened = [view.get("run"), view.get("other")].filter(Boolean).map((id) => ({ record_date: id.split("/").slice(-4).join("/") }));
-    download.href = `report.html?${(opened.length ? view.chartsLink(opened) : view.link({})).slice(1)}`;
-    themeButton.textContent = theme() === "dark" ? "Light" : "Dark";
+    filter.update();
+    exportLink.href = `report.html?${exportedView().slice(1)}`;
+    setText(themeButton, theme() === "dark" ? "Light" : "Dark");
     if (hasChanged(root.running, root.problems)) fill(state, stateOf(root));
   };
 }
@@ -69,8 +66,10 @@ function stateOf({ running, problems, problem_count: left }) {
   ];
 }
 
-/** A run's own page has nothing to filter, so the list of runs takes its place. */
-function select(changes) {
-  const leaving = view.get("run") ? { page: "runs", run: null, other: null, tab: null, file: null, rank: null } : {};
-  view.set({ ...changes, ...leaving, hide: null });
+/** A report holds logs and commands, so from a run's page it must not take the other runs along. */
+function exportedView() {
+  const dates = [...view.all("run"), ...view.all("other")].map((id) => `'${id.split("/").slice(-4).join("/")}'`);
+  if (!dates.length) return view.link(view.get("page") === "runs" ? { only: null, latest: null } : {});
+  const where = `run.record_date in [${dates.join(", ")}]`;
+  return view.pageLink(null, { where, each: "1", hide: null, only: null, pick: null, latest: null });
 }

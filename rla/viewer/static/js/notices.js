@@ -14,7 +14,7 @@ export const errorState = (message) => el("div.error", { role: "alert" }, messag
 
 export function noRuns(root, isFiltered) {
   if (root.count && isFiltered) {
-    return emptyState("No run matches", "Loosen the filter, or choose another task.", resetLink("Show all runs"));
+    return emptyState("No run matches", "Loosen the filter, or choose another task.", linkTo("Show all runs", { task: null, where: null, only: null }));
   }
   return emptyState(
     "No runs yet",
@@ -24,7 +24,20 @@ export function noRuns(root, isFiltered) {
   );
 }
 
-export const resetLink = (label) => el("a.button", { href: `#${new URLSearchParams(view.pick("theme"))}` }, label);
+export const linkTo = (label, changes) => el("a.button", { href: view.link(changes) }, label);
+export const freshLink = (label) => el("a.button", { href: `#${new URLSearchParams(view.pick("theme"))}` }, label);
+
+/** The ways out of a view that cannot be shown. Those that keep the rest of it come first. */
+export function resetLink(label) {
+  const isGrouped = view.pick("by", "panel", "env").length > 0;
+  return el(
+    "div.row",
+    {},
+    view.get("where") && linkTo("Remove the filter", { where: null }),
+    isGrouped && linkTo("Use the default grouping", { by: null, panel: null, env: null }),
+    freshLink(label),
+  );
+}
 
 export function showBanner(message) {
   const banner = document.getElementById("banner");

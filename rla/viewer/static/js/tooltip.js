@@ -20,12 +20,23 @@ export function nearest(values, wanted) {
   return wanted - values[low] <= values[high] - wanted ? low : high;
 }
 
+/** What is drawn at `x`, which may lie between two of the line's points. Null where the line is not. */
+function pointOf(line, x) {
+  const closest = nearest(line.x, x);
+  const before = line.x[closest] > x ? closest - 1 : closest;
+  const after = line.x[closest] < x ? closest + 1 : closest;
+  const isBetween = before !== after;
+  if (before < 0 || after >= line.x.length || (isBetween && line.breaks?.includes(after))) return null;
+  const share = isBetween && !line.isStepped ? (x - line.x[before]) / (line.x[after] - line.x[before]) : 0;
+  const read = (values) => values && values[before] + share * (values[after] - values[before]);
+  const runs = line.n ? Math.min(line.n[before], line.n[after]) : line.runs;
+  const range = line.low ? [read(line.low), read(line.high)] : line.lowest && [line.lowest[closest], line.highest[closest]];
+  return { line, value: read(line.center), range, runs };
+}
+
 /** `distance` tells how far a value is from the mouse. Of many lines, the closest are listed. */
 export function showTooltip(lines, xName, x, distance, { left, area }) {
-  const points = lines
-    .filter((line) => line.x[0] <= x && x <= line.x.at(-1))
-    .map((line) => ({ line, at: nearest(line.x, x) }))
-    .map((point) => ({ ...point, value: point.line.center[point.at] }));
+  const points = lines.map((line) => pointOf(line, x)).filter(Boolean);
   if (distance) points.sort((one, other) => distance(one.value) - distance(other.value));
   const closest = distance && points[0];
   const listed = points.slice(0, MAX_ROWS).sort((one, other) => other.value - one.value);
@@ -45,14 +56,13 @@ export function hideTooltip() {
   node.hidden = true;
 }
 
-function row({ line, at, value }, isClosest) {
-  const runs = line.n?.[at] ?? line.runs;
+function row({ line, value, range, runs }, isClosest) {
   return el(
     isClosest ? "tr.closest" : "tr",
     {},
     el("td.label", {}, swatch(line.index), line.label),
     el("td.number", {}, rounded(value)),
-    el("td.muted", {}, line.low && `${rounded(line.low[at], 3)} to ${rounded(line.high[at], 3)}`),
+    el("td.muted", {}, range && `${rounded(range[0], 3)} to ${rounded(range[1], 3)}`),
     el("td.muted", {}, line.runs > 1 && `n=${runs}`),
   );
 }

@@ -8,6 +8,11 @@ export const tagList = (tags) => tags.map((tag) => el("span.tag", {}, tag));
 export const runLink = (id, ...label) => el("a", { href: view.pageLink("run", { run: id }), "data-focus": id }, label);
 export const section = (title, ...content) => el("section.panel", {}, el("h2", {}, title), content);
 
+/** Writing the same text again would end a reader's selection. */
+export function setText(node, text) {
+  if (node.textContent !== text) node.textContent = text;
+}
+
 export function removableChip(name, remove) {
   const cross = button("×", remove, { "aria-label": `Remove ${name}`, "data-focus": `chip ${name}` });
   return el("span.chip", { title: name }, el("span", {}, name.replace(/^run\./, "")), cross);
