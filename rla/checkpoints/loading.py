@@ -27,29 +27,38 @@ def load(
     which: Any,
     read: Callable[[Checkpoint], Result],
     scan: Callable[[Path], list[Checkpoint]] = scan,
+    checks_packs: bool = True,
 ) -> tuple[Checkpoint, Result]:
-    """`which` is "latest", "best" or a step. "latest" passes over damaged checkpoints, saying so."""
+    """`which` is "latest", "best" or a step. "latest" passes over damaged checkpoints, saying so.
+
+    A `read` that leaves the chunked arrays on disk need not wait for `checks_packs`.
+    """
     failed_on = None
     for _ in range(_TRIES):
         found = scan(folder)
         try:
-            return _load_from(found, folder, name, which, read)
+            return _load_from(found, folder, name, which, read, checks_packs)
         except (CheckpointDamagedError, FileNotFoundError):
             # A live run may have moved, pruned or replaced it under the reader.
             if found == failed_on:
                 raise
             failed_on = found
-    return _load_from(scan(folder), folder, name, which, read)
+    return _load_from(scan(folder), folder, name, which, read, checks_packs)
 
 
 def _load_from(
-    found: list[Checkpoint], folder: Path, name: str, which: Any, read: Callable[[Checkpoint], Result]
+    found: list[Checkpoint],
+    folder: Path,
+    name: str,
+    which: Any,
+    read: Callable[[Checkpoint], Result],
+    checks_packs: bool,
 ) -> tuple[Checkpoint, Result]:
     *fallbacks, checkpoint = _candidates(found, folder, name, which)
     checked: CheckedPacks = {}
     while True:
         try:
-            checkpoint.verify(checked)
+            checkpoint.verify(checked if checks_packs else dict.fromkeys(checkpoint.packs))
             return checkpoint, read(checkpoint)
         except CheckpointDamagedError as error:
             if not fallbacks or scan(folder) != found:
@@ -69,7 +78,10 @@ def _candidates(found: list[Checkpoint], folder: Path, name: str, which: Any) ->
         mode = next((c.best for c in reversed(named) if c.score is not None), "max")
         if best := best_of(named, mode):
             return [best]
-        raise CheckpointNotFoundError(f"No checkpoint in {folder} has a score. Pass score= when saving.")
+        raise CheckpointNotFoundError(
+            f"No checkpoint in {folder} has a score. Pass score= when saving. "
+            "For the best policy of a stable-baselines3 run, use rla.integrations.sb3.load_policy."
+        )
     try:
         step = int(which) if isinstance(which, str) else operator.index(which)
     except (TypeError, ValueError):

@@ -16,6 +16,7 @@ from stable_baselines3.common.policies import BaseModel
 from stable_baselines3.common.vec_env import VecNormalize
 
 from rla.integrations.sb3 import format_1
+from rla.integrations.sb3.keeping import PolicyKeeper
 from rla.integrations.sb3.output import RlaOutput, StepRows
 from rla.integrations.sb3.parts import find_callbacks
 from rla.integrations.sb3.settings import hyper_parameters
@@ -26,7 +27,7 @@ from rla.runtime import frames
 
 #: The callback's own attributes. Those that a subclass adds are state, like those of any other callback.
 _OF_THIS_CALL = (
-    *("_session", "_training", "_state", "_rows", "_given", "_root"),
+    *("_session", "_training", "_state", "_keeper", "_rows", "_given", "_root"),
     *("_total", "_log_interval", "_is_on_policy", "_iterations", "_has_started", "_has_begun"),
 )
 
@@ -61,6 +62,9 @@ class RlaCallback(Adapter, BaseCallback):  # type: ignore[misc]
         if training.saves:
             if "state" not in training.slot.notes:
                 training.slot.notes["state"] = ModelState(model, training)
+                training.slot.notes["keeper"] = PolicyKeeper(model, training.run.folder.text.warn_once)
+            self._keeper: PolicyKeeper = training.slot.notes["keeper"]
+            self._keeper.watch(model.logger)
             self._state: ModelState = training.slot.notes["state"]
             self._state.begin_call(self._root, {id(self): _OF_THIS_CALL}, training.is_retry)
             self._check_total()
@@ -139,12 +143,12 @@ class RlaCallback(Adapter, BaseCallback):  # type: ignore[misc]
                     format_1.restore(saved, model, self._root, self, training)
                 else:
                     self._state.restore(saved, training)
-                self._iterations = saved["iterations"]
+                self._iterations, self._keeper.best = saved["iterations"], saved.get("best")
                 if self._is_on_policy:
                     rows.iterations_before, rows.log_interval = self._iterations, self._log_interval or 1
             if training.saves and not training.is_earlier:
-                state = self._state
-                training.slot.capture = lambda: state.capture() | {"iterations": self._iterations}
+                state, keeper = self._state, self._keeper
+                training.slot.capture = lambda: state.capture() | keeper.capture() | {"iterations": self._iterations}
             training.go_on(model.num_timesteps)
             training.move_to(model.num_timesteps)
         if is_last:

@@ -10,6 +10,7 @@ from typing import Any
 
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
 
+from rla.checkpoints import pickles
 from rla.checkpoints.by_position import parts, stateful
 from rla.integrations.sb3 import buffers
 from rla.integrations.sb3.parts import find_callbacks
@@ -54,6 +55,17 @@ def restore(saved: Mapping[str, Any], model: Any, root_callback: Any, own_callba
         training.run.resume.record_problem(
             f"the checkpoint is of format 1 and lacks the state of {', '.join(lost)}, so this resume is not exact."
         )
+
+
+def vec_env_layers(saved: Mapping[str, Any]) -> list[tuple[str, list[str]]]:
+    """The class and the attributes of the model's environment and of each that it wraps, the outermost first."""
+
+    class Unpickler(pickles.LENIENT):  # type: ignore[misc,valid-type]
+        def persistent_load(self, label: str) -> None:
+            return None
+
+    by_label = Unpickler(io.BytesIO(saved["envs"]["env"]["vec"]["pickled"])).load()
+    return [(label.partition(" ")[0], list(attributes)) for label, attributes in by_label.items()]
 
 
 def _not_saved(saved: Mapping[str, Any], model: Any) -> list[str]:
