@@ -74,7 +74,13 @@ def _lines(blocks: Iterator[bytes]) -> Iterator[bytes | bytearray]:
         yield pending
 
 
-def last_lines(run: StoredRun, file: Path, count: int, max_bytes: int) -> list[str]:
+class End(NamedTuple):
+    lines: list[str]
+    #: Whether the file has more before them.
+    is_cut: bool
+
+
+def last_lines(run: StoredRun, file: Path, count: int, max_bytes: int) -> End:
     """As a terminal would leave them: without colours, and of a line that was drawn over only the last state."""
     with file.open("rb") as log:
         start = log.seek(max(log.seek(0, os.SEEK_END) - max_bytes, 0))
@@ -82,7 +88,7 @@ def last_lines(run: StoredRun, file: Path, count: int, max_bytes: int) -> list[s
     # A line that was cut could begin in the middle of a password.
     text = _COLOUR.sub("", re.sub(r"\A[^\r\n]*\n?", "", text) if start else text)
     lines = passwords.masked_text(text, known_passwords(run)).removesuffix("\n").split("\n") if text else []
-    return [line.rstrip("\r").rpartition("\r")[2] for line in lines[-count:]]
+    return End([line.rstrip("\r").rpartition("\r")[2] for line in lines[-count:]], start > 0 or len(lines) > count)
 
 
 class Matches(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 import textwrap
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -31,7 +32,6 @@ from rla.text.notices import warn
 _run_argument = click.argument("name", metavar="[RUN]", default=LATEST)
 _FROM_MANIFEST = ("start", "end", "host", "attempt", "command", "python", "git", "parent", "traceback", "packages")
 _STALE_SECONDS = 10
-_DIFF_TITLES = {"params": "Parameters", "results": "Results", "packages": "Packages", "source": "Source"}
 _DIFF_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
@@ -169,7 +169,7 @@ def tail(selection: Selection, name: str, lines: int, follow: bool, is_log: bool
 @selecting
 @json_option
 def diff(selection: Selection, first: str, second: str, as_json: bool) -> None:
-    """Compare two runs' parameters, results, packages and source. SECOND is by default the latest."""
+    """Compare two runs' parameters, results, curves, packages and source. SECOND is by default the latest."""
     from rla.analysis.differences import differences
 
     pair = selection.one(first), selection.one(second)
@@ -182,17 +182,71 @@ def diff(selection: Selection, first: str, second: str, as_json: bool) -> None:
     runs = {"first": pair[0], "second": pair[-1]}
     titles = {side: f"{run.task} {run.record_date} {shown_name(run) or ''}".rstrip() for side, run in runs.items()}
     say_pairs(titles, indent="")
-    for key, title in _DIFF_TITLES.items():
-        if not (changes := found[key]):
-            say_heading(f"{title}: {'not recorded for both runs' if changes is None else 'the same'}")
-        elif key == "source":
-            say_heading(title)
-            for line in "\n".join(changes.values()).split("\n"):
-                say(line, fg=_DIFF_COLOURS.get(line[:1]))
-        else:
-            say()
-            rows = []
-            for name, sides in changes.items():
-                cells = [cell(sides[side], exact=key != "results") if side in sides else "(absent)" for side in runs]
-                rows.append([f"  {name}", *cells])
-            say_table([title, *runs], rows)
+    _say_changes("Parameters", found["params"], "the same")
+    _say_results(found)
+    # Of a run that changed on the way, only the end was compared.
+    is_resumed = {part: any(change[part] for change in found["at_resumes"]) for part in ("packages", "source")}
+    sameness = {part: "the same at the latest start" if is_so else "the same" for part, is_so in is_resumed.items()}
+    _say_changes("Packages", found["packages"], sameness["packages"])
+    if found["source"]:
+        say_heading("Source")
+        _say_diffs(found["source"])
+    else:
+        _say_changes("Source", found["source"], sameness["source"])
+    for change in found["at_resumes"]:
+        when = f"at start {change['attempt']}" if change["step"] is None else f"after step {change['step']}"
+        say_heading(f"The {change['run']} run changed when it was resumed {when}")
+        for title, part in (("Parameters", "params"), ("Packages", "packages")):
+            if change[part]:
+                _say_sides(title, change[part], ("before", "after"))
+        _say_diffs(change["source"])
+
+
+def _say_results(found: dict[str, Any]) -> None:
+    from rla.analysis.differences import SIDES
+
+    compared = counted(len(found["curves_compared"]), "metric")
+    if found["results"]:
+        say()
+        _say_sides("Results", found["results"], SIDES, rounds=True)
+    elif found["curves"]:
+        say_heading("Results: equal in status, step and last values, but not on the way there")
+    else:
+        say_heading(f"Results: the same in status, step, last values and every logged number of {compared}")
+    if found["curves"]:
+        say_heading(f"Curves: {len(found['curves'])} of {compared} that both logged as numbers")
+        say_pairs({metric: _parting(**place) for metric, place in found["curves"].items()})
+    elif found["results"] and found["curves_compared"]:
+        say_heading(f"Curves: equal in the {compared} that both logged as numbers")
+
+
+def _parting(step: float, ended: str | None) -> str:
+    return f"equal until the {ended} run ends, before step {step}" if ended else f"differs from step {step}"
+
+
+def _say_changes(title: str, changes: dict[str, dict[str, Any]] | None, sameness: str) -> None:
+    from rla.analysis.differences import SIDES
+
+    if changes:
+        say()
+        _say_sides(title, changes, SIDES)
+    else:
+        say_heading(f"{title}: {'not recorded for both runs' if changes is None else sameness}")
+
+
+def _say_sides(title: str, changes: dict[str, dict[str, Any]], sides: Sequence[str], rounds: bool = False) -> None:
+    from rla.analysis.differences import row_of
+
+    rows = []
+    for name, values in changes.items():
+        texts = row_of(values, sides, rounds)
+        # A long text loses its middle, unless that is where they differ.
+        short = list(map(cell, texts))
+        rows.append([f"  {name}", *(short if rounds and short[0] != short[1] else texts)])
+    say_table([title, *sides], rows)
+
+
+def _say_diffs(by_file: dict[str, str]) -> None:
+    for text in by_file.values():
+        for line in text.split("\n"):
+            say(line, fg=_DIFF_COLOURS.get(line[:1]))

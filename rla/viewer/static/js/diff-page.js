@@ -1,46 +1,76 @@
-// What sets two runs apart.
+// What sets some runs apart.
 
-import { changeDetector, el, fill } from "./dom.js";
-import { exact, rounded } from "./format.js";
+import { overlay } from "./diff-chart.js";
+import { curveDifferences, packageDifferences, parameterDifferences, resultDifferences, resumeChanges, runLabel, sourceDifferences } from "./diff-parts.js";
+import { changeDetector, el } from "./dom.js";
 import { errorState } from "./notices.js";
+import { patch } from "./patch.js";
+import { missingNotice } from "./run-notices.js";
+import { serially } from "./serially.js";
 import { ask } from "./source.js";
+import { theme } from "./theme.js";
 import * as view from "./view.js";
-import { plainTable, runLink, section } from "./widgets.js";
+import { section } from "./widgets.js";
 
-const LINE_KINDS = { "+": "span.added", "-": "span.removed", "@": "span.hunk" };
+// With more, each run gets a row and not a column.
+const MAX_RUNS_SIDE_BY_SIDE = 4;
 
 export function diffPage() {
-  const node = el("div.page.scroller.padded");
+  const [above, curves, below] = [el("div", {}, el("p.muted", {}, "Comparing…")), el("div"), el("div")];
+  const chart = overlay();
+  const curvePanel = section("Curves", chart.node, curves);
   const hasChanged = changeDetector();
+  let root, version, asked, diff, metrics;
+  curvePanel.hidden = true;
 
-  async function update() {
-    const diff = await ask("diff", view.pick("run", "other"));
-    if (!hasChanged(diff)) return;
-    if (diff.error) return fill(node, errorState(diff.error));
-    const table = (rows, format) => {
-      const header = ["", ...diff.runs.map((run) => runLink(run.id, `${run.name ?? run.task} ${run.record_date}`))];
-      return plainTable(header, rows.map(([key, ...sides]) => [key, ...sides.map((value) => format(value ?? "None"))]), "sides");
-    };
-    fill(
-      node,
-      el("div.row.title", {}, el("h1", {}, "What differs between two runs"), el("a.button", { href: view.chartsLink(diff.runs) }, "Chart both")),
-      part("Parameters", diff.params, (rows) => table(rows, exact)),
-      part("Source", diff.source && Object.entries(diff.source), (files) => files.map(fileDiff)),
-      part("Results", diff.results, (rows) => table(rows, rounded)),
-      part("Packages", diff.packages, (rows) => table(rows, exact)),
+  // The page does not wait for it: long curves take a while, and the reader may want to leave.
+  const load = serially(async () => {
+    const entries = view.pick("run", "other");
+    const question = JSON.stringify([entries, version]);
+    if (question !== asked || diff.error) {
+      diff = await ask("diff", entries);
+      metrics = diff.error ? [] : ((await ask("overview", [["run", diff.runs[0].id]])).metrics ?? []);
+      asked = question;
+    }
+    curvePanel.hidden = Boolean(diff.error);
+    if (diff.error) {
+      hasChanged(null);
+      patch(below);
+      const back = el("a.button", { href: view.pageLink("runs") }, "See the list of runs");
+      return patch(above, (await missingNotice(root)) ?? el("div.notice", {}, errorState(diff.error), back));
+    }
+    if (hasChanged(diff, metrics, location.hash, theme())) draw();
+    const differing = diff.curves.map(({ metric }) => metric);
+    await chart.show(diff.runs, [...new Set([...metrics.filter((name) => differing.includes(name)), ...differing, ...metrics])], version);
+  });
+
+  function draw() {
+    const { runs } = diff;
+    const isSideBySide = runs.length <= MAX_RUNS_SIDE_BY_SIDE;
+    const label = (place) => runLabel(runs, place, chart.highlight);
+    const layout = { isSideBySide, label, places: [...runs.keys()] };
+    const isPair = runs.length === 2;
+    patch(
+      above,
+      el(
+        "div.row.title",
+        {},
+        el("h1", {}, `What differs between ${isPair ? "two" : runs.length} runs`),
+        el("a.button", { href: view.chartsLink(runs) }, isPair ? "Chart both" : "Chart these"),
+        isSideBySide && layout.places.map(label),
+      ),
+      section("Parameters", parameterDifferences(diff, layout)),
+      diff.at_resumes.length > 0 && section("Changed at a resume", resumeChanges(diff)),
+      section("Source", sourceDifferences(diff)),
     );
+    patch(curves, curveDifferences(diff));
+    patch(below, section("Results", resultDifferences(diff, layout, metrics)), section("Packages", packageDifferences(diff, layout)));
   }
 
-  return { node, update };
-}
+  function update(...current) {
+    [root, version] = current;
+    load();
+  }
 
-function part(title, changes, draw) {
-  return section(title, changes?.length ? draw(changes) : el("p.muted", {}, changes ? "The same." : "Not recorded for both runs."));
-}
-
-function fileDiff([name, text]) {
-  // The first two lines of a unified diff only repeat the name.
-  const lines = text.split("\n").slice(text.startsWith("--- ") ? 2 : 0);
-  const shown = lines.map((line) => el(LINE_KINDS[line[0]] ?? "span", {}, `${line}\n`));
-  return el("details", { open: lines.length < 400 }, el("summary", {}, name), el("pre.diff", {}, shown));
+  return { node: el("div.page.scroller.padded", {}, above, curvePanel, below), update, settled: load, close: chart.close };
 }

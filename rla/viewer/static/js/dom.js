@@ -1,5 +1,8 @@
 // Builds elements. Strings always become text nodes, never markup.
 
+/** By element, the handlers that `el` was given. `patch` gives an element that it keeps the new ones. */
+export const handlers = new WeakMap();
+
 /** `el("a.button", { href }, "Open")`. A property is set as one; a name with a dash, or `role`, as an attribute. */
 export function el(selector, properties = {}, ...children) {
   const [tag, ...classes] = selector.split(".");
@@ -8,13 +11,20 @@ export function el(selector, properties = {}, ...children) {
   for (const [name, value] of Object.entries(properties)) {
     if (value === undefined || value === null) continue;
     if (name === "style") Object.assign(node.style, value);
-    // As a property, a handler that happens to return false would cancel the event.
-    else if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
+    else if (name.startsWith("on")) listen(node, name.slice(2), value);
     else if (name.includes("-") || name === "role") node.setAttribute(name, value);
     else node[name] = value;
   }
   node.append(...present(children));
   return node;
+}
+
+/** As a property, a handler that happens to return false would cancel the event. */
+export function listen(node, type, handler) {
+  if (!handlers.has(node)) handlers.set(node, {});
+  const byType = handlers.get(node);
+  if (!(type in byType)) node.addEventListener(type, (event) => byType[type]?.call(node, event));
+  byType[type] = handler;
 }
 
 /** Replaces the children. The keyboard's focus goes back to the element with the same `data-focus`. */
@@ -48,6 +58,6 @@ export function setValue(input, value) {
   if (input.dataset.shown !== value) input.value = input.dataset.shown = value;
 }
 
-function present(children) {
+export function present(children) {
   return children.flat(Infinity).filter((child) => child || child === 0);
 }

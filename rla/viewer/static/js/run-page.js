@@ -3,6 +3,8 @@
 import { changeDetector, el, fill, setOptions } from "./dom.js";
 import { rounded } from "./format.js";
 import { errorState } from "./notices.js";
+import { patch } from "./patch.js";
+import { endingNotice, missingNotice } from "./run-notices.js";
 import { ask, isReport } from "./source.js";
 import { aboutTab } from "./tab-about.js";
 import { chartsTab } from "./tab-charts.js";
@@ -29,17 +31,19 @@ const BY_RANK = ["Output", "Log", "System", "Timing"];
 
 export function runPage() {
   const run = view.get("run");
-  const [titleRow, tabRow, body] = [el("div.row"), el("div.row"), el("div.tab")];
-  const heading = el("div.run-heading", { hidden: true }, titleRow, tabRow);
-  const [hasChanged, hasMoved] = [changeDetector(), changeDetector()];
+  const [titleRow, ending, tabRow] = [el("div.row"), el("div"), el("div.row")];
+  const [body, trouble] = [el("div.tab"), el("div.notice")];
+  const heading = el("div.run-heading", { hidden: true }, titleRow, ending, tabRow);
+  const hasMoved = changeDetector();
   let tab, tabName;
 
   async function update(root, version) {
     const about = await ask("about", [["run", run]]);
     const name = [...TABS.keys()].find((label) => label.toLowerCase() === view.get("tab")) ?? "Overview";
     const hasRanks = about.ranks > 1 && BY_RANK.includes(name) && !isReport;
-    const { task, status, step, tags, distinctions, error } = about;
-    if (hasChanged(about.name, task, status, step, tags, distinctions, error)) fill(titleRow, !error && title(about));
+    const { error } = about;
+    patch(titleRow, !error && title(about));
+    patch(ending, !error && endingNotice(about, root));
     // Apart from the title, whose step would close an open list of ranks.
     if (hasMoved(error, hasRanks, location.hash)) fill(tabRow, !error && [tabLinks(name), hasRanks && rankChoice(about.ranks)]);
     heading.hidden = Boolean(error);
@@ -48,13 +52,18 @@ export function runPage() {
       tab = TABS.get(name)(run);
     }
     const answer = about.error || tab.question === "about" ? about : await ask(tab.question, [["run", run], ...view.pick("rank", "find")]);
-    if (answer.error) return fill(body, el("div.notice", {}, errorState(answer.error)));
+    if (answer.error) {
+      // Or a video would play on, out of sight.
+      fill(body);
+      return patch(trouble, (error && (await missingNotice(root))) || errorState(answer.error));
+    }
+    patch(trouble);
     if (tab.node.parentNode !== body) fill(body, tab.node);
     await tab.show(answer, version);
   }
 
   // Logs, media and system metrics grow without a new row.
-  return { node: el("div.page", {}, heading, body), update, isRestless: true, close: () => tab?.close?.() };
+  return { node: el("div.page", {}, heading, trouble, body), update, isRestless: true, close: () => tab?.close?.() };
 }
 
 function title(about) {

@@ -1,8 +1,10 @@
 // Draws and sorts the rows of runs.
 
 import { button, el } from "./dom.js";
-import { exact, rounded } from "./format.js";
+import { rounded } from "./format.js";
+import { STATUS_MEANINGS } from "./run-notices.js";
 import { isReport } from "./source.js";
+import { literal, roundedApart } from "./spelling.js";
 import * as view from "./view.js";
 import { runLink, statusBadge, tagList } from "./widgets.js";
 
@@ -15,7 +17,8 @@ export function runsTable(table, found, limit, ticks) {
   const order = view.get("sort", NEWEST_FIRST);
   const [isFalling, name] = [order.startsWith("-"), order.slice(1)];
   const sorting = columns.find((column) => column.name === name) ?? columns[0];
-  const rows = found.toSorted((one, other) => compare(sorting.value(one), sorting.value(other), isFalling));
+  const rows = found.toSorted((one, other) => compare(sorting.value(one), sorting.value(other), isFalling)).slice(0, limit);
+  const shows = columns.map((column) => column.show ?? column.showAmong(rows));
 
   function heading(column) {
     // Of a metric or a date, the greatest is usually the one wanted.
@@ -23,20 +26,21 @@ export function runsTable(table, found, limit, ticks) {
     const sort = () => view.set({ sort: (isNextFalling ? "-" : "+") + column.name });
     const direction = column === sorting ? (isFalling ? "descending" : "ascending") : null;
     const label = button(column.label ?? column.name, sort, { title: column.name, "data-focus": `sort ${column.name}` });
-    return el("th", { scope: "col", className: column.className, "aria-sort": direction }, label);
+    return el("th", { scope: "col", className: column.className, "aria-sort": direction, "data-key": column.name }, label);
   }
 
   function line(row) {
-    const box = ticks && el("input", { type: "checkbox", checked: ticks.has(row), "aria-label": `Tick ${row.id}`, "data-focus": `tick ${row.id}` });
-    if (box) box.onchange = () => ticks.tick(row, box.checked);
-    return el("tr", {}, box && el("td.tick", {}, box), columns.map((column) => el("td", { className: column.className }, column.show(row))));
+    const onchange = ({ target }) => ticks.tick(row, target.checked);
+    const box = ticks && el("input", { type: "checkbox", checked: ticks.has(row), "aria-label": `Tick ${row.id}`, onchange });
+    const cell = (column, at) => el("td", { className: column.className, "data-key": column.name }, shows[at](row));
+    return el("tr", { "data-key": row.id }, box && el("td.tick", {}, box), columns.map(cell));
   }
 
   return el(
     "table.runs",
     {},
     el("thead", {}, el("tr", {}, ticks && el("td.tick"), columns.map(heading))),
-    el("tbody", {}, rows.slice(0, limit).map(line)),
+    el("tbody", {}, rows.map(line)),
   );
 }
 
@@ -51,7 +55,7 @@ function columnsOf({ columns, rows }) {
     fact("record_date", "run", (row) => runLink(row.id, row.record_date), { startsFalling: true }),
     rows.some((row) => row.name) && fact("name", columns.some((column) => column.name === "name") ? "run.name" : "name", name),
     furthest.size > 1 && fact("task", "task", (row) => el("span.clipped", { title: row.task }, row.task)),
-    fact("status", "status", (row) => statusBadge(row.status)),
+    fact("status", "status", (row) => el("span", { title: STATUS_MEANINGS.get(row.status) }, statusBadge(row.status))),
     fact("step", "step", (row) => progress(row.step, furthest.get(row.task)), { className: "number", startsFalling: true }),
     // Results before parameters, or many parameters would push them out of the window.
     ...given.filter((column) => column.startsFalling),
@@ -72,9 +76,11 @@ function tagFilter(tag) {
 function valueColumn({ name, is_exact: isExact }, place, rows) {
   const value = (row) => row.cells[place];
   const isNumber = rows.some((row) => typeof value(row) === "number");
-  const show = (row) =>
-    el(value(row) === null ? "span.absent" : "span.clipped", { title: value(row) }, (isExact ? exact : rounded)(value(row)));
-  return { name, value, show, className: isNumber ? "number" : null, startsFalling: !isExact };
+  const showAmong = (shown) => {
+    const spelt = isExact ? literal : roundedApart(shown.map(value));
+    return (row) => el(value(row) === null ? "span.absent" : "span.clipped", { title: value(row) }, spelt(value(row)));
+  };
+  return { name, value, showAmong, className: isNumber ? "number" : null, startsFalling: !isExact };
 }
 
 /** A run does not record how far it means to go, so the bar is measured against its task's furthest run. */

@@ -1,9 +1,10 @@
 // A run's images and videos, with a slider over the steps of each key.
 
-import { el, fill } from "./dom.js";
+import { changeDetector, el, fill } from "./dom.js";
 import { rounded } from "./format.js";
 import { emptyState } from "./notices.js";
-import { mediaUrl } from "./source.js";
+import { patch } from "./patch.js";
+import { isReport, mediaUrl } from "./source.js";
 
 export function mediaTab(run) {
   const cards = new Map();
@@ -13,43 +14,54 @@ export function mediaTab(run) {
   function show({ keys }) {
     empty.hidden = keys.length > 0;
     // A resume sets aside what was logged after its checkpoint.
-    for (const [key, card] of cards) card.node.hidden = !keys.some((kept) => kept.key === key);
-    for (const { key, files } of keys) {
-      if (!cards.has(key)) cards.set(key, mediaCard(run, key, grid));
-      cards.get(key).show(files);
+    for (const [series, card] of cards) {
+      if (keys.some((kept) => kept.series === series)) continue;
+      card.node.remove();
+      cards.delete(series);
     }
+    keys.forEach(({ key, series, files }, place) => {
+      // A card never moves, which would stop its video.
+      if (!cards.has(series)) grid.insertBefore(cards.set(series, mediaCard(run)).get(series).node, grid.children[place]);
+      cards.get(series).show(key, files);
+    });
   }
 
   return { node: el("div.scroller.padded", {}, grid, empty), question: "media", show };
 }
 
-/** Adds a card. A slider that is at its end follows new ones. */
-function mediaCard(run, key, grid) {
-  const [stage, step] = [el("div.picture"), el("span.muted")];
-  const slider = el("input", { type: "range", max: 0, value: 0, "aria-label": `Step of ${key}`, oninput: draw });
+/** A slider that is at its end follows new files, unless its video has been started. */
+function mediaCard(run) {
+  const [caption, stage] = [el("figcaption"), el("div.picture")];
+  const slider = el("input", { type: "range", max: 0, value: 0, oninput: draw });
+  const isAnother = changeDetector();
+  let key;
   let files = [];
-  let shown;
 
   function draw() {
     const file = files[slider.value];
     const ofStep = files.filter((other) => other.step === file.step);
     const place = ofStep.length > 1 ? ` (${ofStep.indexOf(file) + 1} of ${ofStep.length})` : "";
-    step.textContent = file.step === null ? "" : `step ${rounded(file.step)}${place}`;
-    if (shown !== (shown = file.name)) fill(stage, player(mediaUrl(run, file), file));
+    const step = file.step !== null && `step ${rounded(file.step)}${place}`;
+    patch(caption, el("h3", { title: key }, key), el("span.muted", {}, step));
+    // With the version, or the browser would show what it had under this name before a resume.
+    const url = isReport ? mediaUrl(run, file) : `${mediaUrl(run, file)}&version=${file.version}`;
+    if (isAnother(file.name, file.version)) fill(stage, player(url, file));
   }
 
-  function show(latest) {
-    const isAtEnd = slider.value === slider.max;
-    files = latest;
+  function show(title, latest) {
+    const video = stage.querySelector("video");
+    const isWatched = video && (!video.paused || video.played.length > 0);
+    const isFollowing = slider.value === slider.max && !isWatched;
+    const kept = isFollowing ? -1 : latest.findIndex(({ name }) => name === files[slider.value].name);
+    [key, files] = [title, latest];
     slider.max = files.length - 1;
+    slider.value = kept < 0 ? slider.max : kept;
     slider.hidden = files.length < 2;
-    if (isAtEnd) slider.value = slider.max;
+    slider.ariaLabel = `Step of ${key}`;
     draw();
   }
 
-  const node = el("figure.card", {}, el("figcaption", {}, el("h3", { title: key }, key), step), stage, el("footer", {}, slider));
-  grid.append(node);
-  return { node, show };
+  return { node: el("figure.card", {}, caption, stage, el("footer", {}, slider)), show };
 }
 
 function player(url, { name, type, is_download: isDownload }) {

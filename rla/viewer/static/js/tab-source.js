@@ -2,6 +2,7 @@
 
 import { changeDetector, el, fill } from "./dom.js";
 import { emptyState, errorState } from "./notices.js";
+import { patch } from "./patch.js";
 import { ask } from "./source.js";
 import * as view from "./view.js";
 
@@ -10,13 +11,15 @@ export function sourceTab(run) {
   const text = el("div.scroller.padded", { tabIndex: 0 });
   const hasChanged = changeDetector();
 
-  async function show({ names, script }) {
+  async function show({ names, script, attempt }) {
     const name = view.get("file", names.includes(script) ? script : names[0]);
-    if (!hasChanged(names, name, location.hash)) return;
+    const link = (file) =>
+      el("a", { href: view.link({ file }), "aria-current": file === name ? "page" : null, "data-key": file }, file);
+    const origin = `The source changed at a resume. This is that of start ${attempt}; the run's code folder has the earlier ones.`;
     list.hidden = !names.length;
+    patch(list, attempt > 1 && el("p.muted", {}, origin), names.map(link));
+    if (!hasChanged(name, attempt, names.includes(name))) return;
     if (!names.length) return fill(text, emptyState("No source was stored", "A run started from a script keeps a copy of it, and of what BACKUP_CONFIG names."));
-    const link = (file) => el("a", { href: view.link({ file }), "aria-current": file === name ? "page" : null, "data-focus": file }, file);
-    fill(list, names.map(link));
     fill(text, listing(await ask("source", [["run", run], ["name", name]])));
     text.scrollTop = 0;
   }

@@ -1,8 +1,9 @@
 // How busy the machine was during a run.
 
 import { changeDetector, el } from "./dom.js";
-import { byteUnit } from "./format.js";
+import { byteUnit, duration, rounded } from "./format.js";
 import { emptyState } from "./notices.js";
+import { patch } from "./patch.js";
 import { Plot } from "./plot.js";
 import { theme } from "./theme.js";
 
@@ -14,7 +15,9 @@ export function systemTab() {
   const empty = emptyState("No system metrics", "rla samples them every 30 seconds, unless SYSTEM_METRICS is false. RLAssistant kept none.");
   const hasChanged = changeDetector();
   let readings = [];
-  let xlim = null;
+  // In seconds, since the axis changes its unit as a run goes on.
+  let zoomed = null;
+  let tick = 1;
 
   async function show(answer) {
     ({ readings } = answer);
@@ -24,21 +27,32 @@ export function systemTab() {
 
   async function draw() {
     const end = Math.max(...readings.map(({ x }) => x.at(-1)), 1);
-    const [xName, tick] = TIME_UNITS.find(([, seconds]) => end >= 3 * seconds) ?? TIME_UNITS.at(-1);
-    for (const { name, x, center } of readings) {
+    const [timeUnit, seconds] = TIME_UNITS.find(([, length]) => end >= 3 * length) ?? TIME_UNITS.at(-1);
+    tick = seconds;
+    const xlim = (zoomed ?? [-0.02 * end, 1.02 * end]).map((limit) => limit / tick);
+    for (const { name, x, center, breaks } of readings) {
       if (!cards.has(name)) cards.set(name, newCard(name));
       const { plot, title, footer } = cards.get(name);
-      const [unit, size] = name.endsWith("_bytes") ? byteUnit(Math.max(...center)) : ["", 1];
-      title.textContent = unit ? `${name.replace(/_bytes$/, "")} (${unit})` : name;
-      const line = { index: 0, label: title.textContent, x: x.map((seconds) => seconds / tick), center: center.map((value) => value / size) };
-      footer.textContent = xName;
-      await plot.draw([line], { xName, xlim: xlim ?? [-0.02, 1.02].map((share) => (share * end) / tick), isFromZero: true });
+      const highest = Math.max(...center);
+      const [unit, size] = name.endsWith("_bytes") ? byteUnit(highest) : ["", 1];
+      const label = unit ? `${name.replace(/_bytes$/, "")} (${unit})` : name;
+      // A peak may be too narrow to point at.
+      const peak = `highest ${rounded(highest / size, 3)} at ${duration(x[center.indexOf(highest)])}`;
+      patch(title, label);
+      patch(footer, el("span", {}, `${timeUnit} since the start`), el("span.peak", {}, peak));
+      const line = { index: 0, label, breaks, x: x.map((time) => time / tick), center: center.map((value) => value / size) };
+      await plot.draw([line], { xName: timeUnit, xlim, isFromZero: true });
     }
+  }
+
+  function zoom({ xlim }) {
+    if (xlim !== undefined) zoomed = xlim && xlim.map((limit) => limit * tick);
+    draw();
   }
 
   function newCard(name) {
     const [title, footer] = [el("h3"), el("footer.muted")];
-    const plot = new Plot(name, (zoom) => ((xlim = zoom.xlim === undefined ? xlim : zoom.xlim), draw()));
+    const plot = new Plot(name, zoom);
     grid.append(el("figure.card.small", {}, el("figcaption", {}, title), el("div.stage", {}, plot.node), footer));
     return { plot, title, footer };
   }

@@ -1,8 +1,9 @@
 // Where a run's time went: a flame chart and a table for each timing API.
 
-import { button, changeDetector, el, fill } from "./dom.js";
+import { button, changeDetector, el } from "./dom.js";
 import { duration, rounded } from "./format.js";
 import { emptyState } from "./notices.js";
+import { patch } from "./patch.js";
 import { plainTable, section } from "./widgets.js";
 
 const LEAST_SHARE = 0.002;
@@ -18,7 +19,7 @@ export function timingTab() {
   function draw() {
     const apis = [...new Set(profile.blocks.map((block) => block.api))];
     const advice = "Wrap parts of the loop in rla.profiler.region, or use rla.gtimer. The totals are saved every 10 seconds.";
-    fill(node, apis.length ? apis.map(apiSection) : emptyState("Nothing was timed", advice));
+    patch(node, apis.length ? apis.map(apiSection) : emptyState("Nothing was timed", advice));
   }
 
   function apiSection(api) {
@@ -55,7 +56,7 @@ function flame(block, openedPlace, open, least = 0) {
   const onPath = block.children.find((child) => child.place.at(-1) === openedPlace[block.place.length]);
   if (onPath) return [bar, el("div", {}, flame(onPath, openedPlace, open))];
   const smallest = least || block.width * LEAST_SHARE;
-  const column = (child) => el("div", { style: { width: percent(child.width / block.width) } }, flame(child, [], open, smallest));
+  const column = (child) => el("div", { "data-key": child.place.at(-1), style: { width: percent(child.width / block.width) } }, flame(child, [], open, smallest));
   return [bar, el("div.children", {}, block.children.filter((child) => child.width > smallest).map(column))];
 }
 
