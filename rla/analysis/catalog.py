@@ -54,6 +54,21 @@ class Runs(Sequence[StoredRun]):
         shown = [*map(repr, self._runs[:10]), *(["..."] if len(self) > 10 else [])]
         return f"<Runs ({len(self)}): {', '.join(shown)}>"
 
+    def __add__(self, other: Iterable[StoredRun]) -> Runs:
+        """The runs of both, from any roots. One that is in both, if only as a copy, counts once."""
+        from rla.analysis.selecting.copies import without_copies
+
+        runs = [*self._runs, *other] if isinstance(other, Iterable) else None
+        if runs is None or not all(isinstance(run, StoredRun) for run in runs):
+            return NotImplemented
+        return Runs(without_copies(runs))
+
+    def latest(self) -> Runs:
+        """Of runs with equal task and parameters, only the newest. Time-stamped names and folders do not count."""
+        from rla.analysis.selecting.guessing import latest
+
+        return Runs(latest(self._runs))
+
     def where(self, condition: str) -> Runs:
         """Those that meet a filter such as "lr < 1e-3 and max(reward) > 100"."""
         from rla.analysis.selecting.filters import select
@@ -78,17 +93,20 @@ class Runs(Sequence[StoredRun]):
         points: int | None = None,
         confidence: float = 0.95,
         seed: int = 0,
+        bins: int | None = None,
+        common_range: bool = False,
     ) -> pandas.DataFrame:
         """The `by` columns, `x`, `center`, `low`, `high` and `n`, the number of runs that reach that x.
 
         `stat` is "mean", "median" or "iqm". `band` is "ci" (bootstrap), "std", "sem", "range" or None.
         `smooth` is a weight below 1 or a window of points. Runs are interpolated, never extrapolated.
+        Beyond `points`, nearby rows are averaged. With `bins`, each run is first averaged within so many equal
+        stretches of x. `common_range` keeps only the x that all runs of a group reach.
         """
         from rla.analysis.aggregating.curves import CurveOptions, curves_frame
 
-        return curves_frame(
-            self._runs, metric, by, CurveOptions(x, stat, band or "none", smooth, points, confidence, seed)
-        )
+        options = CurveOptions(x, stat, band or "none", smooth, points, confidence, seed, None, bins, common_range)
+        return curves_frame(self._runs, metric, by, options)
 
     def plot(
         self,
@@ -112,21 +130,32 @@ class Runs(Sequence[StoredRun]):
         ylim: tuple[float, float] | None = None,
         label: Callable[[dict[str, Any]], str] | None = None,
         save: PathLike | None = None,
+        bins: int | None = None,
+        common_range: bool = False,
+        ax: Any = None,
+        colors: Mapping[str, Any] | None = None,
+        caption: bool | str = True,
+        mathtext: bool = False,
+        names: Mapping[str, str] | None = None,
     ) -> Figure:
         """`curves` as a figure, with a panel per metric and per value of the parameter `panel`.
 
-        `label` names a group, given its `by` values. `save` is a PNG, PDF or SVG file.
+        `label` names a group, given its `by` values. `names` maps a text of the figure to the one to show, and
+        `colors` a legend text to a colour. `ax` is one of the caller's own Axes for each panel. `caption` says under
+        the legend what line and band mean. With `mathtext`, `$...$` is mathematics. `save` is a PNG, PDF or SVG file.
         """
-        from rla.analysis.aggregating.curves import CurveOptions, check_limits
+        from rla.analysis.aggregating.curves import CurveOptions
         from rla.analysis.figures import canvas
-        from rla.analysis.figures.curves import Look, draw
+        from rla.analysis.figures.curves import Look
+        from rla.analysis.figures.grid import Grid
+        from rla.analysis.naming import Naming
 
-        options = CurveOptions(x, stat, band or "none", smooth, points, confidence, seed, xlim)
-        check_limits("ylim", ylim)
+        options = CurveOptions(x, stat, band or "none", smooth, points, confidence, seed, xlim, bins, common_range)
+        look = Look(title, xlabel, ylabel, logx, logy, xlim, ylim, ax=ax)
         target = canvas.checked_target(save)
-        figure = draw(self._runs, metric, by, panel, options, Look(title, xlabel, ylabel, logx, logy, label))
-        for ax in figure.axes:
-            ax.set(**{name: limits for name, limits in (("xlim", xlim), ("ylim", ylim)) if limits})
+        figure = Grid(self._runs, by, panel, options, look, Naming(names, colors, mathtext, label), caption).draw(
+            metric
+        )
         canvas.save_figure(figure, target)
         return figure
 
@@ -143,18 +172,22 @@ class Runs(Sequence[StoredRun]):
         resamples: int = 10_000,
         confidence: float = 0.95,
         seed: int = 0,
+        at: float | None = None,
+        x: str = STEP,
     ) -> Scores:
-        """A score per run: the mean of its `last` values, or with `reduce` their "max", "min" or "mean".
+        """A score per run: the mean of its `last` values, or with `reduce` their "max", "min", "mean" or "auc".
 
+        "auc" is the area under the curve, divided by the span of x. `at` gives the score as of that x.
         `env` names the parameter that holds the environment. `normalize` gives for each environment the
         scores that count as 0 and 1. The optimality gap is measured from `target`.
         """
         from rla.analysis.aggregating.score_statistics import Bootstrap
-        from rla.analysis.scores import Scores, collect_scores
+        from rla.analysis.aggregating.scoring import Scoring, collect_scores
+        from rla.analysis.scores import Scores
 
         bootstrap = Bootstrap(resamples, confidence, seed)
-        groups, samples = collect_scores(self._runs, metric, by, env, reduce, last, normalize)
-        return Scores(metric if normalize is None else f"normalised {metric}", groups, samples, target, bootstrap)
+        scoring = Scoring(metric, x, reduce, last, at, normalize)
+        return Scores(scoring, *collect_scores(self._runs, by, env, scoring), target, bootstrap)
 
 
 def runs(root: PathLike = DEFAULT_ROOT, task: str | None = None, date: str = "*", where: str | None = None) -> Runs:

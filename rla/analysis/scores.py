@@ -3,58 +3,76 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy
 import pandas
 
-from rla.analysis.aggregating import score_statistics, series
-from rla.analysis.aggregating.estimators import check_choice, check_count
+from rla.analysis import score_tables
+from rla.analysis.aggregating import score_statistics
+from rla.analysis.aggregating.estimators import check_choice
 from rla.analysis.aggregating.score_statistics import AGGREGATES, Bootstrap
-from rla.analysis.selecting.groups import Group, Names, group_columns, group_runs, keeping, spell
-from rla.errors import ConfigError, did_you_mean
+from rla.analysis.aggregating.scoring import Scoring
+from rla.analysis.naming import Naming
+from rla.analysis.score_tables import Estimate
+from rla.analysis.selecting.groups import Group, group_columns, labels_of
+from rla.errors import ConfigError
 from rla.store.paths import PathLike
 from rla.stored.reading.columns import Floats
-from rla.stored.run import StoredRun
 from rla.text import tables
 from rla.text.notices import warn
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Ranges = Mapping[Any, Sequence[float]]
-
-REDUCTIONS = ("last", "max", "min", "mean")
 PROFILE_POINTS = 101
 #: In the order of `AGGREGATES`.
 TITLES = ("IQM", "Mean", "Median", "Optimality gap")
 TABLES = ("aggregates", "improvement", "environments")
 FIGURES = ("aggregates", "profile", "improvement")
 
-_FULL_LENGTH = 0.9
-
 
 class Scores:
     """Comes from `Runs.scores`. Higher is better."""
 
     def __init__(
-        self, metric: str, groups: list[Group], samples: list[dict[str, Floats]], target: float, bootstrap: Bootstrap
+        self,
+        scoring: Scoring,
+        groups: list[Group],
+        by_environment: dict[str, list[Floats]],
+        target: float,
+        bootstrap: Bootstrap,
     ) -> None:
-        self._metric = metric
+        self._scoring = scoring
         self._groups = groups
-        self._by_environment = samples
-        self._samples = [list(sample.values()) for sample in samples]
+        #: For each group an array, which is empty if the group has no run there.
+        self._by_environment = by_environment
+        self._shared = [name for name, samples in by_environment.items() if all(map(len, samples))]
         self._target = target
         self._bootstrap = bootstrap
 
     def __repr__(self) -> str:
-        return self.table()
+        return self.table(of="aggregates" if self._shared else "environments")
 
     def values(self) -> dict[str, dict[str, Floats]]:
-        """The runs' scores, by the group's label and then by environment."""
-        return {group.label: dict(sample) for group, sample in zip(self._groups, self._by_environment, strict=True)}
+        """The runs' scores, by the group's label and then by environment, in those that every group has."""
+        return {
+            label: {name: self._by_environment[name][index] for name in self._shared}
+            for index, label in enumerate(labels_of(self._groups))
+        }
+
+    def environments(self) -> pandas.DataFrame:
+        """The `by` columns, `environment`, `center`, `low`, `high` and `n`: the mean, wherever a group has runs."""
+        columns = ["environment", "center", "low", "high", "n"]
+        labels = group_columns(self._groups, columns)
+        rows = [
+            (*(values[index] for values in labels.values()), name, *self._mean(samples[index]), len(samples[index]))
+            for index in range(len(self._groups))
+            for name, samples in self._by_environment.items()
+            if len(samples[index])
+        ]
+        return pandas.DataFrame(rows, columns=[*labels, *columns])
 
     def aggregates(self) -> pandas.DataFrame:
         """The `by` columns, `stat`, `center`, `low`, `high` and `n`: four rows per group."""
@@ -75,67 +93,137 @@ class Scores:
     def improvement(self) -> pandas.DataFrame:
         """`first`, `second`, `center`, `low` and `high`: the chance that one group's run beats the other's."""
         rows = []
-        for (one, first), (other, second) in itertools.combinations(zip(self._groups, self._samples, strict=True), 2):
+        labelled = zip(labels_of(self._groups), self._samples, strict=True)
+        for (one, first), (other, second) in itertools.combinations(labelled, 2):
             center, low, high = score_statistics.improvement(first, second, self._bootstrap)
-            rows += [
-                (one.label, other.label, center, low, high),
-                (other.label, one.label, 1 - center, 1 - high, 1 - low),
-            ]
+            rows += [(one, other, center, low, high), (other, one, 1 - center, 1 - high, 1 - low)]
         return pandas.DataFrame(rows, columns=["first", "second", "center", "low", "high"])
 
-    def table(self, format: str = "text", of: str = "aggregates") -> str:
-        """As "text", "markdown" or "latex": the "aggregates", the "improvement", or the means of the "environments"."""
+    def table(
+        self,
+        format: str = "text",
+        of: str = "aggregates",
+        cell: str = "ci",
+        bold: bool | str = False,
+        names: Mapping[str, str] | None = None,
+    ) -> str:
+        """As "text", "markdown" or "latex": the "aggregates", the "improvement", or the means of the "environments".
 
+        `cell` is "ci", or "std" or "sem" for a value after a plus-minus sign. `bold` marks the best, and those whose
+        interval overlaps its; "min" takes the lowest for the best. `names` maps a text of the table to the one to show.
+        """
         check_choice("format", format, tables.FORMATS)
         check_choice("of", of, TABLES)
-        values = self.values()
+        check_choice("cell", cell, score_tables.CELLS)
+        best = self._best(bold)
+        naming = Naming(names)
+        labels = naming.groups(self._groups)
         if of == "improvement":
-            pairs = self._likelier_pairs()
-            cells = _intervals(numpy.array([pair[2:] for pair in pairs]).reshape(-1, 3), decimals=2)
-            rows = [[first, second, cell] for (first, second, *_), cell in zip(pairs, cells, strict=True)]
-            return tables.render(["X", "Y", "P(X > Y)"], rows, format, right=[2])
-        if of == "environments":
-            header = ["Environment", *values]
+            header, rows = score_tables.of_pairs(self._likelier_pairs(labels), bool(bold))
+        elif of == "environments":
+            header = ["Environment", *labels]
             rows = [
-                [name, *_intervals(numpy.array([self._mean(sample[name]) for sample in values.values()]))]
-                for name in next(iter(values.values()))
+                [
+                    naming.text(name),
+                    *score_tables.cells([self._of_environment(runs, cell) for runs in samples], cell, best),
+                ]
+                for name, samples in self._by_environment.items()
             ]
         else:
             header = ["Group", "Runs", *TITLES]
-            columns = map(_intervals, self._estimates().values())
-            counts = [str(sum(map(len, sample.values()))) for sample in values.values()]
-            rows = [list(row) for row in zip(values, counts, *columns, strict=True)]
-        return tables.render(header, rows, format, right=range(1, len(header)))
+            estimates = zip(*(self._of_aggregates(sample, cell) for sample in self._samples), strict=True)
+            # The optimality gap is a shortfall.
+            bests = [best, best, best, best and "min"]
+            columns = [score_tables.cells(column, cell, end) for column, end in zip(estimates, bests, strict=True)]
+            counts = [str(sum(map(len, sample))) for sample in self._samples]
+            rows = [list(row) for row in zip(labels, counts, *columns, strict=True)]
+        header = list(map(naming.text, header)) if of != "environments" else [naming.text(header[0]), *labels]
+        naming.check_used(self._by_environment)
+        return tables.render(header, rows, format, right=range(2 if of == "improvement" else 1, len(header)))
 
-    def plot(self, kind: str = "aggregates", *, save: PathLike | None = None) -> Figure:
-        """A figure of the "aggregates", the "profile" or the "improvement"."""
+    def plot(
+        self,
+        kind: str = "aggregates",
+        *,
+        save: PathLike | None = None,
+        ax: Any = None,
+        colors: Mapping[str, Any] | None = None,
+        caption: bool | str = True,
+        mathtext: bool = False,
+        names: Mapping[str, str] | None = None,
+    ) -> Figure:
+        """A figure of the "aggregates", the "profile" or the "improvement". The rest is as in `Runs.plot`."""
         from rla.analysis.figures import canvas, scores
 
         check_choice("kind", kind, FIGURES)
         target = canvas.checked_target(save)
-        labels = list(self.values())
-        canvas.check_size(len(labels))
-        interval = f"{self._bootstrap.confidence * 100:g}% stratified bootstrap CI"
-        with canvas.paper_style():
+        canvas.check_size(len(self._groups))
+        naming = Naming(names, colors, mathtext)
+        labels = naming.groups(self._groups)
+        styles = canvas.line_styles(naming.colours(self._groups))
+        interval = naming.caption(caption, f"{self._bootstrap.confidence * 100:g}% stratified bootstrap CI")
+        score = naming.text(self._scoring.title)
+        with canvas.style_for(ax):
             if kind == "aggregates":
-                figure = scores.draw_aggregates(self._estimates(), labels, f"{self._metric}, with {interval}")
+                estimates = {naming.text(title): values for title, values in self._estimates().items()}
+                figure = scores.draw_aggregates(estimates, labels, styles, score, interval, ax)
             elif kind == "profile":
                 points = numpy.asarray(self.profile()[["x", "center", "low", "high"]], float)
-                figure = scores.draw_profiles(points.reshape(len(labels), -1, 4), labels, self._metric, interval)
+                figure = scores.draw_profiles(points.reshape(len(labels), -1, 4), labels, styles, score, interval, ax)
             else:
                 scores.check_pairs(len(labels))
-                figure = scores.draw_improvement(self._likelier_pairs(), labels, interval)
+                figure = scores.draw_improvement(self._likelier_pairs(labels), labels, styles, interval, ax)
+        naming.check_used(self._by_environment)
         canvas.save_figure(figure, target)
         return figure
+
+    @property
+    def _samples(self) -> list[list[Floats]]:
+        """For each group, its scores in each environment that every group has."""
+        if not self._shared:
+            raise ConfigError(
+                "No environment has runs in every group, so there is nothing to aggregate. "
+                "Select fewer groups, or take the table of the environments."
+            )
+        return [list(sample.values()) for sample in self.values().values()]
+
+    def _best(self, bold: bool | str) -> str:
+        if bold not in (False, True, "min", "max"):
+            raise ConfigError(
+                f"bold is True, False, or 'min' or 'max' to say which end is best. It cannot be {bold!r}."
+            )
+        if bold is True and self._scoring.seems_lower_is_better:
+            warn(
+                f"bold marks the highest {self._scoring.metric!r} as the best. "
+                "Say bold='min' (--bold-min) for the lowest, or bold='max' if that is meant."
+            )
+        return bold if isinstance(bold, str) else "max" * bold
+
+    def _of_environment(self, runs: Floats, cell: str) -> Estimate | None:
+        if not len(runs):
+            return None
+        center, low, high = self._mean(runs)
+        return Estimate(center, low, high, None if cell == "ci" else score_statistics.spread_of_mean([runs], cell))
+
+    def _of_aggregates(self, sample: list[Floats], cell: str) -> list[Estimate]:
+        """Runs have a standard deviation about their mean, but about no other aggregate."""
+        *intervals, errors = score_statistics.aggregates(sample, self._target, self._bootstrap, with_error=True)
+        spread = None if cell == "ci" else score_statistics.spread_of_mean(sample, cell)
+        has_errors = cell == "sem" and spread is not None
+        spreads = [error if has_errors else None for error in errors]
+        spreads[AGGREGATES.index("mean")] = spread
+        return [Estimate(*numbers) for numbers in zip(*intervals, spreads, strict=True)]
 
     def _estimates(self) -> dict[str, Floats]:
         """By the aggregate's title, shape (groups, 3)."""
         estimates = numpy.asarray(self.aggregates()[["center", "low", "high"]], float)
         return {title: estimates[index :: len(TITLES)] for index, title in enumerate(TITLES)}
 
-    def _likelier_pairs(self) -> list[tuple[str, str, float, float, float]]:
+    def _likelier_pairs(self, labels: Sequence[str]) -> list[tuple[str, str, float, float, float]]:
         """Each pair of groups once, with the likelier winner first."""
-        rows = list(self.improvement().itertuples(index=False, name=None))
+        shown = dict(zip(labels_of(self._groups), labels, strict=True))
+        pairs = self.improvement().itertuples(index=False, name=None)
+        rows = [(shown[first], shown[second], center, low, high) for first, second, center, low, high in pairs]
         return [one if one[2] >= other[2] else other for one, other in zip(rows[::2], rows[1::2], strict=True)]
 
     def _mean(self, runs: Floats) -> Floats:
@@ -149,80 +237,3 @@ class Scores:
         return pandas.DataFrame(
             repeated | {name: list(index) * len(estimates), "center": center, "low": low, "high": high, "n": n}
         )
-
-
-def collect_scores(
-    runs: Sequence[StoredRun], metric: str, by: Names, env: str | None, reduce: str, last: int, ranges: Ranges | None
-) -> tuple[list[Group], list[dict[str, Floats]]]:
-    """Each group's scores in the environments that every group has."""
-    check_choice("reduce", reduce, REDUCTIONS)
-    check_count("last", last, 1, 10**9)
-    environments = group_runs(runs, env)
-    name_of = {run: spell(group.values[env]) if env else "all" for group in environments for run in group.runs}
-    groups = group_runs(runs, by)
-    logged = series.read_all(runs, metric, as_logged=True)
-    score = {run: _reduced(values, reduce, last) for run, (_, values) in logged.items()}
-    _warn_of_short_runs([{run: logged[run][0].max() for run in group.runs if run in logged} for group in environments])
-    groups = keeping(groups, score)
-    names = list(dict.fromkeys(name for run, name in name_of.items() if run in score))
-    shared = [name for name in names if all(any(name_of[run] == name for run in group.runs) for group in groups)]
-    if not shared:
-        raise ConfigError(f"No value of {env!r} has runs in every group. Select fewer groups, or group by other names.")
-    if lacking := [name for name in names if name not in shared]:
-        warn(f"left out because some group has no run there: {', '.join(map(repr, lacking))}.")
-    bounds = {name: _bounds(ranges, name) for name in shared}
-    return groups, [
-        {
-            name: (numpy.array([score[run] for run in group.runs if name_of[run] == name]) - low) / (high - low)
-            for name, (low, high) in bounds.items()
-        }
-        for group in groups
-    ]
-
-
-def _warn_of_short_runs(last_steps: list[dict[StoredRun, float]]) -> None:
-    """A run that crashed or diverged is scored by what it logged before, and the reader should know."""
-    short = []
-    for ends in last_steps:
-        longest = max(ends.values(), default=0)
-        short += [run for run, end in ends.items() if end < _FULL_LENGTH * longest]
-    if short:
-        warn(
-            f"scored although their numbers end early, before {_FULL_LENGTH:.0%} of comparable runs: "
-            f"{series.some_of(short, sum(map(len, last_steps)))}."
-        )
-
-
-def _reduced(values: Floats, reduce: str, last: int) -> float:
-    return float(values[-last:].mean() if reduce == "last" else getattr(values, reduce)())
-
-
-def _bounds(ranges: Ranges | None, name: str) -> tuple[float, float]:
-    if ranges is None:
-        return 0.0, 1.0
-    if not isinstance(ranges, Mapping):
-        raise ConfigError("normalize maps each environment to the two scores that count as 0 and 1.")
-    by_name = {spell(key): pair for key, pair in ranges.items()}
-    if name not in by_name:
-        raise ConfigError(f"normalize has no range for the environment {name!r}.{did_you_mean(name, by_name)}")
-    try:
-        low, high = map(float, by_name[name])
-    except (TypeError, ValueError):
-        low = high = math.nan
-    if low == high or not math.isfinite(high - low):
-        raise ConfigError(f"The range of {name!r} must be two different numbers: the scores that count as 0 and 1.")
-    return low, high
-
-
-def _intervals(estimates: Floats, decimals: int | None = None) -> list[str]:
-    """From shape (cells, 3). They share their decimals: four digits of the largest, or more to show the smallest."""
-    sizes = numpy.abs(estimates[estimates != 0])
-    if decimals is None and sizes.size:
-        smallest = numpy.abs(estimates).max(axis=1)
-        decimals = max(
-            3 - math.floor(math.log10(sizes.max())) - (sizes.max() < 10),
-            1 - math.floor(math.log10(smallest[smallest > 0].min())),
-            0,
-        )
-    style = ".3g" if (decimals or 0) > 6 or (sizes > 1e9).any() else f".{decimals or 0}f"
-    return [f"{center:{style}} [{low:{style}}, {high:{style}}]" for center, low, high in estimates]

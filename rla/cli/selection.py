@@ -91,19 +91,55 @@ class Selection(NamedTuple):
         return f"There are no runs in {self.root}. Name the data root with --root."
 
 
+def _narrowing_options(command: Command) -> Command:
+    task = click.option("--task", help="Only this task.")
+    date = click.option("--date", metavar="GLOB", help="Only these record dates, such as 2026/12 or '2026/12/2*'.")
+    where = click.option("--where", metavar="FILTER", help='Such as "lr < 1e-3 and max(reward) > 100".')
+    return task(date(where(command)))
+
+
 def selecting(command: Command) -> Command:
     """Gives the command `--root`, `--task`, `--date` and `--where`, as its first argument."""
 
     @root_option
-    @click.option("--task", help="Only this task.")
-    @click.option("--date", metavar="GLOB", help="Only these record dates, such as 2026/12 or '2026/12/2*'.")
-    @click.option("--where", metavar="FILTER", help='Such as "lr < 1e-3 and max(reward) > 100".')
+    @_narrowing_options
     @functools.wraps(command)
     def with_selection(root: str, task: str | None, date: str | None, where: str | None, **arguments: Any) -> None:
         with explained():
             command(Selection(absolute(root), task, date, where), **arguments)
 
     return with_selection
+
+
+def selecting_results(command: Command) -> Command:
+    """Like `selecting`, with several roots and `--latest`. The command gets the runs, at least one."""
+
+    @click.option(
+        "--root",
+        "roots",
+        multiple=True,
+        default=[DEFAULT_ROOT],
+        show_default=True,
+        metavar="FOLDER",
+        help="The data root; may be repeated.",
+    )
+    @_narrowing_options
+    @click.option("--latest", is_flag=True, help="Of runs with equal task and parameters, only the newest.")
+    @functools.wraps(command)
+    def with_runs(
+        roots: list[str], task: str | None, date: str | None, where: str | None, latest: bool, **arguments: Any
+    ) -> None:
+        with explained():
+            first, *others = selections = [Selection(absolute(root), task, date, None) for root in roots]
+            runs = sum((selection.require() for selection in others), first.require())
+            # After they are joined, since a filter may name what the runs of one root lack.
+            runs = runs if where is None else runs.where(where)
+            if not runs:
+                places = " or ".join(str(selection.root) for selection in selections)
+                raise RunNotFoundError(f"No run in {places} matches. `rla ls` lists them all.")
+            command(runs.latest() if latest else runs, **arguments)
+
+    return with_runs
 
 
 @contextlib.contextmanager

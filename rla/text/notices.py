@@ -16,6 +16,7 @@ from rla.text.redaction import redact
 Warn = Callable[[str], None]
 
 _collected: ContextVar[list[str] | None] = ContextVar("collected", default=None)
+_said: ContextVar[set[str] | None] = ContextVar("said", default=None)
 
 
 def show(stream: TextIO | None, text: str) -> None:
@@ -51,11 +52,25 @@ def remark(text: str) -> None:
 
 
 def _say(kind: str, text: str) -> None:
-    collected = _collected.get()
+    said, collected = _said.get(), _collected.get()
+    if said is not None:
+        if text in said:
+            return
+        said.add(text)
     if collected is None:
         show(sys.stderr, f"rla: {kind}{printable_lines(text)}\n")
     else:
         collected.append(printable_lines(text))
+
+
+@contextlib.contextmanager
+def each_once() -> Iterator[None]:
+    """For work that is repeated for each metric, and would warn of the same thing each time."""
+    token = _said.set(set())
+    try:
+        yield
+    finally:
+        _said.reset(token)
 
 
 @contextlib.contextmanager

@@ -20,7 +20,13 @@ _LATEX = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
+    "\u00b1": r"$\pm$",
+    "\u2013": "--",
 }
+
+
+class Bold(str):
+    """A cell that `render` emphasises."""
 
 
 def format_seconds(seconds: float) -> str:
@@ -108,7 +114,11 @@ def render(
     from rich.cells import cell_len
 
     escape = {"markdown": _markdown, "latex": _latex}.get(format, lambda text: text)
-    cells = [[escape(printable(cell)) for cell in row] for row in (header, *rows)]
+    bold = {"markdown": "**{}**", "latex": r"\textbf{{{}}}"}.get(format, "* {}")
+    cells = [
+        [(bold if isinstance(cell, Bold) else "{}").format(escape(printable(cell))) for cell in row]
+        for row in (header, *rows)
+    ]
     lines, widths = align(cells, [3] * len(header), right, cell_len)
     if format == "text":
         return "\n".join("  ".join(line).rstrip() for line in lines)

@@ -1,8 +1,5 @@
 import math
-import os
-import shutil
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,9 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import rla
-from rla.analysis.aggregating import estimators, series
+from rla.analysis.aggregating import estimators
 from rla.errors import ConfigError, RunNotFoundError
-from rla.stored import cache
 from tests.analysis.building import OldRun, logged
 
 REFERENCE = {
@@ -77,7 +73,7 @@ def test_seeds_are_aligned_and_never_extrapolated():
         [15, 25, 15, 35, 2],
         [20, 20, 20, 20, 1],
     ]
-    assert curve("x", points=3) == [[0], [10], [20]]
+    assert curve("x", "center", "n", points=3) == [[2.5, 7.5, 2], [10, 17.5, 2], [17.5, 27.5, 2]]
 
 
 def test_groups_are_ordered_and_keep_their_values(capsys):
@@ -166,40 +162,3 @@ def test_memory_follows_the_columns_asked_for(is_old):
     tracemalloc.stop()
     np.testing.assert_allclose(np.ravel(centers), frame["m7"], atol=1e-9)
     assert peak < frame.memory_usage().sum() / 2
-
-
-class TestCache:
-    @pytest.fixture(autouse=True)
-    def record(self, monkeypatch):
-        monkeypatch.setattr(cache, "SETTLE_SECONDS", -1)
-        record = logged({0: 1.0, 1: 2.0}).log_dir / "metrics.jsonl"
-        assert curve("center") == [[1], [2]]
-        return record
-
-    def test_it_answers_the_second_time(self, monkeypatch):
-        monkeypatch.delattr(series, "read_columns")
-        assert curve("center") == [[1], [2]]
-
-    def test_a_change_is_seen_even_with_the_same_size_and_time(self, record):
-        before = record.stat()
-        while record.stat().st_ctime_ns == before.st_ctime_ns:
-            record.write_bytes(record.read_bytes().replace(b'"y":2.0', b'"y":7.0'))
-            os.utime(record, ns=(before.st_atime_ns, before.st_mtime_ns))
-        assert curve("center") == [[1], [7]]
-
-    def test_a_file_that_has_just_changed_is_not_kept(self, monkeypatch):
-        monkeypatch.setattr(cache, "SETTLE_SECONDS", 3600)
-        shutil.rmtree("runs/.rla-cache")
-        assert curve("center") == [[1], [2]] and not Path("runs/.rla-cache").exists()
-
-    def test_it_may_be_damaged_or_impossible_to_write(self):
-        (entry,) = Path("runs/.rla-cache").iterdir()
-        for damaged in (entry.read_bytes()[:-9] + b"\1" * 9, b""):
-            entry.write_bytes(damaged)
-            assert curve("center") == [[1], [2]]
-        shutil.rmtree(entry.parent)
-        entry.parent.write_text("in the way, even for the superuser")
-        assert curve("center") == [[1], [2]]
-        entry.parent.unlink()
-        entry.parent.symlink_to("nowhere")
-        assert curve("center") == [[1], [2]]

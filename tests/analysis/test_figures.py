@@ -3,11 +3,14 @@ from pathlib import Path
 
 import matplotlib
 import pytest
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 import rla
+from rla.analysis.figures import canvas, grid
 from rla.errors import ConfigError
-from tests.analysis.building import logged
+from tests.analysis.building import cli, logged
 
 
 @pytest.fixture
@@ -105,3 +108,89 @@ def test_a_run_that_diverged_to_the_largest_float_is_drawn(capsys, logy):
     (line,) = rla.runs("runs").plot("y", logy=logy, save="diverged.png").axes[0].lines
     assert list(line.get_ydata()) == [1, 1e150, 1e150] and Path("diverged.png").stat().st_size
     assert "values beyond \u00b11e+150 are drawn at that limit" in capsys.readouterr().err
+
+
+def legend_texts(holder):
+    return [text.get_text() for text in holder.get_texts()]
+
+
+def test_the_users_own_axes_keep_what_the_user_set(runs):
+    figure = Figure((7, 2))
+    left, middle, right = figure.subplots(1, 3)
+    left.set(yscale="log", ylabel="Return")
+    left.axhline(5, label="expert")
+    assert runs.plot("y", "algo", panel="env", ax=[left, middle], caption=False, save="own.pdf") is figure
+    assert (left.get_yscale(), left.get_ylabel(), middle.get_title()) == ("log", "Return", "Hop")
+    assert legend_texts(left.get_legend()) == ["expert", "algo=a (n=2)", "algo=b (n=2)"]
+    assert not left.get_legend().get_title().get_text() and not figure.legends and not right.lines
+    assert figure.get_size_inches().tolist() == [7, 2] and b"/Type3" not in Path("own.pdf").read_bytes()
+    for algo in "ab":
+        runs.where(f"algo == '{algo}' and env == 'Ant'").plot("y", "algo", ax=right, title="Ant", xlim=(0, 2))
+    assert len({line.get_color() for line in right.lines}) == len(legend_texts(right.get_legend())) == 2
+    assert right.get_title() == "Ant" and right.get_xlim() == (0, 2) != left.get_xlim()
+    for wrong, advice in [(left, "2 panels, and ax holds 1"), (figure, "a matplotlib Axes")]:
+        with pytest.raises(ConfigError, match=advice):
+            runs.plot("y", "algo", panel="env", ax=wrong)
+
+
+@pytest.mark.parametrize("kind", ["aggregates", "profile", "improvement"])
+def test_score_figures_go_on_the_users_axes_too(runs, kind):
+    figure = Figure()
+    ax = figure.subplots()
+    options = {"colors": {"B": "red"}, "names": {"algo=b": "B"}, "caption": False}
+    assert runs.scores("y", "algo").plot(kind, ax=ax, **options) is figure and figure.axes == [ax]
+    colours = [line.get_color() for line in ax.lines] + [bar.get_facecolor() for bar in ax.patches]
+    assert "#ff0000" in map(to_hex, colours)
+    assert not any("bootstrap" in text.get_text() for text in figure.findobj(Text))
+
+
+def test_colours_go_by_a_legends_text(runs, capsys):
+    def colours(given, **options):
+        figure = runs.plot("y", "algo", panel="env", colors=given, **options)
+        drawn = [to_hex(line.get_color()) for line in solid_lines(figure.axes[0])]
+        assert drawn == [to_hex(handle.get_color()) for handle in figure.legends[0].legend_handles]
+        return drawn
+
+    usual = colours(None)
+    for key in ("algo=b", "b", "algo=b (n=2)"):
+        assert colours({key: "red", "absent": "blue"}) == [usual[0], "#ff0000"]
+    assert colours({"B": "red"}, label=lambda values: values["algo"].upper())[1] == "#ff0000"
+    assert len(set(colours({"b": usual[0]}))) == 2 and not capsys.readouterr().err
+    assert colours({"c": "red"}) == usual and "The lines are 'algo=a', 'algo=b'" in capsys.readouterr().err
+    with pytest.raises(ConfigError, match="'redd' is no colour"):
+        colours({"a": "redd"})
+
+
+def test_a_group_keeps_its_colour_where_another_lacks_the_metric():
+    logged({0: {"y": 1.0}}, algo="a"), logged({0: {"y": 1.0, "z": 1.0}}, algo="b")
+    with_both, alone = (rla.runs("runs").plot(metric, "algo").axes[0].lines[-1] for metric in "yz")
+    assert with_both.get_color() == alone.get_color()
+
+
+def test_names_captions_and_mathematics(runs):
+    options = {"panel": "env", "names": {"a": r"$\alpha$", "Hop": "Hopper", "y": "$R_t$"}, "title": "$x^2$"}
+    for mathtext, dollar in [(True, "$"), (False, r"\$")]:
+        figure = runs.plot("y", "algo", mathtext=mathtext, caption="Two seeds", save="a.png", **options)
+        texts = [legend_texts(figure.legends[0])[0], figure.axes[0].get_ylabel(), figure.get_suptitle()]
+        assert texts == [text.replace("$", dollar) for text in (r"$\alpha$ (n=2)", "$R_t$", "$x^2$")]
+        assert figure.axes[1].get_title() == "Hopper" and figure.legends[0].get_title().get_text() == "Two seeds"
+
+
+def test_the_command_takes_the_papers_options(runs):
+    flags = ["--bins", 2, "--common-range", "--color", "A", "#123456", "--name", "a", "A", "--no-caption", "--mathtext"]
+    cli("plot", "y", *flags, "--title", "$x$", "-o", "command.svg")
+    options = {"bins": 2, "common_range": True, "colors": {"A": "#123456"}, "names": {"a": "A"}, "caption": False}
+    runs.plot("y", "algo", panel="env", mathtext=True, title="$x$", save="library.svg", **options)
+    assert Path("command.svg").read_bytes() == Path("library.svg").read_bytes()
+    assert "#123456" in Path("command.svg").read_text()
+
+
+def test_many_metrics_go_on_over_the_pages_of_a_pdf(monkeypatch):
+    monkeypatch.setattr(canvas, "MAX_PANELS", 3)
+    monkeypatch.setattr(grid, "_PANELS_PER_PAGE", 2)
+    for env in ("Ant", "Hop"):
+        logged({0: {"eval/a": 1.0, "eval/b": 1.0, "eval/text": "x", "loss": 1.0}}, env=env)
+    assert "in 2 pages" in cli("plot", "eval/*", "-o", "all.pdf").stdout
+    assert b"/Count 2" in Path("all.pdf").read_bytes()
+    assert "if its output is a PDF" in cli("plot", "*", status=1).stderr
+    assert "No metric with numbers matches 'train/*'" in cli("plot", "train/*", status=1).stderr

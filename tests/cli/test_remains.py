@@ -58,7 +58,7 @@ def test_compare_takes_the_last_value_logged_and_averages_seeds_that_a_label_spe
     for algo, seed in [("a", 1), ("a", 2), ("b", 1), ("b", 2)]:
         logged([(5, 0.0), (2, 0.0), (2, float(seed))], algo=algo, seed=seed, exp_name=f"{algo}_s{seed}")
     assert list(rla.runs("runs").scores("y", "algo").values()["algo=a"]["all"]) == [1, 2]
-    output = cli("compare", "y").output
+    output = cli("compare", "y").stdout
     assert "algo=a" in output and "exp_name" not in output
 
 

@@ -31,17 +31,26 @@ class Bootstrap:
         estimators.check_bootstrap(self.confidence, self.seed)
 
     def estimate(self, statistic: Callable[[Sample], Floats], strata: Sample) -> Floats:
-        """`statistic` maps arrays of shape (resamples, runs) to one of shape (values, resamples). Gives (3, values)."""
+        """`statistic` maps arrays of shape (resamples, runs) to one of shape (values, resamples).
+
+        Gives shape (4, values): the estimates, the ends of their intervals and their standard errors.
+        """
         generator = numpy.random.default_rng(self.seed)
         stride = max(estimators.BLOCK_VALUES // sum(map(len, strata)), 1)
         sizes = [min(stride, self.resamples - done) for done in range(0, self.resamples, stride)]
         estimates = [statistic([generator.choice(runs, (size, len(runs))) for runs in strata]) for size in sizes]
-        interval = estimators.percentile_interval(numpy.concatenate(estimates, axis=1), self.confidence)
-        return numpy.vstack([statistic([runs[None] for runs in strata])[:, 0], interval])
+        resampled = numpy.concatenate(estimates, axis=1)
+        with numpy.errstate(over="ignore"):
+            error = resampled.std(axis=1)
+        interval = estimators.percentile_interval(resampled, self.confidence)
+        return numpy.vstack([statistic([runs[None] for runs in strata])[:, 0], interval, error])
 
 
-def aggregates(sample: Sample, target: float, bootstrap: Bootstrap) -> Floats:
-    """Shape (3, 4), in the order of `AGGREGATES`. Mean and median are over the environments' means."""
+def aggregates(sample: Sample, target: float, bootstrap: Bootstrap, with_error: bool = False) -> Floats:
+    """Shape (3, 4), in the order of `AGGREGATES`. Mean and median are over the environments' means.
+
+    `with_error` adds a row of standard errors.
+    """
 
     def statistic(strata: Sample) -> Floats:
         pooled = numpy.sort(numpy.hstack(strata))
@@ -50,7 +59,21 @@ def aggregates(sample: Sample, target: float, bootstrap: Bootstrap) -> Floats:
         gap = numpy.maximum(target - pooled, 0).mean(axis=1)
         return numpy.array([iqm, means.mean(axis=0), numpy.median(means, axis=0), gap])
 
-    return bootstrap.estimate(statistic, sample)
+    estimates = bootstrap.estimate(statistic, sample)
+    if not with_error:
+        return estimates[:3]
+    # A bootstrap of n runs sees their variance as (n - 1) / n of what it is, which shows with few seeds.
+    size = numpy.mean([len(runs) for runs in sample])
+    estimates[3] *= (size / max(size - 1, 1)) ** 0.5
+    return estimates
+
+
+def spread_of_mean(sample: Sample, kind: str) -> float | None:
+    """The "std" of one seed's average over the environments, or the "sem" of the mean. Each needs two runs."""
+    if min(map(len, sample)) < 2:
+        return None
+    variances = [runs.var(ddof=1) / (len(runs) if kind == "sem" else 1) for runs in sample]
+    return float(numpy.sqrt(sum(variances)) / len(sample))
 
 
 def improvement(first: Sample, second: Sample, bootstrap: Bootstrap) -> Floats:
@@ -63,7 +86,7 @@ def improvement(first: Sample, second: Sample, bootstrap: Bootstrap) -> Floats:
         return numpy.array([numpy.mean([(one @ table * other).sum(axis=1) for table, one, other in pairs], axis=0)])
 
     # Resampling the runs' places lets every resample reuse the table of who beats whom.
-    return bootstrap.estimate(statistic, [numpy.arange(len(runs), dtype=float) for runs in (*first, *second)])[:, 0]
+    return bootstrap.estimate(statistic, [numpy.arange(len(runs), dtype=float) for runs in (*first, *second)])[:3, 0]
 
 
 def profile(sample: Sample, thresholds: Floats, bootstrap: Bootstrap) -> Floats:
@@ -73,7 +96,7 @@ def profile(sample: Sample, thresholds: Floats, bootstrap: Bootstrap) -> Floats:
         pooled = numpy.hstack(strata)
         return numpy.array([(pooled > threshold).mean(axis=1) for threshold in thresholds])
 
-    return bootstrap.estimate(statistic, sample)
+    return bootstrap.estimate(statistic, sample)[:3]
 
 
 def _shares(draws: Floats) -> Floats:

@@ -7,15 +7,17 @@ import io
 import math
 import re
 import textwrap
-from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import matplotlib
+import numpy
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import is_color_like, to_hex
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.mathtext import MathTextParser
@@ -29,6 +31,8 @@ from rla.text.notices import printable
 FORMATS = ("png", "pdf", "svg")
 MAX_PANELS = 64
 MAX_LABEL_LENGTH = 240
+#: Without a date, the same runs give the same bytes.
+UNDATED: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
 
 # Okabe and Ito's palette, which survives the common colour blindnesses, without its faint yellow.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -62,10 +66,19 @@ class PaperFigure(Figure):
         return image.getvalue()
 
     def savefig(self, *args: Any, **kwargs: Any) -> None:
-        # Conferences refuse the Type 3 fonts that matplotlib embeds by default.
-        with matplotlib.rc_context({"pdf.fonttype": 42, "svg.hashsalt": "rla"}):
+        with for_print():
             kwargs.setdefault("dpi", 300)
             super().savefig(*args, **kwargs)
+
+
+def for_print() -> AbstractContextManager[None]:
+    # Conferences refuse the Type 3 fonts that matplotlib embeds by default.
+    return matplotlib.rc_context({"pdf.fonttype": 42, "svg.hashsalt": "rla"})
+
+
+def style_for(ax: Any, type_scale: float = 1) -> AbstractContextManager[None]:
+    """The user's own axes keep the user's style."""
+    return paper_style(type_scale) if ax is None else nullcontext()
 
 
 def paper_style(type_scale: float = 1) -> AbstractContextManager[None]:
@@ -88,10 +101,49 @@ def new_figure(
     return figure, list(figure.subplots(rows, columns, squeeze=False).flat)
 
 
-def line_style(index: int, colours: Sequence[Any] = (), marked: bool = False) -> dict[str, Any]:
-    colours = colours or _COLOURS
+def given_axes(ax: Any, count: int) -> tuple[Figure, list[Axes]]:
+    """From one `Axes`, or a list or array of them."""
+    axes = list(numpy.asarray(ax, object).flat)
+    if not axes or not all(isinstance(each, Axes) for each in axes):
+        raise ConfigError(f"ax is a matplotlib Axes or a list of them, as plt.subplots() gives. It cannot be {ax!r}.")
+    if len(axes) < count:
+        raise ConfigError(f"This figure has {count} panels, and ax holds {len(axes)}. Pass an Axes for each panel.")
+    figure: Any = axes[0].figure
+    # That of a subfigure is the whole figure, and that of a whole figure is itself.
+    return figure.figure, axes[:count]
+
+
+def lines_drawn(ax: Any) -> int:
+    """How many labelled lines the user's axes hold already, so that the next get other colours."""
+    return 0 if ax is None else len(given_axes(ax, 1)[1][0].get_legend_handles_labels()[1])
+
+
+def line_style(
+    index: int, colours: Sequence[Any] = (), marked: bool = False, markers: Sequence[Any] = ()
+) -> dict[str, Any]:
+    colours, markers = colours or _COLOURS, markers or _MARKERS
     style = {"color": colours[index % len(colours)], "linestyle": _DASHES[index // len(colours) % len(_DASHES)]}
-    return style | ({"marker": _MARKERS[index % len(_MARKERS)], "markersize": 4} if marked else {})
+    return style | ({"marker": markers[index % len(markers)], "markersize": 4} if marked else {})
+
+
+def line_styles(colours: Sequence[Any], taken: int = 0) -> list[dict[str, Any]]:
+    """A style for each line. One without a colour gets its usual one, or another if that was chosen for some line.
+
+    `taken` lines are on the axes already.
+    """
+    for colour in colours:
+        if colour is not None and not is_color_like(colour):
+            raise ConfigError(f"{colour!r} is no colour. Use a name or a code, such as 'tab:red' or '#D55E00'.")
+    chosen = {to_hex(colour) for colour in colours if colour is not None}
+    styles = [line_style(taken + index) for index in range(len(colours))]
+    usual = {style["color"] for style, colour in zip(styles, colours, strict=True) if colour is None}
+    spare = [colour for colour in _COLOURS if to_hex(colour) not in chosen and colour not in usual]
+    for style, colour in zip(styles, colours, strict=True):
+        if colour is not None:
+            style["color"] = colour
+        elif to_hex(style["color"]) in chosen and spare:
+            style["color"] = spare.pop(0)
+    return styles
 
 
 def check_size(groups: int, panels: int = 1) -> None:
@@ -100,7 +152,10 @@ def check_size(groups: int, panels: int = 1) -> None:
             f"{groups} groups cannot be told apart; the most is {MAX_GROUPS}. Group by fewer names, or filter."
         )
     if panels > MAX_PANELS:
-        raise ConfigError(f"{panels} panels do not fit a figure; the most is {MAX_PANELS}. Filter the runs.")
+        raise ConfigError(
+            f"{panels} panels do not fit a figure; the most is {MAX_PANELS}. Filter the runs, "
+            "or draw fewer metrics. `rla plot` goes on over several pages if its output is a PDF."
+        )
 
 
 def literal(text: str, width: int) -> str:
@@ -162,6 +217,20 @@ def add_legend(
         legend.remove()
 
 
+def add_to_legend(ax: Axes, labels: Sequence[str], styles: Sequence[dict[str, Any]], caption: str) -> None:
+    """On the user's own axes, after whatever lines of theirs, or of an earlier call, have a label."""
+    handles, texts = ax.get_legend_handles_labels()
+    for label, style in zip(labels, styles, strict=True):
+        text = literal(label, 40)
+        if text not in texts:
+            handles.append(Line2D([], [], **style))
+            texts.append(text)
+    title = literal(caption, 32)
+    legend = ax.legend(handles, [""] * len(texts), title=title, title_fontsize="x-small", fontsize="small")
+    for entry, text in zip(legend.get_texts(), texts, strict=True):
+        entry.set_text(text)
+
+
 def checked_target(path: PathLike | None) -> Path | None:
     """Called before any run is read, so that a slip costs no time."""
     if path is not None and absolute(path).suffix[1:].lower() not in FORMATS:
@@ -170,15 +239,22 @@ def checked_target(path: PathLike | None) -> Path | None:
 
 
 def save_figure(figure: Figure, target: Path | None) -> None:
-    if target is None:
-        return
-    kind = target.suffix[1:].lower()
-    # Without a date, the same runs give the same bytes.
-    undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}.get(kind)
+    if target is not None:
+        with writing(target) as file:
+            write_figure(figure, file, target.suffix[1:].lower())
+
+
+def write_figure(figure: Figure, file: IO[bytes], kind: str) -> None:
+    with for_print():
+        figure.savefig(file, format=kind, dpi=300, metadata=UNDATED.get(kind))
+
+
+@contextmanager
+def writing(target: Path) -> Iterator[IO[bytes]]:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with replacing(target) as file:
-            figure.savefig(file, format=kind, metadata=undated)
+            yield file
     except OSError as error:
         raise StorageError(f"Cannot write {target} ({error.strerror}). Choose a writable place.") from None
 

@@ -1,27 +1,22 @@
-"""Learning curves, with a panel per metric and per value of a parameter.
-
-`render` draws finished curves, for callers that choose for themselves which runs make up each.
-"""
+"""Draws finished curves. Which runs make up each line and panel is for the caller to say."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import AutoLocator, EngFormatter, MaxNLocator
+from numpy.typing import NDArray
 
-from rla.analysis.aggregating.curves import Curve, CurveOptions, compute_curves
+from rla.analysis.aggregating.curves import Curve, CurveOptions
 from rla.analysis.aggregating.series import WALL_TIME
 from rla.analysis.figures import canvas
-from rla.analysis.selecting.groups import Group, Names, as_names, group_runs, spell
-from rla.errors import ConfigError
 from rla.stored.reading.columns import Floats
-from rla.stored.run import StoredRun
 from rla.text.notices import warn
 
 _PANEL_SIZE = (2.9, 2.3)
@@ -46,18 +41,27 @@ class Look:
     ylabel: str | None = None
     logx: bool = False
     logy: bool = False
-    label: Callable[[dict[str, Any]], str] | None = None
     xlim: Any = None
     ylim: Any = None
     #: Of the whole figure, legend included, in inches.
     size: tuple[float, float] | None = None
     colours: Sequence[Any] = ()
     marked: bool = False
+    markers: Sequence[Any] = ()
+    #: One for each label, in place of those that `colours` and `markers` give.
+    styles: Sequence[dict[str, Any]] = ()
     type_scale: float = 1
     levels: Sequence[Level] = ()
     legend_inside: bool = False
     legend_columns: int | None = None
     in_pyplot: bool = False
+    #: The user's own axes to draw on.
+    ax: Any = None
+
+    def style(self, index: int) -> dict[str, Any]:
+        if self.styles:
+            return self.styles[index]
+        return canvas.line_style(index, self.colours, self.marked, self.markers)
 
 
 class Panel(NamedTuple):
@@ -67,68 +71,41 @@ class Panel(NamedTuple):
     lines: Sequence[tuple[int, Sequence[Curve]]]
 
 
-def draw(
-    runs: Sequence[StoredRun], metrics: Names, by: Names, panel: str | None, options: CurveOptions, look: Look
-) -> Figure:
-    if not (keys := as_names(metrics)):
-        raise ConfigError("A figure needs a metric, such as runs.plot('reward').")
-    lines, facets = group_runs(runs, by), group_runs(runs, panel)
-    canvas.check_size(len(lines), len(facets) * len(keys))
-    facet_of = {run: index for index, facet in enumerate(facets) for run in facet.runs}
-    cells = [
-        Group(line.values, [run for run in line.runs if facet_of[run] == index])
-        for line in lines
-        for index in range(len(facets))
-    ]
-    curves = {key: compute_curves(cells, key, options) for key in keys}
-    drawn = [curve for key in keys for curve in curves[key]]
-    lines = [line for line in lines if any(curve.group.values is line.values for curve in drawn)]
-    place = {id(line.values): index for index, line in enumerate(lines)}
-    panels = [
-        Panel(
-            key,
-            spell(facet.values[panel]) if panel else "",
-            [(place[id(c.group.values)], [c]) for c in curves[key] if facet_of[c.group.runs[0]] == index],
-        )
-        for key in keys
-        for index, facet in enumerate(facets)
-    ]
-    labels = [_label(line, [curve for curve in drawn if curve.group.values is line.values], look) for line in lines]
-    # With several of both, a row per metric.
-    columns = len(facets) if len(keys) > 1 and 1 < len(facets) <= 6 else None
-    return render(panels, labels, caption_of([options], drawn), options.x, look, columns)
-
-
-def _label(line: Group, curves: list[Curve], look: Look) -> str:
-    return f"{look.label(dict(line.values)) if look.label else line.label} ({run_count(curves)})"
-
-
 def render(
     panels: Sequence[Panel], labels: Sequence[str], caption: str, x: str, look: Look, columns: int | None = None
 ) -> Figure:
     """Without labels there is no legend."""
-    with canvas.paper_style(look.type_scale):
+    with canvas.style_for(look.ax, look.type_scale):
         figure, axes = _grid(len(panels), columns, look)
         for panel, ax in zip(panels, axes, strict=True):
             for index, curves in _drawable(panel):
-                _draw_line(ax, curves, canvas.line_style(index, look.colours, look.marked), len(labels))
+                label = canvas.literal(labels[index], 40) if labels else curves[0].group.label
+                _draw_line(ax, curves, look.style(index), label, len(labels))
             for level in look.levels:
                 ax.axhline(level.value, **level.style, label=level.label)
             _set_up_axes(ax, panel, x, look, len(axes))
-        if look.title:
+        if look.title and look.ax is not None and len(axes) == 1:
+            axes[0].set_title(canvas.literal(look.title, 46))
+        elif look.title:
             figure.suptitle(canvas.literal(look.title, int(figure.get_figwidth() * 11 / look.type_scale)))
         if labels:
-            named = {level.label: level.style for level in look.levels if level.label}
-            styles = [canvas.line_style(index, look.colours, look.marked) for index in range(len(labels))]
-            entries = [*labels, *named]
-            styles += named.values()
-            inside = axes[0] if look.legend_inside else None
-            canvas.add_legend(figure, entries, caption, styles, look.legend_columns, inside, grows=not look.size)
+            _add_legend(figure, axes[0], labels, caption, look)
     return figure
 
 
+def _add_legend(figure: Figure, first: Axes, labels: Sequence[str], caption: str, look: Look) -> None:
+    named = {level.label: level.style for level in look.levels if level.label}
+    entries = [*labels, *named]
+    styles = [*map(look.style, range(len(labels))), *named.values()]
+    if look.ax is not None:
+        canvas.add_to_legend(first, entries, styles, caption)
+        return
+    inside = first if look.legend_inside else None
+    canvas.add_legend(figure, entries, caption, styles, look.legend_columns, inside, grows=not look.size)
+
+
 def run_count(curves: Sequence[Curve]) -> str:
-    counts = sorted(len(curve.group.runs) for curve in curves)
+    counts = sorted(int(curve.n.max()) for curve in curves)
     return f"n={counts[0]}" if counts[0] == counts[-1] else f"n={counts[0]}\u2013{counts[-1]}"
 
 
@@ -140,6 +117,10 @@ def caption_of(bands: Sequence[CurveOptions], curves: Sequence[Curve]) -> str:
         words = _BANDS | {"ci": f"with {options.confidence * 100:g}% bootstrap CI"}
         centre = "IQM" if options.stat == "iqm" else options.stat.capitalize()
         parts.append(f"{centre} {', '.join(words[each.band] for each in bands)}".rstrip())
+    if options.bins:
+        parts.append(f"{options.bins:,} bins")
+    elif any(curve.is_averaged for curve in curves):
+        parts.append("nearby rows averaged")
     if 0 < options.smooth < 1:
         parts.append(f"smoothing {options.smooth:g}")
     elif options.smooth > 1:
@@ -150,6 +131,8 @@ def caption_of(bands: Sequence[CurveOptions], curves: Sequence[Curve]) -> str:
 
 
 def _grid(count: int, columns: int | None, look: Look) -> tuple[Figure, list[Axes]]:
+    if look.ax is not None:
+        return canvas.given_axes(look.ax, count)
     columns = columns or (count if count <= 3 else math.ceil(count**0.5))
     rows = math.ceil(count / columns)
     width, height = _SINGLE_SIZE if count == 1 else (_PANEL_SIZE[0] * columns, _PANEL_SIZE[1] * rows)
@@ -166,7 +149,7 @@ def _drawable(panel: Panel) -> Sequence[tuple[int, Sequence[Curve]]]:
 
     def clipped(curve: Curve) -> Curve:
         x, center, low, high = numbers(curve).clip(-_LARGEST_DRAWN, _LARGEST_DRAWN)
-        return curve._replace(x=x, center=center, low=low, high=high)
+        return curve._replace(x=x, center=center, low=low, high=high, span=None)
 
     if not any((abs(numbers(curve)) > _LARGEST_DRAWN).any() for _, curves in panel.lines for curve in curves):
         return panel.lines
@@ -174,33 +157,59 @@ def _drawable(panel: Panel) -> Sequence[tuple[int, Sequence[Curve]]]:
     return [(index, list(map(clipped, curves))) for index, curves in panel.lines]
 
 
-def _draw_line(ax: Axes, curves: Sequence[Curve], style: dict[str, Any], lines: int) -> None:
+def _draw_line(ax: Axes, curves: Sequence[Curve], style: dict[str, Any], label: str, lines: int) -> None:
+    curve = curves[0]
+
+    def in_pieces(values: Floats) -> Floats:
+        return numpy.insert(values, curve.breaks, numpy.nan) if curve.breaks else values
+
+    x, center = in_pieces(curve.x), in_pieces(curve.center)
+    is_alone = _is_alone(center)
     alpha = (0.2 if lines <= 6 else 0.11) / len(curves) ** 0.5
     for band in curves:
         if (band.low != band.high).any():
-            ax.fill_between(band.x, band.low, band.high, color=style["color"], alpha=alpha, linewidth=0)
-    curve = curves[0]
+            low, high = in_pieces(band.low), in_pieces(band.high)
+            ax.fill_between(x, low, high, color=style["color"], alpha=alpha, linewidth=0)
+            if is_alone.any():
+                ax.vlines(x[is_alone], low[is_alone], high[is_alone], style["color"], alpha=2 * alpha, linewidth=3)
     is_full = curve.n == curve.n.max()
     if not is_full.all():
         faint: dict[str, Any] = style | {"marker": None, "alpha": 0.45, "linewidth": 0.9}
-        ax.plot(curve.x, curve.center, **faint)
-    dot: dict[str, Any] = {"marker": "o" if is_full.sum() == 1 else None, "markersize": 3}
-    spacing = max(int(is_full.sum()) // 10, 1)
-    center = numpy.where(is_full, curve.center, numpy.nan)
-    ax.plot(curve.x, center, **dot | style, markevery=spacing, label=curve.group.label)
+        ax.plot(x, center, **faint | _dots(is_alone))
+    solid = in_pieces(numpy.where(is_full, curve.center, numpy.nan))
+    marks: dict[str, Any] = {"markevery": max(int(is_full.sum()) // 10, 1)} if "marker" in style else {}
+    ax.plot(x, solid, **marks | _dots(_is_alone(solid)) | style, label=label)
+    if curve.span and curve.span != (curve.x[0], curve.x[-1]):
+        # Averaged points lie inside the range that was logged, and the axis should show all of it.
+        ax.update_datalim([(end, curve.center[0]) for end in curve.span if abs(end) < _LARGEST_DRAWN])
+
+
+def _is_alone(values: Floats) -> NDArray[numpy.bool_]:
+    """The points without a neighbour, which a line would leave unseen."""
+    is_drawn = numpy.pad(~numpy.isnan(values), 1)
+    return numpy.asarray(is_drawn[1:-1] & ~is_drawn[:-2] & ~is_drawn[2:])
+
+
+def _dots(is_alone: NDArray[numpy.bool_]) -> dict[str, Any]:
+    return {"marker": "o", "markersize": 3, "markevery": list(is_alone)} if is_alone.any() else {}
 
 
 def _set_up_axes(ax: Axes, panel: Panel, x: str, look: Look, panels: int) -> None:
+    """What the user has already set on their own axes stays, unless this call says otherwise."""
     width = 40 if panels == 1 else 26
     x_name = f"{WALL_TIME} (s)" if x == WALL_TIME else x
-    ax.set_xlabel(canvas.literal(x_name if look.xlabel is None else look.xlabel, width + 10))
-    ax.set_ylabel(canvas.literal(panel.ylabel if look.ylabel is None else look.ylabel, width))
-    ax.set_title(canvas.literal(panel.title, width + 6))
+    if look.xlabel is not None or not ax.get_xlabel():
+        ax.set_xlabel(canvas.literal(x_name if look.xlabel is None else look.xlabel, width + 10))
+    if look.ylabel is not None or not ax.get_ylabel():
+        ax.set_ylabel(canvas.literal(panel.ylabel if look.ylabel is None else look.ylabel, width))
+    if panel.title:
+        ax.set_title(canvas.literal(panel.title, width + 6))
     ax.margins(x=0.01)
-    ax.set(yscale="log" if look.logy else "linear", xscale="log" if look.logx else "linear")
+    ax.set(**{name: "log" for name, is_on in (("yscale", look.logy), ("xscale", look.logx)) if is_on})
     ax.set(**{name: limits for name, limits in (("xlim", look.xlim), ("ylim", look.ylim)) if limits is not None})
-    if not look.logx:
-        ax.xaxis.set_major_locator(MaxNLocator(7 if panels == 1 else 5, steps=[1, 2, 2.5, 5, 10]))
+    if ax.get_xscale() == "linear" and isinstance(ax.xaxis.get_major_locator(), AutoLocator):
+        is_wide = panels == 1 and look.ax is None
+        ax.xaxis.set_major_locator(MaxNLocator(7 if is_wide else 5, steps=[1, 2, 2.5, 5, 10]))
         low, high = ax.get_xlim()
         if high >= 10_000 and high - low > high / 100:
             ax.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rla.analysis.progress import with_progress
+from rla.analysis.selecting.spelling import are_seeds, is_seed_name, stems
 from rla.errors import ConfigError, did_you_mean
 from rla.metrics.values import clean_text
 from rla.store.params import flatten
@@ -32,6 +33,7 @@ NAME = "name"
 _COMMON_NAMES = (NAME, "group")
 
 _REDUCED = re.compile(rf"({'|'.join(REDUCTIONS)})\((.+)\)", re.DOTALL)
+_STEM = re.compile(r"stem\(([^()]+)\)")
 
 
 class Fields:
@@ -48,6 +50,12 @@ class Fields:
     @functools.cached_property
     def param_names(self) -> dict[str, None]:
         return dict.fromkeys(key for params in self.params for key in params)
+
+    @functools.cached_property
+    def seeds(self) -> dict[str, list[Any]]:
+        """The values of each parameter that holds a seed, or else counts repetitions."""
+        named = {key: self.param_values(key) for key in self.param_names if is_seed_name(key)}
+        return {key: values for key, values in named.items() if are_seeds(values)}
 
     @functools.cached_property
     def metric_names(self) -> dict[str, None]:
@@ -70,9 +78,9 @@ class Fields:
                     f"{name!r} is taken as the parameter. Write {PARAMETER_PREFIX}{name} to say so, "
                     f"or {FACT_PREFIX}{name} for the run's own."
                 )
-            return self.param_values(name)
+            return self._with_nested(name)
         if (key := name.removeprefix(PARAMETER_PREFIX)) in self.param_names:
-            return self.param_values(key)
+            return self._with_nested(key)
         if name in _COMMON_NAMES and name in self.metric_names:
             return self.reduced(name, "last")
         if fact := FACTS.get(name.removeprefix(FACT_PREFIX)):
@@ -82,11 +90,30 @@ class Fields:
         if match := _REDUCED.fullmatch(name):
             self.check_metric(match[2])
             return self.reduced(match[2], match[1])
+        if self._nested_keys(key):
+            return self._with_nested(key)
+        stemmed = _STEM.fullmatch(name)
+        if stemmed:
+            return stems(self.values(stemmed[1]), self.seeds)
+        parts = name.split(",")
+        if len(parts) > 1 and all(part.removeprefix(PARAMETER_PREFIX) in self.param_names for part in parts):
+            return [_joined(values) for values in zip(*map(self.values, parts), strict=True)]
         known = [*self.param_names, *FACTS, *self.metric_names]
         raise ConfigError(f"No run has a parameter or metric {name[:200]!r}.{did_you_mean(name, known)}")
 
     def param_values(self, key: str) -> list[Any]:
         return [params.get(key) for params in self.params]
+
+    def _nested_keys(self, key: str) -> list[str]:
+        return [name for name in self.param_names if name.startswith(f"{key}.")]
+
+    def _with_nested(self, key: str) -> list[Any]:
+        """A dict for a run that has parameters under `key`."""
+        nested = self._nested_keys(key)
+        if not nested:
+            return self.param_values(key)
+        found = [{name[len(key) + 1 :]: params[name] for name in nested if name in params} for params in self.params]
+        return [params.get(key, inner or None) for params, inner in zip(self.params, found, strict=True)]
 
     def reduced(self, metric: str, reduction: str) -> list[Any]:
         return [as_logged(stored_summary(run).get(metric, {}).get(reduction)) for run in self.runs]
@@ -103,6 +130,11 @@ class Fields:
     def of_run(self, fact: str) -> str:
         """A fact's name, with its prefix only if a parameter or metric is called the same."""
         return FACT_PREFIX + fact if fact in self.param_names or fact in self.metric_names else fact
+
+
+def _joined(values: Sequence[Any]) -> str | None:
+    """As a domain and a task make the name of an environment."""
+    return "-".join(str(value) for value in values if value is not None) or None
 
 
 def _encodable(params: dict[str, Any]) -> dict[str, Any]:

@@ -14,11 +14,6 @@ from rla.stored.run import StoredRun
 
 Names = str | Iterable[str] | None
 
-_SEED = re.compile(r"(?i)(.*[._-])?seeds?([_-].*)?")
-_OUTPUT = re.compile(
-    r"(?i)(.*\.)?(out(put)?|(out(put)?|log|save|run|work|exp|results?|ckpt|checkpoint)[_-]?(dir|path))"
-)
-
 
 class Group(NamedTuple):
     #: By name. None where the runs lack it.
@@ -35,11 +30,11 @@ def as_names(names: Names) -> list[str]:
     return list(dict.fromkeys([names] if isinstance(names, str) else names or ()))
 
 
-def group_runs(runs: Sequence[StoredRun], by: Names) -> list[Group]:
+def group_runs(runs: Sequence[StoredRun], by: Names, fields: Fields | None = None) -> list[Group]:
     """In the order of their values: numbers by size, then text, then runs that lack the value."""
     if not runs:
         raise RunNotFoundError("No runs are selected. Check the root, task, date and filter.")
-    fields = Fields(runs)
+    fields = fields or Fields(runs)
     columns = {name: fields.values(name) for name in as_names(by)}
     groups: dict[tuple[Any, ...], Group] = {}
     for index, run in enumerate(runs):
@@ -54,37 +49,26 @@ def keeping(groups: Sequence[Group], wanted: Container[StoredRun]) -> list[Group
     return [group for group in narrowed if group.runs]
 
 
+def labels_of(groups: Sequence[Group]) -> list[str]:
+    """Text is quoted where two groups would look alike without, as those of 1 and "1" do."""
+    labels = [group.label for group in groups]
+    if len(set(labels)) == len(labels):
+        return labels
+    return [
+        Group({name: repr(value) if isinstance(value, str) else value for name, value in values.items()}, []).label
+        for values, _ in groups
+    ]
+
+
 def differing_params(fields: Fields) -> list[str]:
-    return [key for key in fields.param_names if len(set(map(sort_key, fields.param_values(key)))) > 1]
+    return [key for key in fields.param_names if differ(fields.param_values(key))]
 
 
-def settings(runs: Sequence[StoredRun], apart_from: Iterable[str | None] = ()) -> list[str]:
-    """The fewest names, in order, that tell the runs apart as well as all their parameters but the seed do."""
-    fields = Fields(runs)
-    given = [fields.values(name) for name in apart_from if name]
-    keys = [tuple(sort_key(column[index]) for column in given) for index in range(len(runs))]
-    chosen = []
-    differing = differing_params(fields)
-    seeds = list(filter(_SEED.fullmatch, differing))
-    for name in differing:
-        if name in seeds or any(_is_label(fields, name, seed) for seed in seeds):
-            continue
-        finer = [(*key, sort_key(params.get(name))) for key, params in zip(keys, fields.params, strict=True)]
-        if len(set(finer)) > len(set(keys)):
-            chosen.append(fields.unambiguous(name))
-            keys = finer
-    tasks = {(*key, run.task) for key, run in zip(keys, runs, strict=True)}
-    return ["run.task", *chosen] if len(tasks) > len(set(keys)) else chosen
-
-
-def _is_label(fields: Fields, name: str, seed: str) -> bool:
-    """Whether the parameter is a folder that each run has for itself, or spells out the seed, as `ppo_seed3` does."""
-    if _OUTPUT.fullmatch(name) and len({spell(params.get(name)) for params in fields.params}) == len(fields.params):
-        return True
-    return all(
-        isinstance(label := params.get(name), str) and str(params.get(seed)) in re.findall(r"0*(\d+)", label)
-        for params in fields.params
-    )
+def differ(values: list[Any]) -> bool:
+    # Most parameters are equal in all runs, which this finds quickly.
+    if values.count(values[0]) == len(values) and len(set(map(type, values))) == 1:
+        return False
+    return len(set(map(sort_key, values))) > 1
 
 
 def sort_key(value: Any) -> tuple[Any, ...]:
@@ -95,6 +79,8 @@ def sort_key(value: Any) -> tuple[Any, ...]:
         return (0, value) if value == value else (4,)
     if isinstance(value, list):
         return (3, *map(sort_key, value))
+    if isinstance(value, dict):
+        return (6, *sorted((key, sort_key(inner)) for key, inner in value.items()))
     return (5,) if value is None else (2, re.sub(r" at 0x[0-9a-fA-F]+", "", spell(value)))
 
 
