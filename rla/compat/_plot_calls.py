@@ -1,39 +1,25 @@
-"""`plot_func`, `plot_res_func` and `plot_saved_images`: which runs and files are meant, and what lines are called."""
+"""`plot_func` and `plot_res_func`, with RLAssistant's arguments in its order. docs/migration.md lists the options."""
 
 from __future__ import annotations
 
-import fnmatch
 import inspect
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rla.analysis.figures import Formula
-from rla.compat._selection import as_list, matching, nothing_found
+from rla.compat._plot_legends import Line, default_key_to_legend, lines_by_default, lines_by_function, lines_by_glob
+from rla.compat._selection import as_list, chosen, distinct, matching_each, nothing_found, print_found
 from rla.compat.const import DEFAULT_X_NAME
-from rla.errors import ConfigError, RunNotFoundError, did_you_mean
-from rla.store.params import flatten
-from rla.store.paths import LOG, PathLike, absolute, task_folder
-from rla.stored.run import StoredRun, paths_of
+from rla.errors import ConfigError
+from rla.store.paths import LOG, PathLike, absolute
+from rla.stored.run import StoredRun
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-NOT_FOUND = "NF"
+    from rla.compat._plot_options import Options
 
 Names = str | Iterable[str]
-Namer = Callable[[dict[str, Any], str], str]
-
-_PIXEL_FORMATS = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".bmp", ".tif", ".tiff")
-_STEP = re.compile(r"(-?[0-9]{1,19})-(.+)")
-
-
-def default_key_to_legend(
-    parse_dict: Mapping[str, Any], split_keys: Iterable[str], y_name: str, use_y_name: bool = True
-) -> str:
-    pairs = ", ".join(f"{key}={parse_dict.get(key, NOT_FOUND)}" for key in split_keys)
-    return f"{y_name}: {pairs}" if pairs and use_y_name else pairs or y_name
 
 
 def plot_func(
@@ -44,30 +30,46 @@ def plot_func(
     metrics: Names,
     use_buf: bool = False,
     verbose: bool = False,
-    *,
-    hp_filter_dict: Mapping[str, Any] | None = None,
+    summarize_res: bool = True,
+    x_bound: Any = None,
+    xlabel: str | None = None,
+    ylabel: Names | None = None,
+    scale_dict: Mapping[str, Any] | None = None,
     regs2legends: Names | None = None,
+    hp_filter_dict: Mapping[str, Any] | None = None,
     key_to_legend_fn: Callable[..., object] | None = None,
     split_by_metrics: bool = True,
+    save_name: PathLike | None = None,
     **options: Any,
 ) -> Figure:
-    """A panel per metric, and a line per legend text. docs/migration.md lists the `options`."""
-    from rla.compat._plot_drawing import draw
+    """A panel per metric, and a line per setting of `split_keys`. `use_buf` has no effect: a cache is always used."""
+    from rla.compat._plot_drawing import draw, finish, target_of
+    from rla.compat._plot_options import options_from
 
-    root = absolute(data_root)
-    patterns, keys, names = as_list(regs), as_list(split_keys), as_list(metrics)
-    by_pattern = [matching(root, task_folder(task_table_name), pattern) for pattern in patterns]
-    if not any(by_pattern):
-        raise nothing_found(root, task_table_name, patterns)
-    by_pattern = _filtered(by_pattern, hp_filter_dict or {})
-    name_of = key_to_legend_fn or default_key_to_legend
-    shares_panel = not split_by_metrics
-    last = [shares_panel] if _takes_use_y_name(name_of) else []
-    text = Formula if key_to_legend_fn else str
-    lines = _lines(
-        by_pattern, keys, names, regs2legends, shares_panel, lambda known, y: text(name_of(known, keys, y, *last))
+    legends = as_list(options.pop("replace_legend_keys", regs2legends))  # its name in early versions
+    settings = options_from(
+        verbose=verbose,
+        x_bound=x_bound,
+        xlabel=xlabel,
+        ylabel=ylabel,
+        scale_dict=scale_dict,
+        split_by_metrics=split_by_metrics,
+        **options,
     )
-    return draw(root, lines, split_by_metrics, verbose=verbose, **options)
+    root, patterns, keys, names = absolute(data_root), as_list(regs), as_list(split_keys), _metrics(metrics)
+    by_pattern = chosen(root, task_table_name, patterns, hp_filter_dict or {}, verbose)
+    runs, shares_panel = distinct(by_pattern), not split_by_metrics
+    if legends:
+        lines = lines_by_glob(by_pattern, legends, names, shares_panel)
+    elif key_to_legend_fn in (None, default_key_to_legend):
+        lines = lines_by_default(runs, keys, names, shares_panel, _is_styled(settings))
+    else:
+        name_of: Any = key_to_legend_fn
+        last = [shares_panel] if _takes_use_y_name(name_of) else []
+        lines = lines_by_function(runs, keys, names, shares_panel, lambda known, y: name_of(known, keys, y, *last))
+    if summarize_res:
+        print_found(patterns, by_pattern, _legend_by_run(lines))
+    return finish(draw(lines, settings), target_of(root, save_name))
 
 
 def plot_res_func(
@@ -77,24 +79,73 @@ def plot_res_func(
     value_keys: Names,
     scale_dict: Mapping[str, Any] | None = None,
     replace_legend_keys: Names | None = None,
-    *,
+    save_name: PathLike | None = None,
+    resample: int | None = 1000,
+    smooth_step: float | None = 1.0,
+    ylabel: Names | None = None,
+    x_bound: Any = None,
+    y_bound: float | None = None,
+    x_start: float | None = None,
+    use_buf: bool = False,
+    remove_outlier: bool = False,
+    xlabel: str | None = None,
     key_to_legend_fn: Callable[[list[str], str], object] | None = None,
+    verbose: bool = True,
+    *,
     split_by_metrics: bool = False,
     **options: Any,
 ) -> Figure:
-    """The older call: `prefix_dir` is `<root>/log/<task>`, and the metrics share a panel."""
-    from rla.compat._plot_drawing import draw
+    """The older call: `prefix_dir` is `<root>/log/<task>`, the metrics share a panel, and lines are resampled."""
+    from rla.compat._plot_drawing import draw, finish, target_of
+    from rla.compat._plot_options import options_from
 
-    keys, names = as_list(param_keys), as_list(value_keys)
-    root, by_pattern = _below(absolute(prefix_dir), as_list(regs))
+    legends = as_list(options.pop("regs2legends", replace_legend_keys))  # its name in late versions
+    settings = options_from(
+        scale_dict=scale_dict,
+        resample=resample,
+        smooth_step=smooth_step,
+        ylabel=ylabel,
+        x_bound=x_bound,
+        y_bound=y_bound,
+        x_start=x_start,
+        remove_outlier=remove_outlier,
+        xlabel=xlabel,
+        split_by_metrics=split_by_metrics,
+        **options,
+    )
+    folder, patterns, keys, names = absolute(prefix_dir), as_list(regs), as_list(param_keys), _metrics(value_keys)
+    root, by_pattern = _below(folder, patterns)
+    runs, shares_panel = distinct(by_pattern), not split_by_metrics
+    if legends:
+        lines = lines_by_glob(by_pattern, legends, names, shares_panel)
+    elif key_to_legend_fn is None:
+        lines = lines_by_default(runs, keys, names, shares_panel and len(names) > 1, _is_styled(settings))
+    else:
 
-    def name_of(known: dict[str, Any], metric: str) -> str:
-        if key_to_legend_fn:
-            return Formula(key_to_legend_fn([f"{key}={known[key]}" for key in keys], metric))
-        return default_key_to_legend(known, keys, metric, len(names) > 1 and not split_by_metrics)
+        def name_of(known: dict[str, Any], metric: str) -> str:
+            return str(key_to_legend_fn([f"{key}={known[key]}" for key in keys], metric))
 
-    lines = _lines(by_pattern, keys, names, replace_legend_keys, not split_by_metrics, name_of)
-    return draw(root, lines, split_by_metrics, scale_dict=scale_dict, **options)
+        lines = lines_by_function(runs, keys, names, shares_panel, name_of)
+    if verbose:
+        print_found(patterns, by_pattern, _legend_by_run(lines))
+    # RLAssistant saves in the task's folder. Programs written for rla also look where `plot_func` saves.
+    in_task = target_of(root, save_name, folder.relative_to(root / LOG))
+    return finish(draw(lines, settings), in_task, target_of(root, save_name))
+
+
+def _metrics(given: Names) -> list[str]:
+    names = list(dict.fromkeys(as_list(given)))
+    if not names:
+        raise ConfigError("A figure needs a metric, such as ['reward'].")
+    return [name for name in names if name != DEFAULT_X_NAME] or names
+
+
+def _is_styled(options: Options) -> bool:
+    return options.colors is not None or options.markers is not None
+
+
+def _legend_by_run(lines: list[Line]) -> dict[StoredRun, str]:
+    return {run: line.text for line in reversed(lines) for run in line.runs}
 
 
 def _takes_use_y_name(key_to_legend: Callable[..., object]) -> bool:
@@ -111,119 +162,8 @@ def _below(folder: Path, patterns: list[str]) -> tuple[Path, list[list[StoredRun
     if not (log_folders := [path for path in (folder, *folder.parents) if path.name == LOG]):
         raise ConfigError(f"prefix_dir is <data root>/log/<task>, and {folder} is not inside a folder called log.")
     for log in log_folders:
-        found = [matching(log.parent, None, f"{folder.relative_to(log).as_posix()}/{each}") for each in patterns]
+        found = matching_each(log.parent, None, [f"{folder.relative_to(log).as_posix()}/{each}" for each in patterns])
         if any(found):
             return log.parent, found
     log = log_folders[0]
     raise nothing_found(log.parent, None if log == folder else folder.relative_to(log).as_posix(), patterns)
-
-
-def _params_of(run: StoredRun) -> dict[str, Any]:
-    """By dotted key too."""
-    params = run.params
-    return params | flatten(params)
-
-
-def _filtered(by_pattern: list[list[StoredRun]], wanted: Mapping[str, Any]) -> list[list[StoredRun]]:
-    known = {run: _params_of(run) for runs in by_pattern for run in runs} if wanted else {}
-    for key, values in wanted.items():
-        choices = list(values) if isinstance(values, Iterable) and not isinstance(values, str | Mapping) else [values]
-        had = {run: known[run].get(key, NOT_FOUND) for runs in by_pattern for run in runs}
-        by_pattern = [[run for run in runs if any(_is_same(had[run], c) for c in choices)] for runs in by_pattern]
-        if not any(by_pattern):
-            seen = sorted({str(value) for value in had.values()})
-            hint = f" The runs have: {', '.join(seen[:20])}."
-            if seen == [NOT_FOUND]:
-                hint = did_you_mean(key, {name for params in known.values() for name in params})
-            raise RunNotFoundError(f"hp_filter_dict leaves no run: none has {key!r} in {choices}.{hint}")
-    return by_pattern
-
-
-def _is_same(value: Any, choice: Any) -> bool:
-    """Filters often spell numbers as text, and '1e-3' is 0.001."""
-    if str(value) == str(list(choice) if isinstance(choice, tuple) else choice):
-        return True
-    try:
-        return float(value) == float(choice)
-    except (TypeError, ValueError, OverflowError):
-        return False
-
-
-def _lines(
-    by_pattern: Sequence[list[StoredRun]],
-    keys: list[str],
-    metrics: list[str],
-    legends: Names | None,
-    shares_panel: bool,
-    name_of: Namer,
-) -> dict[str, dict[str, list[StoredRun]]]:
-    """By metric and legend text. Runs that get the same text are averaged."""
-    from rla.analysis.selecting.groups import sort_key
-
-    metrics = [metric for metric in metrics if metric != DEFAULT_X_NAME] or metrics
-    if not metrics:
-        raise ConfigError("A figure needs a metric, such as ['reward'].")
-    given = as_list(legends)
-    if given and len(given) != len(by_pattern):
-        raise ConfigError(f"There are {len(given)} legends for {len(by_pattern)} regs. Give one for each.")
-    # Several patterns may find one run, and it counts once.
-    unique = {run.log_dir: run for runs in by_pattern for run in runs}
-    known = {run: dict.fromkeys(keys, NOT_FOUND) | _params_of(run) for run in unique.values()}
-    ordered = sorted(known, key=lambda run: [sort_key(known[run][key]) for key in keys])
-    lines: dict[str, dict[str, list[StoredRun]]] = {metric: {} for metric in metrics}
-    for metric, named in lines.items():
-        if given:
-            prefix = f"{metric}: " if shares_panel and len(lines) > 1 else ""
-            pairs: list[tuple[str, StoredRun]] = [
-                (Formula(f"{prefix}{text}"), unique[run.log_dir])
-                for text, runs in zip(given, by_pattern, strict=True)
-                for run in runs
-            ]
-        else:
-            pairs = [(name_of(dict(known[run]), metric), run) for run in ordered]
-        for text, run in dict.fromkeys(pairs):
-            named.setdefault(text, []).append(run)
-    return lines
-
-
-def plot_saved_images(
-    data_root: PathLike,
-    task_table_name: str,
-    regs: str | Iterable[str],
-    img_names: str | Iterable[str],
-    save_name: PathLike | None = None,
-) -> Figure:
-    """A row per run. A name is a glob within the results directory; one without its step means the latest."""
-    from rla.analysis.figures.images import MAX_TILES, tile
-    from rla.compat._plot_drawing import finish, target_of
-
-    root, patterns, names = absolute(data_root), as_list(regs), as_list(img_names)
-    runs = {run.log_dir: run for each in patterns for run in matching(root, task_folder(task_table_name), each)}
-    if not runs:
-        raise nothing_found(root, task_table_name, patterns)
-    rows = []
-    for run in runs.values():
-        if files := [file for name in names for file in _files(run.results_dir, name)]:
-            rows.append((f"{run.record_date} {' '.join(paths_of(run).name.split('&')[1:])}", files))
-    if not rows:
-        raise RunNotFoundError(f"None of these {len(runs)} runs has an image {names} in its results directory.")
-    if (count := len(rows) * max(len(files) for _, files in rows)) > MAX_TILES:
-        raise ConfigError(f"{count} images do not fit a figure; the most is {MAX_TILES}. Narrow regs or img_names.")
-    return finish(tile(rows), target_of(root, save_name))
-
-
-def _files(folder: Path, name: str) -> list[Path]:
-    """In the order of their steps."""
-
-    def is_meant(file: Path) -> bool:
-        places = (file.relative_to(folder).as_posix(), file.relative_to(folder).with_suffix("").as_posix())
-        return any(place == name or fnmatch.fnmatchcase(place, name) for place in places)
-
-    stepped = []
-    for file in folder.rglob("*"):
-        if file.suffix.lower() in _PIXEL_FORMATS and file.is_file():
-            match = _STEP.fullmatch(file.name)
-            stepped.append((int(match[1]), file, file.with_name(match[2])) if match else (0, file, file))
-    stepped.sort()
-    latest = {stepless: file for _, file, stepless in stepped if is_meant(stepless)}
-    return [file for _, file, _ in stepped if is_meant(file)] or list(latest.values())

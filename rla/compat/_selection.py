@@ -5,7 +5,8 @@ from __future__ import annotations
 import fnmatch
 import functools
 import re
-from collections.abc import Iterable
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +17,15 @@ from rla.config import KINDS
 from rla.errors import ConfigError, RlaError, RunNotFoundError, did_you_mean
 from rla.store.batches import is_batch
 from rla.store.finder import list_runs, list_tasks
+from rla.store.params import flatten
 from rla.store.paths import LOG, TIME_LENGTH, PathLike, RunPaths, absolute, task_folder
 from rla.stored import legacy
 from rla.stored.run import StoredRun, batch_of, paths_of, shared_paths
 from rla.tester import Tester
-from rla.text.notices import warn
+from rla.text.notices import first_of, printable_lines, show, warn
+
+#: The value of a parameter that a run lacks.
+NOT_FOUND = "NF"
 
 
 def matching(root: PathLike, task: str | None, pattern: str, with_remains: bool = False) -> list[StoredRun]:
@@ -73,6 +78,86 @@ def nothing_found(root: Path, task: str | None, patterns: list[str]) -> RunNotFo
     else:
         hint = did_you_mean(task or "", list_tasks(root / LOG)) or " The data root is the folder that holds log/."
     return RunNotFoundError(f"No run in {root / LOG / (task or '')} matches {', '.join(map(repr, patterns))}.{hint}")
+
+
+def params_of(run: StoredRun) -> dict[str, Any]:
+    """By dotted key too."""
+    params = run.params
+    return params | flatten(params)
+
+
+def matching_each(root: Path, task: str | None, patterns: list[str]) -> list[list[StoredRun]]:
+    """A run that several globs find is one object, so that it counts once."""
+    by_folder: dict[Path, StoredRun] = {}
+    return [[by_folder.setdefault(run.log_dir, run) for run in matching(root, task, each)] for each in patterns]
+
+
+def distinct(by_pattern: Sequence[list[StoredRun]]) -> list[StoredRun]:
+    return list(dict.fromkeys(run for runs in by_pattern for run in runs))
+
+
+def chosen(
+    root: Path, task: str, patterns: list[str], hp_filter_dict: Mapping[str, Any], verbose: bool
+) -> list[list[StoredRun]]:
+    """For each glob, its runs that pass the filter."""
+    by_pattern = matching_each(root, task_folder(task), patterns)
+    if not any(by_pattern):
+        raise nothing_found(root, task, patterns)
+    if not hp_filter_dict:
+        return by_pattern
+    known = {run: params_of(run) for run in distinct(by_pattern)}
+    wanted = {key: _choices(values) for key, values in hp_filter_dict.items()}
+    for key, choices in wanted.items():
+        known = _passing(known, key, choices, verbose)
+    for key, choices in wanted.items():
+        lacking = [run.record_date for run, params in known.items() if key not in params]
+        if lacking and NOT_FOUND not in choices:
+            hint = f" Add {NOT_FOUND!r} to its values if that is meant, or narrow regs."
+            if len(lacking) == len(known):
+                hint += did_you_mean(key, {name for params in known.values() for name in params})
+            warn(f"hp_filter_dict keeps the runs that have no {key!r}: {first_of(lacking, 3)}.{hint}")
+    return [[run for run in runs if run in known] for runs in by_pattern]
+
+
+def _choices(values: Any) -> list[Any]:
+    is_several = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
+    return list(values) if is_several else [values]
+
+
+def _passing(
+    known: dict[StoredRun, dict[str, Any]], key: str, choices: list[Any], verbose: bool
+) -> dict[StoredRun, dict[str, Any]]:
+    """A run without the key passes: it may be from before the program had that parameter."""
+    kept = {}
+    for run, params in known.items():
+        if key not in params or any(_is_same(params[key], choice) for choice in choices):
+            kept[run] = params
+        elif verbose:
+            say(f"hp_filter_dict leaves out {run.record_date}, whose {key} is {params[key]}")
+    if not kept:
+        seen = ", ".join(sorted({str(params[key]) for params in known.values()})[:20])
+        raise RunNotFoundError(f"hp_filter_dict leaves no run: none has {key!r} in {choices}. The runs have: {seen}.")
+    return kept
+
+
+def _is_same(value: Any, choice: Any) -> bool:
+    """Filters often spell numbers as text, and '1e-3' is 0.001."""
+    if str(value) == str(list(choice) if isinstance(choice, tuple) else choice):
+        return True
+    try:
+        return float(value) == float(choice)
+    except (TypeError, ValueError, OverflowError):
+        return False
+
+
+def print_found(patterns: list[str], by_pattern: Sequence[list[StoredRun]], notes: Mapping[StoredRun, str]) -> None:
+    for pattern, runs in zip(patterns, by_pattern, strict=True):
+        listed = [f"  {run.record_date}  {notes.get(run, '')}".rstrip() for run in runs]
+        say("\n".join([f"Runs of {pattern!r}: {len(runs)}", *listed]))
+
+
+def say(text: str) -> None:
+    show(sys.stdout, f"{printable_lines(text)}\n")
 
 
 class QueryResult:
