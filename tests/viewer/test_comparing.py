@@ -164,7 +164,9 @@ def test_two_runs_that_nearly_agree_and_then_ten_are_compared(project, page):
     page.get_by_role("button", name="Tick all").click()
     page.get_by_role("button", name="Compare 10").click()
     expect(panel(page, "Parameters").locator("td")).to_have_text(["1", '"1"', '"1"', *"2222222"])
-    expect(panel(page, "Results").locator("tbody a")).to_have_text([run.record_date for run in runs])
+    expect(panel(page, "Parameters").locator("tbody a")).to_have_text([run.record_date for run in runs])
+    expect(panel(page, "Results").locator("td")).to_have_text(["1234.2", "1234.3", "1234.3", *"0123456"])
+    expect(panel(page, "Results").locator("tbody a").last).to_have_text("size=2")
     expect(panel(page, "Packages").locator("th, td")).to_have_text(
         ["", "runs 1\u20134", "runs 5\u201310", "gym", "0.21", "0.26"]
     )
@@ -174,7 +176,26 @@ def test_two_runs_that_nearly_agree_and_then_ten_are_compared(project, page):
     expect(page.locator(".partings th")).to_have_text("No two runs are equal")
     page.wait_for_function(DRAWN, arg=[list(run.metrics("y")["y"]) for run in runs])
 
+    page.locator(".overlay .plot").press("+")
+    expect(page.locator(".overlay")).to_contain_text("zoomed")
+
     cli("rm", runs[3].record_date, "--yes")
     expect(page.locator(".empty")).to_contain_text(f"{run_id(runs[3])} was removed")
     page.get_by_role("link", name="Compare the others").click()
     expect(page.locator("h1")).to_have_text("What differs between 9 runs")
+
+
+def test_markup_stays_text_in_a_comparison_of_many(project, page):
+    markup = "<b class=planted>"
+    runs = [logged({0: {markup: number, "said": f"{markup}{number}"}}, **{markup: number}) for number in range(5)]
+    cli("name", markup, runs[0].record_date)
+    (runs[1].code_dir / f"{markup}.py").write_text(markup)
+    (runs[0].code_dir / "train.py").touch()
+    others = "".join(f"&other={run_id(run)}" for run in runs[1:])
+    url = serve(project)[1]
+    page.goto(f"{url}#page=diff&run={run_id(runs[0])}{others}")
+    for title in ("Parameters", "Source", "Curves", "Results"):
+        expect(panel(page, title)).to_contain_text(markup)
+    assert not page.locator(".planted").count()
+    page.goto(f"{url}#page=run&run={markup}")
+    expect(page.locator(".empty")).to_contain_text(f"{markup} was removed")

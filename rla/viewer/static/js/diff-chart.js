@@ -8,31 +8,42 @@ import { Plot } from "./plot.js";
 import { ask } from "./source.js";
 import { theme } from "./theme.js";
 import * as view from "./view.js";
-import { setZoom, xLimits, yLimits } from "./zoom.js";
 
-export function overlay() {
-  const choice = el("select", { "aria-label": "Metric", onchange: () => view.set({ curve: choice.value }) });
-  const plot = new Plot("The runs' curves. Arrow keys read values; plus, minus and zero zoom.", (zoom) => setZoom(choice.value, zoom));
+/** `refresh` is called when `show` would draw something else. */
+export function overlay(refresh) {
+  const choice = el("select", { "aria-label": "Metric", onchange: choose });
+  const plot = new Plot("The runs' curves. Arrow keys read values; plus, minus and zero zoom.", zoom);
   const [caveat, message] = [el("span.muted"), el("div.message")];
   const node = el("div.overlay", {}, el("div.row", {}, choice, caveat), el("div.stage", {}, plot.node, message));
   const hasChanged = changeDetector();
   let asked, answers;
   let isClosed = false;
+  // Not in the address, where the charts' zoom may be along another axis.
+  let limits = { xlim: null, ylim: null };
+
+  function zoom(changes) {
+    limits = { ...limits, ...changes };
+    refresh();
+  }
+
+  function choose() {
+    limits.ylim = null;
+    view.set({ curve: choice.value });
+  }
 
   /** The first of `metrics` is drawn, unless the view names another. */
-  async function show(runs, metrics, version) {
+  async function show(runs, labels, metrics, version) {
     node.hidden = !metrics.length;
     if (node.hidden) return;
     const metric = [view.get("curve"), choice.value].find((name) => metrics.includes(name)) ?? metrics[0];
     setOptions(choice, metrics.map((name) => [name, name]), metric);
-    const questions = runs.map(({ id }) => [["run", id], ["metric", metric], ...view.pick("xlim")]);
+    const questions = runs.map(({ id }) => [["run", id], ["metric", metric], ["xlim", limits.xlim?.join() ?? ""]]);
     const question = JSON.stringify([questions, version]);
     if (question !== asked) answers = await Promise.all(questions.map((entries) => ask("curves", entries)));
     asked = question;
-    const axes = { xName: "time-step", xlim: xLimits(), ylim: yLimits(metric) };
-    if (isClosed || !hasChanged(answers, axes, theme())) return;
-    const label = (index) => `${index + 1} ${runs[index].name ?? runs[index].record_date}`;
-    const lines = answers.flatMap((answer, index) => (answer.lines ?? []).map((line) => ({ ...line, index, label: label(index) })));
+    const axes = { xName: "time-step", ...limits };
+    if (isClosed || !hasChanged(answers, labels, axes, theme())) return;
+    const lines = answers.flatMap((answer, index) => (answer.lines ?? []).map((line) => ({ ...line, index, label: labels[index] })));
     const error = answers.find((answer) => answer.error)?.error;
     patch(message, error && errorState(error));
     patch(caveat, ["against time-step", ...caveats(answers, axes)].join(" · "));

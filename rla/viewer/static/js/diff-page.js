@@ -1,7 +1,7 @@
 // What sets some runs apart.
 
 import { overlay } from "./diff-chart.js";
-import { curveDifferences, packageDifferences, parameterDifferences, resultDifferences, resumeChanges, runLabel, sourceDifferences } from "./diff-parts.js";
+import * as parts from "./diff-parts.js";
 import { changeDetector, el } from "./dom.js";
 import { errorState } from "./notices.js";
 import { patch } from "./patch.js";
@@ -17,7 +17,7 @@ const MAX_RUNS_SIDE_BY_SIDE = 4;
 
 export function diffPage() {
   const [above, curves, below] = [el("div", {}, el("p.muted", {}, "Comparing…")), el("div"), el("div")];
-  const chart = overlay();
+  const chart = overlay(() => load());
   const curvePanel = section("Curves", chart.node, curves);
   const hasChanged = changeDetector();
   let root, version, asked, diff, metrics;
@@ -41,13 +41,15 @@ export function diffPage() {
     }
     if (hasChanged(diff, metrics, location.hash, theme())) draw();
     const differing = diff.curves.map(({ metric }) => metric);
-    await chart.show(diff.runs, [...new Set([...metrics.filter((name) => differing.includes(name)), ...differing, ...metrics])], version);
+    const offered = new Set([...metrics.filter((name) => differing.includes(name)), ...differing, ...metrics]);
+    const labels = diff.runs.map((run, place) => `${place + 1}: ${parts.nickname(diff, place)}`);
+    await chart.show(diff.runs, labels, [...offered], version);
   });
 
   function draw() {
     const { runs } = diff;
     const isSideBySide = runs.length <= MAX_RUNS_SIDE_BY_SIDE;
-    const label = (place) => runLabel(runs, place, chart.highlight);
+    const label = (place, text) => parts.runLabel(runs, place, chart.highlight, text);
     const layout = { isSideBySide, label, places: [...runs.keys()] };
     const isPair = runs.length === 2;
     patch(
@@ -57,14 +59,14 @@ export function diffPage() {
         {},
         el("h1", {}, `What differs between ${isPair ? "two" : runs.length} runs`),
         el("a.button", { href: view.chartsLink(runs) }, isPair ? "Chart both" : "Chart these"),
-        isSideBySide && layout.places.map(label),
+        isSideBySide && layout.places.map((place) => label(place)),
       ),
-      section("Parameters", parameterDifferences(diff, layout)),
-      diff.at_resumes.length > 0 && section("Changed at a resume", resumeChanges(diff)),
-      section("Source", sourceDifferences(diff)),
+      section("Parameters", parts.parameterDifferences(diff, layout)),
+      diff.at_resumes.length > 0 && section("Changed at a resume", parts.resumeChanges(diff)),
+      section("Source", parts.sourceDifferences(diff)),
     );
-    patch(curves, curveDifferences(diff));
-    patch(below, section("Results", resultDifferences(diff, layout, metrics)), section("Packages", packageDifferences(diff, layout)));
+    patch(curves, parts.curveDifferences(diff));
+    patch(below, section("Results", parts.resultDifferences(diff, layout, metrics)), section("Packages", parts.packageDifferences(diff, layout)));
   }
 
   function update(...current) {

@@ -9,16 +9,24 @@ const LINE_KINDS = { "+": "span.added", "-": "span.removed", "@": "span.hunk" };
 // Beyond these, a diff starts folded.
 const MAX_OPEN_LINES = 400;
 const MAX_OPEN_VERSIONS = 3;
+const [NICKNAME_PARAMETERS, MAX_NICKNAME_VALUE] = [3, 20];
 
 const remark = (...text) => el("p.muted", {}, text);
 
 /** `highlight` gets the run's place while the mouse is on the label, and then null. */
-export function runLabel(runs, place, highlight) {
+export function runLabel(runs, place, highlight, shortText) {
   const { id, name, task, record_date: date } = runs[place];
   const hasTasks = runs.some((other) => other.task !== task);
   const text = [hasTasks && task, name, date].filter(Boolean).join(" ");
   const hover = { onpointerenter: () => highlight(place), onpointerleave: () => highlight(null) };
-  return el("span.run-label", { title: text, "data-key": id, ...hover }, swatch(place), el("b", {}, place + 1), runLink(id, text));
+  return el("span.run-label", { title: text, "data-key": id, ...hover }, swatch(place), el("b", {}, place + 1), runLink(id, shortText ?? text));
+}
+
+/** What to know a run by where its parameters are out of sight: its name, and the first that differ. */
+export function nickname({ runs, shown }, place) {
+  const short = shown.params.filter(([, ...texts]) => texts.every((text) => text.length <= MAX_NICKNAME_VALUE));
+  const pairs = short.slice(0, NICKNAME_PARAMETERS).map(([name, ...texts]) => `${name}=${texts[place]}`);
+  return [runs[place].name, ...pairs].filter(Boolean).join(", ") || runs[place].record_date;
 }
 
 export function parameterDifferences({ shown }, layout) {
@@ -27,11 +35,13 @@ export function parameterDifferences({ shown }, layout) {
 }
 
 /** `metrics` gives the order. */
-export function resultDifferences({ shown, curves }, layout, metrics) {
+export function resultDifferences(diff, layout, metrics) {
+  const { shown, curves } = diff;
   if (!shown.results.length) return remark(`Status, step and every metric's last value are equal${curves.length ? ", but the curves are not" : ""}.`);
   const first = ["status", "step", ...metrics.map((metric) => `last(${metric})`)];
   const rank = ([name]) => (first.includes(name) ? first.indexOf(name) : first.length);
-  return runTable(shown.results.toSorted((one, other) => rank(one) - rank(other)), layout);
+  const label = layout.isSideBySide ? layout.label : (place) => layout.label(place, nickname(diff, place));
+  return runTable(shown.results.toSorted((one, other) => rank(one) - rank(other)), { ...layout, label });
 }
 
 /** Runs with the same packages share a column. */
@@ -87,7 +97,7 @@ function parting({ variants, step, ended }) {
 
 /** Each of `rows` is a name and a text per run. */
 function runTable(rows, { isSideBySide, label, places }) {
-  if (isSideBySide) return wideTable(["", ...places.map(label)], rows, true);
+  if (isSideBySide) return wideTable(["", ...places.map((place) => label(place))], rows, true);
   const table = wideTable(["", ...rows.map(([name]) => name)], places.map((place) => [label(place), ...rows.map((row) => row[place + 1])]), false);
   // A column may come or go while runs are live.
   for (const line of table.querySelectorAll("tr")) rows.forEach(([name], at) => (line.cells[at + 1].dataset.key = name));

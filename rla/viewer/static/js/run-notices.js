@@ -17,9 +17,9 @@ export const STATUS_MEANINGS = new Map([
 export function endingNotice(about, root) {
   const hasCrashed = about.status === "crashed";
   if (!hasCrashed && about.status !== "interrupted") return null;
-  const tab = (name) => el("a", { href: view.link({ tab: name.toLowerCase() }) }, `its ${name.toLowerCase()}`);
+  const tab = (name, label) => el("a", { href: view.link({ tab: name }) }, label);
   const lastSeen = about.last_heartbeat && ` It was last seen alive on ${localTime(about.last_heartbeat)}.`;
-  const clues = hasCrashed && [" For the cause, see the end of ", tab("Output"), ", ", tab("System"), " metrics, and the scheduler's log."];
+  const clues = hasCrashed && [" For the cause, see the end of ", tab("output", "its output"), ", ", tab("system", "its system metrics"), ", and the scheduler's log."];
   return el("div.ending", {}, el("p", {}, STATUS_MEANINGS.get(about.status), lastSeen, clues), el("p", {}, remedy(about, root)));
 }
 
@@ -38,7 +38,7 @@ export async function missingNotice(root) {
   if (!missing?.length) return null;
   const named = [...view.all("run"), ...view.all("other")];
   const [run, ...other] = named.filter((id) => !missing.some((gone) => gone.id === id));
-  const title = missing.length > 1 ? `${missing.length} of these runs are not here` : `${other.length || run ? "One of these runs" : "This run"} is not here`;
+  const title = missing.length > 1 ? `${missing.length} of these runs are not here` : `${run ? "One of these runs" : "This run"} is not here`;
   const rest = other.length > 0 && el("a.button", { href: view.link({ run, other }) }, "Compare the others");
   const ways = el("div.row", {}, rest, el("a.button", { href: view.pageLink("runs") }, "See the list of runs"));
   const unexplained = missing.some(({ problem, elsewhere }) => !problem && !elsewhere.length);

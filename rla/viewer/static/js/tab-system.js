@@ -37,7 +37,8 @@ export function systemTab() {
       const [unit, size] = name.endsWith("_bytes") ? byteUnit(highest) : ["", 1];
       const label = unit ? `${name.replace(/_bytes$/, "")} (${unit})` : name;
       // A peak may be too narrow to point at.
-      const peak = `highest ${rounded(highest / size, 3)} at ${duration(x[center.indexOf(highest)])}`;
+      const [word, extreme] = /(free|available)_bytes$/.test(name) ? ["lowest", Math.min(...center)] : ["highest", highest];
+      const peak = `${word} ${rounded(extreme / size, 3)} at ${duration(x[center.indexOf(extreme)])}`;
       patch(title, label);
       patch(footer, el("span", {}, `${timeUnit} since the start`), el("span.peak", {}, peak));
       const line = { index: 0, label, breaks, x: x.map((time) => time / tick), center: center.map((value) => value / size) };
