@@ -1,10 +1,11 @@
-"""How soon `rla view` shows 1,000 runs, beside TensorBoard, and how quickly it answers on a run of 1,000,000 rows.
+"""How soon `rla view` shows 1,000 runs, beside TensorBoard, and how quickly it answers on a sweep and a long run.
 
 Needs Chromium on the PATH. The browser is already open, as a user's is, but has never seen the page.
 """
 
 import argparse
 import contextlib
+import itertools
 import json
 import re
 import shutil
@@ -43,6 +44,8 @@ CHANGE_VIEW = """async (view) => {
   await new Promise(requestAnimationFrame);
   return (performance.now() - began) / 1000;
 }"""
+LAST_X = "() => document.querySelector('.canvas').data.at(-1).x.at(-1)"
+SWEEP_METRICS, SWEEP_ROWS = 40, 2000
 
 
 def log_rows(run: Any, first: int, count: int) -> None:
@@ -136,6 +139,26 @@ def measure_many(browser: Browser, root: Path, rounds: int, report: Report) -> N
     report.target("first grouped chart / TensorBoard", ours / peer, 1 / 3)
 
 
+def measure_sweep(browser: Browser, root: Path, report: Report) -> None:
+    """2 algorithms x 3 environments x 5 seeds, with a panel for each environment."""
+    for algo, env, seed in itertools.product(("ppo", "sac"), ("Ant-v4", "Hopper-v4", "Walker2d-v4"), range(5)):
+        params = {"algo": algo, "env": env, "seed": seed, "run_name": f"{env}__{algo}__{seed}__{time.time_ns()}"}
+        with rla.start("sweep", params, root=root, config={"LOG_USED": ["log"]}) as run:
+            for step, row in enumerate(numpy.random.default_rng().normal(size=(SWEEP_ROWS, SWEEP_METRICS)).cumsum(0)):
+                run.log({f"metric{n:02}": value for n, value in enumerate(row.tolist())}, step)
+    with first_chart(browser, root, 6) as (page, seconds):
+        report.figure("sweep: first chart, of three panels", f"{seconds:.2f} s")
+        began = time.perf_counter()
+        for card in page.locator(".card").all():
+            card.scroll_into_view_if_needed()
+            card.locator("[class*=_full] .js-line").nth(5).wait_for(state="attached")
+        report.figure(f"sweep: scrolling through {SWEEP_METRICS} charts", f"{time.perf_counter() - began:.2f} s")
+        began = time.perf_counter()
+        page.keyboard.press("s")
+        page.locator("[data-figure=profile] [class*=_full] .js-line").nth(1).wait_for(state="attached")
+        report.figure("sweep: the Scores page", f"{time.perf_counter() - began:.2f} s")
+
+
 def measure_long(browser: Browser, root: Path, rows: int, report: Report) -> None:
     """The run is live throughout. One chart fills the window."""
     with rla.start("long", root=root, config={"LOG_USED": ["log"]}) as run:
@@ -153,11 +176,11 @@ def measure_long(browser: Browser, root: Path, rows: int, report: Report) -> Non
                 times = [page.evaluate(CHANGE_VIEW, f"{alone}&{view}") for view in views]
                 report.target(f"{rows:,} rows: {name}, median", statistics.median(times), 0.5, "s")
             page.evaluate(CHANGE_VIEW, alone)
+            before = page.evaluate(LAST_X)
             log_rows(run, rows, 1000)
             began = time.perf_counter()
-            page.wait_for_function(
-                "(last) => document.querySelector('.canvas').data[0].x.at(-1) === last", arg=rows + 999
-            )
+            # The last point is an average of the last rows, and moves by a little less than was added.
+            page.wait_for_function(f"(before) => ({LAST_X})() > before + 900", arg=before)
             report.figure(f"{rows:,} rows: new rows are on screen after", f"{time.perf_counter() - began:.2f} s")
 
 
@@ -166,6 +189,7 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=int, default=1000, help="each takes 0.6 MB on disk")
     parser.add_argument("--rows", type=int, default=1_000_000, help="of the long run; 0 skips it")
     parser.add_argument("--rounds", type=int, default=3, help="0 skips the comparison")
+    parser.add_argument("--no-sweep", action="store_true", help="skips the 30 runs with 40 metrics")
     parser.add_argument("--keep", type=Path, help="generate the runs in this folder, or reuse those that are there")
     args = parser.parse_args()
     report = Report("rla view")
@@ -175,6 +199,8 @@ if __name__ == "__main__":
             if not ((folder := args.keep or Path(scratch)) / "many").exists():
                 generate(folder, args.runs)
             measure_many(chromium, folder / "many", args.rounds, report)
+        if not args.no_sweep:
+            measure_sweep(chromium, Path(scratch, "sweep"), report)
         if args.rows:
             measure_long(chromium, Path(scratch, "long"), args.rows, report)
     report.exit()

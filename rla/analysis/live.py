@@ -229,7 +229,7 @@ class LiveSeries:
         self._lock = threading.Lock()
 
     def read(self, run: StoredRun, metric: str, x: str) -> Floats:
-        """The series that `series.read_one` gives."""
+        """The rows that `series.read_one` gives as they were logged, which is how curves take them."""
         file = metrics_file(run.log_dir)
         key = (file, metric, x)
         with self._lock:
@@ -241,9 +241,9 @@ class LiveSeries:
             if stamp is None or not held or held.stamp != stamp or has_stopped:
                 if stamp and file.name == RECORD_FILE and listed_status(run) == RUNNING:
                     columns = (held and held.columns) or GrowingColumns(file, series.keys_for(metric, x))
-                    held = _Held(stamp, series.from_columns(columns.read(), metric, x), columns)
+                    held = _Held(stamp, series.from_columns(columns.read(), metric, x, as_logged=True), columns)
                 else:
-                    held = _Held(stamp, series.read_one(run, metric, x)[0], None)
+                    held = _Held(stamp, series.read_one(run, metric, x, as_logged=True)[0], None)
             self._free -= held.size
             while self._free < 0 and self._held:
                 self._free += self._held.pop(next(iter(self._held))).size

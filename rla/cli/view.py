@@ -28,12 +28,24 @@ if TYPE_CHECKING:
 @click.option("--port", type=click.IntRange(0, 65535), help="Default: 7520, or the next that is free.")
 @click.option("--export", "target", type=FILE, help="Write the page into this .html file instead of serving it.")
 @click.option("--by", multiple=True, metavar="NAME", help="Group by this, as in rla plot.")
+@click.option("--panel", metavar="NAME", help="A panel for each value of this. Default: the environment. '' for none.")
+@click.option("--latest", is_flag=True, help="Of runs with equal task, settings and seed, only the newest.")
 @click.option("--search", metavar="WORDS", help="Only the metrics whose names hold all of these.")
 @click.option("--x", "-x", metavar="METRIC", help="Any metric, or wall-time.")
 @click.option("--stat", type=click.Choice(["mean", "median", "iqm"]))
 @click.option("--band", type=click.Choice(["ci", "std", "sem", "range", "none"]))
 @click.option("--smooth", help="A weight such as 0.9, or a window of points such as 20.")
-def view(selection: Selection, port: int | None, target: Path | None, by: list[str], **options: str | None) -> None:
+@click.option("--bins", metavar="N", help="First average each run within so many equal stretches of x.")
+@click.option("--common-range", is_flag=True, help="Only the x that all runs of a line reach.")
+def view(
+    selection: Selection,
+    port: int | None,
+    target: Path | None,
+    by: list[str],
+    latest: bool,
+    common_range: bool,
+    **options: str | None,
+) -> None:
     """Watch runs in a browser, with seeds averaged. All options but --root and --date can be changed on the page."""
     from rla.analysis.selecting import filters
     from rla.viewer.site import Site
@@ -47,6 +59,7 @@ def view(selection: Selection, port: int | None, target: Path | None, by: list[s
         )
     grouping = (split_names(by) or [""]) if by else None
     first = View().having(task=selection.task, where=selection.where, by=grouping, **options)
+    first = first.having(latest="1" if latest else None, common_range="1" if common_range else None)
     first.curve_options(2)
     if first.get("where").strip():
         filters.parse(first.get("where"))

@@ -1,38 +1,80 @@
-"""One metric's lines for a view, and the `rla plot` command that draws the same."""
+"""One metric's lines for a view, and the arguments with which the library draws the same."""
 
 from __future__ import annotations
 
-import contextlib
-import os
-import shlex
-import subprocess
-from collections.abc import Iterable, Sequence
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy
 
-from rla.analysis.aggregating.curves import Curve
+from rla.analysis.aggregating.curves import Curve, CurveOptions
 from rla.analysis.catalog import FIGURE_POINTS
 from rla.analysis.figures import MAX_GROUPS
-from rla.analysis.selecting.groups import Group
 from rla.errors import ConfigError
 from rla.metrics.rows import STEP
-from rla.store.paths import RunPaths
 from rla.stored.run import StoredRun, stored_summary
-from rla.viewer.site import Grouping, Site
+from rla.viewer import commands
+from rla.viewer.commands import Drawn
+from rla.viewer.grouping import MAX_PANELS
+from rla.viewer.site import Site
 from rla.viewer.view import View
 from rla.viewer.wire import Answer
 
-#: Per line, in a chart that has more lines than `rla plot` would draw.
+#: Per line, in a chart whose panels together have more lines than `rla plot` would draw in one.
 CROWDED_POINTS = 300
+
+_PLOT_DEFAULTS = {"x": STEP, "stat": "mean", "band": "ci", "smooth": 0, "points": FIGURE_POINTS}
+
+
+class Cell(NamedTuple):
+    """One line in one panel, by their keys."""
+
+    line: str
+    panel: str
+    runs: tuple[StoredRun, ...]
+    curve: Curve | None
 
 
 def curves(site: Site, view: View) -> Answer:
-    shown, metric = site.grouping(view).shown(view), view.get("metric")
-    options = view.curve_options(FIGURE_POINTS if len(shown) <= MAX_GROUPS else CROWDED_POINTS)
-    found = {key: site.curve(tuple(group.runs), metric, options) for key, group in shown.items()}
-    lines = [_line(key, curve) for key, curve in found.items() if curve]
-    runs = [run for group in shown.values() for run in group.runs]
-    return {"lines": lines} | _non_finite(runs, metric) | _not_numbers(runs, metric)
+    found, metric = list(cells(site, view)), view.get("metric")
+    runs = [run for cell in found for run in cell.runs]
+    lines = [_line(cell, cell.curve) for cell in found if cell.curve]
+    caveats = _non_finite(runs, metric) | _not_numbers(runs, metric) | _left_out(site, view, found)
+    return {"lines": lines} | caveats | _panels_with(site, view)
+
+
+def _panels_with(site: Site, view: View) -> Answer:
+    """Those in which some run has the metric, whatever is hidden or out of sight. Tasks often share few metrics."""
+    grouping, metric = site.grouping(view), view.get("metric")
+    if not grouping.names.panel:
+        return {}
+    facets = grouping.facets.items()
+    return {"panels": [key for key, facet in facets if any(metric in stored_summary(run) for run in facet.runs)]}
+
+
+def cells(site: Site, view: View) -> Iterator[Cell]:
+    grouping, options = site.grouping(view), _options(site, view)
+    for key in grouping.shown(view):
+        for panel, runs in grouping.cells[key].items():
+            yield Cell(key, panel, runs, site.curve(runs, view.get("metric"), options))
+
+
+def _options(site: Site, view: View) -> CurveOptions:
+    grouping = site.grouping(view)
+    count = sum(len(grouping.cells[key]) for key in grouping.shown(view))
+    return view.curve_options(FIGURE_POINTS if count <= MAX_GROUPS else CROWDED_POINTS)
+
+
+def _left_out(site: Site, view: View, found: list[Cell]) -> Answer:
+    """Runs that lack the metric while others of their line have it, and lines whose runs share no x."""
+    counted = site.grouping(view).with_numbers
+    lacking = sum(len(counted.intersection(cell.runs) - set(cell.curve.group.runs)) for cell in found if cell.curve)
+    options, disjoint = _options(site, view), 0
+    if options.common_range and not options.xlim:
+        whole = dataclasses.replace(options, common_range=False)
+        disjoint = sum(bool(site.curve(cell.runs, view.get("metric"), whole)) for cell in found if not cell.curve)
+    return {name: count for name, count in (("lacking", lacking), ("disjoint", disjoint)) if count}
 
 
 def _non_finite(runs: list[StoredRun], metric: str) -> Answer:
@@ -51,85 +93,44 @@ def _not_numbers(runs: list[StoredRun], metric: str) -> Answer:
     return {"not_numbers": count} if count else {}
 
 
-def _line(key: str, curve: Curve) -> Answer:
+def _line(cell: Cell, curve: Curve) -> Answer:
     """What says nothing is left out: a band of no width, and a count that never changes."""
     arrays = {"x": curve.x, "center": curve.center}
     if (curve.low != curve.high).any():
         arrays |= {"low": curve.low, "high": curve.high}
     if curve.n.min() < curve.n.max():
         arrays["n"] = curve.n
-    return {"key": key, "runs": int(curve.n.max()), **{name: numpy.array(values) for name, values in arrays.items()}}
+    if curve.extremes is not None:
+        arrays |= {"lowest": curve.extremes[0], "highest": curve.extremes[1]}
+    extras = {"panel": cell.panel, "breaks": list(curve.breaks), "is_averaged": curve.is_averaged}
+    line = {"key": cell.line, "runs": int(curve.n.max())} | {name: value for name, value in extras.items() if value}
+    return line | {name: numpy.array(values) for name, values in arrays.items()}
 
 
-def command(site: Site, view: View) -> Answer:
+def plot_of(site: Site, view: View) -> tuple[Drawn, dict[str, Any]]:
+    """What `Runs.plot` is to draw, and its other arguments."""
     grouping = site.grouping(view)
-    metric = view.get("metric")
-    options = view.curve_options(FIGURE_POINTS)
-    shown = list(grouping.shown(view).values())
+    options, shown = _options(site, view), grouping.shown(view)
     if not 0 < len(shown) <= MAX_GROUPS:
         raise ConfigError(
             f"rla plot draws 1 to {MAX_GROUPS} lines, and this view has {len(shown)}. "
             "Change the filter, the grouping or the lines that are hidden."
         )
-    if view.get("run"):
-        selection = {"task": grouping.runs[0].task, "date": grouping.runs[0].record_date}
-    else:
-        selection = {
-            "task": view.get("task"),
-            "date": site.date or "",
-            "where": _both(_where(grouping, view.get("where"), shown), _without(site.catalog.problems)),
-        }
-    words = ["--root", str(site.root)]
-    words += [word for name, value in selection.items() if value.strip() for word in (f"--{name}", value)]
-    # rla plot refuses a name that none of its runs has.
-    by = [name for name in grouping.by if any(group.values[name] is not None for group in shown)]
-    words += [word for name in by or [""] for word in ("--by", name)]
-    for name, default in (("x", STEP), ("stat", "mean"), ("band", "ci"), ("smooth", 0)):
-        if (value := getattr(options, name)) != default:
-            words += [f"--{name}", str(value)]
-    for name in ("xlim", "ylim"):
-        if limits := view.limits(name):
-            words += [f"--{name}", *map(str, limits)]
-    words += [f"--{name}" for name in ("logx", "logy") if view.get(name)]
-    words = ["rla", "plot", *([*words, "--", metric] if metric.startswith("-") else [metric, *words])]
-    return {"command": subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)}
+    if len(grouping.facets) > MAX_PANELS:
+        raise ConfigError(
+            f"rla plot draws up to {MAX_PANELS} panels, and this view has {len(grouping.facets)}. Change the filter."
+        )
+    arguments = {name: getattr(options, name) for name in (*_PLOT_DEFAULTS, "bins", "common_range", "xlim")}
+    arguments |= {"ylim": view.limits("ylim"), "logx": bool(view.get("logx")), "logy": bool(view.get("logy"))}
+    return commands.drawn_in(site, view), arguments
 
 
-def _where(grouping: Grouping, where: str, shown: Sequence[Group]) -> str:
-    """The view's filter, narrowed to the lines that are on screen."""
-    wanted = {run for group in shown for run in group.runs}
-    if len(wanted) == len(grouping.runs):
-        return where
-    # A value may have no spelling in a filter, or match more than itself, as '1' matches 1.
-    narrowing = " or ".join(map(_by_values, shown))
-    with contextlib.suppress(ConfigError):
-        if set(grouping.runs.where(narrowing)) == wanted:
-            return _both(where, narrowing)
-    return _both(where, _by_dates([run for run in grouping.runs if run in wanted]))
-
-
-def _by_values(group: Group) -> str:
-    return " and ".join(
-        f"{name if name.replace('.', '_').isidentifier() else f'`{name}`'} == {value!r}"
-        for name, value in group.values.items()
-    )
-
-
-def _by_dates(runs: Sequence[StoredRun]) -> str:
-    by_task: dict[str, list[str]] = {}
-    for run in runs:
-        by_task.setdefault(run.task, []).append(run.record_date)
-    return " or ".join(f"run.task == {task!r} and run.record_date in {dates!r}" for task, dates in by_task.items())
-
-
-def _without(left_out: Iterable[RunPaths]) -> str:
-    """rla plot would follow the links that keep these off the page."""
-    dates = [paths.record_date for paths in left_out]
-    return f"not (run.record_date in {dates!r})" if dates else ""
-
-
-def _both(one: str, other: str) -> str:
-    return f"({one}) and ({other})" if one.strip() and other else other or one
+def command(site: Site, view: View) -> Answer:
+    drawn, options = plot_of(site, view)
+    words = commands.selection_words(site, view, drawn)
+    words += commands.option_words({"panel": drawn.panel} | options, _PLOT_DEFAULTS)
+    words += commands.naming_words(drawn)
+    return {"command": commands.command_line("plot", view.get("metric"), words)}
 
 
 ENDPOINTS = (curves, command)

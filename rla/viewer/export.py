@@ -47,26 +47,28 @@ def report(site: Site, view: View) -> bytes:
 
 def _answers(site: Site, view: View) -> Answer:
     # The file zooms and hides lines by itself.
-    whole = view.having(run=None, other=None, xlim=None, hide=None)
+    whole = view.having(run=None, other=None, xlim=None, hide=None).with_panels()
     whole.curve_options(2)
     grouping = site.grouping(whole)
     if not grouping.runs:
         raise RunNotFoundError(f"No run in {site.root} matches. Check the root, task, date and filter.")
+    x = overview.x_axis(site, whole)
     metrics = view.searched(overview.chartable(grouping))
     modes = {"grouped": whole.having(each=None), "each": whole.having(each="1")}
     newest = [run_id(run) for run in grouping.runs[-MAX_LINES:]]
     pages = {name: {part: ask(site, part, View((("run", name),))) for part in _RUN_PARTS} for name in newest}
     return {
-        "view": view.having(run=None, other=None, page=None).query,
+        "view": view.having(run=None, other=None, page="scores" if view.get("page") == "scores" else None).query,
         "written": datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z"),
         "root": overview.summary_of(site, grouping.runs) | {"path": site.root.name},
-        "table": overview.table(site, whole),
+        "table": overview.table_of(grouping, whole),
         "overview": {
             mode: overview.overview(site, each) | {"metrics": metrics[:MAX_METRICS], "metric_count": len(metrics)}
             for mode, each in modes.items()
         },
+        "scores": ask(site, "scores", whole.having(hide=view.all("hide"), metric=view.get("metric") or metrics[:1])),
         "curves": [
-            [name, {mode: ask(site, "curves", each.having(metric=name)) for mode, each in modes.items()}]
+            [name, {mode: ask(site, "curves", each.having(metric=name, x=x)) for mode, each in modes.items()}]
             for name in with_progress(metrics[:MAX_METRICS], "Drawing charts")
         ],
         "runs": _with_media(site, pages),

@@ -5,17 +5,21 @@ from __future__ import annotations
 import re
 from collections import Counter
 
+from rla.analysis.aggregating.series import WALL_TIME
 from rla.analysis.catalog import Runs
 from rla.analysis.selecting.fields import FACTS, PARAMETER_PREFIX, Fields
-from rla.analysis.selecting.groups import Group
+from rla.analysis.selecting.groups import Group, labels_of
+from rla.metrics.rows import STEP, TIMESTAMP
 from rla.store.manifest import RUNNING
-from rla.stored.run import listed_status, stored_summary
-from rla.viewer.site import MAX_DISTINCTIONS, Grouping, Site, heading, run_id
+from rla.stored.run import StoredRun, listed_status, stored_summary
+from rla.viewer.grouping import MAX_DISTINCTIONS, MAX_PANELS, RECORD_DATE, Grouping, run_id
+from rla.viewer.site import Site, heading
 from rla.viewer.view import View
 from rla.viewer.wire import Answer, cell, logged_cell
 
 METRIC_COLUMNS = 3
 MAX_PROBLEMS = 20
+MAX_LABEL_LENGTH = 500
 
 _HEADLINES = [
     re.compile(rf"(?i)(?<![a-z])({words})(?![a-z])")
@@ -53,21 +57,66 @@ def overview(site: Site, view: View) -> Answer:
     grouping = site.grouping(view)
     facts = ["run.task", "run.status", "run.tags"]
     facts += [f"run.{fact}" for fact in ("name", "sweep") if any(map(FACTS[fact], grouping.runs))]
+    metrics = chartable(grouping)
+    x = x_axis(site, view)
+    unused = [*grouping.names.unused, *([] if x == view.get("x", STEP) else [view.get("x")])]
     return {
         "count": len(grouping.runs),
-        "metrics": chartable(grouping),
+        "metrics": metrics,
         "by": grouping.by,
         "groupable": [*map(grouping.fields.unambiguous, grouping.differing), *facts],
         "group_count": len(grouping.groups),
-        "lines": [
-            {"key": key, "label": label, "runs": len(group.runs), "run": run_id(group.runs[0])}
-            for (key, group), label in zip(grouping.drawn.items(), _labels(grouping), strict=True)
-        ],
+        "lines": [_line(grouping, key, label) for key, label in labels(grouping).items()],
+        "panel": grouping.names.panel,
+        "panels": [{"key": key, "title": _title(facet)} for key, facet in grouping.facets.items()][:MAX_PANELS],
+        "panel_count": len(grouping.facets),
+        "without_numbers": len(grouping.runs) - len(grouping.with_numbers),
+        "superseded": grouping.superseded,
+        "explanation": grouping.names.explanation,
+        "unused": unused,
+        "warnings": grouping.warnings,
     }
 
 
+def x_axis(site: Site, view: View) -> str:
+    """The view's, unless only other runs have it, as after a change of task."""
+    x = view.get("x", STEP)
+    if x in (STEP, TIMESTAMP, WALL_TIME) or x in site.grouping(view).fields.metric_names:
+        return x
+    return STEP if x in Fields(site.runs).metric_names else x
+
+
+def _line(grouping: Grouping, key: str, label: str) -> Answer:
+    """`runs` and `counts`, which is by panel, leave out the runs that have no numbers."""
+    group, counted = grouping.drawn[key], grouping.with_numbers
+    return {
+        "key": key,
+        "label": label,
+        "runs": len(counted.intersection(group.runs)),
+        "run": run_id(group.runs[0]),
+        "anchor": grouping.anchor(group),
+        "since": group.runs[0].record_date,
+        "size": len(group.runs),
+        "counts": [len(counted.intersection(runs)) for runs in grouping.cells[key].values()],
+    }
+
+
+def _title(facet: Group) -> str:
+    """A name speaks for itself, and a number does not."""
+    values = list(facet.values.values())
+    if not values:
+        return ""
+    if values[0] is None:
+        return f"no {next(iter(facet.values))}"
+    return (values[0] if isinstance(values[0], str) and values[0] else facet.label)[:MAX_LABEL_LENGTH]
+
+
 def table(site: Site, view: View) -> Answer:
-    grouping = site.grouping(view)
+    """Of all runs that the filter selects, ticked or not."""
+    return table_of(site.grouping(view.having(only=None)), view)
+
+
+def table_of(grouping: Grouping, view: View) -> Answer:
     fields = grouping.fields
     differing = [fields.unambiguous(key) for key in grouping.differing]
     if (chosen := view.all("column")) is None:
@@ -117,20 +166,26 @@ def _last(fields: Fields, metric: str) -> str:
     return f"last({metric})" if is_taken else metric
 
 
-def _labels(grouping: Grouping) -> list[str]:
-    if "run.record_date" not in grouping.by:
-        return list(map(_group_label, grouping.drawn.values()))
-    has_tasks = len({run.task for run in grouping.runs}) > 1
-    return [
-        ", ".join(filter(None, [run.name, run.task if has_tasks else "", *grouping.distinctions(run), run.record_date]))
-        for run in (group.runs[0] for group in grouping.drawn.values())
-    ]
+def labels(grouping: Grouping) -> dict[str, str]:
+    """What the legend calls each line, by its key."""
+    groups = list(grouping.drawn.values())
+    if RECORD_DATE not in grouping.by:
+        texts = [label[:MAX_LABEL_LENGTH] for label in labels_of(list(map(_as_labelled, groups)))]
+    else:
+        has_tasks = len({run.task for run in grouping.runs}) > 1
+        texts = [_run_label(grouping, group.runs[0], has_tasks) for group in groups]
+    return dict(zip(grouping.drawn, texts, strict=True))
 
 
-def _group_label(group: Group) -> str:
+def _run_label(grouping: Grouping, run: StoredRun, has_tasks: bool) -> str:
+    parts = [run.name, run.task if has_tasks else "", *grouping.distinctions(run), run.record_date]
+    return ", ".join(filter(None, parts))
+
+
+def _as_labelled(group: Group) -> Group:
     """Runs of several tasks lack most of each other's parameters, which is not worth saying."""
     present = {name.removeprefix("run."): value for name, value in group.values.items() if value is not None}
-    return (group._replace(values=present) if present else group).label[:500]
+    return group._replace(values=present) if present else group
 
 
 ENDPOINTS = (pulse, root, matches, overview, table)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import hmac
+import io
 import logging
 import os
 import re
@@ -15,8 +16,9 @@ from flask import Blueprint, Flask, Response, abort, request, send_file, send_fr
 from waitress.server import create_server
 
 from rla.errors import ConfigError, RlaError
+from rla.stored.legacy.passwords import masked_text
 from rla.stored.reading.media import DOWNLOAD_TYPES, media_type
-from rla.viewer import export, page, wire
+from rla.viewer import export, page, saving, wire
 from rla.viewer.api import ENDPOINTS, ask
 from rla.viewer.run_parts import media_file
 from rla.viewer.site import Site
@@ -65,6 +67,7 @@ class Server:
 
 def _prepare(site: Site, first: View) -> None:
     """Works out the first chart while the browser is still loading the page."""
+    first = first.with_panels()
     if metrics := first.searched(ask(site, "overview", first).get("metrics", ())):
         ask(site, "curves", first.having(metric=metrics[0]))
 
@@ -97,7 +100,7 @@ def create_app(site: Site, token: str) -> Flask:
             response.headers.setdefault(name, value)
         return response
 
-    app.register_error_handler(RlaError, lambda error: _text(str(error), 404))
+    app.register_error_handler(RlaError, lambda error: _text(masked_text(str(error)), 404))
     return app
 
 
@@ -139,7 +142,21 @@ def _routes(site: Site) -> Blueprint:
         headers = {"Content-Disposition": "attachment; filename=report.html", "Content-Security-Policy": _FILE_POLICY}
         return Response(export.report(site, _view()), headers=headers)
 
+    @routes.get("/chart")
+    def chart() -> Response:
+        return _attachment(saving.chart(site, _view()))
+
+    @routes.get("/score-figure")
+    def score_figure() -> Response:
+        return _attachment(saving.score_figure(site, _view()))
+
     return routes
+
+
+def _attachment(file: saving.File) -> Response:
+    response = send_file(io.BytesIO(file.content), file.type, as_attachment=True, download_name=file.name)
+    response.headers["Content-Security-Policy"] = _FILE_POLICY
+    return response
 
 
 def _view() -> View:

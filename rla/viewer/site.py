@@ -1,39 +1,35 @@
-"""The runs of one data root, and which of them a view shows in which lines."""
+"""The runs of one data root, and what has been worked out from them."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
 import os
 import threading
 import time
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from rla.analysis.aggregating.curves import Curve, CurveOptions, curve_of
 from rla.analysis.catalog import Runs
 from rla.analysis.live import LiveCatalog, LiveSeries
-from rla.analysis.selecting.fields import Fields
-from rla.analysis.selecting.groups import Group, differing_params, group_runs, settings, sort_key, spell
+from rla.analysis.selecting.groups import Group
 from rla.errors import RunNotFoundError, StorageError
 from rla.metrics.history import RECORD_FILE
-from rla.metrics.values import clean_text
 from rla.metrics.views.csv_view import CSV_FILE
 from rla.store.manifest import MANIFEST_FILE, PARAMETER_FILE
-from rla.store.params import flatten
-from rla.store.paths import RunPaths, task_folder
+from rla.store.paths import RunPaths
 from rla.stored import legacy
 from rla.stored.legacy.parameters import YAML_FILE
 from rla.stored.reading.notes import NOTES_FILE
 from rla.stored.reading.sources import metrics_file
 from rla.stored.run import StoredRun, batch_of, listed_status, paths_of
+from rla.viewer.grouping import ENTRIES, Grouping
+from rla.viewer.grouping import run_id as run_id
 from rla.viewer.view import View
 
 #: A browser draws no more at a useful speed, and nobody tells more apart.
 MAX_LINES = 100
-#: Of the parameters that differ, in a label or as columns.
-MAX_DISTINCTIONS = 12
 #: Looking for changes takes at most a tenth of the time, however slow the disk and however many pages are open.
 _REST_FACTOR = 9
 _MAX_REST_SECONDS = 10
@@ -78,34 +74,6 @@ class RootGuard:
                 self.checked(paths.directory("hyperparameter") / name)
 
 
-class Grouping(NamedTuple):
-    """The runs that a view selects, and the lines that they make."""
-
-    runs: Runs
-    fields: Fields
-    #: The parameters that differ.
-    differing: list[str]
-    by: list[str]
-    #: By a key that stays the same when other runs come and go.
-    groups: dict[str, Group]
-    #: Those that get a line.
-    drawn: dict[str, Group]
-
-    def shown(self, view: View) -> dict[str, Group]:
-        hidden = view.all("hide") or []
-        return {key: group for key, group in self.drawn.items() if key not in hidden}
-
-    def distinctions(self, run: StoredRun) -> list[str]:
-        """What sets a run's parameters apart from the others'."""
-        params = flatten(run.params)
-        given = [key for key in self.differing if params.get(key) not in (None, "")]
-        return [f"{key}={spell(params[key])[:60]}" for key in given[:MAX_DISTINCTIONS]]
-
-
-def run_id(run: StoredRun) -> str:
-    return clean_text(f"{paths_of(run).task_folder}/{run.record_date}")
-
-
 def heading(run: StoredRun) -> dict[str, Any]:
     place = {"id": run_id(run), "task": run.task, "record_date": run.record_date}
     return place | {"name": run.name, "status": listed_status(run), "step": run.step}
@@ -122,7 +90,7 @@ class Site:
         self._lock = threading.Lock()
         self._due = 0.0
         # Keyed by run objects, which are replaced when their files change.
-        self._grouping = functools.lru_cache(maxsize=8)(_grouping)
+        self._grouping = functools.lru_cache(maxsize=8)(Grouping)
         self._known_curve = functools.lru_cache(maxsize=2000)(self._curve)
         self._curve_lock = threading.Lock()
 
@@ -153,10 +121,14 @@ class Site:
 
     def grouping(self, view: View) -> Grouping:
         if name := view.get("run"):
-            return _grouping(Runs([self.run(name)]), "", "", (), True)
-        by = view.all("by")
-        task, where, is_each = view.get("task"), view.get("where"), bool(view.get("each"))
-        return self._grouping(self.runs, task, where, None if by is None else tuple(by), is_each)
+            return Grouping(Runs([self.run(name)]), View().having(each="1"), MAX_LINES)
+        # Ticks that narrow nothing must not cost a new grouping each.
+        entries = (view if view.ticked else view.having(only=None, pick=None)).keeping(ENTRIES)
+        return self._grouping(self.runs, View(tuple(sorted(entries.pairs, key=lambda pair: pair[0]))), MAX_LINES)
+
+    def is_inside(self, run: StoredRun) -> bool:
+        """Whether its metrics may be read. A link may have been made since the run was listed."""
+        return self.guard.holds(metrics_file(run.log_dir))
 
     def curve(self, runs: tuple[StoredRun, ...], metric: str, options: CurveOptions) -> Curve | None:
         # One at a time, so that a curve which two threads want is worked out once.
@@ -169,30 +141,9 @@ class Site:
         for run in runs:
             # As in `rla plot`, a run that cannot be read is left out. Listing it has already warned.
             with contextlib.suppress(OSError):
-                if not self.guard.holds(metrics_file(run.log_dir)):
+                if not self.is_inside(run):
                     continue
                 series = self._series.read(run, metric, options.x)
                 if series.size:
                     found[run] = series
         return curve_of(Group({}, list(found)), list(found.values()), options) if found else None
-
-
-def _grouping(everything: Runs, task: str, where: str, by: tuple[str, ...] | None, is_each: bool) -> Grouping:
-    folder = task and task_folder(task)
-    runs = Runs(run for run in everything if not task or paths_of(run).task_folder == folder).where(where)
-    fields = Fields(runs)
-    if is_each:
-        # A run that was copied to another task keeps its record date.
-        is_shared = len({run.record_date for run in runs}) < len(runs)
-        names = ["run.record_date", *(["run.task"] if is_shared else [])]
-    else:
-        names = settings(runs) if by is None else list(by)
-    groups = {_key(group): group for group in group_runs(runs, names)} if runs else {}
-    newest = set(sorted(groups, key=lambda key: groups[key].runs[-1].record_date)[-MAX_LINES:])
-    drawn = {key: group for key, group in groups.items() if key in newest}
-    return Grouping(runs, fields, differing_params(fields), names, groups, drawn)
-
-
-def _key(group: Group) -> str:
-    values = [(name, sort_key(value)) for name, value in group.values.items()]
-    return hashlib.blake2b(ascii(values).encode(), digest_size=5).hexdigest()

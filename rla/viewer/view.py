@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 from urllib.parse import parse_qsl, urlencode
 
@@ -10,8 +10,10 @@ from rla.analysis.aggregating.curves import CurveOptions, check_limits
 from rla.errors import ConfigError
 from rla.metrics.rows import STEP
 
-# The defaults of `rla plot`.
-_CONFIDENCE, _SEED = 0.95, 0
+#: The defaults of `rla plot` and `rla compare`.
+CONFIDENCE, SEED = 0.95, 0
+#: As `panel`: whichever name holds the environment.
+GUESS = "*"
 
 Limits = tuple[float, float] | None
 
@@ -43,6 +45,32 @@ class View(NamedTuple):
         ]
         return View((*(pair for pair in self.pairs if pair[0] not in changes), *added))
 
+    def keeping(self, names: Container[str]) -> View:
+        return View(tuple(pair for pair in self.pairs if pair[0] in names))
+
+    def with_panels(self) -> View:
+        """As the page asks when its URL names no panel."""
+        return self if self.all("panel") is not None else self.having(panel=GUESS)
+
+    @property
+    def ticked(self) -> list[str]:
+        """The ids of the runs to which the view is narrowed, if it is."""
+        return (self.all("pick") or []) if self.get("only") else []
+
+    def number(self, name: str) -> float | None:
+        return _number(name, self.get(name)) if self.get(name) else None
+
+    def whole_number(self, name: str) -> int | None:
+        number = self.number(name)
+        if number is not None and not number.is_integer():
+            raise ConfigError(f"{name} needs a whole number, not {self.get(name)[:50]!r}. Correct it, or leave it out.")
+        return None if number is None else int(number)
+
+    def ranges(self, name: str) -> dict[str, tuple[float, float]]:
+        """From entries of the form `LOW,HIGH,WHOSE`."""
+        parts = ([*entry.split(",", 2), "", ""] for entry in self.all(name) or ())
+        return {whose: (_number(name, low), _number(name, high)) for low, high, whose, *_ in parts}
+
     def searched(self, metrics: Iterable[str]) -> list[str]:
         words = self.get("search").casefold().split()
         return [name for name in metrics if all(word in name.casefold() for word in words)]
@@ -58,7 +86,18 @@ class View(NamedTuple):
     def curve_options(self, points: int) -> CurveOptions:
         stat, band = self.get("stat", "mean"), self.get("band", "ci")
         smooth = _number("smooth", self.get("smooth", "0"))
-        return CurveOptions(self.get("x", STEP), stat, band, smooth, points, _CONFIDENCE, _SEED, self.limits("xlim"))
+        return CurveOptions(
+            self.get("x", STEP),
+            stat,
+            band,
+            smooth,
+            points,
+            CONFIDENCE,
+            SEED,
+            xlim=self.limits("xlim"),
+            bins=self.whole_number("bins"),
+            common_range=bool(self.get("common_range")),
+        )
 
 
 def _number(name: str, text: str) -> float:

@@ -16,7 +16,7 @@ from rla.stored.reading.notes import change_tags, rename, set_note
 from tests.analysis.building import OldRun, cli, logged
 from tests.support import edit_manifest
 from tests.viewer.asking import stored_in
-from tests.viewer.browsing import expect_lines, open_tab, serve
+from tests.viewer.browsing import expect_lines, filter_by, open_tab, serve
 
 MARKUP = "<img src=x onerror=alert(1)><b class=planted>\"'</script><!--"
 # Legal as a file's name.
@@ -30,12 +30,6 @@ def log_grid():
         for size in (10, 20)
         for seed in (0, 2)
     ]
-
-
-def filter_by(page, where):
-    page.get_by_label("Filter", exact=True).clear()
-    page.keyboard.type(where)
-    page.keyboard.press("Enter")
 
 
 def test_charts_and_table_are_grouped_filtered_and_held_by_the_url(project, page):

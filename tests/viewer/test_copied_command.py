@@ -6,8 +6,11 @@ from pathlib import Path
 import numpy
 import pytest
 
-from rla.analysis.figures import canvas, curves
+import rla
+from rla.analysis.figures import canvas, grid
+from rla.viewer.site import run_id
 from tests.analysis.building import OldRun, cli, logged
+from tests.support import edit_manifest
 from tests.viewer.asking import Viewer
 
 ODD = '-it\'s $(a) "b", `c`'
@@ -15,8 +18,8 @@ ODD = '-it\'s $(a) "b", `c`'
 
 @pytest.fixture
 def assert_reproduced(monkeypatch):
-    drawn, render = [], curves.render
-    monkeypatch.setattr(curves, "render", lambda panels, *rest: (drawn.append(panels), render(panels, *rest))[1])
+    drawn, render = [], grid.render
+    monkeypatch.setattr(grid, "render", lambda panels, *rest: (drawn.append(panels), render(panels, *rest))[1])
     monkeypatch.setattr(canvas, "save_figure", lambda figure, _: drawn.append(figure))
 
     def check(viewer, keeping=None, **view):
@@ -26,9 +29,11 @@ def assert_reproduced(monkeypatch):
         program, *words = shlex.split(viewer.ask("command", **view)["command"])
         drawn.clear()
         cli(*words)
-        (panel,), lines = drawn[0], viewer.ask("curves", **view)["lines"]
+        lines = viewer.ask("curves", **view)["lines"]
         assert program == "rla" and lines
-        for line, (_, [curve]) in zip(lines, panel.lines, strict=True):
+        # The page is sent them line by line, and a figure holds them panel by panel.
+        in_figure = sorted((line for panel in drawn[0] for line in panel.lines), key=lambda line: line[0])
+        for line, (_, [curve]) in zip(lines, in_figure, strict=True):
             for name in ("x", "center", "low", "high"):
                 assert line.get(name, line["center"]) == getattr(curve, name).tolist(), words
         return drawn[-1].axes[0]
@@ -53,12 +58,22 @@ def test_every_control_reaches_the_command(assert_reproduced):
         {"by": ["run.task", "algo"], "keeping": [0]},
         {"each": "1", "keeping": [1, 4]},
         {"run": last},
+        {"by": "algo", "panel": "params.status", "bins": "4", "common_range": "1", "task": "task"},
+        {"by": "", "only": "1", "pick": [run_id(run) for run in rla.runs("runs", "task")[1:3]]},
     ):
         assert_reproduced(viewer, **{"metric": "y"} | view)
     assert_reproduced(Viewer(date="2022"), metric="y")
     axes = assert_reproduced(viewer, metric="y", xlim="5,20.5", ylim="0.1,2", logx="1", logy="1")
     assert (axes.get_xlim(), axes.get_ylim()) == ((5, 20.5), (0.1, 2))
     assert axes.get_xscale() == axes.get_yscale() == "log"
+
+
+def test_hiding_the_latest_run_does_not_bring_back_the_one_before(assert_reproduced):
+    for seed, y in ((0, 1), (1, 2), (0, 3)):
+        last = logged({0: y, 1: y}, seed=seed)
+    edit_manifest(last, status="failed")
+    assert_reproduced(Viewer(), metric="y", latest="1")
+    assert_reproduced(Viewer(), keeping=[1], metric="y", latest="1", by="run.status")
 
 
 def test_a_run_that_the_page_leaves_out_is_not_plotted(assert_reproduced, tmp_path):

@@ -11,9 +11,8 @@ from rla.analysis.aggregating.downsample import keeping_spikes
 from rla.analysis.live import GrowingColumns, GrowingSummary, LiveCatalog, LiveSeries
 from rla.stored.reading.columns import read_columns
 from rla.stored.reading.summary import summarise
-from tests.analysis.building import OldRun, logged
+from tests.analysis.building import logged
 from tests.support import QUIET, wait_for_line
-from tests.viewer.asking import Viewer
 
 KEYS = ("time-step", "y")
 _LINES = st.one_of(
@@ -74,13 +73,3 @@ def test_downsampling_keeps_both_ends_and_both_extremes(size, most, seed):
     xs, ys = numpy.arange(float(size)), numpy.random.default_rng(seed).normal(size=size)
     kept = keeping_spikes(xs, [(xs, ys)], most)
     assert len(kept) <= most and {0, size - 1, ys.argmax(), ys.argmin()} <= set(kept)
-
-
-def test_one_runs_spike_survives_in_its_group_and_zoom_brings_back_every_point():
-    for index, spikes in enumerate([{4321: 90}, {7777: -90}, {}]):
-        rows = "".join(f"{step},{spikes.get(step, 0)}\n" for step in range(20_000))
-        OldRun(f"time-step,y\n{rows}", date=f"2022/03/01/21-13-03-{index:06}")
-    viewer = Viewer()
-    (line,) = viewer.ask("curves", metric="y", band="range")["lines"]
-    assert len(line["x"]) <= 1000 and (min(line["low"]), max(line["high"]), max(line["center"])) == (-90, 90, 30)
-    assert viewer.ask("curves", metric="y", xlim="4000,4500")["lines"][0]["x"] == list(range(4000, 4501))

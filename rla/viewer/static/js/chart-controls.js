@@ -3,43 +3,108 @@
 import { button, changeDetector, el, fill, setOptions, setValue } from "./dom.js";
 import { isReport } from "./source.js";
 import * as view from "./view.js";
-import { removableChip } from "./widgets.js";
+import { removableChip, setText } from "./widgets.js";
 
 const STATS = [["mean", "Mean"], ["median", "Median"], ["iqm", "IQM"]];
 const BANDS = [["ci", "95% CI"], ["std", "± std"], ["sem", "± sem"], ["range", "Range"], ["none", "No band"]];
 const WEIGHTS = [0, 0.3, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.999];
 
-const field = (label, ...controls) => el("div.field", {}, el("span.name", {}, label), el("div.row", {}, controls));
-const select = (label, onchange) => el("select", { "aria-label": label, disabled: isReport, onchange });
+export const field = (label, ...controls) => el("div.field", {}, el("span.name", {}, label), el("div.row", {}, controls));
+export const select = (label, onchange) => el("select", { "aria-label": label, disabled: isReport, onchange });
 
-export function groupingControls() {
-  const grouped = button("Average", () => view.set({ each: null, hide: null }));
-  const each = button("Each run", () => view.set({ each: "1", hide: null }));
+/** A number that the URL holds as `name`. */
+export function numberBox(name, label, properties = {}) {
+  const box = el("input.short", { inputMode: "decimal", disabled: isReport, "aria-label": label, ...properties });
+  box.onchange = () => view.set({ [name]: box.value.trim() });
+  return { node: box, update: () => setValue(box, view.get(name)) };
+}
+
+/** A switch that the URL holds as `name`. */
+export function tickBox(name, label, title) {
+  const box = el("input", { type: "checkbox", disabled: isReport, onchange: () => view.set({ [name]: box.checked ? "1" : null }) });
+  return { node: el("label.switch", { title }, box, label), update: () => (box.checked = Boolean(view.get(name))) };
+}
+
+export const latestBox = () => tickBox("latest", "Latest run of each seed", "Of runs with equal task, settings and seed, only the newest");
+
+export function groupByField() {
   const chips = el("span.chips");
   const add = select("Group by", () => setGrouping([...names, add.value]));
-  const stat = select("Statistic", () => view.set({ stat: stat.value }));
-  const band = select("Band", () => view.set({ band: band.value }));
-  const details = el("fieldset", { disabled: isReport }, field("Group by", chips, add), field("Summary", stat, band));
   const hasChanged = changeDetector();
   let names = [];
 
   function update(overview) {
-    const isEach = Boolean(view.get("each"));
-    [grouped.ariaPressed, each.ariaPressed, details.hidden] = [!isEach, isEach, isEach];
     names = overview.by;
     if (hasChanged(names)) {
       fill(chips, names.map((name) => removableChip(name, () => setGrouping(names.filter((other) => other !== name)))));
     }
     const unused = overview.groupable.filter((name) => !names.includes(name));
-    // A parameter may be called `name` too.
-    const label = (name) => (overview.groupable.includes(name.replace(/^run\./, "")) ? name : name.replace(/^run\./, ""));
-    setOptions(add, [["", "Add…"], ...unused.map((name) => [name, label(name)])], "");
+    setOptions(add, [["", "Add…"], ...choicesOf(unused, overview)], "");
+  }
+
+  return { node: field("Group by", chips, add), update };
+}
+
+/** The choice of a name that parts the runs before they are averaged. The URL holds it as `name`. */
+export function partingField(name, label) {
+  const choice = select(label, () => {
+    // Lines that each had a panel to themselves could not be compared.
+    const by = view.pick("by").length ? view.all("by").filter((other) => other !== choice.value) : null;
+    view.set({ [name]: [choice.value], by: by?.length === 0 ? [""] : by, hide: null, normalize: null });
+  });
+
+  function update(overview) {
+    const names = [...new Set([overview.panel, ...overview.groupable])].filter(Boolean);
+    setOptions(choice, [["", "None"], ...choicesOf(names, overview)], overview.panel);
+  }
+
+  return { node: field(label, choice), update };
+}
+
+/** What rla chose by itself, and the way back to that. `name` is as for `partingField`. */
+export function explanation(name) {
+  const text = el("span");
+  const reset = button("Use the default grouping", () => view.set({ by: null, [name]: null, hide: null }), { className: "quiet accent" });
+
+  function update(overview) {
+    setText(text, overview.explanation);
+    reset.hidden = isReport || !view.pick("by", name).length;
+    node.hidden = reset.hidden && !overview.explanation;
+  }
+
+  const node = el("p.explanation", {}, text, reset);
+  return { node, update };
+}
+
+export function groupingControls() {
+  const grouped = button("Average", () => view.set({ each: null }));
+  const each = button("Each run", () => view.set({ each: "1" }));
+  const stat = select("Statistic", () => view.set({ stat: stat.value }));
+  const band = select("Band", () => view.set({ band: band.value }));
+  const [by, panel, why, latest] = [groupByField(), partingField("panel", "Panel by"), explanation("panel"), latestBox()];
+  const averaging = [by.node, field("Summary", stat, band)];
+
+  function update(overview) {
+    const isEach = Boolean(view.get("each"));
+    [grouped.ariaPressed, each.ariaPressed] = [!isEach, isEach];
+    for (const node of averaging) node.hidden = isEach;
+    for (const part of [by, panel, why, latest]) part.update(overview);
     setOptions(stat, STATS, view.get("stat", "mean"));
     setOptions(band, BANDS, view.get("band", "ci"));
   }
 
+  const details = el("fieldset", { disabled: isReport }, averaging[0], panel.node, why.node, latest.node, averaging[1]);
   return { node: el("div.controls", {}, el("div.segments", {}, grouped, each), details), update };
 }
+
+export function rangeControls() {
+  const bins = numberBox("bins", "Bins", { placeholder: "none", title: "First average each run within so many equal stretches of x" });
+  const common = tickBox("common_range", "Common range", "Only the x that all runs of a line reach");
+  return { node: el("div.controls", {}, field("Bins", bins.node, common.node)), update: () => [bins, common].forEach((part) => part.update()) };
+}
+
+/** The view's, unless only other runs have it. */
+export const xAxis = (overview) => (overview.unused.includes(view.get("x")) ? "time-step" : view.get("x", "time-step"));
 
 export function axisControls() {
   const x = select("X axis", () => view.set({ x: x.value, xlim: null }));
@@ -55,8 +120,8 @@ export function axisControls() {
   typed.onchange = () => view.set({ smooth: typed.value.trim().replace(",", ".") });
 
   function update(overview) {
-    const names = new Set(["time-step", "wall-time", ...overview.metrics, view.get("x", "time-step")]);
-    setOptions(x, [...names].map((name) => [name, name]), view.get("x", "time-step"));
+    const names = new Set(["time-step", "wall-time", ...overview.metrics, xAxis(overview)]);
+    setOptions(x, [...names].map((name) => [name, name]), xAxis(overview));
     log.ariaPressed = Boolean(view.get("logx"));
     const smooth = view.get("smooth", "0");
     setValue(typed, smooth);
@@ -68,10 +133,16 @@ export function axisControls() {
 
 /** What a line and its band mean, in the words of `rla plot`. */
 export function summaryCaption(overview) {
-  if (overview.lines.every((line) => line.runs === 1)) return "";
+  if (overview.lines.every((line) => line.counts.every((count) => count <= 1))) return "";
   const bands = { ci: " with 95% bootstrap CI", std: " ± standard deviation", sem: " ± standard error", range: " with range" };
   const stat = STATS.find(([name]) => name === view.get("stat", "mean"))?.[1] ?? "";
   return `${stat}${bands[view.get("band", "ci")] ?? ""}; faint where fewer runs`;
+}
+
+function choicesOf(names, { groupable }) {
+  const bare = (name) => name.replace(/^run\./, "");
+  // A parameter may be called `name` too.
+  return names.map((name) => [name, groupable.includes(bare(name)) ? name : bare(name)]);
 }
 
 function setGrouping(names) {

@@ -1,11 +1,12 @@
 // The charts of many metrics. Only those in sight are asked for, one at a time and from the top.
 
 import { ChartCard } from "./chart-card.js";
-import { button, el, fill, setValue } from "./dom.js";
+import { button, changeDetector, el, fill, setValue } from "./dom.js";
 import { counted } from "./format.js";
 import { emptyState } from "./notices.js";
 import { serially } from "./serially.js";
 import * as view from "./view.js";
+import { setText } from "./widgets.js";
 
 const PAGE_SIZE = 48;
 
@@ -13,9 +14,11 @@ export class ChartGrid {
   #cards = new Map();
   #inSight = new Set();
   #limit = PAGE_SIZE;
+  #hasNewEnd = changeDetector();
 
-  constructor(selection) {
-    this.selection = selection;
+  /** `onDrawn` gets the lines of the charts in sight. */
+  constructor(selection, onDrawn = () => {}) {
+    Object.assign(this, { selection, onDrawn });
     this.search = el("input", { type: "search", id: "search", placeholder: "Search metrics", "aria-label": "Search metrics" });
     this.search.oninput = () => view.set({ search: this.search.value }, { replace: true });
     this.caption = el("span.muted");
@@ -33,25 +36,26 @@ export class ChartGrid {
     setValue(this.search, view.get("search"));
     const total = overview.metric_count ?? overview.metrics.length;
     const share = matching.length < total ? `${matching.length} of ` : "";
-    this.caption.textContent = [share + counted(total, "metric"), caption].filter(Boolean).join(" · ");
+    setText(this.caption, [share + counted(total, "metric"), caption].filter(Boolean).join(" · "));
     this.#arrange(matching.slice(0, this.#limit));
-    const more = () => ((this.#limit += PAGE_SIZE), this.show(this.overview, this.version, caption));
-    fill(
-      this.below,
-      matching.length > this.#limit && button(`Show more (${matching.length - this.#limit} left)`, more, { "data-focus": "more" }),
-      !matching.length && (overview.metrics.length
-        ? emptyState("No metric has such a name", "Search for a shorter part of it.")
-        : emptyState("No numbers yet", 'Charts appear once a run logs some, as in run.log({"reward": 1.0}).')),
-    );
+    if (this.#hasNewEnd(matching.length, this.#limit, !overview.metrics.length, caption)) fill(this.below, this.#end(matching, caption));
     return this.load();
   }
 
   highlight(line) {
-    for (const card of this.#cards.values()) card.plot.highlight(line);
+    for (const card of this.#cards.values()) card.highlight(line);
   }
 
   close() {
     this.#arrange([]);
+  }
+
+  #end(matching, caption) {
+    const more = () => ((this.#limit += PAGE_SIZE), this.show(this.overview, this.version, caption));
+    if (matching.length > this.#limit) return button(`Show more (${matching.length - this.#limit} left)`, more, { "data-focus": "more" });
+    if (matching.length) return null;
+    if (this.overview.metrics.length) return emptyState("No metric has such a name", "Search for a shorter part of it.");
+    return emptyState("No numbers yet", 'Charts appear once a run logs some, as in run.log({"reward": 1.0}).');
   }
 
   #arrange(metrics) {
@@ -60,7 +64,7 @@ export class ChartGrid {
       this.#cards.delete(metric);
       this.#inSight.delete(card.node);
       this.watcher.unobserve(card.node);
-      card.plot.close();
+      card.close();
       card.node.remove();
     }
     metrics.forEach((metric, place) => {
@@ -68,7 +72,7 @@ export class ChartGrid {
       const card = this.#cards.get(metric);
       if (this.grid.children[place] !== card.node) this.grid.insertBefore(card.node, this.grid.children[place]);
       this.watcher.observe(card.node);
-      card.dress();
+      card.dress(this.overview);
     });
   }
 
@@ -79,8 +83,9 @@ export class ChartGrid {
 
   async #loadInSight() {
     for (const node of [...this.grid.children]) {
-      if (this.#inSight.has(node)) await this.#cards.get(node.dataset.metric)?.update(this.overview.lines, this.version);
+      if (this.#inSight.has(node)) await this.#cards.get(node.dataset.metric)?.update(this.version);
     }
+    this.onDrawn([...this.#cards.values()].filter((card) => this.#inSight.has(card.node)).flatMap((card) => card.lines));
   }
 }
 

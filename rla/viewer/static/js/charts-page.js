@@ -1,30 +1,35 @@
 // The charts of all selected runs.
 
-import { axisControls, groupingControls, summaryCaption } from "./chart-controls.js";
+import { axisControls, groupingControls, rangeControls, summaryCaption } from "./chart-controls.js";
 import { ChartGrid } from "./chart-grid.js";
-import { el, fill } from "./dom.js";
+import { frame, notes } from "./frame.js";
 import { legend } from "./legend.js";
-import { errorState, noRuns, resetLink } from "./notices.js";
+import { withStyles } from "./palette.js";
 import { ask } from "./source.js";
 import * as view from "./view.js";
 
-const SELECTION = ["task", "where", "by", "each"];
+function selection() {
+  // The star leaves it to the server to find the environment.
+  const [panel = ["panel", "*"]] = view.pick("panel");
+  return [...view.selection(), ...view.pick("each"), panel];
+}
 
 export function chartsPage() {
-  const grid = new ChartGrid(() => view.pick(...SELECTION, "hide"));
-  const parts = [groupingControls(), axisControls(), legend((line) => grid.highlight(line))];
-  const content = el("div.split", { hidden: true }, el("aside", {}, parts.map((part) => part.node)), grid.node);
-  const notice = el("div.notice");
+  const lines = legend((line) => grid.highlight(line));
+  const grid = new ChartGrid(() => [...selection(), ...view.pick("hide")], lines.showCounts);
+  const controls = [groupingControls(), axisControls(), rangeControls(), lines];
+  const page = frame(controls, grid.node);
+  const remarks = notes();
+  grid.grid.before(remarks.node);
 
   async function update(root, version) {
-    const overview = await ask("overview", view.pick(...SELECTION));
-    content.hidden = !overview.count;
-    if (overview.error) return fill(notice, errorState(overview.error), resetLink("Reset the view"));
-    if (!overview.count) return fill(notice, noRuns(root, view.pick("task", "where").length));
-    fill(notice);
-    for (const part of parts) part.update(overview);
+    const answer = await ask("overview", [...selection(), ...view.pick("x")]);
+    if (!page.show(answer, root)) return;
+    const overview = { ...answer, lines: withStyles(answer.lines) };
+    for (const part of controls) part.update(overview);
+    remarks.update(overview, overview.warnings);
     grid.show(overview, version, summaryCaption(overview));
   }
 
-  return { node: el("div.page", {}, notice, content), update, settled: grid.load, close: () => grid.close() };
+  return { node: page.node, update, settled: grid.load, close: () => grid.close() };
 }

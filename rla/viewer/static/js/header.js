@@ -13,7 +13,7 @@ import { setText } from "./widgets.js";
 
 export function header() {
   const [name, state] = [el("span.root"), el("span.state")];
-  const pages = [["Charts", ""], ["Runs", "runs"]].map(([label, page]) => [el("a", {}, label), page]);
+  const pages = [["Charts", ""], ["Scores", "scores"], ["Runs", "runs"]].map(([label, page]) => [el("a", {}, label), page]);
   const filter = filterBox();
   const task = el("select", { "aria-label": "Task", disabled: isReport, onchange: () => filter.changeTask(task.value) });
   const exportLink = el("a.button", { download: "report.html", title: "Save this view as one file to send" }, "Export");

@@ -9,6 +9,7 @@ const KEYS = new Map([
   ["/", ["Filter the runs", () => document.getElementById("where").focus()]],
   ["m", ["Search the metrics, or the runs", () => document.getElementById("search")?.focus()]],
   ["c", ["Charts", () => (location.hash = view.pageLink(null))]],
+  ["s", ["Scores", () => (location.hash = view.pageLink("scores"))]],
   ["r", ["Runs", () => (location.hash = view.pageLink("runs"))]],
   ["t", ["Light or dark", switchTheme]],
   ["?", ["This help", showHelp]],

@@ -5,36 +5,65 @@ import { counted } from "./format.js";
 import { swatch } from "./palette.js";
 import { theme } from "./theme.js";
 import * as view from "./view.js";
-import { runLink } from "./widgets.js";
+import { runLink, setText } from "./widgets.js";
 
-export function legend(highlight) {
-  const node = el("div.legend");
+/** The key changes when a new run adds a name to the default grouping. The anchor does not. */
+const namesOf = (line) => [line.key, line.anchor];
+
+export const isHidden = (line) => view.all("hide").some((name) => namesOf(line).includes(name));
+
+export function legend(highlight, noun = "line") {
+  const [total, list] = [el("span.name"), el("ul")];
+  const showAll = button("Show all", () => view.set({ hide: null }), { className: "quiet accent" });
+  const hint = el("p.hint");
+  const node = el("div.legend", {}, el("div.heading", {}, total, showAll), hint, list);
   const hasChanged = changeDetector();
+  const counters = new Map();
+  let lines = [];
+  let drawn = [];
 
-  function update({ lines, count, group_count: total }) {
-    const hidden = view.all("hide");
-    if (!hasChanged(lines, count, total, theme(), location.hash)) return;
-    const showAll = button("Show all", () => view.set({ hide: null }), { className: "quiet accent" });
-    fill(
-      node,
-      el("div.heading", {}, el("span.name", {}, `${counted(total, "line")}, ${counted(count, "run")}`), hidden.length > 0 && showAll),
-      total > lines.length && el("p.hint", {}, `Only the newest ${lines.length} are drawn. Filter, or group by fewer names.`),
-      el("ul", {}, lines.map((line, index) => entry({ ...line, index }, lines, hidden.includes(line.key)))),
-    );
+  function update(overview) {
+    ({ lines } = overview);
+    const { count, group_count: groups, without_numbers: empty } = overview;
+    setText(total, `${counted(groups, noun)}, ${counted(count - empty, "run")}${empty ? `, and ${empty} without data` : ""}`);
+    setText(hint, groups > lines.length ? `Only the newest ${lines.length} are drawn. Filter, or group by fewer names.` : "");
+    showAll.hidden = !lines.some(isHidden);
+    if (hasChanged(lines.map(({ key, label, index, run, size }) => [key, label, index, run, size === 1]), theme(), location.hash)) {
+      counters.clear();
+      fill(list, lines.map(entry));
+    }
+    showCounts(drawn);
   }
 
-  function entry(line, lines, isHidden) {
-    const others = lines.map(({ key }) => key).filter((key) => key !== line.key);
-    const toggle = button([swatch(line.index), el("span.label", {}, line.label)], () => view.toggle("hide", line.key), {
+  /** As in a figure, n is the most runs behind any one point. `inSight` are the lines of the charts on screen. */
+  function showCounts(inSight) {
+    drawn = inSight;
+    const byKey = Map.groupBy(drawn, (line) => line.key);
+    for (const line of lines.filter(({ key }) => counters.has(key))) {
+      const counts = byKey.get(line.key)?.map(({ runs }) => runs) ?? line.counts.filter(Boolean);
+      const [least, most] = [Math.min(...counts), Math.max(...counts)];
+      setText(counters.get(line.key), counts.length ? `n=${least}${least < most ? `–${most}` : ""}` : "no data");
+    }
+  }
+
+  function entry(line) {
+    const toggle = button([swatch(line.index), el("span.label", {}, line.label)], () => switchLine(line), {
       className: "line",
       title: line.label,
-      ariaPressed: !isHidden,
+      ariaPressed: !isHidden(line),
       "data-focus": line.key,
     });
-    const only = button("only", () => view.set({ hide: others }), { className: "quiet only", "data-focus": `only ${line.key}` });
-    const runs = line.runs === 1 ? runLink(line.run, "open") : el("span.muted", {}, `n=${line.runs}`);
-    return el("li", { onpointerenter: () => highlight(isHidden ? null : line), onpointerleave: () => highlight(null) }, toggle, only, runs);
+    const hideOthers = () => view.set({ hide: lines.filter(({ key }) => key !== line.key).flatMap(namesOf) });
+    const only = button("only", hideOthers, { className: "quiet only", "data-focus": `only ${line.key}` });
+    if (line.size > 1) counters.set(line.key, el("span.muted.count"));
+    const pointing = { onpointerenter: () => highlight(isHidden(line) ? null : line), onpointerleave: () => highlight(null) };
+    return el("li", pointing, toggle, only, counters.get(line.key) ?? runLink(line.run, "open"));
   }
 
-  return { node, update };
+  return { node, update, showCounts };
+}
+
+function switchLine(line) {
+  const others = view.all("hide").filter((name) => !namesOf(line).includes(name));
+  view.set({ hide: isHidden(line) ? others : [...others, ...namesOf(line)] });
 }

@@ -9,6 +9,7 @@ import { errorState, showBanner } from "./notices.js";
 import { report } from "./report.js";
 import { runPage } from "./run-page.js";
 import { runsPage } from "./runs-page.js";
+import { scoresPage } from "./scores-page.js";
 import { serially } from "./serially.js";
 import { ask, isReport } from "./source.js";
 import { applyTheme, onSystemThemeChange } from "./theme.js";
@@ -16,9 +17,12 @@ import * as view from "./view.js";
 
 const POLL_MILLISECONDS = 1500;
 // A page has a `node` and `update(root, version)`, and may have `settled()`, `close()` and `isRestless`.
-const PAGES = new Map([["runs", runsPage], ["run", runPage], ["diff", diffPage]]);
+const PAGES = new Map([["scores", scoresPage], ["runs", runsPage], ["run", runPage], ["diff", diffPage]]);
 // What an exported file has worked out already.
-const FIXED_IN_REPORT = ["task", "where", "by", "x", "stat", "band", "smooth"];
+const FIXED_IN_REPORT = [
+  ...["task", "where", "only", "pick", "latest", "by", "panel", "x", "stat", "band", "smooth", "bins", "common_range"],
+  ...["metric", "env", "reduce", "last", "at", "normalize", "target"],
+];
 
 const main = document.querySelector("main");
 const showHeader = header();

@@ -26,7 +26,10 @@ export class Plot {
     this.sizeWatcher.observe(this.node);
   }
 
-  /** A line has `index`, `label`, `x` and `center`, and perhaps `low`, `high` and `n`. */
+  /**
+   * A line has `index`, `label`, `x` and `center`. It may have a band (`low`, `high`), the extremes behind its
+   * averages (`lowest`, `highest`), `n`, the `breaks` at which a new piece begins, and `isStepped`.
+   */
   async draw(lines, axes) {
     await this.pointer.released();
     Object.assign(this, { lines, axes });

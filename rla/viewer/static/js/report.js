@@ -12,10 +12,14 @@ export function answerFromReport(question, query) {
   const run = query.get("run");
   const mode = run || query.get("each") ? "each" : "grouped";
   const overview = report.overview[mode];
-  const lines = overview.lines.filter((line) => (run ? line.run === run : !query.getAll("hide").includes(line.key)));
-  if (question === "root" || question === "table") return report[question];
+  const isShown = (line) => !query.getAll("hide").some((name) => name === line.key || name === line.anchor);
+  const lines = overview.lines.filter((line) => (run ? line.run === run : isShown(line)));
+  if (["root", "table", "scores"].includes(question)) return report[question];
   if (question === "overview") return run ? overviewOfRun(overview, lines) : overview;
-  if (question === "curves") return curves(query.get("metric"), mode, lines, query.get("xlim"));
+  if (question === "curves") {
+    const answer = curves(query.get("metric"), mode, lines, query.get("xlim"));
+    return run && answer.lines ? { lines: answer.lines.map((line) => ({ ...line, panel: "" })) } : answer;
+  }
   const answer = report.runs[run]?.[question] ?? { error: "This report does not hold that page. Open the runs with rla view." };
   return answer.lines && query.get("find") ? searched(answer.lines, query.get("find")) : answer;
 }
@@ -27,14 +31,15 @@ function searched(lines, find) {
 }
 
 function overviewOfRun(overview, lines) {
-  return { ...overview, lines, metrics: overview.metrics.filter((name) => curves(name, "each", lines).lines?.length) };
+  const metrics = overview.metrics.filter((name) => curves(name, "each", lines).lines?.length);
+  return { ...overview, lines, metrics, panels: [{ key: "", title: "" }] };
 }
 
 function curves(metric, mode, wanted, xlim) {
   const answer = report.curves.find(([name]) => name === metric)[1][mode];
   if (answer.error) return answer;
   const lines = answer.lines.filter((line) => wanted.some(({ key }) => key === line.key));
-  return { lines: xlim ? lines.flatMap((line) => within(line, ...xlim.split(",").map(Number))) : lines };
+  return { ...answer, lines: xlim ? lines.flatMap((line) => within(line, ...xlim.split(",").map(Number))) : lines };
 }
 
 /** With one more point on each side, as the server does it, so that the y axis fits what is in sight. */
@@ -43,5 +48,6 @@ function within(line, low, high) {
   const start = Math.max(line.x.findLastIndex((x) => x <= low), 0);
   const end = line.x.findLastIndex((x) => x < high) + 2;
   const cut = (value) => (Array.isArray(value) ? value.slice(start, end) : value);
-  return [Object.fromEntries(Object.entries(line).map(([name, value]) => [name, cut(value)]))];
+  const breaks = line.breaks?.filter((at) => start < at && at < end).map((at) => at - start);
+  return [{ ...Object.fromEntries(Object.entries(line).map(([name, value]) => [name, cut(value)])), breaks }];
 }

@@ -8,9 +8,9 @@ const FORMATS = ["pdf", "svg", "png", "csv"];
 const KEEP_FILE_MILLISECONDS = 60_000;
 
 /** A button for each format. `entries` gives the view to send along. A report has no server to draw them. */
-export function saveButtons(route, entries) {
+export function saveButtons(route, entries, formats = FORMATS) {
   if (isReport) return [];
-  return FORMATS.map((format) => {
+  return formats.map((format) => {
     const name = format.toUpperCase();
     const save = () => download(`${route}?${new URLSearchParams([...entries(), ["format", format]])}`, `the ${name}`);
     return button(name, save, { "aria-label": `Save as ${name}`, title: `Save as ${name}` });

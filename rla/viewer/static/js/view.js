@@ -28,10 +28,16 @@ export function pageLink(page, changes = {}) {
   return link({ page, run: null, other: null, tab: null, file: null, rank: null, find: null, wide: null, ...zoom, ...changes });
 }
 
-/** The charts of just these runs, a line for each. */
+/** The charts of just these runs, a line for each. They become the ticked ones, and the filter stays. */
 export function chartsLink(runs) {
-  const dates = runs.map((run) => `'${run.record_date}'`);
-  return pageLink(null, { where: `run.record_date in [${dates.join(", ")}]`, each: "1", hide: null });
+  return pageLink(null, { pick: runs.map((run) => run.id), only: "1", each: "1", hide: null });
+}
+
+export const isOnlyTicked = () => Boolean(get("only")) && all("pick").length > 0;
+
+/** The entries that choose the runs of the charts and the scores, and their groups. */
+export function selection() {
+  return pick("task", "where", "latest", "by", ...(isOnlyTicked() ? ["only", "pick"] : []));
 }
 
 /** With `replace`, for typing and dragging, the change gets no entry in the history. */

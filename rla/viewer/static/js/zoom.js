@@ -1,21 +1,24 @@
-// Zoom as the URL holds it: `xlim=low,high` for all charts, and `ylim=low,high,metric` for one.
+// Zoom as the URL holds it: `xlim=low,high` for all charts, and `ylim=low,high,name` for one chart or panel.
 
 import * as view from "./view.js";
 
 const limitsIn = (text) => (text ? text.split(",", 2).map(Number) : null);
-const metricIn = (text) => text.split(",").slice(2).join(",");
+const nameIn = (text) => text.split(",").slice(2).join(",");
 
 export const xLimits = () => limitsIn(view.get("xlim"));
-export const yLimits = (metric) => limitsIn(view.all("ylim").find((text) => metricIn(text) === metric));
-export const isZoomed = (metric) => Boolean(xLimits() || yLimits(metric));
+export const yLimits = (name) => limitsIn(view.all("ylim").find((text) => nameIn(text) === name));
+
+export function resetZoom(names) {
+  view.set({ xlim: null, ylim: view.all("ylim").filter((text) => !names.includes(nameIn(text))) });
+}
 
 /** An axis that is left out stays as it is, and one that is null shows everything. */
-export function setZoom(metric, { xlim, ylim }) {
+export function setZoom(name, { xlim, ylim }) {
   const changes = {};
   if (xlim !== undefined) changes.xlim = xlim && spelt(xlim);
   if (ylim !== undefined) {
-    const others = view.all("ylim").filter((text) => metricIn(text) !== metric);
-    changes.ylim = ylim ? [...others, `${spelt(ylim)},${metric}`] : others;
+    const others = view.all("ylim").filter((text) => nameIn(text) !== name);
+    changes.ylim = ylim ? [...others, `${spelt(ylim)},${name}`] : others;
   }
   view.set(changes);
 }

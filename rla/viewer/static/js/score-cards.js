@@ -1,0 +1,99 @@
+// The tables and figures of the Scores page.
+
+import { changeDetector, el, fill } from "./dom.js";
+import { rounded } from "./format.js";
+import { errorState } from "./notices.js";
+import { lineStyle, swatch } from "./palette.js";
+import { Plot } from "./plot.js";
+import { saveButtons } from "./saving.js";
+import { theme } from "./theme.js";
+import { plainTable, setText } from "./widgets.js";
+
+/** `entries` gives the view, for saving a figure. */
+export function scoreCards(entries) {
+  function card(kind, title, body, formats) {
+    const asOnScreen = () => [...entries(), ["figure", kind], ...Object.entries(zoom).map(([name, limits]) => [name, `${limits ?? ""}`])];
+    const tools = el("span.tools", {}, saveButtons("score-figure", asOnScreen, formats));
+    const [footer, hasChanged] = [el("footer.muted"), changeDetector()];
+    const node = el("figure.card", { "data-figure": kind, hidden: true }, el("figcaption", {}, el("h3", {}, title), tools), body, footer);
+    return { node, body, footer, hasChanged };
+  }
+
+  let zoom = {};
+  let shown;
+  const plot = new Plot("Performance profiles. Arrow keys read values.", (changes) => ((zoom = { ...zoom, ...changes }), drawProfiles()));
+  const cards = {
+    aggregates: card("aggregates", "Aggregates", el("div.sheet")),
+    environments: card("environments", "Mean in each environment", el("div.sheet"), ["csv"]),
+    profile: card("profile", "Performance profiles", el("div.stage", {}, plot.node)),
+    improvement: card("improvement", "Probability of improvement", el("div.sheet")),
+  };
+  const problem = el("div.notice");
+  const [hasNewProblem, hasNewQuestion] = [changeDetector(), changeDetector()];
+
+  async function show(answer) {
+    shown = answer;
+    if (hasNewQuestion(entries())) zoom = {};
+    if (hasNewProblem(answer.problem)) fill(problem, answer.problem && errorState(answer.problem));
+    const styles = answer.lines.map(({ key, label, index }) => [key, label, index]);
+    const lineOf = (key) => answer.lines.find((line) => line.key === key);
+    for (const [kind, { node, body, hasChanged }] of Object.entries(cards)) {
+      node.hidden = !answer[kind];
+      if (!hasChanged(answer[kind], styles, theme()) || !answer[kind]) continue;
+      if (kind === "profile") await drawProfiles();
+      else fill(body, TABLES[kind](answer[kind], lineOf));
+    }
+    setText(cards.aggregates.footer, answer.aggregates_note ?? "");
+    setText(cards.profile.footer, "The fraction of runs that score above each value");
+    setText(cards.improvement.footer, "The chance that a run of X beats a run of Y in a random environment");
+  }
+
+  function drawProfiles() {
+    const styleOf = (key) => shown.lines.find((line) => line.key === key);
+    const lines = shown.profile.map((line) => ({ ...line, label: styleOf(line.key).label, index: styleOf(line.key).index, isStepped: true }));
+    return plot.draw(lines, { xName: "score above", xlim: zoom.xlim, ylim: zoom.ylim ?? [-0.02, 1.02] });
+  }
+
+  const node = el("div", {}, problem, el("div.grid", {}, Object.values(cards).map((each) => each.node)));
+  return { node, show, highlight: (line) => plot.highlight(line), close: () => plot.close() };
+}
+
+// An estimate is `[center, low, high]`.
+const TABLES = {
+  aggregates({ titles, rows }, lineOf) {
+    const scales = titles.map((_, column) => rangeOf(rows.map(({ cells }) => cells[column])));
+    const row = ({ key, n, cells }) => [name(lineOf(key)), `${n}`, ...cells.map((cell, column) => withBar(cell, scales[column], lineOf(key)))];
+    return plainTable(["Group", "Runs", ...titles], rows.map(row), "estimates");
+  },
+
+  environments({ keys, rows }, lineOf) {
+    const cell = (held) => (held ? [spelt(held.estimate), el("span.muted", {}, ` n=${held.n}`)] : el("span.muted", { title: "No run" }, "–"));
+    const header = ["Environment", ...keys.map((key) => name(lineOf(key)))];
+    return plainTable(header, rows.map((row) => [row.name, ...row.cells.map(cell)]), "estimates");
+  },
+
+  improvement(pairs, lineOf) {
+    const row = ({ first, second, estimate }) => [name(lineOf(first)), name(lineOf(second)), withBar(estimate, [0, 1], lineOf(first), 3)];
+    return plainTable(["X", "Y", "P(X > Y)"], pairs.map(row), "estimates chances");
+  },
+};
+
+const name = (line) => el("span.group", {}, swatch(line.index), line.label);
+
+/** With enough digits that the ends of a narrow interval differ. */
+function spelt([center, low, high], least = 4) {
+  const digits = [least, 6, 8].find((count) => low === high || rounded(low, count) !== rounded(high, count)) ?? 12;
+  return [el("b", {}, rounded(center, digits)), el("span.muted", {}, ` [${rounded(low, digits)}, ${rounded(high, digits)}]`)];
+}
+
+function rangeOf(estimates) {
+  const [low, high] = [Math.min(...estimates.flat()), Math.max(...estimates.flat())];
+  const margin = (high - low) / 20 || 1;
+  return [low - margin, high + margin];
+}
+
+function withBar(estimate, [least, most], line, digits) {
+  const [center, low, high] = estimate.map((value) => (100 * (value - least)) / (most - least));
+  const span = el("span.span", { style: { left: `${low}%`, width: `${high - low}%`, background: lineStyle(line.index).colour } });
+  return [spelt(estimate, digits), el("div.interval", {}, span, el("span.center", { style: { left: `${center}%` } }))];
+}

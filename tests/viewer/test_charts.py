@@ -1,0 +1,109 @@
+"""The charts' numbers, panels and notes, as the page is sent them."""
+
+import numpy
+import pytest
+
+import rla
+from rla.viewer import grouping
+from rla.viewer.site import run_id
+from tests.analysis.building import OldRun, logged
+from tests.support import QUIET
+from tests.viewer.asking import Viewer
+from tests.viewer.sweeps import ENVIRONMENTS, log_sweep
+
+
+def old_run(values, index=0):
+    rows = "".join(f"{step},{value}\n" for step, value in enumerate(values))
+    return OldRun(f"time-step,y\n{rows}", date=f"2022/03/01/21-13-03-{index:06}")
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"stat": "iqm", "band": "std", "smooth": 0.9}, {"bins": 7}, {"common_range": True, "band": "range"}]
+)
+def test_the_numbers_are_the_librarys(options):
+    generator = numpy.random.default_rng(0)
+    for index in range(8):
+        # Of unequal lengths, and with several rows at one step.
+        steps = numpy.sort(generator.integers(0, 2500 + 300 * index, 900)).tolist()
+        rows = zip(steps, generator.random(900).tolist(), strict=True)
+        logged(rows, views=(), algo="ab"[index % 2], env=ENVIRONMENTS[index // 4], seed=index // 2 % 2)
+    viewer = Viewer()
+    overview = viewer.ask("overview", panel="*")
+    labels = {line["key"]: line["label"] for line in overview["lines"]}
+    titles = {panel["key"]: panel["title"] for panel in overview["panels"]}
+    expected = rla.runs("runs").curves("y", ["algo", "env"], points=1000, **options).groupby(["algo", "env"])
+    lines = viewer.ask("curves", metric="y", panel="*", **options)["lines"]
+    assert len(lines) == 4
+    for line in lines:
+        frame = expected.get_group((labels[line["key"]].removeprefix("algo="), titles[line["panel"]]))
+        assert line.get("n", [line["runs"]] * len(frame)) == frame["n"].tolist()
+        for name in ("x", "center", "low", "high"):
+            assert line[name] == frame[name].tolist()
+
+
+def test_a_live_runs_rows_at_one_step_weigh_as_in_the_library():
+    with rla.start("task", config=QUIET) as run:
+        for step, y in ((0, 0), (0, 0), (0, 0), (1, 4), (2, 1)):
+            run.log({"y": y}, step)
+        (line,) = Viewer().ask("curves", metric="y", bins=1)["lines"]
+        assert line["center"] == rla.runs("runs").curves("y", bins=1)["center"].tolist()
+
+
+def test_a_success_rate_of_five_percent_is_drawn_at_five_percent():
+    successes = numpy.random.default_rng(0).random((3, 20_000)) < 0.05
+    for index, values in enumerate(successes):
+        old_run(values.astype(int), index)
+    viewer = Viewer()
+    (line,) = viewer.ask("curves", metric="y")["lines"]
+    assert line["is_averaged"] and "highest" not in line
+    assert numpy.mean(line["center"]) == pytest.approx(successes.mean()) == pytest.approx(0.05, abs=0.003)
+    for line, values in zip(viewer.ask("curves", metric="y", each=1)["lines"], successes, strict=True):
+        assert numpy.mean(line["center"]) == pytest.approx(values.mean())
+
+
+def test_a_single_runs_spike_is_sent_beside_its_averages_and_zoom_brings_back_every_row():
+    old_run({4321: 90, 7777: -90}.get(step, 0) for step in range(20_000))
+    viewer = Viewer()
+    (line,) = viewer.ask("curves", metric="y")["lines"]
+    assert (min(line["lowest"]), max(line["highest"]), max(line["center"])) == (-90, 90, pytest.approx(4.5))
+    (line,) = viewer.ask("curves", metric="y", xlim="4000,4500")["lines"]
+    assert line["x"] == list(range(4000, 4501)) and max(line["center"]) == 90 and "is_averaged" not in line
+
+
+def test_the_environment_is_guessed_only_when_asked_for_and_not_grouped_by(monkeypatch):
+    log_sweep(seeds=2)
+    viewer = Viewer()
+    guessed = viewer.ask("overview", panel="*")
+    assert (guessed["by"], guessed["panel"], guessed["warnings"]) == (["algo"], "env", [])
+    assert [panel["title"] for panel in guessed["panels"]] == list(ENVIRONMENTS)
+    assert "run_name" in guessed["explanation"]
+    assert viewer.ask("overview", panel="*", by="algo")["panel"] == "env"
+    assert viewer.ask("overview", panel="*", by="env")["panel"] == ""
+    assert [panel["title"] for panel in viewer.ask("overview", panel="seed")["panels"]] == ["seed=0", "seed=1"]
+    assert len(viewer.ask("overview")["lines"]) == len(viewer.ask("curves", metric="y")["lines"]) == 6
+    assert "'env'" in viewer.ask("overview", panel="", by="algo")["warnings"][0]
+    assert "Did you mean 'env'" in viewer.ask("overview", panel="envv")["error"]
+    monkeypatch.setattr(grouping, "MAX_PANELS", 2)
+    assert len({line["panel"] for line in Viewer().ask("curves", metric="y", panel="env")["lines"]}) == 2
+
+
+def test_what_a_line_leaves_out_is_counted():
+    for seed, rows in enumerate([{0: 1, 1: 1}, {5: 3, 6: 3}, {0: {"z": 1}}, {}]):
+        logged(rows, seed=seed)
+    viewer = Viewer()
+    overview = viewer.ask("overview")
+    assert (overview["lines"][0]["runs"], overview["without_numbers"]) == (3, 1)
+    assert viewer.ask("curves", metric="y")["lacking"] == 1
+    assert viewer.ask("curves", metric="y", common_range=1) == {"lines": [], "disjoint": 1}
+    assert "whole number" in viewer.ask("curves", metric="y", bins="2.5")["error"]
+    assert "bins" in viewer.ask("curves", metric="y", bins="0")["error"]
+
+
+def test_ticks_narrow_the_charts_and_the_scores_but_not_the_table():
+    ids = [run_id(logged({0: seed}, seed=seed)) for seed in range(4)]
+    viewer, view = Viewer(), {"pick": ids[:3], "where": "seed > 0", "metric": "y"}
+    assert viewer.ask("curves", **view)["lines"][0]["center"] == [2]
+    assert viewer.ask("curves", only=1, **view)["lines"][0]["center"] == [1.5]
+    assert viewer.ask("scores", only=1, **view)["aggregates"]["rows"][0]["n"] == 2
+    assert len(viewer.ask("table", only=1, **view)["rows"]) == 3
+    assert viewer.ask("overview", only=1)["count"] == 4
