@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,7 +24,7 @@ class Machine:
         import psutil
 
         values: dict[str, float] = {}
-        for read in (self._process, self._cpu, self._memory, self._disk):
+        for read in (self._process, self._cpu, self._memory, _peak_memory, self._disk):
             # Containers and sandboxes hide all sorts of things.
             with contextlib.suppress(psutil.Error, OSError):
                 values |= read()
@@ -73,6 +74,24 @@ class Machine:
             counters = psutil.Process().io_counters()
             values |= {"disk/read_bytes": counters.read_bytes, "disk/written_bytes": counters.write_bytes}
         return values
+
+
+def _peak_memory() -> dict[str, float]:
+    """The most that the process has held so far. The system keeps count, so no peak falls between two samples."""
+    if sys.platform == "win32":
+        import psutil
+
+        return {"memory/peak_bytes": psutil.Process().memory_info().peak_wset}
+    if sys.platform == "linux":
+        # getrusage would also count what the parent held when it started this process.
+        for line in Path("/proc/self/status").read_bytes().splitlines():
+            if line.startswith(b"VmHWM:"):
+                return {"memory/peak_bytes": int(line.split()[1]) * 1024}
+        return {}
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return {"memory/peak_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit}
 
 
 def sample_gpus() -> dict[str, float]:

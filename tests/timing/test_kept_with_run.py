@@ -217,6 +217,15 @@ def test_system_metrics_are_sampled_rarely_and_kept_apart(driver, project):
     assert list(project.only_run().metrics()) == ["time-step", "timestamp", "reward"]
 
 
+def test_a_peak_of_memory_between_two_samples_is_recorded(project):
+    project.script("""
+        with rla.start("task"):
+            print(len(b"x" * 200_000_000))
+    """).run()
+    last = json_rows(project.only_run(), measuring.SYSTEM_FILE)[-1]
+    assert last["memory/process_bytes"] < 2e8 < last["memory/peak_bytes"] < 4e8
+
+
 def test_a_report_names_the_gpu(driver, monkeypatch):
     assert make_report(MultiStageChrono())["gpu"] is None
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2")
