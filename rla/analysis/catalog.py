@@ -137,12 +137,14 @@ class Runs(Sequence[StoredRun]):
         caption: bool | str = True,
         mathtext: bool = False,
         names: Mapping[str, str] | None = None,
+        size: tuple[float, float] | None = None,
     ) -> Figure:
         """`curves` as a figure, with a panel per metric and per value of the parameter `panel`.
 
         `label` names a group, given its `by` values. `names` maps a text of the figure to the one to show, and
         `colors` a legend text to a colour. `ax` is one of the caller's own Axes for each panel. `caption` says under
-        the legend what line and band mean. With `mathtext`, `$...$` is mathematics. `save` is a PNG, PDF or SVG file.
+        the legend what line and band mean. With `mathtext`, `$...$` is mathematics. `size` is the width and height in
+        inches. `save` is a PNG, PDF or SVG file.
         """
         from rla.analysis.aggregating.curves import CurveOptions
         from rla.analysis.figures import canvas
@@ -151,7 +153,7 @@ class Runs(Sequence[StoredRun]):
         from rla.analysis.naming import Naming
 
         options = CurveOptions(x, stat, band or "none", smooth, points, confidence, seed, xlim, bins, common_range)
-        look = Look(title, xlabel, ylabel, logx, logy, xlim, ylim, ax=ax)
+        look = Look(title, xlabel, ylabel, logx, logy, xlim, ylim, size, ax=ax)
         target = canvas.checked_target(save)
         figure = Grid(self._runs, by, panel, options, look, Naming(names, colors, mathtext, label), caption).draw(
             metric

@@ -137,7 +137,7 @@ def test_the_users_own_axes_keep_what_the_user_set(runs):
 def test_score_figures_go_on_the_users_axes_too(runs, kind):
     figure = Figure()
     ax = figure.subplots()
-    options = {"colors": {"B": "red"}, "names": {"algo=b": "B"}, "caption": False}
+    options = {"colors": {"A": "red"}, "names": {"algo=a": "A"}, "caption": False}
     assert runs.scores("y", "algo").plot(kind, ax=ax, **options) is figure and figure.axes == [ax]
     colours = [line.get_color() for line in ax.lines] + [bar.get_facecolor() for bar in ax.patches]
     assert "#ff0000" in map(to_hex, colours)
@@ -178,11 +178,19 @@ def test_names_captions_and_mathematics(runs):
 
 def test_the_command_takes_the_papers_options(runs):
     flags = ["--bins", 2, "--common-range", "--color", "A", "#123456", "--name", "a", "A", "--no-caption", "--mathtext"]
-    cli("plot", "y", *flags, "--title", "$x$", "-o", "command.svg")
+    cli("plot", "y", *flags, "--title", "$x$", "--size", 5.5, 2, "-o", "command.svg")
     options = {"bins": 2, "common_range": True, "colors": {"A": "#123456"}, "names": {"a": "A"}, "caption": False}
-    runs.plot("y", "algo", panel="env", mathtext=True, title="$x$", save="library.svg", **options)
+    runs.plot("y", "algo", panel="env", mathtext=True, title="$x$", size=(5.5, 2), save="library.svg", **options)
     assert Path("command.svg").read_bytes() == Path("library.svg").read_bytes()
-    assert "#123456" in Path("command.svg").read_text()
+    assert "#123456" in Path("command.svg").read_text() and 'width="396pt"' in Path("command.svg").read_text()
+    assert "1 to 50 inches" in cli("plot", "y", "--size", 800, 600, status=1).stderr
+
+
+def test_a_jagged_line_is_thin_and_the_command_suggests_bins():
+    logged((step, float(step % 2)) for step in range(200))
+    jagged, smooth = (rla.runs("runs").plot("y", bins=bins).axes[0].lines[0] for bins in (None, 10))
+    assert jagged.get_linewidth() < smooth.get_linewidth()
+    assert "--bins" in cli("plot", "y").stderr and not cli("plot", "y", "--bins", 10).stderr
 
 
 def test_many_metrics_go_on_over_the_pages_of_a_pdf(monkeypatch):

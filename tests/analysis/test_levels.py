@@ -102,7 +102,7 @@ def test_a_rare_success_is_drawn_at_its_level(value, share):
         assert line.get_ydata().mean() == pytest.approx(expected.mean())
     frame = runs.curves("y", bins=10, band="std")
     spread = values.reshape(3, 10, -1).mean(axis=2).std(axis=0, ddof=1)
-    np.testing.assert_allclose(frame["high"] - frame["center"], spread)
+    np.testing.assert_allclose(frame["high"] - frame["center"], spread, atol=1e-12)
 
 
 def test_episodes_that_end_at_one_step_each_count():

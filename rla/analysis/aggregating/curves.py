@@ -57,6 +57,11 @@ class CurveOptions:
         if not is_in_range or (self.smooth > 1 and self.smooth % 1):
             raise ConfigError(f"smooth is a weight such as 0.9, or a number of points such as 20, not {self.smooth!r}.")
 
+    @property
+    def bin_count(self) -> int | None:
+        """Never more than the points, so that no mean of bins stands in for a mean of rows."""
+        return self.bins and min(self.bins, self.points or self.bins)
+
 
 class Curve(NamedTuple):
     #: Holds only the runs that have the metric.
@@ -127,13 +132,13 @@ def curve_of(group: Group, members: Sequence[Floats], options: CurveOptions) -> 
     if not len(logged):
         return None
     span = float(logged[0]), float(logged[-1])
-    if options.bins:
-        logged, samples = stretches.averaged(rows, stretches.equal_starts(logged, options.bins), logged[-1])
+    if options.bin_count:
+        logged, samples = stretches.averaged(rows, stretches.equal_starts(logged, options.bin_count), logged[-1])
         rows = [(logged[~numpy.isnan(ys)], ys[~numpy.isnan(ys)]) for ys in samples.T]
         rows = [(xs, ys) for xs, ys in rows if len(xs)]
     rows = [(xs, series.smoothed(ys, options.smooth)) for xs, ys in rows]
 
-    most = options.points or max(MIN_POINTS, *(len(xs) for xs, _ in rows))
+    most = options.points or options.bins or max(MIN_POINTS, *(len(xs) for xs, _ in rows))
     if options.xlim:
         logged = _in_sight(logged, rows, options.xlim, most)
     if not len(logged):

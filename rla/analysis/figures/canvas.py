@@ -30,6 +30,7 @@ from rla.text.notices import printable
 
 FORMATS = ("png", "pdf", "svg")
 MAX_PANELS = 64
+MAX_INCHES = 50
 MAX_LABEL_LENGTH = 240
 #: Without a date, the same runs give the same bytes.
 UNDATED: dict[str, dict[str, Any]] = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}
@@ -156,6 +157,12 @@ def check_size(groups: int, panels: int = 1) -> None:
             f"{panels} panels do not fit a figure; the most is {MAX_PANELS}. Filter the runs, "
             "or draw fewer metrics. `rla plot` goes on over several pages if its output is a PDF."
         )
+
+
+def check_inches(size: Any) -> None:
+    is_pair = isinstance(size, Sequence) and len(size) == 2 and all(isinstance(side, int | float) for side in size)
+    if size is not None and not (is_pair and all(1 <= side <= MAX_INCHES for side in size)):
+        raise ConfigError(f"size is a width and a height of 1 to {MAX_INCHES} inches, such as (5.5, 2), not {size!r}.")
 
 
 def literal(text: str, width: int) -> str:

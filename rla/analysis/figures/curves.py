@@ -23,6 +23,8 @@ _PANEL_SIZE = (2.9, 2.3)
 _SINGLE_SIZE = (4.6, 3.0)
 # matplotlib's margins and ticks overflow near the largest float, and far sooner on a logarithmic axis.
 _LARGEST_DRAWN = 1e150
+# How many times a line may cross its own range.
+_JAGGED = 40
 _BANDS = {"std": "\u00b1 standard deviation", "sem": "\u00b1 standard error", "range": "with range", "none": ""}
 
 
@@ -118,7 +120,7 @@ def caption_of(bands: Sequence[CurveOptions], curves: Sequence[Curve]) -> str:
         centre = "IQM" if options.stat == "iqm" else options.stat.capitalize()
         parts.append(f"{centre} {', '.join(words[each.band] for each in bands)}".rstrip())
     if options.bins:
-        parts.append(f"{options.bins:,} bins")
+        parts.append(f"{options.bin_count:,} bins")
     elif any(curve.is_averaged for curve in curves):
         parts.append("nearby rows averaged")
     if 0 < options.smooth < 1:
@@ -174,14 +176,22 @@ def _draw_line(ax: Axes, curves: Sequence[Curve], style: dict[str, Any], label: 
                 ax.vlines(x[is_alone], low[is_alone], high[is_alone], style["color"], alpha=2 * alpha, linewidth=3)
     is_full = curve.n == curve.n.max()
     if not is_full.all():
-        faint: dict[str, Any] = style | {"marker": None, "alpha": 0.45, "linewidth": 0.9}
+        faint: dict[str, Any] = style | {"marker": None, "alpha": 0.45, "linewidth": 0.5 if is_jagged(curve) else 0.9}
         ax.plot(x, center, **faint | _dots(is_alone))
     solid = in_pieces(numpy.where(is_full, curve.center, numpy.nan))
+    if is_jagged(curve):
+        style = style | {"linewidth": 0.5}
     marks: dict[str, Any] = {"markevery": max(int(is_full.sum()) // 10, 1)} if "marker" in style else {}
     ax.plot(x, solid, **marks | _dots(_is_alone(solid)) | style, label=label)
     if curve.span and curve.span != (curve.x[0], curve.x[-1]):
         # Averaged points lie inside the range that was logged, and the axis should show all of it.
         ax.update_datalim([(end, curve.center[0]) for end in curve.span if abs(end) < _LARGEST_DRAWN])
+
+
+def is_jagged(curve: Curve) -> bool:
+    """At its usual width, such a line would be a solid block that hides the others."""
+    center = curve.center[numpy.isfinite(curve.center)].clip(-_LARGEST_DRAWN, _LARGEST_DRAWN)
+    return len(center) > 1 and bool(abs(numpy.diff(center)).sum() > _JAGGED * numpy.ptp(center))
 
 
 def _is_alone(values: Floats) -> NDArray[numpy.bool_]:
@@ -208,8 +218,10 @@ def _set_up_axes(ax: Axes, panel: Panel, x: str, look: Look, panels: int) -> Non
     ax.set(**{name: "log" for name, is_on in (("yscale", look.logy), ("xscale", look.logx)) if is_on})
     ax.set(**{name: limits for name, limits in (("xlim", look.xlim), ("ylim", look.ylim)) if limits is not None})
     if ax.get_xscale() == "linear" and isinstance(ax.xaxis.get_major_locator(), AutoLocator):
-        is_wide = panels == 1 and look.ax is None
-        ax.xaxis.set_major_locator(MaxNLocator(7 if is_wide else 5, steps=[1, 2, 2.5, 5, 10]))
+        most: Any = 7 if panels == 1 else 5
+        if look.size or look.ax is not None:
+            most = "auto"
+        ax.xaxis.set_major_locator(MaxNLocator(most, steps=[1, 2, 2.5, 5, 10], min_n_ticks=3))
         low, high = ax.get_xlim()
         if high >= 10_000 and high - low > high / 100:
             ax.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from rla.analysis.aggregating.curves import Curve, CurveOptions, check_limits, compute_curves
 from rla.analysis.figures import canvas
-from rla.analysis.figures.curves import Look, Panel, caption_of, render, run_count
+from rla.analysis.figures.curves import Look, Panel, caption_of, is_jagged, render, run_count
 from rla.analysis.naming import Naming
 from rla.analysis.progress import with_progress
 from rla.analysis.selecting.fields import Fields
@@ -39,6 +39,7 @@ class Grid:
         caption: bool | str,
     ) -> None:
         check_limits("ylim", look.ylim)
+        canvas.check_inches(look.size)
         self._options, self._look, self._naming, self._caption = options, look, naming, caption
         self._fields = Fields(runs)
         self._lines = group_runs(runs, by, self._fields)
@@ -48,6 +49,8 @@ class Grid:
         self._line_of = {run: index for index, line in enumerate(self._lines) for run in line.runs}
         self._facet_of = {run: index for index, facet in enumerate(self._facets) for run in facet.runs}
         self._styles = canvas.line_styles(naming.colours(self._lines), canvas.lines_drawn(look.ax))
+        #: Whether some line so far was too noisy to read.
+        self.has_jagged_line = False
 
     def fits(self, metrics: Sequence[str]) -> bool:
         return len(self._facets) * len(metrics) <= canvas.MAX_PANELS
@@ -86,6 +89,7 @@ class Grid:
         ]
         curves = {key: compute_curves(cells, key, self._options, self._fields) for key in keys}
         drawn = [curve for key in keys for curve in curves[key]]
+        self.has_jagged_line |= any(map(is_jagged, drawn))
         by_line: dict[int, list[Curve]] = {}
         for curve in drawn:
             by_line.setdefault(self._line_of[curve.group.runs[0]], []).append(curve)

@@ -81,6 +81,12 @@ class Fields:
             return self._with_nested(name)
         if (key := name.removeprefix(PARAMETER_PREFIX)) in self.param_names:
             return self._with_nested(key)
+        stemmed = _STEM.fullmatch(name)
+        if stemmed and self._is_param(stemmed[1]):
+            return stems(self.values(stemmed[1]), self.seeds)
+        parts = name.split(",")
+        if all(map(self._is_param, parts)):
+            return [_joined(values) for values in zip(*map(self.values, parts), strict=True)]
         if name in _COMMON_NAMES and name in self.metric_names:
             return self.reduced(name, "last")
         if fact := FACTS.get(name.removeprefix(FACT_PREFIX)):
@@ -92,17 +98,14 @@ class Fields:
             return self.reduced(match[2], match[1])
         if self._nested_keys(key):
             return self._with_nested(key)
-        stemmed = _STEM.fullmatch(name)
-        if stemmed:
-            return stems(self.values(stemmed[1]), self.seeds)
-        parts = name.split(",")
-        if len(parts) > 1 and all(part.removeprefix(PARAMETER_PREFIX) in self.param_names for part in parts):
-            return [_joined(values) for values in zip(*map(self.values, parts), strict=True)]
         known = [*self.param_names, *FACTS, *self.metric_names]
         raise ConfigError(f"No run has a parameter or metric {name[:200]!r}.{did_you_mean(name, known)}")
 
     def param_values(self, key: str) -> list[Any]:
         return [params.get(key) for params in self.params]
+
+    def _is_param(self, name: str) -> bool:
+        return name in self.param_names or name.removeprefix(PARAMETER_PREFIX) in self.param_names
 
     def _nested_keys(self, key: str) -> list[str]:
         return [name for name in self.param_names if name.startswith(f"{key}.")]

@@ -76,6 +76,7 @@ def _shared_options(command: Command) -> Command:
 @click.option("--logy", is_flag=True, help="Logarithmic y axis.")
 @click.option("--xlim", type=(float, float), metavar="LOW HIGH", help="Only this range of x.")
 @click.option("--ylim", type=(float, float), metavar="LOW HIGH", help="Only this range of y.")
+@click.option("--size", type=(float, float), metavar="WIDTH HEIGHT", help="Of the whole figure, in inches.")
 @click.option("--output", "-o", type=FILE, default="plot.png", show_default=True, help="A PNG, PDF or SVG file.")
 def plot(runs: Runs, metrics: list[str], by: list[str], panel: str | None, output: Path, **given: Any) -> None:
     """Draw learning curves, averaged over the runs of each group. A METRIC may be a pattern, such as 'eval/*'."""
@@ -95,9 +96,11 @@ def plot(runs: Runs, metrics: list[str], by: list[str], panel: str | None, outpu
     grid = Grid(runs, by, panel, taken(CurveOptions), taken(Look), naming, given["caption"])
     if target and target.suffix.lower() == ".pdf" and not grid.fits(metrics):
         say(f"Wrote {output}, in {grid.save_pages(metrics, target)} pages")
-        return
-    canvas.save_figure(grid.draw(metrics), target)
-    say(f"Wrote {output}")
+    else:
+        canvas.save_figure(grid.draw(metrics), target)
+        say(f"Wrote {output}")
+    if grid.has_jagged_line and not given["bins"]:
+        say("Some lines are too noisy to show their level. Try --bins 50.", err=True)
 
 
 @click.command()
@@ -161,7 +164,7 @@ def compare(runs: Runs, metric: str, by: list[str], env: str | None, output: Pat
         else:
             bold = "min" if given["bold_min"] else given["bold"]
             say("\n\n".join(scores.table(given["form"], kind, given["cell"], bold, names) for kind in kinds))
-            say(_key_to_tables(kinds, given), err=True)
+            say(_key_to_tables(kinds, env, given), err=True)
     if output:
         say(f"Wrote {output}", err=True)
 
@@ -176,7 +179,7 @@ def _usual_tables(scores: Scores, env: str | None) -> list[str]:
     return ["aggregates", *(["environments"] if env else []), *(["improvement"] if has_pairs else [])]
 
 
-def _key_to_tables(kinds: list[str], given: dict[str, Any]) -> str:
+def _key_to_tables(kinds: list[str], env: str | None, given: dict[str, Any]) -> str:
     lines = [""]
     if given["cell"] != "ci":
         lines.append(f"After \u00b1: {_CELLS[given['cell']]}.")
@@ -185,6 +188,8 @@ def _key_to_tables(kinds: list[str], given: dict[str, Any]) -> str:
     if given["bold"] or given["bold_min"]:
         best = "lowest" if given["bold_min"] else "highest"
         lines.append(f"Marked: the {best} score, and those whose interval overlaps its.")
+    if env and "aggregates" in kinds and not given["normalize"]:
+        lines.append("Without --normalize, environments with larger scores weigh more in the aggregates.")
     if kinds != ["environments"]:
         lines.append(f"Higher scores count as better, and the optimality gap is measured from {given['target']:g}.")
     return "\n".join(lines)
