@@ -25,6 +25,9 @@ MAX_CHARACTERS = 10_000_000
 _FLOAT_TAG = "$float"
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _PLAIN = {dict, list, tuple}
+#: Up to that size, JSON holds these as they are.
+_NUMBERS, _LARGE = {bool, int, float}, 1e300
+_SCALARS = {*_NUMBERS, str, type(None)}
 
 
 def fields_of(value: Any) -> dict[Any, Any] | None:
@@ -149,6 +152,8 @@ def unmasked_json(params: Mapping[Any, Any]) -> dict[str, Any]:
         return {budget.spend_text(str(name)): convert_or_repr(item, parents) for name, item in fields.items()}
 
     def convert_or_repr(value: Any, parents: tuple[int, ...]) -> Any:
+        if type(value) in _NUMBERS and abs(value) < _LARGE:
+            return value
         try:
             return convert(value, parents)
         except ConfigError:
@@ -209,7 +214,7 @@ def from_json(value: Any) -> Any:
     if isinstance(value, dict):
         if len(value) == 1 and value.get(_FLOAT_TAG) in ("nan", "inf", "-inf"):
             return float(value[_FLOAT_TAG])
-        return {key: from_json(item) for key, item in value.items()}
+        return {key: item if type(item) in _SCALARS else from_json(item) for key, item in value.items()}
     return [from_json(item) for item in value] if isinstance(value, list) else value
 
 

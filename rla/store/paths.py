@@ -72,6 +72,11 @@ class RunPaths(NamedTuple):
     def directory(self, kind: str) -> Path:
         return self.root.joinpath(kind, self.task_folder, self.day, self.name)
 
+    def as_text(self, kind: str) -> str:
+        """`directory(kind)` for loops over thousands of runs, where making a Path takes longer than reading a file."""
+        text = f"{str(self.root).rstrip(os.sep)}/{kind}/{self.task_folder}/{self.day}/{self.name}"
+        return text.replace("/", os.sep)
+
     @property
     def log(self) -> Path:
         return self.directory(LOG)

@@ -31,6 +31,8 @@ MAX_COLLECTIONS = 2_500_000
 
 _TRANSIENT = {errno.EIO, errno.ESTALE, errno.EACCES}
 _PERMANENT = {errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG}
+_READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+_MAX_SINGLE_READ = 1 << 24
 
 T = TypeVar("T")
 
@@ -39,12 +41,16 @@ class PrivateError(UnreadableError):
     """Another user owns it and has closed it to this one, so it holds nothing that this user could go on with."""
 
 
+class TooLargeError(DamagedError):
+    """No sound file of its kind has that size."""
+
+
 class Entry(NamedTuple):
     name: str
     is_folder: bool
 
 
-def retried(path: Path, call: Callable[[], T], only_reads: bool = True) -> T:
+def retried(path: Path | str, call: Callable[[], T], only_reads: bool = True) -> T:
     """The result of `call`, which reads `path` from its beginning and so can be made again.
 
     If it does more than that, errors that are not those of a failed read of `path` are left as they are.
@@ -60,7 +66,7 @@ def retried(path: Path, call: Callable[[], T], only_reads: bool = True) -> T:
         except OSError as error:
             if not only_reads and (error.errno not in _TRANSIENT or str(error.filename or path) != str(path)):
                 raise
-            owner = _denying_owner(path) if error.errno == errno.EACCES else None
+            owner = _denying_owner(Path(path)) if error.errno == errno.EACCES else None
             if owner is not None and owner != os.geteuid():
                 raise PrivateError(f"Cannot read {path}: it is another user's. Ask them for access.") from error
             if not waits or error.errno in _PERMANENT or owner is not None:
@@ -93,11 +99,35 @@ def _denying_owner(path: Path) -> int | None:
 def read_bytes(path: Path, limit: int | None = None) -> bytes:
     def read() -> bytes:
         with path.open("rb") as file:
-            if limit is not None and os.fstat(file.fileno()).st_size > limit:
-                raise DamagedError(f"{path} is over {limit:,} bytes, too large for its kind. Restore it from a copy.")
+            _check_size(path, os.fstat(file.fileno()).st_size, limit)
             return file.read()
 
     return retried(path, read)
+
+
+def read_small(path: Path | str, limit: int) -> bytes:
+    """`read_bytes` for loops over thousands of runs."""
+    return retried(path, lambda: read_once(path, limit))
+
+
+def read_once(path: Path | str, limit: int | None = None) -> bytes:
+    """Without retries. A file object would take longer to make than a small file takes to read."""
+    descriptor = os.open(path, _READ_FLAGS)
+    try:
+        size = os.fstat(descriptor).st_size
+        _check_size(path, size, limit)
+        data = os.read(descriptor, size + 1) if size < _MAX_SINGLE_READ else b""
+        if len(data) == size:
+            return data
+        with open(descriptor, "rb", closefd=False) as file:
+            return data + file.read()
+    finally:
+        os.close(descriptor)
+
+
+def _check_size(path: Path | str, size: int, limit: int | None) -> None:
+    if limit is not None and size > limit:
+        raise TooLargeError(f"{path} is over {limit:,} bytes, too large for its kind. Restore it from a copy.")
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -118,20 +148,25 @@ def check_collections(data: bytes) -> None:
         raise ValueError(f"it holds over {MAX_COLLECTIONS:,} lists and objects")
 
 
-def status(path: Path, follow_links: bool = True) -> os.stat_result | None:
+def status(path: Path | str, follow_links: bool = True) -> os.stat_result | None:
     """None if absent."""
-    try:
-        return retried(path, lambda: os.stat(path, follow_symlinks=follow_links))
-    except FileNotFoundError:
-        return None
+
+    def look() -> os.stat_result | None:
+        # Caught at once, since a listing asks for thousands of absent files.
+        try:
+            return os.stat(path, follow_symlinks=follow_links)
+        except (FileNotFoundError, NotADirectoryError, ProcessLookupError):
+            return None
+
+    return retried(path, look)
 
 
-def exists(path: Path) -> bool:
+def exists(path: Path | str) -> bool:
     """True for a link to nothing, too: its name is taken."""
     return status(path, follow_links=False) is not None
 
 
-def is_folder(path: Path) -> bool:
+def is_folder(path: Path | str) -> bool:
     found = status(path)
     return found is not None and stat.S_ISDIR(found.st_mode)
 

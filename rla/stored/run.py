@@ -15,7 +15,7 @@ from rla.store import batches
 from rla.store import params as stored_params
 from rla.store.liveness import observed_status
 from rla.store.manifest import FINISHED, RUNNING, Manifest, read_sound_manifest
-from rla.store.paths import RunPaths
+from rla.store.paths import LOG, RunPaths
 from rla.stored import legacy
 from rla.stored.reading.notes import Notes, read_notes
 from rla.text.redaction.values import mask_manifest
@@ -35,11 +35,11 @@ class StoredRun:
         from rla.stored.reading.excerpt import read_excerpt
 
         self._paths = paths
-        self._log_dir = paths.log
+        log_dir = paths.as_text(LOG)
         try:
-            self._manifest = read_excerpt(self._log_dir)
+            self._manifest = read_excerpt(log_dir)
         except FileNotFoundError:
-            if not legacy.is_legacy(self._log_dir):
+            if not legacy.is_legacy(log_dir):
                 raise
             self._manifest = {"status": legacy.UNKNOWN}
 
@@ -169,6 +169,10 @@ class StoredRun:
         checkpoint, payload = loading.load(paths.checkpoint, name, which, read, legacy.checkpoint_scanner(paths))
         return checkpoint.step, payload
 
+    @functools.cached_property
+    def _log_dir(self) -> Path:
+        return self._paths.log
+
     @property
     def _notes(self) -> Notes:
         return read_notes(self._log_dir)
@@ -179,7 +183,7 @@ class StoredRun:
             return stored_params.mask_stored(self._manifest["params"])
         from rla.stored.legacy.parameters import read_params
 
-        return stored_params.mask_stored(read_params(self._paths))
+        return read_params(self._paths)
 
     @functools.cached_property
     def _progress(self) -> Manifest:
@@ -197,7 +201,7 @@ class StoredRun:
 def without_manifest(paths: RunPaths, kind: type[StoredRun] = StoredRun) -> StoredRun:
     """Read as RLAssistant's runs are: from whatever files there are."""
     stored = kind.__new__(kind)
-    stored._paths, stored._log_dir, stored._manifest = paths, paths.log, {"status": legacy.UNKNOWN}
+    stored._paths, stored._manifest = paths, {"status": legacy.UNKNOWN}
     return stored
 
 

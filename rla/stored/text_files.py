@@ -13,20 +13,21 @@ from rla.store import reader
 from rla.text.decoding import guess_encoding
 
 
-def read_bounded(path: Path, limit: int) -> bytes:
+def read_bounded(path: Path | str, limit: int) -> bytes:
     """Raises FileNotFoundError when the file is absent, StorageError when it is unusable."""
-    found = reader.status(path)
-    if found and found.st_size > limit:
-        raise DamagedError(f"{path} is larger than {limit >> 20} MB. Is it the right file?")
-    return reader.read_bytes(path, limit)
+    try:
+        return reader.read_small(path, limit)
+    except reader.TooLargeError:
+        raise DamagedError(f"{path} is larger than {limit >> 20} MB. Is it the right file?") from None
 
 
-def read_text(path: Path, limit: int) -> str:
+def read_text(path: Path | str, limit: int) -> str:
     data = read_bounded(path, limit)
-    return data.decode(guess_encoding(data), "replace").rstrip("\x1a\0")
+    is_plain = data.isascii() and b"\0" not in data
+    return data.decode("ascii" if is_plain else guess_encoding(data), "replace").rstrip("\x1a\0")
 
 
-def whole_lines(path: Path, end: int = sys.maxsize) -> Iterator[bytes]:
+def whole_lines(path: Path | str, end: int = sys.maxsize) -> Iterator[bytes]:
     """The file in pieces that end with a line. A last line without its newline comes by itself."""
     rest = bytearray()
     with open(path, "rb", buffering=0) as file:

@@ -168,7 +168,7 @@ def test_scrubbing_removes_the_password_and_nothing_else(protocol, password):
     cli("repair", "--scrub-passwords", answer="n\n", status=1)
     assert run.archive.read_bytes() == before
     cli("repair", "--scrub-passwords", answer="y\n")
-    remote = safe_unpickle.read_state(run.archive)["private_config"]["REMOTE_SETTING"]
+    remote = safe_unpickle.state_of(run.archive.read_bytes(), run.archive)["private_config"]["REMOTE_SETTING"]
     assert remote == {"username": "me", "password": MASK, "port": 22} and run.archive.stat().st_mode & 0o777 == 0o600
     assert not any(str(password).encode() in data for data in files_under("runs").values())
     old = rla.Tester.load_tester(run.date, "old", "runs")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 
 import numpy
@@ -10,9 +11,10 @@ from rla.analysis.progress import with_progress
 from rla.analysis.selecting.fields import Fields
 from rla.errors import ConfigError
 from rla.metrics.rows import STEP, TIMESTAMP
-from rla.stored.cache import cached
+from rla.store.paths import LOG
+from rla.stored.cache import cached, writing_in_batches
 from rla.stored.reading.columns import Floats, read_columns
-from rla.stored.reading.sources import metrics_file
+from rla.stored.reading.sources import find_metrics
 from rla.stored.run import StoredRun, paths_of
 from rla.text.notices import warn
 
@@ -26,18 +28,19 @@ def read_all(runs: Sequence[StoredRun], metric: str, x: str = STEP, as_logged: b
         if not isinstance(name, str):
             raise ConfigError(f"A metric is named by text such as 'reward', not {name!r}.")
     found, empty, undrawn = {}, [], {}
-    for run in with_progress(runs, "Reading curves"):
-        try:
-            series, left_out = read_one(run, metric, x, as_logged)
-        except OSError as error:
-            warn(f"a run is left out. {error}")
-            continue
-        if not series.size:
-            empty.append(run)
-            continue
-        found[run] = series
-        if left_out:
-            undrawn[run] = left_out
+    with writing_in_batches():
+        for run in with_progress(runs, "Reading curves"):
+            try:
+                series, left_out = read_one(run, metric, x, as_logged)
+            except OSError as error:
+                warn(f"a run is left out. {error}")
+                continue
+            if not series.size:
+                empty.append(run)
+                continue
+            found[run] = series
+            if left_out:
+                undrawn[run] = left_out
     what = repr(metric) if x == STEP else f"{metric!r} against {x!r}"
     if not found:
         for name in sorted({metric, x} - {STEP, TIMESTAMP, WALL_TIME}):
@@ -64,15 +67,20 @@ def read_one(run: StoredRun, metric: str, x: str, as_logged: bool = False) -> tu
 
     Shape (2, points), with x rising. `as_logged` instead keeps each value, in the order of the rows.
     """
-    file, keys = metrics_file(run.log_dir), keys_for(metric, x)
+    paths = paths_of(run)
+    log_dir = paths.as_text(LOG)
+    name, status = find_metrics(log_dir)
+    file = f"{log_dir}{os.sep}{name}"
 
     def compute() -> bytes:
+        keys = keys_for(metric, x)
         columns = read_columns(file, keys)
         points = from_columns(columns, metric, x, as_logged=True)
-        left_out = numpy.count_nonzero(~numpy.isnan(columns[keys.index(metric)])) - points.shape[1]
-        return numpy.append(points if as_logged else _one_per_x(*points), left_out).tobytes()
+        values = columns[keys.index(metric)]
+        left_out = len(values) - numpy.count_nonzero(numpy.isnan(values)) - points.shape[1]
+        return (points if as_logged else _one_per_x(*points)).tobytes() + numpy.float64(left_out).tobytes()
 
-    numbers = numpy.frombuffer(cached(paths_of(run).root, file, repr((metric, x, as_logged)), compute))
+    numbers = numpy.frombuffer(cached(paths.root, file, repr((metric, x, as_logged)), compute, status=status))
     return numbers[:-1].reshape(2, -1), int(numbers[-1])
 
 
@@ -90,7 +98,9 @@ def from_columns(columns: Floats, metric: str, x: str, as_logged: bool = False) 
         between = numpy.interp(steps, known_steps, known_xs, numpy.nan, numpy.nan)
         xs = numpy.where(has_x, xs, between) - (xs[has_x][0] if x == WALL_TIME else 0)
     usable = numpy.isfinite(xs) & numpy.isfinite(ys)
-    return numpy.array([xs[usable], ys[usable]]) if as_logged else _one_per_x(xs[usable], ys[usable])
+    if not usable.all():
+        xs, ys = xs[usable], ys[usable]
+    return numpy.array([xs, ys]) if as_logged else _one_per_x(xs, ys)
 
 
 def _one_per_x(xs: Floats, ys: Floats) -> Floats:

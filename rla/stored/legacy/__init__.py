@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -21,16 +22,17 @@ _OLD_NAME = re.compile(r"[-0-9]+( |_([0-9.]+|noip)_)")
 _CHECKPOINT_FILE = re.compile(r"(.+?)([-_])(0|-?[1-9][0-9]{0,18})(\.pt|\.index|\.data-\d+-of-\d+)")
 
 
-def is_legacy(log_dir: Path) -> bool:
+def is_legacy(log_dir: Path | str) -> bool:
     """A folder with a record but no manifest is not: it is a run of rla's that is damaged, or still being sent.
 
     Nor is one that has no file yet, unless it is named as RLAssistant names them.
     """
-    if any(reader.exists(log_dir / name) for name in (MANIFEST_FILE, RECORD_FILE)):
+    folder = f"{log_dir}{os.sep}"
+    if reader.exists(folder + MANIFEST_FILE) or reader.exists(folder + RECORD_FILE):
         return False
-    if _OLD_NAME.match(log_dir.name) or not reader.is_folder(log_dir):
+    if _OLD_NAME.match(os.path.basename(log_dir)) or not reader.is_folder(log_dir):
         return True
-    return any(not entry.is_folder and not entry.name.startswith(".") for entry in reader.entries(log_dir))
+    return any(not entry.is_folder and not entry.name.startswith(".") for entry in reader.entries(Path(log_dir)))
 
 
 def has_legacy_archive(paths: RunPaths) -> bool:

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import ast
 import json
+import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from rla.errors import ConfigError, StorageError
+from rla.errors import ConfigError, StorageError, UnreadableError
 from rla.store import params, reader
 from rla.store.manifest import PARAMETER_FILE
-from rla.store.paths import LOG, RunPaths
+from rla.store.paths import ARCHIVE, LOG, RunPaths
 from rla.stored.cache import cached
 from rla.stored.legacy import passwords, safe_unpickle
-from rla.stored.text_files import read_text
+from rla.stored.text_files import read_bounded, read_text
 from rla.text.notices import warn
+from rla.text.redaction import MASK
 
 MAX_BYTES = 4 << 20
 YAML_FILE = "parameter.yaml"
@@ -26,44 +28,92 @@ _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 def read_params(paths: RunPaths, strict: bool = False) -> dict[str, Any]:
     """As `run.json` would store them. Unless `strict`, a bad source costs a warning, and the next one is tried."""
-    for path, read in _sources(paths):
+    archive = f"{paths.as_text(ARCHIVE)}.pkl"
+    for path in _sources(paths, archive):
         try:
-            found = read(path)
-            if found and not isinstance(found, dict):
-                raise StorageError(f"{path} does not map names to values. Restore the file from a copy.")
+            status = reader.status(path)
+            if status is None:
+                continue
+            found = _from_pickle(paths.root, path) if path == archive else _from_file(paths.root, path, status, archive)
             if found:
-                return _masked(found, paths)
-        except (FileNotFoundError, NotADirectoryError):
+                return found
+        except FileNotFoundError:
             continue
         except (StorageError, ConfigError) as error:
             if strict:
                 raise
             warn(f"{error} The parameters are taken from the next source, at last the run's name.")
-    return _masked(_from_name(paths.name), paths)
+    return _without_pickled_passwords(_as_stored(_from_name(paths.name)), paths.root, archive)
 
 
-def _masked(found: dict[str, Any], paths: RunPaths) -> dict[str, Any]:
-    """Only the pickle tells a password that is part of another value, such as a URL."""
-    stored: dict[str, Any] = passwords.masked(params.to_json(found))
-    archive = paths.archive
-    if reader.exists(archive):
-
-        def compute() -> bytes:
-            return json.dumps(passwords.masked(stored, passwords.passwords_in(archive))).encode()
-
-        stored = json.loads(cached(paths.root, archive, f"masked {stored!r}", compute))
-    return stored
-
-
-def _sources(paths: RunPaths) -> Iterator[tuple[Path, Callable[[Path], Any]]]:
-    for name, read in ((PARAMETER_FILE, from_json_file), (YAML_FILE, from_yaml_file)):
+def _sources(paths: RunPaths, archive: str) -> Iterator[str]:
+    for name in (PARAMETER_FILE, YAML_FILE):
         for kind in (LOG, "hyperparameter"):
-            yield paths.root.joinpath(kind, paths.task_folder, paths.day, paths.name, name), read
-    # Slow enough to be worth caching, and free of passwords by then.
-    yield paths.archive, lambda path: json.loads(cached(paths.root, path, "params", lambda: _from_pickle(path)))
+            yield f"{paths.as_text(kind)}{os.sep}{name}"
+    yield archive
 
 
-def from_json_file(path: Path) -> Any:
+def _from_file(root: Path, path: str, status: os.stat_result, archive: str) -> dict[str, Any]:
+    """One with a secret is read every time, which tells this process what to keep out of its logs."""
+
+    def read() -> dict[str, Any]:
+        found = from_yaml_file(Path(path)) if path.endswith(YAML_FILE) else from_json_file(path)
+        if found and not isinstance(found, dict):
+            raise StorageError(f"{path} does not map names to values. Restore the file from a copy.")
+        return _as_stored(found or {})
+
+    def unless_secret() -> bytes:
+        masked = _masked_by_pickle(read(), archive)
+        return b"" if MASK.encode() in masked else masked
+
+    try:
+        held = cached(root, path, "params", unless_secret, archive, status)
+    except UnreadableError:
+        held = b""
+    return _from_cache(held) if held else _without_pickled_passwords(read(), root, archive)
+
+
+def _from_pickle(root: Path, path: str) -> dict[str, Any]:
+    def compute() -> bytes:
+        data = read_bounded(path, safe_unpickle.MAX_BYTES)
+        try:
+            found = safe_unpickle.plain(safe_unpickle.state_of(data, Path(path)).get("hyper_param"))
+        except ValueError as error:
+            raise StorageError(f"Cannot read {path}. {error}") from None
+        secrets = passwords.passwords_in_pickle(data, path)
+        values = passwords.masked(found, secrets) if isinstance(found, dict) else {}
+        # Again, for what has only now become text.
+        return json.dumps(passwords.masked(params.to_json(values), secrets)).encode()
+
+    return _from_cache(cached(root, path, "params", compute))
+
+
+def _from_cache(held: bytes) -> dict[str, Any]:
+    """Masked again, since the remote's password may have been configured since."""
+    return params.mask_stored(json.loads(held.decode()))
+
+
+def _as_stored(found: dict[str, Any]) -> dict[str, Any]:
+    # A mask can bare another shape, so the rule for all runs has the last word.
+    return params.mask_stored(passwords.masked(params.to_json(found)))
+
+
+def _without_pickled_passwords(stored: dict[str, Any], root: Path, archive: str) -> dict[str, Any]:
+    if not stored or not reader.exists(archive):
+        return stored
+    try:
+        return _from_cache(cached(root, archive, f"masked {stored!r}", lambda: _masked_by_pickle(stored, archive)))
+    except UnreadableError:
+        return stored  # not kept, so the pickle is tried again
+
+
+def _masked_by_pickle(stored: dict[str, Any], archive: str) -> bytes:
+    """Only the pickle tells a password that is part of another value, such as a URL."""
+    secrets = passwords.passwords_in(archive, strict=True)
+    return json.dumps(passwords.masked(stored, secrets) if secrets else stored).encode()
+
+
+def from_json_file(path: Path | str) -> Any:
     try:
         return json.loads(read_text(path, MAX_BYTES).strip() or "{}")
     except json.JSONDecodeError as error:
@@ -77,15 +127,6 @@ def from_yaml_file(path: Path) -> Any:
     from rla.stored.legacy.yaml_parameters import parse
 
     return parse(text, path)
-
-
-def _from_pickle(path: Path) -> bytes:
-    try:
-        found = safe_unpickle.plain(safe_unpickle.read_state(path).get("hyper_param"))
-    except ValueError as error:
-        raise StorageError(f"Cannot read {path}. {error}") from None
-    values = passwords.masked(found, passwords.passwords_in(path)) if isinstance(found, dict) else {}
-    return json.dumps(params.to_json(values)).encode()
 
 
 def _from_name(name: str) -> dict[str, Any]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import pickle
+import pickletools
 import re
 import shutil
 import struct
@@ -11,37 +13,52 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
-from rla.errors import StorageError
+from rla.errors import StorageError, UnreadableError
 from rla.store.atomic import replacing
 from rla.stored.legacy import safe_unpickle
 from rla.stored.text_files import read_bounded
-from rla.text.redaction import DISTINCTIVE_LENGTH, MASK, finding, known_secrets, redact_logged, syntax_of
+from rla.text.redaction import DISTINCTIVE_LENGTH, MASK, KnownSecrets, finding, known_secrets, redact_logged, syntax_of
 from rla.text.redaction.names import is_distinctive, is_secret
 
 _KEY = re.compile(r"(?i)passw(or)?d$")
 _PWD = re.compile(r"(?i)(?<![a-z])pwd$")
 _ASSIGNMENT = re.compile(r"""(?i)(passw(?:or)?d[ \t]*[:=][ \t]*)(?![\w.]+[(\[])[^\s'"][^\r\n]*""")
 _MAX_KEY_LENGTH = 200
+_MEMO_READS = {"GET", "BINGET", "LONG_BINGET"}
 _MEMO_WRITES = {"MEMOIZE", "PUT", "BINPUT", "LONG_BINPUT"}
-_VALUES = re.compile(r".*(UNICODE8?|STRING|INT[12]?|LONG[14]?)")
+_VALUES = {op.name for op in pickletools.opcodes if re.fullmatch(r".*(UNICODE8?|STRING|INT[12]?|LONG[14]?)", op.name)}
 
 
-def passwords_in(archive: Path) -> set[str]:
-    """With API keys and the like."""
-    with contextlib.suppress(FileNotFoundError, StorageError):
-        return _find(read_bounded(archive, safe_unpickle.MAX_BYTES), archive, _is_any_secret)[0]
+def passwords_in(archive: Path | str, strict: bool = False) -> set[str]:
+    """With API keys and the like. If `strict`, a pickle that cannot be read just now raises UnreadableError."""
+    try:
+        return passwords_in_pickle(read_bounded(archive, safe_unpickle.MAX_BYTES), archive)
+    except (FileNotFoundError, StorageError) as error:
+        if strict and isinstance(error, UnreadableError):
+            raise
+        return set()
+
+
+def passwords_in_pickle(data: bytes, archive: Path | str) -> set[str]:
+    with contextlib.suppress(StorageError):
+        return _find(data, archive, _is_any_secret)[0]
     return set()
 
 
-def masked(value: Any, passwords: Collection[str] = (), key: object = "") -> Any:
+def masked(value: Any, passwords: Collection[str] = ()) -> Any:
     """Parameters without the given passwords, and without whatever is stored under a password's key."""
-    if isinstance(value, dict):
-        return {name: masked(item, passwords, name) for name, item in value.items()}
-    if isinstance(value, list):
-        return [masked(item, passwords, key) for item in value]
-    if type(value) in (str, int) and value != "" and _is_password(str(key), str(value)):
-        return MASK
-    return _without(value, passwords) if isinstance(value, str) else value
+    known = _known(passwords) if passwords else None
+
+    def mask(value: Any, key: str) -> Any:
+        if isinstance(value, dict):
+            return {name: mask(item, str(name)) for name, item in value.items()}
+        if isinstance(value, list):
+            return [mask(item, key) for item in value]
+        if _may_name_password(key) and type(value) in (str, int) and value != "" and _is_password(key, str(value)):
+            return MASK
+        return known.mask(value) if known and isinstance(value, str) else value
+
+    return mask(value, "")
 
 
 def masked_text(text: str, passwords: Collection[str] = (), file_name: str = "") -> str:
@@ -87,16 +104,21 @@ def scrub(archive: Path) -> None:
             file.write(data)
 
 
+@functools.lru_cache(maxsize=4096)
+def _may_name_password(key: str) -> bool:
+    return bool(_KEY.search(key) or _PWD.search(key))
+
+
 def _is_password(key: str, value: str) -> bool:
     """`pwd` may also be the working directory."""
     return bool(_KEY.search(key) or (_PWD.search(key) and not re.search(r"[/\\]|^\.$", value)))
 
 
 def _is_any_secret(key: str, value: str) -> bool:
-    return _is_password(key, value) or (is_secret(key, value) and is_distinctive(value))
+    return (_may_name_password(key) and _is_password(key, value)) or (is_secret(key, value) and is_distinctive(value))
 
 
-def _find(data: bytes, archive: Path, is_wanted: Callable[[str, str], bool]) -> tuple[set[str], set[int]]:
+def _find(data: bytes, archive: Path | str, is_wanted: Callable[[str, str], bool]) -> tuple[set[str], set[int]]:
     """The values that follow a password's key, and the offsets of the instructions that give them."""
     passwords, offsets = set(), set()
     memo: dict[int, tuple[Any, int]] = {}
@@ -107,10 +129,9 @@ def _find(data: bytes, archive: Path, is_wanted: Callable[[str, str], bool]) -> 
                 memo[len(memo) if argument is None else argument] = latest
             elif name != "FRAME":
                 key = latest[0]
-                if name.endswith("GET"):
+                latest = (argument if name in _VALUES else None, offset)
+                if name in _MEMO_READS:
                     latest = memo[argument]
-                else:
-                    latest = (argument if _VALUES.fullmatch(name) else None, offset)
                 is_key = isinstance(key, str) and len(key) < _MAX_KEY_LENGTH and key.isidentifier()
                 if is_key and latest[0] not in (None, "", MASK) and is_wanted(key, str(latest[0])):
                     passwords.add(str(latest[0]))
@@ -123,4 +144,8 @@ def _find(data: bytes, archive: Path, is_wanted: Callable[[str, str], bool]) -> 
 
 
 def _without(text: str, passwords: Collection[str]) -> str:
-    return known_secrets(frozenset(each for each in passwords if len(each) >= DISTINCTIVE_LENGTH)).mask(text)
+    return _known(passwords).mask(text)
+
+
+def _known(passwords: Collection[str]) -> KnownSecrets:
+    return known_secrets(frozenset(each for each in passwords if len(each) >= DISTINCTIVE_LENGTH))

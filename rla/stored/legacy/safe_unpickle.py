@@ -14,7 +14,6 @@ from typing import Any
 from rla.checkpoints.pickles import StandIn
 from rla.errors import StorageError
 from rla.store.params import MAX_DEPTH, Budget, refuse_early
-from rla.stored.text_files import read_bounded
 
 MAX_BYTES = 256 << 20
 MAX_INSTRUCTIONS = 2_000_000
@@ -88,12 +87,8 @@ def _has_too_many_instructions(data: bytes) -> bool:
     return True
 
 
-def read_state(path: Path) -> dict[str, Any]:
-    """The attributes of the pickled tester. No error quotes the file, which may hold a password."""
-    return state_of(read_bounded(path, MAX_BYTES), path)
-
-
 def state_of(data: bytes, path: Path) -> dict[str, Any]:
+    """The attributes of the pickled tester. No error quotes the file, which may hold a password."""
     try:
         for _ in instructions(data):
             pass

@@ -5,6 +5,7 @@ Each format has a fast reader for well-formed files. Anything else goes to the r
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import math
@@ -17,49 +18,50 @@ from typing import Any
 
 import msgspec
 import numpy
-from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
 from rla.metrics import history, rows
 from rla.metrics.history import BLOCK_BYTES, read_chunks
-from rla.metrics.open_rows import read_open_rows
+from rla.metrics.open_rows import OPEN_ROWS_FILE, read_open_rows
 from rla.metrics.values import as_number, is_blank
+from rla.store import reader
 from rla.stored.legacy import progress_csv
 from rla.stored.reading import sources
+from rla.stored.reading.scanning import Floats as Floats
+from rla.stored.reading.scanning import NotPlain, scan_csv, scan_record
 from rla.stored.text_files import whole_lines
 
-Floats = NDArray[numpy.float64]
-
 _BATCH_ROWS = 4096
-_MAX_NUMBER_LENGTH = 40
-#: By the length of a cell and the place in it.
-_IS_PADDING = numpy.triu(numpy.ones((_MAX_NUMBER_LENGTH, _MAX_NUMBER_LENGTH), bool))
-_NUMBERS = msgspec.json.Decoder(list[float | None])
+#: Less is parsed sooner than it is scanned.
+_MIN_SCANNED_BYTES = 1 << 16
+_MAX_WHOLE_BYTES = 1 << 20
 _MARKER = f'"{rows.RESUME_AFTER}"'.encode()
 
+# glibc keeps up to twice the largest block that was ever freed. With less, it would hand the working arrays back to
+# the system after each run, and faulting them in again would take longer than the reading.
+numpy.empty(4 * _MAX_WHOLE_BYTES, numpy.uint8)
 
-class _NotPlain(Exception):
-    """The fast reader cannot vouch for this file."""
 
-
-def read_columns(file: Path, keys: tuple[str, ...], end: int = sys.maxsize) -> Floats:
+def read_columns(file: Path | str, keys: tuple[str, ...], end: int = sys.maxsize) -> Floats:
     """Shape (keys, rows). The step is the first key.
 
     NaN where a row has nothing under the key. Infinite where it has what cannot be drawn: text, NaN or an infinity.
     A record is read up to the byte `end`.
     """
-    is_record = file.name == history.RECORD_FILE
+    path = str(file)
+    is_record = path.endswith(history.RECORD_FILE)
     try:
-        parts = list(_from_record(file, keys, end) if is_record else _from_plain_csv(file, keys))
+        parts = list(_from_record(path, keys, end) if is_record else _from_plain_csv(path, keys))
     except FileNotFoundError:
         parts = []
-    except _NotPlain:
+    except NotPlain:
         if is_record:
-            parts = [_from_lines(chunk, keys) for chunk in _joined(history.current_lines(file, end))]
+            parts = [_from_lines(chunk, keys) for chunk in _joined(history.current_lines(Path(path), end))]
         else:
-            parts = [_from_cells(batch, keys) for batch in _batches(sources.read_rows(file, keys))]
-    if is_record and end == sys.maxsize and (last := read_open_rows(file)):
-        parts.append(_from_cells([row.cells for row in last], keys))
+            parts = [_from_cells(batch, keys) for batch in _batches(sources.read_rows(Path(path), keys))]
+    if is_record and end == sys.maxsize and reader.exists(path.removesuffix(history.RECORD_FILE) + OPEN_ROWS_FILE):
+        parts.append(_from_cells([row.cells for row in read_open_rows(Path(path))], keys))
+    if len(parts) == 1:
+        return parts[0]
     return numpy.concatenate(parts, axis=1) if parts else numpy.empty((len(keys), 0))
 
 
@@ -73,14 +75,26 @@ def has_resume_marker(chunk: bytes) -> bool:
     return b"$" in chunk and _MARKER in chunk
 
 
-def _from_record(file: Path, keys: tuple[str, ...], end: int) -> Iterator[Floats]:
-    for chunk in read_chunks(file, 0, end):
+def _from_record(file: str, keys: tuple[str, ...], end: int) -> Iterator[Floats]:
+    whole = _if_small(file) if end == sys.maxsize else None
+    for chunk in [whole] if whole else read_chunks(Path(file), 0, end):
         if has_resume_marker(chunk):
-            raise _NotPlain
+            raise NotPlain
         yield _from_lines(chunk, keys)
 
 
+def _if_small(file: str) -> bytes | None:
+    """Each further piece has a cost that shows over thousands of short runs."""
+    try:
+        return reader.read_small(file, _MAX_WHOLE_BYTES)
+    except reader.TooLargeError:
+        return None
+
+
 def _from_lines(chunk: bytes, keys: tuple[str, ...]) -> Floats:
+    if len(chunk) >= _MIN_SCANNED_BYTES:
+        with contextlib.suppress(NotPlain):
+            return scan_record(chunk, keys)
     try:
         decoded = _decoder(keys).decode_lines(chunk)
     except (msgspec.MsgspecError, ValueError, RecursionError):
@@ -96,55 +110,23 @@ def _decoder(keys: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(msgspec.defstruct("Cells", fields, rename=names, gc=False))
 
 
-def _from_plain_csv(file: Path, keys: tuple[str, ...]) -> Iterator[Floats]:
+def _from_plain_csv(file: str, keys: tuple[str, ...]) -> Iterator[Floats]:
     header: list[str] = []
     for chunk in whole_lines(file):
         chunk = chunk.replace(b"\r\n", b"\n") if b"\r" in chunk else chunk
         if b'"' in chunk or b"\r" in chunk:
-            raise _NotPlain
+            raise NotPlain
         if not header:
             first, _, chunk = chunk.partition(b"\n")
             header = first.decode("utf-8", "replace").split(",")
             if any(header.count(key) != 1 for key in keys):
-                raise _NotPlain
+                raise NotPlain
         if not chunk:
             continue
-        data = numpy.frombuffer(chunk + bytes(_MAX_NUMBER_LENGTH), numpy.uint8)
-        # One pass over all bytes: both separators come before the characters of most numbers.
-        ends = numpy.flatnonzero(data[: len(chunk)] <= ord(","))
-        found = data[ends]
-        ends = ends[(found == ord(",")) | (found == ord("\n"))]
-        is_newline = data[ends] == ord("\n")
-        width, lines = len(header), numpy.count_nonzero(is_newline)
-        if not chunk.endswith(b"\n") or len(ends) != lines * width or not is_newline[width - 1 :: width].all():
-            raise _NotPlain
-        starts = numpy.concatenate([[0], ends[:-1] + 1])
-        values = numpy.array([_parse(data, starts[at::width], ends[at::width]) for at in map(header.index, keys)])
+        values = scan_csv(chunk, len(header), [header.index(key) for key in keys])
         if not (abs(values[0]) < progress_csv.MAX_STEP).all():
-            raise _NotPlain
+            raise NotPlain
         yield values
-
-
-def _parse(data: NDArray[numpy.uint8], starts: NDArray[Any], ends: NDArray[Any]) -> Floats:
-    """A column's cells, padded to one length, parse as one JSON array far faster than one by one."""
-    lengths = ends - starts
-    size = max(int(lengths.max()), len(b"nan")) + 2
-    if size > _MAX_NUMBER_LENGTH:
-        raise _NotPlain
-    cells = sliding_window_view(data, size)[starts]
-    numpy.putmask(cells, _IS_PADDING[:, :size].take(lengths, axis=0), ord(" "))
-    if not lengths.all():
-        cells[lengths == 0, :4] = tuple(b"null")
-    cells[:, -1] = ord(",")
-    text = cells.tobytes()[:-1]
-    if b"a" in text or b"i" in text:
-        text = text.replace(b"-inf ", b"null ").replace(b"nan ", b"null").replace(b"inf ", b"null")
-    try:
-        values = numpy.fromiter(_NUMBERS.decode(b"[%b]" % text), float, len(starts))
-    except msgspec.MsgspecError:
-        raise _NotPlain from None
-    values[numpy.isnan(values) & (lengths > 0)] = math.inf
-    return values
 
 
 def _from_cells(batch: list[dict[str, Any]], keys: tuple[str, ...]) -> Floats:

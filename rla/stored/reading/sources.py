@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,11 +23,16 @@ if TYPE_CHECKING:
 
 def metrics_file(log_dir: Path) -> Path:
     """In doubt the record, whose reading then fails: the CSV beside it may lack rows, and has no histograms."""
-    record = log_dir / RECORD_FILE
-    with contextlib.suppress(UnreadableError):
-        if reader.status(record) is None:
-            return log_dir / CSV_FILE
-    return record
+    return log_dir / find_metrics(str(log_dir))[0]
+
+
+def find_metrics(log_dir: str) -> tuple[str, os.stat_result | None]:
+    """The name of `metrics_file`, and its status if that was learned on the way."""
+    try:
+        status = reader.status(f"{log_dir}{os.sep}{RECORD_FILE}")
+    except UnreadableError:
+        return RECORD_FILE, None
+    return (RECORD_FILE, status) if status else (CSV_FILE, None)
 
 
 def read_rows(

@@ -1,0 +1,198 @@
+"""Picks columns of numbers out of well-formed lines with array operations, and parses only their cells.
+
+A parser would spend most of its time on the cells that were not asked for. Whatever is unusual raises NotPlain.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+import numpy
+import orjson
+from numpy.typing import NDArray
+
+from rla.metrics.rows import STEP
+
+Floats = NDArray[numpy.float64]
+Bytes = NDArray[numpy.uint8]
+Offsets = NDArray[numpy.intp]
+Mask = NDArray[numpy.bool_]
+Decode = Callable[[bytes], Any]
+
+_MAX_NUMBER_LENGTH = 40
+#: Of a cell in a record and the byte after it. No float is written longer. Whole words, for `_first_true`.
+_STEP_LENGTH, _FLOAT_LENGTH = 16, 32
+#: By the length of a cell and the place in it. The minimum with these turns what follows a cell into white space.
+_CEILINGS = numpy.where(numpy.tri(_MAX_NUMBER_LENGTH, k=-1, dtype=bool), 255, ord(" ")).astype(numpy.uint8)
+_PADDING = b" " * _MAX_NUMBER_LENGTH
+
+_LINE_START = f'{{"{STEP}":'.encode()
+_LINE_END = b"}\n"
+#: JSON spells these as they are, and none can stand between two strings.
+_PLAIN_KEY = re.compile(r"\w[ !#-\[\]-~]*", re.ASCII)
+
+_decode_steps = msgspec.json.Decoder(list[int]).decode
+
+
+class NotPlain(Exception):
+    """The fast reader cannot vouch for these lines."""
+
+
+def scan_record(chunk: bytes, keys: Sequence[str]) -> Floats:
+    """Shape (keys, lines), from whole lines of a record. The step is the first key. NaN where a line lacks a key."""
+    if not chunk.startswith(_LINE_START) or not chunk.endswith(_LINE_END):
+        raise NotPlain
+    if b"\\" in chunk or not all(map(_PLAIN_KEY.fullmatch, keys)):
+        raise NotPlain
+    data = numpy.frombuffer(chunk + _PADDING, numpy.uint8)
+    starts = _row_starts(data)
+    columns = numpy.full((len(keys), len(starts)), math.nan)
+    columns[0] = _json_numbers(data, starts + len(_LINE_START), _STEP_LENGTH, _decode_steps)
+    for column, key in zip(columns[1:], keys[1:], strict=True):
+        places = _value_starts(data, f'"{key}"'.encode())
+        if len(places):
+            column[_lines_of(places, starts)] = _json_numbers(data, places, _FLOAT_LENGTH, orjson.loads)
+    return columns
+
+
+def _row_starts(data: Bytes) -> Offsets:
+    """Each line must be one whole object with no other in it. That rules out torn rows, and the zeros of a crash."""
+    # With a sign, bytes beyond ASCII count as control characters too.
+    ends = _where_rarely(data.view(numpy.int8) < ord(" "))
+    if numpy.count_nonzero(data == ord("{")) != len(ends):
+        raise NotPlain
+    if not _all_are(data, ends[:-1] - 1, _LINE_END + _LINE_START):
+        raise NotPlain
+    return _starts_after(ends)
+
+
+def _lines_of(places: Offsets, starts: Offsets) -> Offsets | slice:
+    """No line may have two."""
+    if len(places) == len(starts) and (places > starts).all() and (places[:-1] < starts[1:]).all():
+        return slice(None)
+    lines = starts.searchsorted(places) - 1
+    if (lines[1:] == lines[:-1]).any():
+        raise NotPlain
+    return lines
+
+
+def _value_starts(data: Bytes, quoted_key: bytes) -> Offsets:
+    size = len(quoted_key)
+    if size + 2 > len(data):
+        raise NotPlain
+    # The quotes and the last letter leave few places to compare in full.
+    is_quote = data == ord('"')
+    is_likely = data[size - 2 : -1] == quoted_key[-2]
+    is_likely &= is_quote[: 1 - size]
+    is_likely &= is_quote[size - 1 :]
+    places = _where_rarely(is_likely)
+    as_key = b",%b:" % quoted_key
+    if not _all_are(data, places - 1, as_key):
+        places = places[_is_at(data, places, quoted_key)]
+        if not _all_are(data, places - 1, as_key):
+            raise NotPlain
+    return places + size + 1
+
+
+def _json_numbers(data: Bytes, starts: Offsets, size: int, decode: Decode) -> Floats:
+    cells = _windows(data, starts, size)
+    lengths = _first_true((cells == ord(",")) | (cells == ord("}")))
+    if lengths.min() < 1:
+        raise NotPlain
+    return _parse(cells, lengths, decode)
+
+
+def scan_csv(chunk: bytes, width: int, places: Sequence[int]) -> Floats:
+    """Shape (places, lines), from whole lines of `width` cells without quotes.
+
+    NaN for an empty cell, and infinite for NaN or an infinity.
+    """
+    data = numpy.frombuffer(chunk + _PADDING, numpy.uint8)
+    # One pass over all bytes: both separators come before the characters of most numbers.
+    ends = (data[: len(chunk)] <= ord(",")).nonzero()[0]
+    found = data.take(ends)
+    is_separator = (found == ord(",")) | (found == ord("\n"))
+    if not is_separator.all():
+        ends, found = ends[is_separator], found[is_separator]
+    line = b"," * (width - 1) + b"\n"
+    if not chunk.endswith(b"\n") or found.tobytes() != line * (len(found) // width):
+        raise NotPlain
+    starts = _starts_after(ends)
+    return numpy.array([_csv_numbers(data, starts[place::width], ends[place::width]) for place in places])
+
+
+def _csv_numbers(data: Bytes, starts: Offsets, ends: Offsets) -> Floats:
+    lengths = ends - starts
+    size = int(lengths.max()) + 1
+    if size > _MAX_NUMBER_LENGTH:
+        raise NotPlain
+    values = numpy.full(len(starts), math.nan)
+    is_number = lengths > 0
+    if b"n" in _windows(data, starts, 3).tobytes():
+        for word in (b"nan", b"inf", b"-inf"):
+            is_word = (lengths == len(word)) & _is_at(data, starts, word)
+            values[is_word] = math.inf
+            is_number &= ~is_word
+    values[is_number] = _parse(_windows(data, starts[is_number], size), lengths[is_number], orjson.loads)
+    return values
+
+
+def _starts_after(ends: Offsets) -> Offsets:
+    starts = numpy.zeros(len(ends), ends.dtype)
+    numpy.add(ends[:-1], 1, out=starts[1:])
+    return starts
+
+
+def _where_rarely(mask: Mask) -> Offsets:
+    """`flatnonzero`, but twice as fast where few are true, by looking at eight at a time. The last are padding."""
+    words = mask[: len(mask) // 8 * 8].view("<u8")
+    places = (words != 0).nonzero()[0]
+    found = words.take(places)
+    if (found & (found - 1)).any():
+        return mask.nonzero()[0]
+    offsets: Offsets = places * 8 + (_highest_bit(found) >> 3)
+    return offsets
+
+
+def _first_true(mask: Mask) -> Offsets:
+    """Per row, and -1 where there is none. `argmax` is slow on short rows."""
+    bits = numpy.packbits(mask, bitorder="little").view(f"<u{mask.shape[1] // 8}")
+    return _highest_bit(bits & -bits)
+
+
+def _highest_bit(words: NDArray[Any]) -> Offsets:
+    places: Offsets = numpy.frexp(words.astype(float))[1] - 1
+    return places
+
+
+def _windows(data: Bytes, starts: Offsets, size: int) -> Bytes:
+    """Shape (starts, size): a copy of the bytes from each start on."""
+    # As one item each, a window is copied whole and not byte by byte.
+    every = numpy.ndarray(len(data) - size + 1, f"V{size}", data, strides=(1,))
+    return every[starts].view(numpy.uint8).reshape(-1, size)
+
+
+def _all_are(data: Bytes, starts: Offsets, text: bytes) -> bool:
+    return _windows(data, starts, len(text)).tobytes() == text * len(starts)
+
+
+def _is_at(data: Bytes, starts: Offsets, text: bytes) -> Mask:
+    is_equal: Mask = _windows(data, starts, len(text)).view(f"S{len(text)}")[:, 0] == text
+    return is_equal
+
+
+def _parse(cells: Bytes, lengths: Offsets, decode: Decode) -> Floats:
+    """Cells that are padded to one length parse as one JSON array far faster than one by one. Changes `cells`."""
+    numpy.minimum(cells, _CEILINGS[:, : cells.shape[1]].take(lengths, axis=0), out=cells)
+    cells[:, -1] = ord(",")
+    try:
+        numbers = decode(b"[%b]" % cells.tobytes()[:-1])
+        # Faster than numpy's conversion of a list.
+        return numpy.frombuffer(struct.pack(f"{len(cells)}d", *numbers))
+    except (msgspec.MsgspecError, ValueError, struct.error):
+        raise NotPlain from None
