@@ -11,6 +11,7 @@ from collections.abc import Collection
 from typing import Any
 
 import numpy
+import xxhash
 from numpy.typing import NDArray
 
 from rla.errors import ConfigError, did_you_mean
@@ -22,6 +23,11 @@ CURVE_RESAMPLES = 1000
 
 #: Working arrays hold about this many values at a time.
 BLOCK_VALUES = 1 << 18
+_MANY_RUNS = 32
+#: Each takes up to 4 KB.
+_MAX_INTERVALS = 1024
+
+_intervals: dict[tuple[Any, ...], Floats] = {}
 
 
 def check_choice(argument: str, value: Any, choices: Collection[str]) -> None:
@@ -53,14 +59,12 @@ def percentile_interval(estimates: Floats, confidence: float) -> Floats:
     last = estimates.shape[-1] - 1
     index, share = divmod(last * (1 - confidence) / 2, 1)
     low, high = int(index) + 1, last - int(index) - 1
-    # One place at a time: numpy has a vectorised selection for that case only.
-    estimates.partition(low)
-    outer = estimates[..., :low].max(axis=-1)
-    bottom = outer + share * (estimates[..., low] - outer)
-    estimates.partition(high)
-    outer = estimates[..., high + 1 :].min(axis=-1)
-    top = outer + share * (estimates[..., high] - outer)
-    return numpy.array([bottom, top])
+    # Sorting is vectorised, and quicker than two selections.
+    estimates.sort()
+    outer = estimates[..., [low - 1, high + 1]].astype(float)
+    inner = estimates[..., [low, high]]
+    ends: Floats = numpy.moveaxis(outer + share * (inner - outer), -1, 0)
+    return ends
 
 
 def aggregate(samples: Floats, stat: str, band: str, confidence: float, seed: int) -> tuple[Floats, NDArray[Any]]:
@@ -91,17 +95,46 @@ def _summarise(block: Floats, stat: str, band: str, confidence: float, seed: int
     if band == "range":
         return center, block[:, 0], block[:, -1]
     if band == "ci":
-        low, high = origin + percentile_interval(offsets @ _resample_weights(stat, size, seed), confidence)
+        low, high = origin + _interval(offsets, stat, confidence, seed)
         return center, low, high
     spread = offsets.std(axis=1, ddof=1) / (size**0.5 if band == "sem" else 1)
     return center, center - spread, center + spread
 
 
+def _interval(offsets: Floats, stat: str, confidence: float, seed: int) -> Floats:
+    """Remembered by the values themselves: a notebook that restyles a figure, or the viewer, asks for most again."""
+    key = (xxhash.xxh3_128_digest(numpy.ascontiguousarray(offsets).data), offsets.shape, stat, confidence, seed)
+    interval = _intervals.get(key)
+    if interval is None:
+        precision = _precision_for(offsets)
+        weights = _resample_weights(stat, offsets.shape[1], seed, precision)
+        interval = percentile_interval(offsets.astype(precision, copy=False) @ weights, confidence)
+        if len(_intervals) >= _MAX_INTERVALS:
+            _intervals.clear()
+        _intervals[key] = interval
+    return interval
+
+
+def forget_bands() -> None:
+    """As in a new process."""
+    _intervals.clear()
+    _resample_weights.cache_clear()
+
+
+def _precision_for(offsets: Floats) -> str:
+    """Single precision halves the time. It moves a band's ends by a millionth of the spread, resampling by percents."""
+    if offsets.shape[1] < _MANY_RUNS:
+        return "float64"
+    sizes = abs(offsets)
+    fits = sizes.max() < 1e30 and not ((sizes < 1e-30) & (sizes > 0)).any()
+    return "float32" if fits else "float64"
+
+
 @functools.lru_cache(maxsize=2)
-def _resample_weights(stat: str, size: int, seed: int) -> Floats:
+def _resample_weights(stat: str, size: int, seed: int, precision: str) -> Floats:
     """Shape (size, resamples): what each member of the sorted sample adds to the statistic of each resample."""
     generator, by_rank = numpy.random.default_rng(seed), rank_weights(stat, size)
-    weights = numpy.empty((size, CURVE_RESAMPLES))
+    weights = numpy.empty((size, CURVE_RESAMPLES), precision)
     for resample, draws in enumerate(numpy.sort(generator.integers(size, size=(CURVE_RESAMPLES, size), dtype="int32"))):
         weights[:, resample] = numpy.bincount(draws, by_rank, size)
     return weights
