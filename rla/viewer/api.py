@@ -23,4 +23,10 @@ def ask(site: Site, name: str, view: View) -> Answer:
     except RlaError as error:
         return {"error": masked_text(str(error))}
     except OSError as error:
-        return {"error": f"A file cannot be read ({error.strerror}). Check its permissions."}
+        return {"error": unreadable(error)}
+
+
+def unreadable(error: OSError) -> str:
+    if isinstance(error, FileNotFoundError):
+        return "A file is gone. Its run may just have been moved or removed: see the list of runs."
+    return f"A file cannot be read ({error.strerror}). Check its permissions."

@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy
+from numpy.typing import NDArray
 
 from rla.analysis.aggregating.curves import Curve, CurveOptions
 from rla.analysis.catalog import FIGURE_POINTS
 from rla.analysis.figures import MAX_GROUPS
 from rla.errors import ConfigError
 from rla.metrics.rows import STEP
+from rla.stored.reading.columns import Floats
 from rla.stored.run import StoredRun, stored_summary
 from rla.viewer import commands
 from rla.viewer.commands import Drawn
@@ -101,10 +103,18 @@ def _line(cell: Cell, curve: Curve) -> Answer:
     if curve.n.min() < curve.n.max():
         arrays["n"] = curve.n
     if curve.extremes is not None:
-        arrays |= {"lowest": curve.extremes[0], "highest": curve.extremes[1]}
+        arrays |= dict(zip(("lowest", "highest"), _shortened(curve.extremes), strict=True))
     extras = {"panel": cell.panel, "breaks": list(curve.breaks), "is_averaged": curve.is_averaged}
     line = {"key": cell.line, "runs": int(curve.n.max())} | {name: value for name, value in extras.items() if value}
     return line | {name: numpy.array(values) for name, values in arrays.items()}
+
+
+def _shortened(values: Floats) -> NDArray[Any]:
+    """With half the digits where that cannot be seen, since the shading would double a report's size."""
+    with numpy.errstate(all="ignore"):
+        short = values.astype(numpy.float32)
+        is_alike = numpy.allclose(short, values, rtol=1e-6, atol=0) and numpy.ptp(values) > abs(values).max() / 100
+    return short if is_alike else values
 
 
 def plot_of(site: Site, view: View) -> tuple[Drawn, dict[str, Any]]:

@@ -19,7 +19,7 @@ from rla.errors import ConfigError, RlaError
 from rla.stored.legacy.passwords import masked_text
 from rla.stored.reading.media import DOWNLOAD_TYPES, media_type
 from rla.viewer import export, page, saving, wire
-from rla.viewer.api import ENDPOINTS, ask
+from rla.viewer.api import ENDPOINTS, ask, unreadable
 from rla.viewer.run_parts import media_file
 from rla.viewer.site import Site
 from rla.viewer.view import View
@@ -101,6 +101,7 @@ def create_app(site: Site, token: str) -> Flask:
         return response
 
     app.register_error_handler(RlaError, lambda error: _text(masked_text(str(error)), 404))
+    app.register_error_handler(OSError, lambda error: _text(unreadable(error), 404))
     return app
 
 

@@ -256,7 +256,7 @@ def test_the_whole_output_is_searched_as_text(project, page, tmp_path):
         expect(shown).to_contain_text("line 11999")
         search.press_sequentially("<IMG src")
         expect(shown).to_have_text(f"1: first {MARKUP} a.*b")
-        expect(page.locator("mark")).to_have_text("<img src")
+        expect(page.locator("mark")).to_have_text(["<img src"])
         search.fill("line 1")
         expect(count).to_have_text("3,111 lines, of which these are the last 1,000")
         search.fill(".*")

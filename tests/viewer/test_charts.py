@@ -1,14 +1,16 @@
 """The charts' numbers, panels and notes, as the page is sent them."""
 
+from pathlib import Path
+
 import numpy
 import pytest
 
 import rla
 from rla.viewer import grouping
 from rla.viewer.site import run_id
-from tests.analysis.building import OldRun, logged
+from tests.analysis.building import OldRun, cli, logged
 from tests.support import QUIET
-from tests.viewer.asking import Viewer
+from tests.viewer.asking import Viewer, stored_in
 from tests.viewer.sweeps import ENVIRONMENTS, log_sweep
 
 
@@ -68,6 +70,22 @@ def test_a_single_runs_spike_is_sent_beside_its_averages_and_zoom_brings_back_ev
     assert (min(line["lowest"]), max(line["highest"]), max(line["center"])) == (-90, 90, pytest.approx(4.5))
     (line,) = viewer.ask("curves", metric="y", xlim="4000,4500")["lines"]
     assert line["x"] == list(range(4000, 4501)) and max(line["center"]) == 90 and "is_averaged" not in line
+
+
+@pytest.mark.parametrize("spike", [1e300, 1 + 1e-9])
+def test_extremes_keep_the_digits_that_can_be_seen(spike):
+    old_run(spike if step == 77 else 1 for step in range(2000))
+    assert max(Viewer().ask("curves", metric="y")["lines"][0]["highest"]) == spike
+
+
+def test_the_commands_options_reach_the_view():
+    log_sweep(seeds=2)
+    cli("view", "--export", "report.html", "--panel", "algo", "--bins", 1, "--common-range", "--latest")
+    stored = stored_in(Path("report.html").read_text(encoding="utf-8"))
+    assert set(stored["view"].split("&")) == {"panel=algo", "bins=1", "common_range=1", "latest=1"}
+    assert stored["overview"]["grouped"]["by"] == ["env"]
+    assert stored["curves"][0][1]["grouped"]["lines"][0]["center"] == [202]
+    assert "whole number" in cli("view", "--bins", "0.5", status=1).stderr
 
 
 def test_the_environment_is_guessed_only_when_asked_for_and_not_grouped_by(monkeypatch):

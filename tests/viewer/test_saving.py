@@ -2,6 +2,7 @@
 
 import csv
 import io
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -103,6 +104,15 @@ def test_what_cannot_be_saved_says_why():
     assert "Reset the zoom" in viewer.get("chart", metric="y", format="csv", xlim="5,6").text
     assert "Widen the range" in viewer.get("chart", metric="y", xlim="5,6").text
     assert "Change the grouping" in viewer.get("score-figure", figure="improvement").text
+
+
+def test_a_run_that_was_just_removed_is_explained():
+    run, viewer = logged({0: 1}), Viewer()
+    viewer.ask("root")
+    shutil.rmtree(run.log_dir)
+    for route in ("chart", "media"):
+        response = viewer.get(route, run=run, metric="y")
+        assert response.status_code == 404 and "moved or removed" in response.text
 
 
 def test_rows_behind_a_link_that_was_made_later_reach_no_file_and_no_score(figures, tmp_path):

@@ -165,9 +165,9 @@ function caveats(lines, { logy }, { non_finite: gaps, not_numbers: texts, lackin
 }
 
 function averaging(lines) {
-  if (!lines.some((line) => line.is_averaged)) return "";
-  const shading = lines.some((line) => line.lowest) ? "; a single run's lowest and highest values are shaded" : "";
-  return `Points are averages of neighbouring rows${shading}.${isReport ? "" : " Zoom in for the rows."}`;
+  const shading = lines.some((line) => line.lowest) ? "; their extremes are shaded" : "";
+  if (lines.length && view.get("bins")) return `Points are averages within ${view.get("bins")} bins${shading}.`;
+  return lines.some((line) => line.is_averaged) ? `Points are averages of nearby rows${shading}.` : "";
 }
 
 function whyEmpty({ xName, xlim }) {

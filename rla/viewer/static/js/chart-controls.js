@@ -97,11 +97,7 @@ export function groupingControls() {
   return { node: el("div.controls", {}, el("div.segments", {}, grouped, each), details), update };
 }
 
-export function rangeControls() {
-  const bins = numberBox("bins", "Bins", { placeholder: "none", title: "First average each run within so many equal stretches of x" });
-  const common = tickBox("common_range", "Common range", "Only the x that all runs of a line reach");
-  return { node: el("div.controls", {}, field("Bins", bins.node, common.node)), update: () => [bins, common].forEach((part) => part.update()) };
-}
+export const commonRangeBox = () => tickBox("common_range", "Common range", "Only the x that all runs of a line reach");
 
 /** The view's, unless only other runs have it. */
 export const xAxis = (overview) => (overview.unused.includes(view.get("x")) ? "time-step" : view.get("x", "time-step"));
@@ -116,6 +112,7 @@ export function axisControls() {
     "aria-label": "Smoothing",
     title: "A weight such as 0.9, or a window of points such as 20",
   });
+  const bins = numberBox("bins", "Bins", { placeholder: "none", title: "First average each run within so many equal stretches of x" });
   slider.oninput = () => view.set({ smooth: WEIGHTS[slider.value] }, { replace: true });
   typed.onchange = () => view.set({ smooth: typed.value.trim().replace(",", ".") });
 
@@ -124,11 +121,12 @@ export function axisControls() {
     setOptions(x, [...names].map((name) => [name, name]), xAxis(overview));
     log.ariaPressed = Boolean(view.get("logx"));
     const smooth = view.get("smooth", "0");
+    bins.update();
     setValue(typed, smooth);
     setValue(slider, String(Math.max(WEIGHTS.findLastIndex((weight) => weight <= Number(smooth)), 0)));
   }
 
-  return { node: el("div.controls", {}, field("Smoothing", slider, typed), field("X axis", x, log)), update };
+  return { node: el("div.controls", {}, field("Smoothing", slider, typed), field("X axis", x, log), field("Bins", bins.node)), update };
 }
 
 /** What a line and its band mean, in the words of `rla plot`. */

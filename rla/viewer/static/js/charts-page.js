@@ -1,6 +1,6 @@
 // The charts of all selected runs.
 
-import { axisControls, groupingControls, rangeControls, summaryCaption } from "./chart-controls.js";
+import { axisControls, commonRangeBox, groupingControls, summaryCaption } from "./chart-controls.js";
 import { ChartGrid } from "./chart-grid.js";
 import { frame, notes } from "./frame.js";
 import { legend } from "./legend.js";
@@ -17,7 +17,7 @@ function selection() {
 export function chartsPage() {
   const lines = legend((line) => grid.highlight(line));
   const grid = new ChartGrid(() => [...selection(), ...view.pick("hide")], lines.showCounts);
-  const controls = [groupingControls(), axisControls(), rangeControls(), lines];
+  const controls = [groupingControls(), axisControls(), commonRangeBox(), lines];
   const page = frame(controls, grid.node);
   const remarks = notes();
   grid.grid.before(remarks.node);

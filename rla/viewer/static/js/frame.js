@@ -3,6 +3,7 @@
 import { changeDetector, el, fill } from "./dom.js";
 import { counted } from "./format.js";
 import { emptyState, errorState, linkTo, noRuns, resetLink } from "./notices.js";
+import { patch } from "./patch.js";
 import { isReport } from "./source.js";
 import * as view from "./view.js";
 
@@ -42,7 +43,7 @@ export function notes() {
     ].filter(Boolean);
     const excess = panelCount > panels.length && view.get("page") !== "scores" && `Only the first ${panels.length} of ${panelCount} panels are drawn. Filter the runs.`;
     if (!hasChanged(ticks, remarks, excess, warnings, location.hash)) return;
-    fill(
+    patch(
       node,
       ticks && el("p.ticks", {}, ticks, !isReport && allRunsLink()),
       remarks.map((text) => el("p", {}, text)),

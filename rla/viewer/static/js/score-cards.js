@@ -4,6 +4,7 @@ import { changeDetector, el, fill } from "./dom.js";
 import { rounded } from "./format.js";
 import { errorState } from "./notices.js";
 import { lineStyle, swatch } from "./palette.js";
+import { patch } from "./patch.js";
 import { Plot } from "./plot.js";
 import { saveButtons } from "./saving.js";
 import { theme } from "./theme.js";
@@ -41,7 +42,7 @@ export function scoreCards(entries) {
       node.hidden = !answer[kind];
       if (!hasChanged(answer[kind], styles, theme()) || !answer[kind]) continue;
       if (kind === "profile") await drawProfiles();
-      else fill(body, TABLES[kind](answer[kind], lineOf));
+      else patch(body, TABLES[kind](answer[kind], lineOf));
     }
     setText(cards.aggregates.footer, answer.aggregates_note ?? "");
     setText(cards.profile.footer, "The fraction of runs that score above each value");
