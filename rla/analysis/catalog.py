@@ -152,7 +152,9 @@ class Runs(Sequence[StoredRun]):
         from rla.analysis.figures.grid import Grid
         from rla.analysis.naming import Naming
 
-        options = CurveOptions(x, stat, band or "none", smooth, points, confidence, seed, xlim, bins, common_range)
+        options = CurveOptions(
+            x, stat, band or "none", smooth, points, confidence, seed, xlim, bins, common_range, logx
+        )
         look = Look(title, xlabel, ylabel, logx, logy, xlim, ylim, size, ax=ax)
         target = canvas.checked_target(save)
         figure = Grid(self._runs, by, panel, options, look, Naming(names, colors, mathtext, label), caption).draw(

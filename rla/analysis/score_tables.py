@@ -73,4 +73,7 @@ def _number_style(estimates: Sequence[Estimate]) -> str:
         return ".0f"
     largest, smallest = sizes.max(), sizes.min()
     decimals = max(3 - math.floor(math.log10(largest)) - (largest < 10), 1 - math.floor(math.log10(smallest)), 0)
+    # A spread must not be rounded away, unless it is only the noise of floats.
+    spreads = [estimate.spread for estimate in estimates if estimate.spread and 1e-6 <= estimate.spread < 1]
+    decimals = max([decimals, *(-math.floor(math.log10(spread)) for spread in spreads)])
     return ".3g" if decimals > 6 or largest > 1e9 else f".{decimals}f"

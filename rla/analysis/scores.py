@@ -106,11 +106,14 @@ class Scores:
         cell: str = "ci",
         bold: bool | str = False,
         names: Mapping[str, str] | None = None,
+        *,
+        mathtext: bool = False,
     ) -> str:
         """As "text", "markdown" or "latex": the "aggregates", the "improvement", or the means of the "environments".
 
         `cell` is "ci", or "std" or "sem" for a value after a plus-minus sign. `bold` marks the best, and those whose
         interval overlaps its; "min" takes the lowest for the best. `names` maps a text of the table to the one to show.
+        With `mathtext`, `$...$` is not escaped.
         """
         check_choice("format", format, tables.FORMATS)
         check_choice("of", of, TABLES)
@@ -131,15 +134,18 @@ class Scores:
             ]
         else:
             header = ["Group", "Runs", *TITLES]
-            estimates = zip(*(self._of_aggregates(sample, cell) for sample in self._samples), strict=True)
-            # The optimality gap is a shortfall.
-            bests = [best, best, best, best and "min"]
+            estimates = list(zip(*(self._of_aggregates(sample, cell) for sample in self._samples), strict=True))
+            # The optimality gap is a shortfall, and says nothing if no group has one, or if low scores are best.
+            has_gap = best == "max" and any(estimate.center for estimate in estimates[-1])
+            bests = [best, best, best, "min" if has_gap else ""]
             columns = [score_tables.cells(column, cell, end) for column, end in zip(estimates, bests, strict=True)]
             counts = [str(sum(map(len, sample))) for sample in self._samples]
             rows = [list(row) for row in zip(labels, counts, *columns, strict=True)]
         header = list(map(naming.text, header)) if of != "environments" else [naming.text(header[0]), *labels]
         naming.check_used(self._by_environment)
-        return tables.render(header, rows, format, right=range(2 if of == "improvement" else 1, len(header)))
+        return tables.render(
+            header, rows, format, right=range(2 if of == "improvement" else 1, len(header)), mathtext=mathtext
+        )
 
     def plot(
         self,
@@ -160,7 +166,7 @@ class Scores:
         canvas.check_size(len(self._groups))
         naming = Naming(names, colors, mathtext)
         labels = naming.groups(self._groups)
-        styles = canvas.line_styles(naming.colours(self._groups))
+        styles = canvas.line_styles(naming.colours(self._groups), canvas.places_on(ax, labels))
         interval = naming.caption(caption, f"{self._bootstrap.confidence * 100:g}% stratified bootstrap CI")
         score = naming.text(self._scoring.title)
         with canvas.style_for(ax):

@@ -15,6 +15,7 @@ from rla.analysis.catalog import Runs
 from rla.analysis.housekeeping.choosing import listed, open_checked, runs_and_remains, undamaged
 from rla.analysis.selecting.references import LATEST as LATEST
 from rla.analysis.selecting.references import References
+from rla.cli.output import say
 from rla.errors import RlaError, RunNotFoundError
 from rla.store.paths import DEFAULT_ROOT, absolute, matches_date
 from rla.stored.run import StoredRun, paths_of, without_manifest
@@ -137,7 +138,12 @@ def selecting_results(command: Command) -> Command:
             if not runs:
                 places = " or ".join(str(selection.root) for selection in selections)
                 raise RunNotFoundError(f"No run in {places} matches. `rla ls` lists them all.")
-            command(runs.latest() if latest else runs, **arguments)
+            chosen = runs.latest() if latest else runs
+            if len(chosen) < len(runs):
+                say(
+                    f"Leaving out {len(runs) - len(chosen):,} of {len(runs):,} runs, which newer ones repeat.", err=True
+                )
+            command(chosen, **arguments)
 
     return with_runs
 

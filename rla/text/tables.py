@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import html
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -12,6 +14,11 @@ from rla.text.redaction import redact
 FORMATS = ("text", "markdown", "latex")
 
 _MAX_VALUE_WIDTH = 80
+_GREEK = re.findall(
+    r"\w+",
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi "
+    "omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega",
+)
 _LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -22,6 +29,8 @@ _LATEX = {
     "|": r"\textbar{}",
     "\u00b1": r"$\pm$",
     "\u2013": "--",
+    # pdflatex knows no Greek letters in text.
+    **{html.unescape(f"&{name};"): f"$\\{name}$" for name in _GREEK},
 }
 
 
@@ -108,12 +117,21 @@ def format_columns(
 
 
 def render(
-    header: Sequence[str], rows: Sequence[Sequence[str]], format: str = "text", right: Collection[int] = ()
+    header: Sequence[str],
+    rows: Sequence[Sequence[str]],
+    format: str = "text",
+    right: Collection[int] = (),
+    mathtext: bool = False,
 ) -> str:
-    """In one of `FORMATS`. `right` has the indices of the columns that are aligned right."""
+    """In one of `FORMATS`. `right` has the indices of the columns that are aligned right.
+
+    With `mathtext`, what stands between dollar signs is passed on as it is.
+    """
     from rich.cells import cell_len
 
     escape = {"markdown": _markdown, "latex": _latex}.get(format, lambda text: text)
+    if mathtext:
+        escape = functools.partial(_around_mathematics, escape)
     bold = {"markdown": "**{}**", "latex": r"\textbf{{{}}}"}.get(format, "* {}")
     cells = [
         [(bold if isinstance(cell, Bold) else "{}").format(escape(printable(cell))) for cell in row]
@@ -130,6 +148,11 @@ def render(
     return "\n".join(
         [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", first, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
     )
+
+
+def _around_mathematics(escape: Callable[[str], str], text: str) -> str:
+    parts = re.split(r"(\$[^$]+\$)", text)
+    return "".join(part if index % 2 else escape(part) for index, part in enumerate(parts))
 
 
 def _markdown(text: str) -> str:

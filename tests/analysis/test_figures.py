@@ -133,6 +133,18 @@ def test_the_users_own_axes_keep_what_the_user_set(runs):
             runs.plot("y", "algo", panel="env", ax=wrong)
 
 
+def test_a_group_keeps_its_colour_from_call_to_call(runs):
+    left, right = Figure().subplots(1, 2)
+    right.axhline(1, color="black", label="expert")
+    for env, ax in [("Ant", left), ("Hop", right)]:
+        runs.where(f"env == '{env}'").plot("y", "algo", ax=ax)
+    runs.where("env == 'Hop'").plot("z", "algo", ax=right, band="std")
+    (_, b), (_, also_b, other_metric) = ([line.get_color() for line in solid_lines(ax)] for ax in (left, right))
+    assert b == also_b != other_metric
+    title = right.get_legend().get_title().get_text()
+    assert "bootstrap" in title and "standard deviation" in title
+
+
 @pytest.mark.parametrize("kind", ["aggregates", "profile", "improvement"])
 def test_score_figures_go_on_the_users_axes_too(runs, kind):
     figure = Figure()

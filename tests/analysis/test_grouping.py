@@ -1,6 +1,7 @@
 """Which runs count as seeds of one experiment."""
 
 import itertools
+import re
 import shutil
 import types
 from pathlib import Path
@@ -48,6 +49,8 @@ LABELS = {
     "random names": lambda n, algo, env, seed: {"name": f"brave-otter-{n * 37}"},
     "hashes": lambda n, algo, env, seed: {"key": f"a1{n * 7919:06x}", "wandb_id": f"x{n}"},
     "machines": lambda n, algo, env, seed: {"device": f"cuda:{n % 4}", "slurm_job_id": 900 + n, "gpu": n % 2},
+    "counted": lambda n, algo, env, seed: {"model_dir": f"m/{algo}/run{n}", "cuda": n % 3, "start_time": 1.5 * n},
+    "numbered": lambda n, algo, env, seed: {"trial": n, "run": seed + 1},
     "a time": lambda n, algo, env, seed: {"timestamp": 1767000000.5 + n},
     "a model per seed": lambda n, algo, env, seed: {"pretrained": f"models/{env}/s{seed}/model.pt"},
     "more seeds": lambda n, algo, env, seed: {"envSeed": seed + 100, "agent": {"random_seed": seed * 2}},
@@ -75,6 +78,16 @@ def test_seeds_are_averaged_whatever_else_the_runs_are_called(extra):
         ("pretrained", ["runs/2026-01-01_12-00-00/model.pt", "runs/2026-01-02_09-30-00/model.pt"]),
         ("exp_name", ["v1", "v2"]),
         ("log_dir", ["results/ppo", "results/sac"]),
+        ("exp_name", ["ppo_b1024e10", "ppo_b2048e10"]),
+        ("exp_name", ["ppo_1024_2048", "ppo_1024_1024"]),
+        ("exp_name", ["ppo-clip-1", "ppo-clip-2"]),
+        ("start_date", ["2009-01-01", "2015-01-01"]),
+        ("rep", [1, 4]),
+        ("node", [64, 256]),
+        ("cuda", [True, False]),
+        ("teacher_run_id", ["expert", "medium"]),
+        ("ckpt_path", ["runs/9f86d081/model.pt", "runs/60303ae2/model.pt"]),
+        ("expert_exp_name", ["sac_20260101-120000", "sac_20260102-120000"]),
         ("device", ["cpu", "cuda"]),
     ],
 )
@@ -93,6 +106,38 @@ def test_a_method_that_only_the_name_holds_still_gets_its_own_line(has_seed):
     (name,) = guess_grouping(runs).by
     assert [group.label for group in group_runs(runs, name)] == ["stem(run_name)=ppo_lr3", "stem(run_name)=sac_lr3"]
     assert latest(runs) == runs
+
+
+@pytest.mark.parametrize("name", ["exp_name", "run_name", "task"])
+def test_a_line_keeps_its_method_in_every_environment(name):
+    rates = {("ppo", "Hop"): 1, ("ppo", "Ant"): 2, ("sac", "Hop"): 2, ("sac", "Ant"): 1}
+    for (algo, env), lr in rates.items():
+        for seed in range(2):
+            said = f"{env}__{algo}__{seed}__176700000{seed}" if name == "run_name" else algo
+            logged({0: float(algo == "ppo")}, **{name: said}, env=env, lr=lr, seed=seed, **{f"only_{algo}": 1})
+    ppo, sac = cli("compare", "y", "--table", "aggregates").stdout.splitlines()[1:]
+    assert re.search(r"=ppo +4 +1.00 ", ppo) and re.search(r"=sac +4 +0.00 ", sac)
+
+
+@pytest.mark.parametrize("name", ["exp_name", "name", "run_name", "pretrained_ckpt_path"])
+def test_methods_with_seeds_of_their_own_are_not_averaged(name):
+    runs = runs_of({name: algo, "seed": 10 + seed} for seed, algo in enumerate(["ppo", "ppo", "sac", "sac", "td3"]))
+    assert sizes(runs) == [2, 2, 1]
+
+
+def test_a_method_that_ran_in_one_environment_is_named():
+    logged({0: 1.0}, algo="dqn", env="CartPole", gamma=0.9), logged({0: 2.0}, algo="sac", env="Pendulum", gamma=1)
+    result = cli("compare", "y")
+    assert "algo=dqn" in result.stdout and result.stdout.count("\u2013") == 2
+    assert "Differing only with env: gamma." in result.stderr
+    assert "0.500 [" in cli("compare", "y", "--normalize", "all", 0, 2).stdout
+
+
+def test_without_a_fixed_seed_only_equal_parameters_are_a_repeat(capsys):
+    named = runs_of({"seed": -1, "run_name": f"20260101-12000{index}"} for index in range(3))
+    assert latest(named) == named and sizes(named) == [3] and not capsys.readouterr().err
+    equal = runs_of([{"lr": 1}] * 3)
+    assert latest(equal) == equal[2:] and "2 of the older runs" in capsys.readouterr().err
 
 
 def test_a_domain_and_a_task_make_one_environment():
@@ -154,7 +199,7 @@ def test_a_command_that_was_run_again_is_no_new_seed(capsys):
         assert "1 run repeats" in said and runs[3].record_date in said and "runs.latest()" in said
     assert runs.latest().scores("y").values()["all runs"]["all"].tolist() == [2, 3, 7] and not capsys.readouterr().err
     result = cli("compare", "y", "--latest")
-    assert "4.00 [" in result.stdout and "warning" not in result.stderr
+    assert "4.00 [" in result.stdout and "warning" not in result.stderr and "out 1 of 4 runs" in result.stderr
     logged({0: 1.0}, task="other", seed=1)
     assert len(rla.runs("runs").latest()) == 4
 

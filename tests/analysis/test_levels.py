@@ -116,6 +116,14 @@ def test_a_busy_start_does_not_swallow_a_quiet_end():
     assert (found.x < 100_000).sum() > 400 and found.x[-50:].tolist() == xs[-50:].tolist()
 
 
+def test_a_logarithmic_axis_keeps_its_first_decades():
+    xs = np.arange(20_000)
+    stored(xs, 1 / (xs + 1))
+    x, y = rla.runs("runs").plot("y", logx=True).axes[0].lines[0].get_data()
+    assert set(range(2, 11)) < set(x)
+    np.testing.assert_allclose(y[1:], 1 / (x[1:] + 1), rtol=0.01)
+
+
 def test_a_spike_of_a_single_run_is_kept_beside_its_level():
     ys = np.zeros(10_000)
     ys[1234] = 100

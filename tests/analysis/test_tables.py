@@ -108,6 +108,23 @@ def test_one_command_gives_the_table(runs):
     assert json.loads(cli("compare", "y", "--json").stdout)["environments"][0]["center"] == 2
 
 
+def test_greek_letters_mathematics_and_a_small_spread():
+    for seed in range(2):
+        logged({0: 1000 + seed / 100}, algo="λ_x", seed=seed)
+    scores = rla.runs("runs").scores("y", "algo")
+    assert r"algo=$\lambda$\_x" in scores.table("latex") and "1000.005 ± 0.007" in scores.table(cell="std")
+    names = {"λ_x": r"50% ($\beta_1$)"}
+    assert r"50\% ($\beta_1$)" in scores.table("latex", names=names, mathtext=True)
+    assert r"\$\textbackslash" in scores.table("latex", names=names)
+
+
+def test_an_area_that_lacks_the_start_is_warned_of(capsys):
+    logged({0: 0.0, 1000: 1.0}), logged({50: 0.0, 1000: 1.0})
+    assert score(reduce="auc") == [0.5, 0.5] and not capsys.readouterr().err
+    logged({500: 0.5, 1000: 1.0})
+    assert score(reduce="auc")[2] == 0.75 and "begin later" in capsys.readouterr().err
+
+
 def test_slips_are_explained(runs, capsys):
     scores = runs.where("env == 'Ant'").scores("y", "algo")
     scores.table(names={"Ant": "Ant", "ours": "Ours", "not in this table": ""})

@@ -43,6 +43,8 @@ class CurveOptions:
     xlim: tuple[float, float] | None = None
     bins: int | None = None
     common_range: bool = False
+    #: Spends the points for a logarithmic axis.
+    logx: bool = False
 
     def __post_init__(self) -> None:
         estimators.check_choice("stat", self.stat, estimators.STATS)
@@ -103,7 +105,8 @@ def compute_curves(groups: Sequence[Group], metric: str, options: CurveOptions, 
     if disjoint:
         warn(f"left out because {problem}")
     if not curves:
-        raise ConfigError(f"No run has {metric!r} within xlim {options.xlim}. Widen the range.")
+        what, remedy = ("a bin of ", ", or take more bins") if options.bins else ("", "")
+        raise ConfigError(f"No run has {what}{metric!r} within xlim {options.xlim}. Widen the range{remedy}.")
     return curves
 
 
@@ -143,7 +146,7 @@ def curve_of(group: Group, members: Sequence[Floats], options: CurveOptions) -> 
         logged = _in_sight(logged, rows, options.xlim, most)
     if not len(logged):
         return None
-    starts = stretches.balanced_starts(logged, most)
+    starts = stretches.balanced_starts(logged, most, options.logx)
     grid, samples = stretches.averaged(rows, starts, logged[-1])
     breaks = _breaks(samples)
     (center, low, high), n = estimators.aggregate(samples, options.stat, options.band, options.confidence, options.seed)

@@ -14,7 +14,7 @@ import numpy
 from rla.analysis.aggregating import series
 from rla.analysis.aggregating.estimators import check_choice, check_count
 from rla.analysis.selecting.fields import Fields
-from rla.analysis.selecting.groups import Group, Names, group_runs, keeping, spell
+from rla.analysis.selecting.groups import Group, Names, as_names, group_runs, keeping, spell
 from rla.analysis.selecting.pooling import check_groups
 from rla.errors import ConfigError, did_you_mean
 from rla.stored.reading.columns import Floats
@@ -58,7 +58,7 @@ class Scoring:
 
     def score(self, rows: Floats) -> float | None:
         """From shape (2, rows), in the order of logging. None if the run had logged nothing by `at`."""
-        xs, ys = rows if self.at is None else rows[:, rows[0] <= self.at]
+        xs, ys = self._counted(rows)
         if not len(ys):
             return None
         if self.reduce == "last":
@@ -66,6 +66,13 @@ class Scoring:
         if self.reduce == "auc":
             return _mean_height(xs, ys)
         return float(getattr(ys, self.reduce)())
+
+    def span(self, rows: Floats) -> tuple[float, float]:
+        xs = self._counted(rows)[0]
+        return xs.min(), xs.max()
+
+    def _counted(self, rows: Floats) -> Floats:
+        return rows if self.at is None else rows[:, rows[0] <= self.at]
 
     def bounds(self, environment: str) -> tuple[float, float]:
         if self.ranges is None:
@@ -99,7 +106,7 @@ def collect_scores(
         name = spell(environment.values[env]) if env else "all"
         cells[name] = [group._replace(runs=[run for run in group.runs if run in inside]) for group in groups]
     counts = {name: sum(bool(cell.runs) for cell in row) for name, row in cells.items()}
-    if len(groups) > 1 and max(counts.values()) == 1:
+    if len(groups) > 1 and env in as_names(by) and max(counts.values()) == 1:
         raise ConfigError(f"No value of {env!r} has runs in every group. Select fewer groups, or group by other names.")
     check_groups([cell for row in cells.values() for cell in row if cell.runs], fields)
 
@@ -127,7 +134,24 @@ def _scores(runs: Sequence[StoredRun], environments: list[Group], scoring: Scori
         warn(f"left out for having no {scoring.metric!r} by {scoring.at:g}: {series.some_of(late, len(runs))}.")
     ends = [{run: logged[run][0].max() for run in group.runs if run in scores} for group in environments]
     _warn_of_short_runs(ends, scoring.at)
+    if scoring.reduce == "auc":
+        spans = [{run: scoring.span(logged[run]) for run in group.runs if run in scores} for group in environments]
+        _warn_of_late_runs(spans)
     return scores
+
+
+def _warn_of_late_runs(spans_by_environment: list[dict[StoredRun, tuple[float, float]]]) -> None:
+    """The area under a curve that lacks its poor start is too high."""
+    late = []
+    for spans in filter(None, spans_by_environment):
+        firsts, lasts = zip(*spans.values(), strict=True)
+        limit = min(firsts) + (1 - _FULL_LENGTH) * (max(lasts) - min(firsts))
+        late += [run for run, first in zip(spans, firsts, strict=True) if first > limit]
+    if late:
+        warn(
+            "the area is over a shorter span, since their numbers begin later than those of comparable runs: "
+            f"{series.some_of(late, sum(map(len, spans_by_environment)))}."
+        )
 
 
 def _warn_of_short_runs(ends_by_environment: list[dict[StoredRun, float]], at: float | None) -> None:

@@ -36,14 +36,18 @@ def equal_starts(logged: Floats, count: int) -> Floats:
     return logged[numpy.unique(logged.searchsorted(edges))]
 
 
-def balanced_starts(logged: Floats, count: int) -> Floats:
+def balanced_starts(logged: Floats, count: int, logx: bool = False) -> Floats:
     """At most `count` stretches, spent half by width and half by rows.
 
     Equal widths would flatten a busy start, and equal numbers of rows would make one point of a long quiet end.
     """
     if len(logged) <= count:
         return logged
-    by_width = (logged / 2 - logged[0] / 2) / (logged[-1] / 2 - logged[0] / 2) * (len(logged) - 1)
+    # Halved, so that the width of the largest floats stays finite.
+    along = logged / 2
+    if logx and logged[-2] > 0:
+        along = numpy.log(logged.clip(logged[logged > 0][0]))
+    by_width = (along - along[0]) / ((along[-1] - along[0]) or 1) * (len(logged) - 1)
     place = (by_width + numpy.arange(len(logged))) / 2
     stretch = ((place + 0.5) * (count / len(logged))).astype(int)
     return logged[numpy.flatnonzero(numpy.diff(stretch, prepend=-1))]

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import IO, Any
+from weakref import WeakKeyDictionary
 
 import matplotlib
 import numpy
@@ -56,6 +57,9 @@ _STYLE = {
     "lines.linewidth": 1.4,
     "text.usetex": False,
 }
+
+_places: WeakKeyDictionary[Figure, dict[tuple[str, int], int]] = WeakKeyDictionary()
+_labels_drawn: WeakKeyDictionary[Axes, list[str]] = WeakKeyDictionary()
 
 
 class PaperFigure(Figure):
@@ -114,9 +118,17 @@ def given_axes(ax: Any, count: int) -> tuple[Figure, list[Axes]]:
     return figure.figure, axes[:count]
 
 
-def lines_drawn(ax: Any) -> int:
-    """How many labelled lines the user's axes hold already, so that the next get other colours."""
-    return 0 if ax is None else len(given_axes(ax, 1)[1][0].get_legend_handles_labels()[1])
+def places_on(ax: Any, labels: Sequence[str]) -> list[int]:
+    """Each line's place in the palette. Within the user's own figure, a label keeps it from call to call."""
+    if ax is None:
+        return list(range(len(labels)))
+    figure, (first, *_) = given_axes(ax, 1)
+    known = _places.setdefault(figure, {})
+    drawn = _labels_drawn.setdefault(first, [])
+    # The same label on the same axes again is another line, perhaps of another metric.
+    keys = [(label, drawn.count(label)) for label in labels]
+    drawn += labels
+    return [known.setdefault(key, len(known)) for key in keys]
 
 
 def line_style(
@@ -127,16 +139,13 @@ def line_style(
     return style | ({"marker": markers[index % len(markers)], "markersize": 4} if marked else {})
 
 
-def line_styles(colours: Sequence[Any], taken: int = 0) -> list[dict[str, Any]]:
-    """A style for each line. One without a colour gets its usual one, or another if that was chosen for some line.
-
-    `taken` lines are on the axes already.
-    """
+def line_styles(colours: Sequence[Any], places: Sequence[int]) -> list[dict[str, Any]]:
+    """A style for each line. One without a colour gets its usual one, or another if that was chosen for some line."""
     for colour in colours:
         if colour is not None and not is_color_like(colour):
             raise ConfigError(f"{colour!r} is no colour. Use a name or a code, such as 'tab:red' or '#D55E00'.")
     chosen = {to_hex(colour) for colour in colours if colour is not None}
-    styles = [line_style(taken + index) for index in range(len(colours))]
+    styles = [line_style(place) for place in places]
     usual = {style["color"] for style, colour in zip(styles, colours, strict=True) if colour is None}
     spare = [colour for colour in _COLOURS if to_hex(colour) not in chosen and colour not in usual]
     for style, colour in zip(styles, colours, strict=True):
@@ -233,6 +242,12 @@ def add_to_legend(ax: Axes, labels: Sequence[str], styles: Sequence[dict[str, An
             handles.append(Line2D([], [], **style))
             texts.append(text)
     title = literal(caption, 32)
+    earlier = ax.get_legend()
+    said = earlier.get_title().get_text() if earlier else ""
+    if title in said:
+        title = said
+    elif said:
+        title = f"{said};\nthen {title}"
     legend = ax.legend(handles, [""] * len(texts), title=title, title_fontsize="x-small", fontsize="small")
     for entry, text in zip(legend.get_texts(), texts, strict=True):
         entry.set_text(text)

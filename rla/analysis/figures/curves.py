@@ -218,9 +218,11 @@ def _set_up_axes(ax: Axes, panel: Panel, x: str, look: Look, panels: int) -> Non
     ax.set(**{name: "log" for name, is_on in (("yscale", look.logy), ("xscale", look.logx)) if is_on})
     ax.set(**{name: limits for name, limits in (("xlim", look.xlim), ("ylim", look.ylim)) if limits is not None})
     if ax.get_xscale() == "linear" and isinstance(ax.xaxis.get_major_locator(), AutoLocator):
-        most: Any = 7 if panels == 1 else 5
+        most = 7 if panels == 1 else 5
         if look.size or look.ax is not None:
-            most = "auto"
+            points = ax.bbox.width / ax.figure.dpi * 72
+            # Room for a label such as 250k and a gap.
+            most = int(numpy.clip(points / (4.2 * float(ax.xaxis.get_major_ticks()[0].label1.get_fontsize())), 2, 7))
         ax.xaxis.set_major_locator(MaxNLocator(most, steps=[1, 2, 2.5, 5, 10], min_n_ticks=3))
         low, high = ax.get_xlim()
         if high >= 10_000 and high - low > high / 100:

@@ -48,7 +48,8 @@ class Grid:
         self._titles = [spell(facet.values[panel]) if panel else "" for facet in self._facets]
         self._line_of = {run: index for index, line in enumerate(self._lines) for run in line.runs}
         self._facet_of = {run: index for index, facet in enumerate(self._facets) for run in facet.runs}
-        self._styles = canvas.line_styles(naming.colours(self._lines), canvas.lines_drawn(look.ax))
+        places = canvas.places_on(look.ax, naming.groups(self._lines))
+        self._styles = canvas.line_styles(naming.colours(self._lines), places)
         #: Whether some line so far was too noisy to read.
         self.has_jagged_line = False
 

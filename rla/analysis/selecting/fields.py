@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from rla.analysis.progress import with_progress
-from rla.analysis.selecting.spelling import are_seeds, is_seed_name, stems
+from rla.analysis.selecting.spelling import are_seeds, is_counter_name, is_environment, is_seed_name, stems
 from rla.errors import ConfigError, did_you_mean
 from rla.metrics.values import clean_text
 from rla.store.params import flatten
@@ -54,7 +54,13 @@ class Fields:
     @functools.cached_property
     def seeds(self) -> dict[str, list[Any]]:
         """The values of each parameter that holds a seed, or else counts repetitions."""
-        named = {key: self.param_values(key) for key in self.param_names if is_seed_name(key)}
+        seeds = self._numbers_named(is_seed_name)
+        if any(values.count(values[0]) < len(values) for values in seeds.values()):
+            return seeds
+        return seeds | self._numbers_named(is_counter_name)
+
+    def _numbers_named(self, is_wanted: Callable[[str], bool]) -> dict[str, list[Any]]:
+        named = {key: self.param_values(key) for key in self.param_names if is_wanted(key)}
         return {key: values for key, values in named.items() if are_seeds(values)}
 
     @functools.cached_property
@@ -83,7 +89,7 @@ class Fields:
             return self._with_nested(key)
         stemmed = _STEM.fullmatch(name)
         if stemmed and self._is_param(stemmed[1]):
-            return stems(self.values(stemmed[1]), self.seeds)
+            return self.stems(stemmed[1].removeprefix(PARAMETER_PREFIX))
         parts = name.split(",")
         if all(map(self._is_param, parts)):
             return [_joined(values) for values in zip(*map(self.values, parts), strict=True)]
@@ -103,6 +109,15 @@ class Fields:
 
     def param_values(self, key: str) -> list[Any]:
         return [params.get(key) for params in self.params]
+
+    def stems(self, key: str) -> list[Any]:
+        environments = [values for name, values in self._environments.items() if name != key]
+        return stems(self.param_values(key), self.seeds.values(), environments)
+
+    @functools.cached_property
+    def _environments(self) -> dict[str, list[Any]]:
+        columns = {key: self.param_values(key) for key in self.param_names}
+        return {key: values for key, values in columns.items() if is_environment(key, values) and len(set(values)) > 1}
 
     def _is_param(self, name: str) -> bool:
         return name in self.param_names or name.removeprefix(PARAMETER_PREFIX) in self.param_names

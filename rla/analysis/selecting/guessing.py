@@ -13,10 +13,12 @@ from typing import Any, NamedTuple
 from rla.analysis.selecting import spelling
 from rla.analysis.selecting.fields import Fields
 from rla.analysis.selecting.groups import differ, differing_params, sort_key
+from rla.analysis.selecting.spelling import Role
 from rla.stored.run import StoredRun
-from rla.text.notices import first_of
+from rla.text.notices import first_of, remark
 
 TASK = "run.task"
+_NAMES = (Role.NAME, Role.RUN_NAME)
 
 #: For each run, a number that it shares with the runs that have the same value.
 Classes = list[int]
@@ -35,8 +37,9 @@ class Experiments:
         self.fields = fields
         #: By a name that `by` takes: whatever makes two runs different experiments.
         self.settings: dict[str, Classes] = {}
-        #: Parameters that differ and make no difference, such as a time-stamped name.
+        #: The parameters that seem to be names, places or times. Some may yet be among the settings.
         self.labels: list[str] = []
+        self._roles: dict[str, Role] = {}
         differing = differing_params(fields)
         self.seed_names = [key for key in differing if key in fields.seeds]
         self._others = [key for key in differing if key not in fields.seeds]
@@ -49,11 +52,28 @@ class Experiments:
     @functools.cached_property
     def environment(self) -> str | None:
         """Several names are joined by commas, as for a domain and a task."""
-        found = [name for name in self.settings if spelling.is_environment(_key_of(name), self.fields.values(name))]
-        found = [name for name in found if name != TASK] or [
-            name for name in found if spelling.are_gym_ids(self.fields.values(name))
-        ]
-        return ",".join(self.fewest(found, [])) or None
+        keys = [key for key in self._others if self.fields.unambiguous(key) in self.settings]
+        found = [key for key in keys if spelling.is_environment(key, self.fields.param_values(key))]
+        if not found and TASK in self.settings and spelling.are_gym_ids(self.fields.values(TASK)):
+            return TASK
+        return ",".join(self.fewest(list(map(self.fields.unambiguous, found)), [])) or None
+
+    @functools.cached_property
+    def methods(self) -> list[str]:
+        """The settings that say which method ran: `algo` or the like, or else the names of the experiment and task.
+
+        They make the lines even where a rate that was tuned for each would do, or one line would change its method
+        from one environment to the next.
+        """
+        if any(map(spelling.is_method, self.fields.param_names)):
+            return [name for name in self.settings if spelling.is_method(name)]
+        names = [name for name in self.settings if name == TASK or self._roles.get(name) in _NAMES]
+        names = [name for name in names if not self._spells_a_setting(name)]
+        if not self.environment:
+            return names
+        environments = classes_of(self.fields.values(self.environment))
+        # A name that no two environments share may only spell the environment in another way.
+        return [name for name in names if self._adds([self.settings[name]], environments)]
 
     def fewest(self, names: Sequence[str], given: Sequence[Classes]) -> list[str]:
         """Those of the settings `names` that it takes to tell the runs apart as all do, beyond what `given` does."""
@@ -73,11 +93,21 @@ class Experiments:
                 chosen.remove(name)
         return [name for name in names if name in chosen]
 
+    def _spells_a_setting(self, name: str) -> bool:
+        """As `lr0.1` does, which says no more than `lr`."""
+        texts = self.fields.values(name)
+        for other, classes in self.settings.items():
+            if other != TASK and other not in self._roles and classes == self.settings[name]:
+                pairs = zip(self.fields.values(other), texts, strict=True)
+                if all(str(value) in str(text) for value, text in pairs):
+                    return True
+        return False
+
     def _preference(self, name: str) -> tuple[int, ...]:
-        """Rates are often tuned for each method and environment, and then say less than the method's name."""
-        is_last_resort = name == TASK or name != _key_of(name) or spelling.is_name(name) or spelling.is_place(name)
-        is_text = any(isinstance(value, str) for value in self.fields.values(name))
-        return is_last_resort, not spelling.is_method(name), len(set(self.settings[name])), not is_text
+        values = self.fields.values(name)
+        is_plain = name != TASK and name not in self._roles
+        is_text = any(isinstance(value, str) for value in values)
+        return not is_plain, None in values, len(set(self.settings[name])), not is_text
 
     def _seeds(self) -> list[tuple[Any, ...]]:
         columns = list(self.fields.seeds.values())
@@ -95,40 +125,39 @@ class Experiments:
             self.settings[TASK] = classes_of(tasks)
         doubtful = {}
         for key in self._others:
-            values = self.fields.param_values(key)
-            stems = spelling.stems(values, self.fields.seeds)
-            if spelling.is_identifier(key):
-                self.labels.append(key)
-            elif spelling.is_place(key) or spelling.is_name(key) or _are_stamped(values, stems):
-                doubtful[key] = (values, stems)
-            else:
+            values, stems, role = self.fields.param_values(key), self.fields.stems(key), spelling.role_of(key)
+            is_switch = all(isinstance(value, bool | None) for value in values)
+            if is_switch or (role is Role.SETTING and not _are_stamped(values, stems)):
                 self.settings[self.fields.unambiguous(key)] = classes_of(values)
-        for key, (values, stems) in doubtful.items():
-            self._sort_doubtful(key, values, stems)
+            else:
+                doubtful[key] = (role, values, stems)
+        self.labels = list(doubtful)
+        for key, (role, values, stems) in doubtful.items():
+            name = self.fields.unambiguous(key)
+            # What a run reads may differ in nothing but its date.
+            if role in (Role.SETTING, Role.UNCLEAR) and self._explains_repeats(classes_of(values)):
+                stems = values
+            elif not differ(stems) or not self._counts(role, stems):
+                continue
+            name = name if stems == values else f"stem({name})"
+            self.settings[name], self._roles[name] = classes_of(stems), role
 
-    def _sort_doubtful(self, key: str, values: list[Any], stems: list[Any]) -> None:
-        name = self.fields.unambiguous(key)
-        if self._tells_apart(classes_of(stems), is_trusted=not spelling.is_place(key), is_name=spelling.is_name(key)):
-            self.settings[name if stems == values else f"stem({name})"] = classes_of(stems)
-            if stems == values:
-                return
-        # A path to a model or a dataset may differ in nothing but its date.
-        is_input = not spelling.is_place(key) and not spelling.is_name(key)
-        if is_input and self._explains_repeats(classes_of(values)):
-            self.settings.pop(f"stem({name})", None)
-            self.settings[name] = classes_of(values)
-        elif f"stem({name})" not in self.settings:
-            self.labels.append(key)
-
-    def _tells_apart(self, classes: Classes, is_trusted: bool, is_name: bool) -> bool:
-        known = self._combined(self.settings.values())
-        count = len(set(self._combined([known, classes])))
-        if count == len(set(known)):
+    def _counts(self, role: Role, stems: list[Any]) -> bool:
+        """Whether what is left of a name or a path, without times and seeds, tells experiments apart."""
+        if role is Role.IDENTIFIER:
             return False
-        if not any(self.seeds) or self._explains_repeats(classes):
+        classes = classes_of(stems)
+        if role in (Role.SETTING, Role.NAME) or self._explains_repeats(classes):
             return True
-        is_shared = 2 * count <= len(classes)
-        return is_trusted and (is_shared or not is_name)
+        is_shared = 2 * len(set(self._combined([*self.settings.values(), classes]))) <= len(classes)
+        is_text = all(isinstance(stem, str | None) for stem in stems)
+        has_words = is_text and not all(stem and any(map(str.isdigit, stem)) for stem in stems)
+        if role is Role.UNCLEAR:
+            return is_shared and (has_words or not any(self.seeds))
+        return not any(self.seeds) or (role is Role.RUN_NAME and (is_shared or has_words))
+
+    def _adds(self, known: list[Classes], classes: Classes) -> bool:
+        return len(set(self._combined([*known, classes]))) > len(set(self._combined(known)))
 
     def _explains_repeats(self, classes: Classes) -> bool:
         """Whether each line that it adds parts at least two runs with the same seed."""
@@ -139,6 +168,10 @@ class Experiments:
         added = len(set(finer)) - len(set(known))
         parted = len(set(self._combined([finer, seeds]))) - len(set(self._combined([known, seeds])))
         return 0 < added <= parted
+
+    def only_with(self, given: Sequence[Classes]) -> list[str]:
+        """The settings that differ nowhere but between the classes of `given`."""
+        return [name for name, classes in self.settings.items() if not self._adds(list(given), classes)]
 
     def _combined(self, columns: Iterable[Classes]) -> Classes:
         numbers: dict[tuple[int, ...], int] = {}
@@ -154,25 +187,46 @@ def guess_environment(runs: Sequence[StoredRun]) -> str | None:
 def guess_grouping(runs: Sequence[StoredRun], apart_from: Iterable[str | None] = ()) -> Guess:
     """The fewest names that leave only seeds together, once the runs are parted by `apart_from`."""
     found = Experiments(Fields(runs))
-    given = [classes_of(found.fields.values(name)) for name in apart_from if name]
-    by = found.fewest(list(found.settings), given)
+    apart = {name: classes_of(found.fields.values(name)) for name in apart_from if name}
+    # A method that ran in one environment only must still be named.
+    methods = found.fewest(found.methods, [classes for name, classes in apart.items() if name != found.environment])
+    methods = [name for name in methods if name not in apart]
+    given = [*apart.values(), *(found.settings[name] for name in methods)]
+    by = [*methods, *found.fewest(list(found.settings), given)]
+
     sentences = [f"Grouping by {', '.join(by)}."] if by else []
     if found.seed_names:
         sentences.append(f"Averaging over {first_of(found.seed_names)}.")
-    if found.labels:
-        sentences.append(f"Ignoring {first_of(found.labels)}, taken for names, places or times.")
+    used = {_key_of(name) for names in (*by, *apart) for name in names.split(",")}
+    following = [_key_of(name) for name in found.only_with(list(apart.values())) if _key_of(name) not in used]
+    ignored = [key for key in found.labels if key not in used and key not in following]
+    if ignored:
+        sentences.append(f"Ignoring {first_of(ignored)}, taken for names, places or times.")
+    if following:
+        sentences.append(f"Differing only with {', '.join(apart)}: {first_of(following)}.")
     return Guess(by, " ".join(sentences))
 
 
 def latest(runs: Sequence[StoredRun]) -> list[StoredRun]:
-    """Of runs with the same task, settings and seed, the one that began last."""
+    """Of runs with the same task, settings and seed, the one that began last.
+
+    Without a fixed seed, another name or time may mean another sample, so all parameters must be equal.
+    """
     by_task: dict[str, list[StoredRun]] = {}
     for run in sorted(runs, key=lambda run: run.record_date):
         by_task.setdefault(run.task, []).append(run)
     kept: set[StoredRun] = set()
+    unseeded: set[StoredRun] = set()
     for members in by_task.values():
         found = Experiments(Fields(members))
-        kept.update(dict(zip(zip(found.classes, found.seeds, strict=True), members, strict=True)).values())
+        newest: dict[Any, StoredRun] = {}
+        for run, params, setting, seed in zip(members, found.fields.params, found.classes, found.seeds, strict=True):
+            newest[(setting, seed) if seed else sort_key(params)] = run
+            if not seed:
+                unseeded.add(run)
+        kept.update(newest.values())
+    if unseeded - kept:
+        remark(f"{len(unseeded - kept):,} of the older runs left out have no fixed seed, so they may be no repeats.")
     return [run for run in runs if run in kept]
 
 

@@ -2,48 +2,75 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-# All but the last three are matched against `words(key)`, such as "agent.random_seed".
+
+class Role(enum.Enum):
+    SETTING = enum.auto()
+    #: When, on what or as which process a run ran.
+    IDENTIFIER = enum.auto()
+    #: Where it wrote or computed.
+    PLACE = enum.auto()
+    RUN_NAME = enum.auto()
+    #: Of the experiment.
+    NAME = enum.auto()
+    #: `ckpt_path` may be read or written, and `start_time` may be the run's or the simulation's.
+    UNCLEAR = enum.auto()
+
+
+# These are matched against `words(key)`, such as "agent.random_seed".
 _SEED = re.compile(
     r"(.*[._])?seed(_(\d+|id|idx|index|no|num|number|val|value|offset|base|start|env|torch|numpy|np|train|eval|test))?"
     r"|(.*\.)?(seeds|seeds?\.(env|torch|numpy|np|python|train|eval|test)|random_state|rng|rng_key|prng_key)"
-    r"|(trial|run|rep|replica|replicate|repetition)(_(id|idx|index|no|num|number))?|repeat_(id|idx|index)"
 )
+_COUNTER = re.compile(r"(trial|run|rep|replica|replicate|repetition)(_(id|idx|index|no|num|number))?|repeat_(id|idx)")
 _COUNT = re.compile(r"(.*[._])?(n|nb|num|number|max|min|total|per)_[^.]*")
-_IDENTIFIER = re.compile(
-    r"(.*[._])?(uuid|pid|port|timestamp|time_stamp|datetime|hostname|(job|run|wandb|process|gpu|device|cuda)_(id|idx))"
-    r"|(.*\.)?(time|date|now|host|node|gpu|(start|launch|run|created|started)_(time|date|at))|slurm[._].*"
-)
-_PLACE = re.compile(
-    r"(.*[._])?(out|output|log|logs|logging|save|run|work|exp|experiment|results?|ckpt|checkpoints?|tb|tensorboard"
-    r"|video|tmp|cache|root|base|wandb)[._]?(dir|directory|path|folder|root|file)"
-    r"|(.*\.)?(out|output|tensorboard_log|cwd|device|dir)"
-)
-_NAME = re.compile(r"(.*[._])?(run|exp|experiment|wandb|job|trial|log|save)[._]?(name|tag|label|id)|name|tag|id")
+_INPUT = re.compile(r"(.*[._])?(load(ed)?|pretrain(ed)?|init|resume|restore|expert|teacher|data|source|from)[._].*")
+_ROLES = {
+    Role.IDENTIFIER: re.compile(
+        r"(.*[._])?(uuid|pid|port|timestamp|time_stamp|hostname|(job|wandb|process|gpu|device|cuda)_(id|idx))"
+        r"|(.*\.)?(gpu|cuda)|slurm[._].*"
+    ),
+    Role.PLACE: re.compile(
+        r"(.*[._])?(out|output|log|logs|logging|save|run|work|exp|experiment|results?|checkpoints|tb|tensorboard"
+        r"|video|tmp|cache|wandb)[._]?(dir|directory|path|folder|root|file)"
+        r"|(.*\.)?(out|output|tensorboard_log|cwd|device|dir|(ckpt|checkpoint)_?(dir|folder))"
+    ),
+    Role.RUN_NAME: re.compile(r"(.*[._])?(run|wandb|job|trial|log|save)[._]?(name|tag|label|id)|id"),
+    Role.NAME: re.compile(r"(.*[._])?(exp|experiment)[._]?(name|tag|label|id)|name|tag"),
+    Role.UNCLEAR: re.compile(
+        r"(.*\.)?((ckpt|checkpoint|model|root|base)_?(dir|path|file)|time|date|datetime|now|host|node|gpus"
+        r"|(start|launch|run|created|started)_(time|date|at))|" + _COUNTER.pattern
+    ),
+}
 _ENVIRONMENT = re.compile(
     r"(.*\.)?((gym_)?env|environment|gym|task|game|rom|domain|dataset|scenario|map|level|suite|benchmark|problem)"
     r"([._]?(id|name))?"
 )
-_METHOD = re.compile(r"(.*\.)?(algo?|algorithm|method|agent|model|policy|variant)([._]?(name|type|id))?")
+_METHOD = re.compile(r"(.*\.)?(algo?|algorithm|method|agent)([._]?(name|type|id))?")
 
+# And these against values.
 _VERSIONED = re.compile(r"[\w/:.-]+-v\d+")
 _MONTH = "(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
 _DAY = r"(?:0[1-9]|1[0-2])[-_./]?(?:0[1-9]|[12]\d|3[01])"
 _CLOCK = r"(?:[01]\d|2[0-3])[-_:.h]?[0-5]\d(?:[-_:.m]?[0-5]\ds?(?:[-_.]\d{6}|\.\d{3})?)?"
 _STAMP = re.compile(
-    r"(?<![0-9A-Za-z])(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"  # a UUID
-    r"|(?=[a-f]*\d)(?=\d*[a-f])[0-9a-f]{7,64}(?![0-9A-Za-z]))"  # a hash
-    rf"|(?<!\d)(?<!\d\.)(?:20\d\d[-_./]?{_DAY}(?:[-_T /.@]{{0,2}}{_CLOCK}Z?)?"
-    rf"|(?:\d\d[-_.]?)?{_DAY}[-_T]{_CLOCK}"
+    rf"(?<!\d)(?<!\d\.)(?:20\d\d[-_./]?{_DAY}(?:[-_T /.@]{{0,2}}{_CLOCK}Z?)?"
+    rf"|(?:\d\d[-_.]?)?{_DAY}[-_T](?:[01]\d|2[0-3])(?:[-_:.]?[0-5]\d){{2}}"
     rf"|\d\d[-_.]\d\d[-_.]20\d\d(?:[-_T ]{_CLOCK})?"
     rf"|{_MONTH}[-_ ]?\d\d?[-_ ]{_CLOCK}"
     r"|(?:[01]\d|2[0-3])[-:][0-5]\d[-:][0-5]\d"
     r"|1[3-9]\d{8}(?:\.\d+|\d{3}|\d{9})?)(?!\d)"  # seconds since 1970
-    r"|(?<=cuda):\d+"
+    r"|(?<=cuda):\d+|(?<![A-Za-z])(?:run|trial|rep|job)[-_]?\d+(?![A-Za-z\d.])"
+)
+#: A UUID, a hash, or a name that W&B made up. `b1024e10` and `ppo-clip-2` look the same, but runs share those.
+_RANDOM = re.compile(
+    r"(?<![0-9A-Za-z.])(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{8,64})(?![0-9A-Za-z])"
+    r"|^[a-z]{3,}-[a-z]{3,}-\d+$"
 )
 _SPELLED_SEED = re.compile(r"(?i)(?<![a-z])seed[-_= ]?(\d+)")
 _DIGITS = re.compile(r"\d+")
@@ -62,6 +89,11 @@ def is_seed_name(key: str) -> bool:
     return bool(_SEED.fullmatch(words(key))) and not _COUNT.fullmatch(words(key))
 
 
+def is_counter_name(key: str) -> bool:
+    """It numbers the repetitions of an experiment."""
+    return bool(_COUNTER.fullmatch(words(key)))
+
+
 def are_seeds(values: Sequence[Any]) -> bool:
     """`fix_seed=True` is a setting, and so is `run="PPO"`."""
     return all(
@@ -70,18 +102,11 @@ def are_seeds(values: Sequence[Any]) -> bool:
     )
 
 
-def is_identifier(key: str) -> bool:
-    """It says when, where or as which process a run ran."""
-    return bool(_IDENTIFIER.fullmatch(words(key)))
-
-
-def is_place(key: str) -> bool:
-    """It says where a run wrote or computed. A path that it read from is a setting."""
-    return bool(_PLACE.fullmatch(words(key)))
-
-
-def is_name(key: str) -> bool:
-    return bool(_NAME.fullmatch(words(key)))
+def role_of(key: str) -> Role:
+    """What a run loads is a setting, however the rest of the key is spelled."""
+    if _INPUT.fullmatch(words(key)):
+        return Role.SETTING
+    return next((role for role, pattern in _ROLES.items() if pattern.fullmatch(words(key))), Role.SETTING)
 
 
 def is_method(key: str) -> bool:
@@ -92,9 +117,9 @@ def is_environment(key: str, values: Sequence[Any]) -> bool:
     given = [value for value in values if value is not None]
     if not given or not all(isinstance(value, str) for value in given):
         return False
-    return bool(_ENVIRONMENT.fullmatch(words(key))) or (
-        not is_method(key) and not is_name(key) and not is_place(key) and are_gym_ids(given)
-    )
+    if _ENVIRONMENT.fullmatch(words(key)):
+        return True
+    return role_of(key) is Role.SETTING and not is_method(key) and are_gym_ids(given)
 
 
 def are_gym_ids(texts: Sequence[str]) -> bool:
@@ -110,17 +135,33 @@ def spelled_seed(value: Any) -> int | None:
     return int(match[1]) if match else None
 
 
-def stems(values: Sequence[Any], seeds: Mapping[str, Sequence[Any]]) -> list[Any]:
-    """Each text without its time stamps, hashes and seed: `ppo` for `ppo_seed3_20260101-120000`."""
-    texts = {index: _STAMP.sub("\0", value) for index, value in enumerate(values) if _is_text(value)}
-    texts = {index: _SPELLED_SEED.sub("\0", text) for index, text in texts.items()}
-    for column in seeds.values():
+def stems(values: Sequence[Any], seeds: Iterable[Sequence[Any]], environments: Iterable[Sequence[Any]]) -> list[Any]:
+    """Each text without its times, hashes, seed and environment: `ppo` for `Ant-v4_ppo_seed3_20260101-120000`.
+
+    `seeds` and `environments` are columns like `values`.
+    """
+    texts = {index: value for index, value in enumerate(values) if _is_text(value)}
+    for column in environments:
+        if all(column[index] and column[index] in text for index, text in texts.items()):
+            texts = {index: text.replace(column[index], "\0") for index, text in texts.items()}
+    texts = _without_random(texts)
+    texts = {index: _SPELLED_SEED.sub("\0", _STAMP.sub("\0", text)) for index, text in texts.items()}
+    for column in seeds:
         texts = _without_seed(texts, column)
     return [_closed_up(texts[index]) if index in texts else value for index, value in enumerate(values)]
 
 
 def _is_text(value: Any) -> bool:
     return isinstance(value, str) and len(value) < _MAX_LENGTH
+
+
+def _without_random(texts: dict[int, str]) -> dict[int, str]:
+    """Only if no two runs have the same, and most are no plain numbers."""
+    found = [tuple(parts) for parts in map(_RANDOM.findall, texts.values()) if parts]
+    numbers = sum("".join(parts).isdigit() for parts in found)
+    if len(set(found)) < len(found) or 2 * numbers >= len(found):
+        return texts
+    return {index: _RANDOM.sub("\0", text) for index, text in texts.items()}
 
 
 def _without_seed(texts: dict[int, str], seeds: Sequence[Any]) -> dict[int, str]:

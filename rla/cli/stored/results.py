@@ -44,7 +44,7 @@ _SHARED_OPTIONS: list[Callable[[Command], Command]] = [
     ),
     click.option("--color", "colors", type=(str, str), multiple=True, metavar="TEXT COLOR", help="A group's colour."),
     click.option("--caption/--no-caption", default=True, help="Say in the figure what its lines and bands mean."),
-    click.option("--mathtext", is_flag=True, help="Draw $...$ as mathematics."),
+    click.option("--mathtext", is_flag=True, help="Take $...$ for mathematics."),
 ]
 
 
@@ -148,8 +148,10 @@ def plot(runs: Runs, metrics: list[str], by: list[str], panel: str | None, outpu
 @json_option
 def compare(runs: Runs, metric: str, by: list[str], env: str | None, output: Path | None, **given: Any) -> None:
     """Compare groups' scores: IQM, mean, median, optimality gap and probability of improvement."""
-    by, env = _grouping(runs, by, env, "--env")
     ranges = {name: (low, high) for name, low, high in given["normalize"]} or None
+    if env is None and "all" in (ranges or ()):
+        env = ""  # that is the name of the one environment which there is without --env
+    by, env = _grouping(runs, by, env, "--env")
     options = {name: given[name] for name in ("reduce", "last", "at", "x", "target", "resamples", "confidence", "seed")}
     scores = runs.scores(metric, by, env, normalize=ranges, **options)
     names = dict(given["names"])
@@ -163,7 +165,8 @@ def compare(runs: Runs, metric: str, by: list[str], env: str | None, output: Pat
             say_json({kind: frame.where(frame.notna(), None).to_dict("records") for kind, frame in frames.items()})
         else:
             bold = "min" if given["bold_min"] else given["bold"]
-            say("\n\n".join(scores.table(given["form"], kind, given["cell"], bold, names) for kind in kinds))
+            style = {"cell": given["cell"], "bold": bold, "names": names, "mathtext": given["mathtext"]}
+            say("\n\n".join(scores.table(given["form"], kind, **style) for kind in kinds))
             say(_key_to_tables(kinds, env, given), err=True)
     if output:
         say(f"Wrote {output}", err=True)
