@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -86,6 +87,8 @@ def render(
             for level in look.levels:
                 ax.axhline(level.value, **level.style, label=level.label)
             _set_up_axes(ax, panel, x, look, len(axes))
+        if look.size and look.ax is None:
+            _drop_repeated_labels(axes)
         if look.title and look.ax is not None and len(axes) == 1:
             axes[0].set_title(canvas.literal(look.title, 46))
         elif look.title:
@@ -93,6 +96,14 @@ def render(
         if labels:
             _add_legend(figure, axes[0], labels, caption, look)
     return figure
+
+
+def _drop_repeated_labels(axes: Sequence[Axes]) -> None:
+    """In a figure of a fixed size, they would take the panels' room."""
+    for left, ax in reversed(list(itertools.pairwise(axes))):
+        is_beside = ax.get_position().y0 == left.get_position().y0
+        if is_beside and ax.get_ylabel() == left.get_ylabel():
+            ax.set_ylabel("")
 
 
 def _add_legend(figure: Figure, first: Axes, labels: Sequence[str], caption: str, look: Look) -> None:
@@ -211,7 +222,8 @@ def _set_up_axes(ax: Axes, panel: Panel, x: str, look: Look, panels: int) -> Non
     if look.xlabel is not None or not ax.get_xlabel():
         ax.set_xlabel(canvas.literal(x_name if look.xlabel is None else look.xlabel, width + 10))
     if look.ylabel is not None or not ax.get_ylabel():
-        ax.set_ylabel(canvas.literal(panel.ylabel if look.ylabel is None else look.ylabel, width))
+        fitting = max(int(ax.bbox.height / ax.figure.dpi * 14), 10) if look.size else width
+        ax.set_ylabel(canvas.literal(panel.ylabel if look.ylabel is None else look.ylabel, min(width, fitting)))
     if panel.title:
         ax.set_title(canvas.literal(panel.title, width + 6))
     ax.margins(x=0.01)
