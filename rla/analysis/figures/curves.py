@@ -227,6 +227,8 @@ def _set_up_axes(ax: Axes, panel: Panel, x: str, look: Look, panels: int) -> Non
     if panel.title:
         ax.set_title(canvas.literal(panel.title, width + 6))
     ax.margins(x=0.01)
+    if look.size and not look.logy and look.ax is None:
+        ax.locator_params(axis="y", min_n_ticks=3)
     ax.set(**{name: "log" for name, is_on in (("yscale", look.logy), ("xscale", look.logx)) if is_on})
     ax.set(**{name: limits for name, limits in (("xlim", look.xlim), ("ylim", look.ylim)) if limits is not None})
     if ax.get_xscale() == "linear" and isinstance(ax.xaxis.get_major_locator(), AutoLocator):
