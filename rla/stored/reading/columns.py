@@ -27,7 +27,7 @@ from rla.store import reader
 from rla.stored.legacy import progress_csv
 from rla.stored.reading import sources
 from rla.stored.reading.scanning import Floats as Floats
-from rla.stored.reading.scanning import NotPlain, scan_csv, scan_record
+from rla.stored.reading.scanning import NotPlain, packed, scan_csv, scan_record
 from rla.stored.text_files import whole_lines
 
 _BATCH_ROWS = 4096
@@ -112,7 +112,8 @@ def _decoder(keys: tuple[str, ...]) -> msgspec.json.Decoder[Any]:
 
 def _from_plain_csv(file: str, keys: tuple[str, ...]) -> Iterator[Floats]:
     header: list[str] = []
-    for chunk in whole_lines(file):
+    whole = _if_small(file)
+    for chunk in [whole] if whole else whole_lines(file):
         chunk = chunk.replace(b"\r\n", b"\n") if b"\r" in chunk else chunk
         if b'"' in chunk or b"\r" in chunk:
             raise NotPlain
@@ -136,8 +137,7 @@ def _from_cells(batch: list[dict[str, Any]], keys: tuple[str, ...]) -> Floats:
 def _floats(values: list[Any]) -> Floats:
     """From values as JSON has them, in which NaN can only stand for a key that is absent."""
     try:
-        # Faster than numpy, and fails on text, which numpy would parse.
-        return numpy.frombuffer(struct.pack(f"{len(values)}d", *values))
+        return packed(values)
     except (struct.error, OverflowError):
         return numpy.array([v if type(v) is float else _point(rows.from_stored(v)) for v in values], float)
 

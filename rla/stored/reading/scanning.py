@@ -5,6 +5,7 @@ A parser would spend most of its time on the cells that were not asked for. What
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 import struct
@@ -22,7 +23,7 @@ Floats = NDArray[numpy.float64]
 Bytes = NDArray[numpy.uint8]
 Offsets = NDArray[numpy.intp]
 Mask = NDArray[numpy.bool_]
-Decode = Callable[[bytes], Any]
+Decode = Callable[[bytes], Floats]
 
 _MAX_NUMBER_LENGTH = 40
 #: Of a cell in a record and the byte after it. No float is written longer. Whole words, for `_first_true`.
@@ -36,7 +37,7 @@ _LINE_END = b"}\n"
 #: JSON spells these as they are, and none can stand between two strings.
 _PLAIN_KEY = re.compile(r"\w[ !#-\[\]-~]*", re.ASCII)
 
-_decode_steps = msgspec.json.Decoder(list[int]).decode
+_INTEGERS = msgspec.json.Decoder(list[int])
 
 
 class NotPlain(Exception):
@@ -52,11 +53,11 @@ def scan_record(chunk: bytes, keys: Sequence[str]) -> Floats:
     data = numpy.frombuffer(chunk + _PADDING, numpy.uint8)
     starts = _row_starts(data)
     columns = numpy.full((len(keys), len(starts)), math.nan)
-    columns[0] = _json_numbers(data, starts + len(_LINE_START), _STEP_LENGTH, _decode_steps)
+    columns[0] = _json_numbers(data, starts + len(_LINE_START), _STEP_LENGTH, _record_steps)
     for column, key in zip(columns[1:], keys[1:], strict=True):
         places = _value_starts(data, f'"{key}"'.encode())
         if len(places):
-            column[_lines_of(places, starts)] = _json_numbers(data, places, _FLOAT_LENGTH, orjson.loads)
+            column[_lines_of(places, starts)] = _json_numbers(data, places, _FLOAT_LENGTH, _numbers)
     return columns
 
 
@@ -108,13 +109,13 @@ def _json_numbers(data: Bytes, starts: Offsets, size: int, decode: Decode) -> Fl
 
 
 def scan_csv(chunk: bytes, width: int, places: Sequence[int]) -> Floats:
-    """Shape (places, lines), from whole lines of `width` cells without quotes.
+    """Shape (places, lines), from whole lines of `width` cells without quotes. The step's place is the first.
 
     NaN for an empty cell, and infinite for NaN or an infinity.
     """
     data = numpy.frombuffer(chunk + _PADDING, numpy.uint8)
     # One pass over all bytes: both separators come before the characters of most numbers.
-    ends = (data[: len(chunk)] <= ord(",")).nonzero()[0]
+    ends = _where_often(data <= ord(","), len(chunk))
     found = data.take(ends)
     is_separator = (found == ord(",")) | (found == ord("\n"))
     if not is_separator.all():
@@ -123,22 +124,29 @@ def scan_csv(chunk: bytes, width: int, places: Sequence[int]) -> Floats:
     if not chunk.endswith(b"\n") or found.tobytes() != line * (len(found) // width):
         raise NotPlain
     starts = _starts_after(ends)
-    return numpy.array([_csv_numbers(data, starts[place::width], ends[place::width]) for place in places])
+    columns = numpy.empty((len(places), len(ends) // width))
+    for index, place in enumerate(places):
+        decode = _numbers if index else _csv_steps
+        columns[index] = _csv_numbers(data, starts[place::width], ends[place::width], decode)
+    return columns
 
 
-def _csv_numbers(data: Bytes, starts: Offsets, ends: Offsets) -> Floats:
+def _csv_numbers(data: Bytes, starts: Offsets, ends: Offsets, decode: Decode) -> Floats:
     lengths = ends - starts
     size = int(lengths.max()) + 1
     if size > _MAX_NUMBER_LENGTH:
         raise NotPlain
+    cells = _windows(data, starts, size)
+    may_have_words = b"n" in cells.tobytes()
+    if lengths.all() and not may_have_words:
+        return _parse(cells, lengths, decode)
     values = numpy.full(len(starts), math.nan)
     is_number = lengths > 0
-    if b"n" in _windows(data, starts, 3).tobytes():
-        for word in (b"nan", b"inf", b"-inf"):
-            is_word = (lengths == len(word)) & _is_at(data, starts, word)
-            values[is_word] = math.inf
-            is_number &= ~is_word
-    values[is_number] = _parse(_windows(data, starts[is_number], size), lengths[is_number], orjson.loads)
+    for word in (b"nan", b"inf", b"-inf") if may_have_words else ():
+        is_word = (lengths == len(word)) & _is_at(data, starts, word)
+        values[is_word] = math.inf
+        is_number &= ~is_word
+    values[is_number] = _parse(cells[is_number], lengths[is_number], decode)
     return values
 
 
@@ -155,18 +163,29 @@ def _where_rarely(mask: Mask) -> Offsets:
     found = words.take(places)
     if (found & (found - 1)).any():
         return mask.nonzero()[0]
-    offsets: Offsets = places * 8 + (_highest_bit(found) >> 3)
+    offsets: Offsets = places * 8 + (_bit_place(found) >> 3)
+    return offsets
+
+
+def _where_often(mask: Mask, end: int) -> Offsets:
+    """`flatnonzero` up to `end`. numpy is far slower where under a tenth are true, so it gets denser masks."""
+    mask[end:] = False
+    words = mask[: len(mask) // 4 * 4].view(numpy.uint32)
+    places = (words != 0).nonzero()[0]
+    hits = words.take(places).view(bool).nonzero()[0]
+    offsets: Offsets = (places.take(hits >> 2) << 2) | (hits & 3)
     return offsets
 
 
 def _first_true(mask: Mask) -> Offsets:
-    """Per row, and -1 where there is none. `argmax` is slow on short rows."""
+    """Per row, and negative where there is none. `argmax` is slow on short rows."""
     bits = numpy.packbits(mask, bitorder="little").view(f"<u{mask.shape[1] // 8}")
-    return _highest_bit(bits & -bits)
+    return _bit_place(bits & -bits)
 
 
-def _highest_bit(words: NDArray[Any]) -> Offsets:
-    places: Offsets = numpy.frexp(words.astype(float))[1] - 1
+def _bit_place(words: NDArray[Any]) -> Offsets:
+    """Of powers of two, by their exponent as floats."""
+    places: Offsets = (words.astype(float).view(numpy.int64) >> 52) - 1023
     return places
 
 
@@ -191,8 +210,27 @@ def _parse(cells: Bytes, lengths: Offsets, decode: Decode) -> Floats:
     numpy.minimum(cells, _CEILINGS[:, : cells.shape[1]].take(lengths, axis=0), out=cells)
     cells[:, -1] = ord(",")
     try:
-        numbers = decode(b"[%b]" % cells.tobytes()[:-1])
-        # Faster than numpy's conversion of a list.
-        return numpy.frombuffer(struct.pack(f"{len(cells)}d", *numbers))
+        values = decode(b"[%b]" % cells.tobytes()[:-1])
     except (msgspec.MsgspecError, ValueError, struct.error):
         raise NotPlain from None
+    if len(values) != len(cells):
+        raise NotPlain
+    return values
+
+
+def _numbers(text: bytes) -> Floats:
+    return packed(orjson.loads(text))
+
+
+# Runs mostly log at the same steps.
+_csv_steps = functools.lru_cache(maxsize=4)(_numbers)
+
+
+@functools.lru_cache(maxsize=4)
+def _record_steps(text: bytes) -> Floats:
+    return packed(_INTEGERS.decode(text))
+
+
+def packed(numbers: list[Any]) -> Floats:
+    """Faster than numpy, and raises `struct.error` for text, which numpy would parse."""
+    return numpy.frombuffer(struct.pack(f"{len(numbers)}d", *numbers))
