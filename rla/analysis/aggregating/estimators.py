@@ -135,6 +135,14 @@ def _resample_weights(stat: str, size: int, seed: int, precision: str) -> Floats
     """Shape (size, resamples): what each member of the sorted sample adds to the statistic of each resample."""
     generator, by_rank = numpy.random.default_rng(seed), rank_weights(stat, size)
     weights = numpy.empty((size, CURVE_RESAMPLES), precision)
-    for resample, draws in enumerate(numpy.sort(generator.integers(size, size=(CURVE_RESAMPLES, size), dtype="int32"))):
-        weights[:, resample] = numpy.bincount(draws, by_rank, size)
+    draws = generator.integers(size, size=(CURVE_RESAMPLES, size), dtype="int32")
+    if stat != "mean":
+        draws.sort()
+    stride = max(BLOCK_VALUES // size, 1)
+    for start in range(0, CURVE_RESAMPLES, stride):
+        block = draws[start : start + stride]
+        # Each resample counts into a range of its own.
+        places = block + numpy.arange(len(block))[:, None] * size
+        counted = numpy.bincount(places.ravel(), numpy.tile(by_rank, len(block)), block.size)
+        weights[:, start : start + stride] = counted.reshape(block.shape).T
     return weights
