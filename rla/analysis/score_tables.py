@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from rla.text.tables import Bold
 
 CELLS = ("ci", "std", "sem")
 MISSING = "\u2013"
+_MAX_DECIMALS = 6
 
 #: The likelier winner's label, the other's, and the chance with its interval.
 Pair = tuple[str, str, float, float, float]
@@ -76,4 +78,15 @@ def _number_style(estimates: Sequence[Estimate]) -> str:
     # A spread must not be rounded away, unless it is only the noise of floats.
     spreads = [estimate.spread for estimate in estimates if estimate.spread and 1e-6 <= estimate.spread < 1]
     decimals = max([decimals, *(-math.floor(math.log10(spread)) for spread in spreads)])
-    return ".3g" if decimals > 6 or largest > 1e9 else f".{decimals}f"
+    while decimals < _MAX_DECIMALS and _hides_a_difference(estimates, decimals):
+        decimals += 1
+    return ".3g" if decimals > _MAX_DECIMALS or largest > 1e9 else f".{decimals}f"
+
+
+def _hides_a_difference(estimates: Sequence[Estimate], decimals: int) -> bool:
+    """Whether two would look equal although their intervals lie apart."""
+    return any(
+        round(lower.center, decimals) == round(higher.center, decimals)
+        and higher.interval[0] - lower.interval[1] > 10**-_MAX_DECIMALS
+        for lower, higher in itertools.pairwise(sorted(estimates, key=lambda estimate: estimate.center))
+    )

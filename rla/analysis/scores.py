@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy
@@ -44,6 +46,8 @@ class Scores:
         target: float,
         bootstrap: Bootstrap,
     ) -> None:
+        if not isinstance(target, Real) or not math.isfinite(target):
+            raise ConfigError(f"target is the score from which the optimality gap is measured, not {target!r}.")
         self._scoring = scoring
         self._groups = groups
         #: For each group an array, which is empty if the group has no run there.

@@ -179,6 +179,14 @@ def test_a_group_keeps_its_colour_where_another_lacks_the_metric():
     assert with_both.get_color() == alone.get_color()
 
 
+def test_a_panel_without_the_metric_is_left_out_or_says_so():
+    logged({0: {"y": 1.0}}, env="Ant"), logged({0: {"y": 1.0, "z": 1.0}})
+    runs = rla.runs("runs")
+    assert [ax.get_title() for ax in runs.plot("z", panel="env").axes] == ["no env"]
+    notes = [[text.get_text() for text in ax.texts] for ax in runs.plot(["y", "z"], panel="env").axes]
+    assert notes == [[], [], ["no data"], []]
+
+
 def test_names_captions_and_mathematics(runs):
     options = {"panel": "env", "names": {"a": r"$\alpha$", "Hop": "Hopper", "y": "$R_t$"}, "title": "$x^2$"}
     for mathtext, dollar in [(True, "$"), (False, r"\$")]:

@@ -125,6 +125,13 @@ def test_an_area_that_lacks_the_start_is_warned_of(capsys):
     assert score(reduce="auc")[2] == 0.75 and "begin later" in capsys.readouterr().err
 
 
+def test_scores_that_lie_apart_do_not_look_equal():
+    logged({0: 1234.2}, algo="a"), logged({0: 1234.3}, algo="b")
+    table = rla.runs("runs").scores("y", "algo").table("markdown", "environments", "std")
+    assert cells(table)[1] == ["all", "1234.2", "1234.3"]
+    assert "optimality gap" in cli("compare", "y", "--target", "nan", status=1).stderr
+
+
 def test_slips_are_explained(runs, capsys):
     scores = runs.where("env == 'Ant'").scores("y", "algo")
     scores.table(names={"Ant": "Ant", "ours": "Ours", "not in this table": ""})

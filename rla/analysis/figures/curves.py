@@ -131,7 +131,7 @@ def caption_of(bands: Sequence[CurveOptions], curves: Sequence[Curve]) -> str:
         centre = "IQM" if options.stat == "iqm" else options.stat.capitalize()
         parts.append(f"{centre} {', '.join(words[each.band] for each in bands)}".rstrip())
     if options.bins:
-        parts.append(f"{options.bin_count:,} bins")
+        parts.append(f"{options.bin_count:,} bins" if options.bin_count != 1 else "1 bin")
     elif any(curve.is_averaged for curve in curves):
         parts.append("nearby rows averaged")
     if 0 < options.smooth < 1:
@@ -226,6 +226,11 @@ def _set_up_axes(ax: Axes, panel: Panel, x: str, look: Look, panels: int) -> Non
         ax.set_ylabel(canvas.literal(panel.ylabel if look.ylabel is None else look.ylabel, min(width, fitting)))
     if panel.title:
         ax.set_title(canvas.literal(panel.title, width + 6))
+    if not ax.has_data():
+        ax.tick_params(length=0, labelleft=False, labelbottom=False)
+        ax.grid(False)
+        ax.text(0.5, 0.5, "no data", color="#555555", ha="center", va="center", transform=ax.transAxes)
+        return
     ax.margins(x=0.01)
     if look.size and not look.logy and look.ax is None:
         ax.locator_params(axis="y", min_n_ticks=3)

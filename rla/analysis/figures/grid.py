@@ -45,7 +45,7 @@ class Grid:
         self._lines = group_runs(runs, by, self._fields)
         self._facets = group_runs(runs, panel, self._fields)
         canvas.check_size(len(self._lines), len(self._facets))
-        self._titles = [spell(facet.values[panel]) if panel else "" for facet in self._facets]
+        self._titles = [_title(facet, panel) for facet in self._facets]
         self._line_of = {run: index for index, line in enumerate(self._lines) for run in line.runs}
         self._facet_of = {run: index for index, facet in enumerate(self._facets) for run in facet.runs}
         places = canvas.places_on(look.ax, naming.groups(self._lines))
@@ -110,6 +110,9 @@ class Grid:
             for key in keys
             for index, title in enumerate(self._titles)
         ]
+        # Among several metrics, or on the user's axes, an empty panel keeps the others in their places.
+        if len(keys) == 1 and self._look.ax is None:
+            panels = [panel for panel in panels if panel.lines]
         # With several of both, a row per metric.
         columns = len(self._facets) if len(keys) > 1 and 1 < len(self._facets) <= _MAX_COLUMNS else None
         texts = {name: getattr(self._look, name) for name in ("title", "xlabel", "ylabel")}
@@ -117,3 +120,10 @@ class Grid:
         look = dataclasses.replace(self._look, styles=[self._styles[index] for index in shown], **own)
         caption = naming.caption(self._caption, caption_of([self._options], drawn))
         return render(panels, labels, caption, naming.text(self._options.x), look, columns)
+
+
+def _title(facet: Group, panel: str | None) -> str:
+    if not panel:
+        return ""
+    value = facet.values[panel]
+    return f"no {panel}" if value is None else spell(value)
