@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy
+from numpy.typing import NDArray
 
 from rla.analysis.aggregating import estimators
 from rla.stored.reading.columns import Floats
@@ -91,16 +92,26 @@ def improvement(first: Sample, second: Sample, bootstrap: Bootstrap) -> Floats:
 
 def profile(sample: Sample, thresholds: Floats, bootstrap: Bootstrap) -> Floats:
     """Shape (3, thresholds): the fraction of runs that score above each threshold."""
+    order = numpy.argsort(thresholds)
 
     def statistic(strata: Sample) -> Floats:
         pooled = numpy.hstack(strata)
-        return numpy.array([(pooled > threshold).mean(axis=1) for threshold in thresholds])
+        from_the_top = _counts(pooled, len(thresholds) + 1)[:, :0:-1]
+        above = numpy.empty((len(thresholds), len(pooled)))
+        above[order[::-1]] = from_the_top.cumsum(axis=1).T / pooled.shape[1]
+        return above
 
-    return bootstrap.estimate(statistic, sample)[:3]
+    # Resampling how many thresholds each run passes spares comparing every draw with every threshold.
+    passed = [numpy.where(numpy.isnan(runs), 0.0, thresholds[order].searchsorted(runs)) for runs in sample]
+    return bootstrap.estimate(statistic, passed)[:3]
 
 
 def _shares(draws: Floats) -> Floats:
     """From drawn places, shape (resamples, runs), the share of each resample that each run makes up."""
-    count, size = draws.shape
-    places = draws.astype(int) + size * numpy.arange(count)[:, None]
-    return numpy.asarray(numpy.bincount(places.ravel(), minlength=draws.size).reshape(count, size) / size)
+    return _counts(draws, draws.shape[1]) / draws.shape[1]
+
+
+def _counts(draws: Floats, size: int) -> NDArray[numpy.intp]:
+    """Shape (resamples, size): how often each whole number below `size` was drawn."""
+    places = draws.astype(int) + size * numpy.arange(len(draws))[:, None]
+    return numpy.bincount(places.ravel(), minlength=len(draws) * size).reshape(len(draws), size)
