@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -39,11 +40,19 @@ class Cell(NamedTuple):
 
 
 def curves(site: Site, view: View) -> Answer:
-    found, metric = list(cells(site, view)), view.get("metric")
-    runs = [run for cell in found for run in cell.runs]
+    found = list(cells(site, view))
     lines = [_line(cell, cell.curve) for cell in found if cell.curve]
-    caveats = _non_finite(runs, metric) | _not_numbers(runs, metric) | _left_out(site, view, found)
-    return {"lines": lines} | caveats | _panels_with(site, view)
+    return {"lines": lines} | _caveats(site, view, found) | _panels_with(site, view)
+
+
+def caveats_by_line(site: Site, view: View) -> dict[str, Answer]:
+    by_line = itertools.groupby(cells(site, view), lambda cell: cell.line)
+    return {key: _caveats(site, view, list(found)) for key, found in by_line}
+
+
+def _caveats(site: Site, view: View, found: list[Cell]) -> Answer:
+    runs, metric = [run for cell in found for run in cell.runs], view.get("metric")
+    return _non_finite(runs, metric) | _not_numbers(runs, metric) | _left_out(site, view, found)
 
 
 def _panels_with(site: Site, view: View) -> Answer:
@@ -56,13 +65,13 @@ def _panels_with(site: Site, view: View) -> Answer:
 
 
 def cells(site: Site, view: View) -> Iterator[Cell]:
-    grouping, options = site.grouping(view), _options(site, view)
+    grouping, options = site.grouping(view), options_for(site, view)
     for key in grouping.shown(view):
         for panel, runs in grouping.cells[key].items():
             yield Cell(key, panel, runs, site.curve(runs, view.get("metric"), options))
 
 
-def _options(site: Site, view: View) -> CurveOptions:
+def options_for(site: Site, view: View) -> CurveOptions:
     grouping = site.grouping(view)
     count = sum(len(grouping.cells[key]) for key in grouping.shown(view))
     return view.curve_options(FIGURE_POINTS if count <= MAX_GROUPS else CROWDED_POINTS)
@@ -72,7 +81,7 @@ def _left_out(site: Site, view: View, found: list[Cell]) -> Answer:
     """Runs that lack the metric while others of their line have it, and lines whose runs share no x."""
     counted = site.grouping(view).with_numbers
     lacking = sum(len(counted.intersection(cell.runs) - set(cell.curve.group.runs)) for cell in found if cell.curve)
-    options, disjoint = _options(site, view), 0
+    options, disjoint = options_for(site, view), 0
     if options.common_range and not options.xlim:
         whole = dataclasses.replace(options, common_range=False)
         disjoint = sum(bool(site.curve(cell.runs, view.get("metric"), whole)) for cell in found if not cell.curve)
@@ -110,7 +119,7 @@ def _line(cell: Cell, curve: Curve) -> Answer:
 
 
 def _shortened(values: Floats) -> NDArray[Any]:
-    """With half the digits where that cannot be seen, since the shading would double a report's size."""
+    """With half the digits where that cannot be seen, since the shading would double an answer's size."""
     with numpy.errstate(all="ignore"):
         short = values.astype(numpy.float32)
         is_alike = numpy.allclose(short, values, rtol=1e-6, atol=0) and numpy.ptp(values) > abs(values).max() / 100
@@ -120,7 +129,7 @@ def _shortened(values: Floats) -> NDArray[Any]:
 def plot_of(site: Site, view: View) -> tuple[Drawn, dict[str, Any]]:
     """What `Runs.plot` is to draw, and its other arguments."""
     grouping = site.grouping(view)
-    options, shown = _options(site, view), grouping.shown(view)
+    options, shown = options_for(site, view), grouping.shown(view)
     if not 0 < len(shown) <= MAX_GROUPS:
         raise ConfigError(
             f"rla plot draws 1 to {MAX_GROUPS} lines, and this view has {len(shown)}. "
@@ -130,8 +139,8 @@ def plot_of(site: Site, view: View) -> tuple[Drawn, dict[str, Any]]:
         raise ConfigError(
             f"rla plot draws up to {MAX_PANELS} panels, and this view has {len(grouping.facets)}. Change the filter."
         )
-    arguments = {name: getattr(options, name) for name in (*_PLOT_DEFAULTS, "bins", "common_range", "xlim")}
-    arguments |= {"ylim": view.limits("ylim"), "logx": bool(view.get("logx")), "logy": bool(view.get("logy"))}
+    arguments = {name: getattr(options, name) for name in (*_PLOT_DEFAULTS, "bins", "common_range", "xlim", "logx")}
+    arguments |= {"ylim": view.limits("ylim"), "logy": bool(view.get("logy"))}
     return commands.drawn_in(site, view), arguments
 
 

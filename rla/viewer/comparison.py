@@ -43,6 +43,20 @@ def diff(site: Site, view: View) -> Answer:
     }
 
 
+def without_source(answer: Answer) -> Answer:
+    """Each file's diff becomes a number, which says no more than which diffs are equal."""
+    numbers: dict[str, int] = {}
+
+    def numbered(diffs: dict[str, str]) -> dict[str, int]:
+        return {name: numbers.setdefault(text, len(numbers)) for name, text in diffs.items()}
+
+    return answer | {
+        "source": None,
+        "versions": [version | {"changes": numbered(version["changes"])} for version in answer["versions"]],
+        "at_resumes": [change | {"source": numbered(change["source"])} for change in answer["at_resumes"]],
+    }
+
+
 def _names(view: View) -> list[str]:
     names = [view.get("run"), *(view.all("other") or ())]
     if not 2 <= len(names) <= MAX_COMPARED:

@@ -7,8 +7,10 @@ from collections import Counter
 
 from rla.analysis.aggregating.series import WALL_TIME
 from rla.analysis.catalog import Runs
+from rla.analysis.differences import literal
 from rla.analysis.selecting.fields import FACTS, PARAMETER_PREFIX, Fields
 from rla.analysis.selecting.groups import Group, labels_of
+from rla.analysis.selecting.guessing import guess_environment
 from rla.metrics.rows import STEP, TIMESTAMP
 from rla.store.manifest import RUNNING
 from rla.stored.run import StoredRun, listed_status, stored_summary
@@ -75,6 +77,7 @@ def overview(site: Site, view: View) -> Answer:
         "explanation": grouping.names.explanation,
         "unused": unused,
         "warnings": grouping.warnings,
+        "environment": guess_environment(grouping.runs) if grouping.warnings else None,
     }
 
 
@@ -139,10 +142,16 @@ def table_of(grouping: Grouping, view: View) -> Answer:
                     cell(values[index]) if _is_param(fields, name) else logged_cell(run, values[index], name)
                     for name, values in zip(names, columns, strict=True)
                 ],
+                "quoted": [place for place, values in enumerate(columns) if _needs_quotes(values[index])],
             }
             for index, run in enumerate(grouping.runs)
         ],
     }
+
+
+def _needs_quotes(value: object) -> bool:
+    """A cell holds True or a list as text too."""
+    return isinstance(value, str) and literal(value) != value
 
 
 def chartable(grouping: Grouping) -> list[str]:

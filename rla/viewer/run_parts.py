@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy
 
-from rla.analysis.aggregating.downsample import keeping_spikes
 from rla.analysis.catalog import FIGURE_POINTS
 from rla.analysis.differences import literal
 from rla.analysis.live import stamp_of
@@ -33,6 +32,7 @@ from rla.stored.reading.media import DOWNLOAD_TYPES, MediaFile, list_media, medi
 from rla.stored.run import StoredRun, manifest_of, missing_batch, resume_history, shared_or_own_paths, shared_paths
 from rla.timing.profile import PROFILE_FILE, read_profile
 from rla.viewer.comparison import diff
+from rla.viewer.downsample import keeping_spikes
 from rla.viewer.site import Site, heading
 from rla.viewer.view import View
 from rla.viewer.wire import Answer, cell, logged_cell
@@ -255,9 +255,8 @@ def _reading(by_time: dict[float, float]) -> Answer:
     """No line is drawn across a time without samples, such as the wait for a resume."""
     xs, ys = numpy.array(sorted(by_time.items()), float).T
     after_gaps = numpy.flatnonzero(numpy.diff(xs) > MAX_SAMPLE_GAP) + 1
-    kept = keeping_spikes(xs, [(xs, ys)], FIGURE_POINTS)
-    kept = numpy.union1d(kept, xs[numpy.concatenate([after_gaps - 1, after_gaps])])
-    return {"x": kept, "center": ys[xs.searchsorted(kept)], "breaks": kept.searchsorted(xs[after_gaps])}
+    kept = numpy.union1d(keeping_spikes(ys, FIGURE_POINTS), numpy.concatenate([after_gaps - 1, after_gaps]))
+    return {"x": xs[kept], "center": ys[kept], "breaks": kept.searchsorted(after_gaps)}
 
 
 ENDPOINTS = (about, whereabouts, log, output, system, timing, media, sources, source, diff)

@@ -97,6 +97,7 @@ class View(NamedTuple):
             xlim=self.limits("xlim"),
             bins=self.whole_number("bins"),
             common_range=bool(self.get("common_range")),
+            logx=bool(self.get("logx")),
         )
 
 

@@ -1,6 +1,5 @@
 """The page as people use it. Loading it is slow, so each test is a whole visit."""
 
-import re
 import shlex
 import signal
 from pathlib import Path
@@ -241,7 +240,7 @@ def test_a_chart_says_what_it_cannot_show_and_a_runs_export_holds_no_other(proje
     )
     expect(page.locator(".legend .line")).to_have_count(1)
     page.goto(f"{url}#page=run&run=task/{runs[0].record_date}")
-    expect(page.get_by_role("link", name="Export")).to_have_attribute("href", re.compile("record_date"))
+    expect(page.locator("h1")).to_contain_text(runs[0].record_date)
     with page.expect_download() as download:
         page.get_by_role("link", name="Export").click()
     download.value.save_as(report := tmp_path / "report.html")

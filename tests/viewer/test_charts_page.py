@@ -225,3 +225,18 @@ def test_a_poll_leaves_all_text_alone_that_has_not_changed(project, page):
         expect_lines(page, "y", [[1, 1, None]])
         assert page.evaluate("changed") == []
         assert "NaN" in page.evaluate("String(getSelection())")
+
+
+def test_a_warning_comes_with_the_control_that_mends_it(project, page):
+    log_sweep(seeds=2)
+    log_sweep(seeds=1)
+    url, warnings = serve(project)[1], page.locator(".notes .warning")
+    for view, parting in (("panel=", "Panel by env"), ("page=scores&env=", "Take env for the environment")):
+        page.goto(f"{url}#{view}&by=")
+        for label in ("Keep only the newest", parting, "Use the default grouping"):
+            control = warnings.get_by_role("link", name=label)
+            expect(control).to_have_count(1)
+            assert "`" not in "".join(warnings.all_inner_texts())
+            control.click()
+            expect(control).to_have_count(0)
+        expect(warnings.filter(has_text="averaged")).to_have_count(0)

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 import rla
 from rla.analysis import live
-from rla.analysis.aggregating.downsample import keeping_spikes
 from rla.analysis.live import GrowingColumns, GrowingSummary, LiveCatalog, LiveSeries
 from rla.stored.reading.columns import read_columns
 from rla.stored.reading.summary import summarise
+from rla.viewer.downsample import keeping_spikes
 from tests.analysis.building import logged
 from tests.support import QUIET, wait_for_line
 
@@ -70,6 +70,6 @@ def test_a_killed_run_turns_crashed_though_no_file_changes(project):
 
 @given(st.integers(1, 3000), st.integers(4, 200), st.integers(0, 100))
 def test_downsampling_keeps_both_ends_and_both_extremes(size, most, seed):
-    xs, ys = numpy.arange(float(size)), numpy.random.default_rng(seed).normal(size=size)
-    kept = keeping_spikes(xs, [(xs, ys)], most)
+    ys = numpy.random.default_rng(seed).normal(size=size)
+    kept = keeping_spikes(ys, most)
     assert len(kept) <= most and {0, size - 1, ys.argmax(), ys.argmin()} <= set(kept)

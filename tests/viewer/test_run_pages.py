@@ -203,11 +203,13 @@ def test_a_run_crashes_is_resumed_as_the_page_says_is_moved_and_is_removed(proje
     cli("mv", run.record_date, "--to", "other", "--yes")
     page.get_by_role("link", name="Open it there").click()
     expect(page.locator("h1")).to_contain_text("other")
+    # A picture that is still on its way when its run goes would be an error in the console.
+    page.wait_for_function(SHADE, arg=200)
     cli("rm", run.record_date, "--yes")
     expect(page.locator(".empty", has_text="This run is not here")).to_contain_text("rla restore ENTRY")
     assert "rm" in cli(*shlex.split(page.locator(".empty code").first.inner_text())[1:]).stdout
     cli("restore")
-    expect(page.locator("figcaption")).to_have_text(["framestep 2"])
+    page.wait_for_function(SHADE, arg=200)
 
 
 def test_system_metrics_are_drawn_from_the_runs_start_with_their_peak_and_without_the_wait(project, page):
@@ -223,3 +225,10 @@ def test_system_metrics_are_drawn_from_the_runs_start_with_their_peak_and_withou
     page.goto(page_of(project, run, "system"))
     expect(page.locator(".card footer span")).to_have_text(["hours since the start", "highest 99 at 10 h"])
     page.wait_for_function("() => document.querySelector('.canvas').data?.at(-1).y.includes(99)")
+
+
+def test_the_table_tells_text_from_the_value_that_it_spells(project, page):
+    for value in (True, "True", [1, 2], "[1, 2]", "plain"):
+        logged({0: 1}, value=value)
+    page.goto(f"{serve(project)[1]}#page=runs&sort=%2Brun.record_date")
+    expect(page.locator("td[data-key=value]")).to_have_text(["True", '"True"', "[1, 2]", '"[1, 2]"', "plain"])

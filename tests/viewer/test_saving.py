@@ -2,6 +2,7 @@
 
 import csv
 import io
+import shlex
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,7 +14,7 @@ from PIL import Image
 
 import rla
 from rla.analysis.figures import canvas
-from tests.analysis.building import logged
+from tests.analysis.building import cli, logged
 from tests.viewer.asking import Viewer
 from tests.viewer.sweeps import ENVIRONMENTS, log_sweep
 
@@ -124,3 +125,13 @@ def test_rows_behind_a_link_that_was_made_later_reach_no_file_and_no_score(figur
     viewer.get("chart", metric="y")
     assert figures[0].axes[0].lines[0].get_ydata().tolist() == [1]
     assert viewer.ask("scores")["aggregates"]["rows"][0]["cells"][1] == [1, 1, 1]
+
+
+def test_a_log_axis_gets_the_same_points_on_the_page_in_a_figure_and_from_the_command(figures):
+    logged({step: step % 7 for step in range(1, 4000)}, views=())
+    viewer = Viewer()
+    (line,) = viewer.ask("curves", metric="y", logx=1)["lines"]
+    assert line["x"] != viewer.ask("curves", metric="y")["lines"][0]["x"]
+    viewer.get("chart", metric="y", logx=1)
+    cli(*shlex.split(viewer.ask("command", metric="y", logx=1)["command"])[1:])
+    assert [figure.axes[0].lines[-1].get_xydata().T.tolist() for figure in figures] == [[line["x"], line["center"]]] * 2

@@ -134,7 +134,7 @@ export class ChartCard {
   }
 
   #entries() {
-    const options = view.pick("stat", "band", "smooth", "bins", "common_range", "xlim");
+    const options = view.pick("stat", "band", "smooth", "bins", "common_range", "xlim", "logx");
     return [...this.selection(), ...options, ["x", xAxis(this.overview)], ["metric", this.metric]];
   }
 
@@ -142,8 +142,8 @@ export class ChartCard {
     const zoomEntry = ({ key, zoomName }) =>
       this.overview.panels.length > 1 ? ["panel_ylim", `${yLimits(zoomName)},${key}`] : ["ylim", `${yLimits(zoomName)}`];
     const colours = colourEntries([...new Map(this.lines.map((line) => [line.key, line])).values()]);
-    const logs = [...view.pick("logx"), ["logy", this.#is("logy") ? "1" : ""]];
-    return [...this.#entries(), ...logs, ...this.#zoomedPanels().map(zoomEntry), ...colours];
+    const logy = ["logy", this.#is("logy") ? "1" : ""];
+    return [...this.#entries(), logy, ...this.#zoomedPanels().map(zoomEntry), ...colours];
   }
 
   #copy() {

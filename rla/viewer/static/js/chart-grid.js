@@ -1,5 +1,6 @@
 // The charts of many metrics. Only those in sight are asked for, one at a time and from the top.
 
+import { carry } from "./carried.js";
 import { ChartCard } from "./chart-card.js";
 import { button, changeDetector, el, fill, setValue } from "./dom.js";
 import { counted } from "./format.js";
@@ -13,7 +14,7 @@ const PAGE_SIZE = 48;
 export class ChartGrid {
   #cards = new Map();
   #inSight = new Set();
-  #limit = PAGE_SIZE;
+  #limit;
   #hasNewEnd = changeDetector();
 
   /** `onDrawn` gets the lines of the charts in sight. */
@@ -25,6 +26,7 @@ export class ChartGrid {
     this.grid = el("div.grid");
     this.below = el("div.below");
     this.node = el("div.charts", {}, el("div.bar", {}, this.search, this.caption), this.grid, this.below);
+    this.#limit = Number(carry("charts", this.node, () => [this.#limit])[0] ?? PAGE_SIZE);
     this.load = serially(() => this.#loadInSight());
     this.watcher = new IntersectionObserver((entries) => this.#seen(entries), { scrollMargin: "150px" });
   }
@@ -54,6 +56,7 @@ export class ChartGrid {
     const more = () => ((this.#limit += PAGE_SIZE), this.show(this.overview, this.version, caption));
     if (matching.length > this.#limit) return button(`Show more (${matching.length - this.#limit} left)`, more, { "data-focus": "more" });
     if (matching.length) return null;
+    if (this.overview.metric_count > this.overview.metrics.length) return emptyState("No metric in this report has such a name", "It holds only those that were searched for.");
     if (this.overview.metrics.length) return emptyState("No metric has such a name", "Search for a shorter part of it.");
     return emptyState("No numbers yet", 'Charts appear once a run logs some, as in run.log({"reward": 1.0}).');
   }

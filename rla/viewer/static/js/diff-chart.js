@@ -1,5 +1,6 @@
 // One metric of the compared runs, in one chart. A line has the colour of its run's number.
 
+import { carry, carryLimits } from "./carried.js";
 import { changeDetector, el, setOptions } from "./dom.js";
 import { counted } from "./format.js";
 import { errorState } from "./notices.js";
@@ -19,7 +20,8 @@ export function overlay(refresh) {
   let asked, answers;
   let isClosed = false;
   // Not in the address, where the charts' zoom may be along another axis.
-  let limits = { xlim: null, ylim: null };
+  let limits = Object.fromEntries(["xlim", "ylim"].map((name) => [name, carryLimits(`curve_${name}`, node, () => limits[name])]));
+  const [exported] = carry("curve", node, () => [choice.value]);
 
   function zoom(changes) {
     limits = { ...limits, ...changes };
@@ -35,7 +37,7 @@ export function overlay(refresh) {
   async function show(runs, labels, metrics, version) {
     node.hidden = !metrics.length;
     if (node.hidden) return;
-    const metric = [view.get("curve"), choice.value].find((name) => metrics.includes(name)) ?? metrics[0];
+    const metric = [view.get("curve"), choice.value, exported].find((name) => metrics.includes(name)) ?? metrics[0];
     setOptions(choice, metrics.map((name) => [name, name]), metric);
     const questions = runs.map(({ id }) => [["run", id], ["metric", metric], ["xlim", limits.xlim?.join() ?? ""]]);
     const question = JSON.stringify([questions, version]);

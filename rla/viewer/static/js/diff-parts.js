@@ -3,6 +3,7 @@
 import { el } from "./dom.js";
 import { counted, rounded } from "./format.js";
 import { swatch } from "./palette.js";
+import { isReport } from "./source.js";
 import { plainTable, runLink } from "./widgets.js";
 
 const LINE_KINDS = { "+": "span.added", "-": "span.removed", "@": "span.hunk" };
@@ -110,6 +111,8 @@ function wideTable(header, rows, fits) {
 }
 
 function fileDiffs(files, mayBeOpen) {
+  const names = Object.keys(files);
+  if (isReport) return names.length > 0 && remark(`${names.join(", ")} ${names.length > 1 ? "differ" : "differs"}. Source is left out of reports.`);
   return Object.entries(files).map(([name, text]) => {
     // The first two lines of a unified diff only repeat the name.
     const lines = text.split("\n").slice(text.startsWith("--- ") ? 2 : 0);

@@ -47,11 +47,25 @@ export function notes() {
       node,
       ticks && el("p.ticks", {}, ticks, !isReport && allRunsLink()),
       remarks.map((text) => el("p", {}, text)),
-      [excess, ...warnings].map((text) => text && el("p.warning", {}, text[0].toUpperCase() + text.slice(1))),
+      [excess, ...warnings].map((text) => text && warning(text, overview)),
     );
   }
 
   return { node, update };
+}
+
+/** Where the library names its arguments, the page has a control instead. */
+function warning(text, { environment }) {
+  const [parting, label] = view.get("page") === "scores" ? ["env", `Take ${environment} for the environment`] : ["panel", `Panel by ${environment}`];
+  const remedies = [
+    [/ `runs\.latest\(\)` [^`]*`--latest`[^`]*$/, "Keep only the newest", { latest: "1" }],
+    environment && [/ Part them by it with `panel`.*$/, label, { [parting]: environment, hide: null, normalize: null }],
+    view.pick("by").length > 0 && [/(?<= are averaged too\.)$/, "Use the default grouping", { by: null, hide: null }],
+  ];
+  const [advice, ...link] = remedies.filter(Boolean).find(([words]) => words.test(text)) ?? [];
+  const said = advice ? text.replace(advice, "") : text;
+  const control = advice && !isReport && linkTo(...link);
+  return el("p.warning", {}, said[0].toUpperCase() + said.slice(1), control);
 }
 
 const allRunsLink = () => linkTo("Show all runs", { only: null, each: null });

@@ -1,10 +1,11 @@
 // The bar at the top: pages, the task, the filter and the state of the root.
 
+import { carriedEntries } from "./carried.js";
 import { button, changeDetector, el, fill, setOptions } from "./dom.js";
 import { filterBox } from "./filter.js";
 import { counted } from "./format.js";
 import { showHelp } from "./keyboard.js";
-import { report } from "./report.js";
+import { exported, report } from "./report.js";
 import { download } from "./saving.js";
 import { isReport } from "./source.js";
 import { switchTheme, theme } from "./theme.js";
@@ -13,13 +14,15 @@ import { setText } from "./widgets.js";
 
 export function header() {
   const [name, state] = [el("span.root"), el("span.state")];
-  const pages = [["Charts", ""], ["Scores", "scores"], ["Runs", "runs"]].map(([label, page]) => [el("a", {}, label), page]);
+  // A report's list of runs cannot start a comparison.
+  const comparison = report?.comparison ? [["Comparison", "diff"]] : [];
+  const pages = [["Charts", ""], ["Scores", "scores"], ["Runs", "runs"], ...comparison].map(([label, page]) => [el("a", {}, label), page]);
   const filter = filterBox();
   const task = el("select", { "aria-label": "Task", disabled: isReport, onchange: () => filter.changeTask(task.value) });
   const exportLink = el("a.button", { download: "report.html", title: "Save this view as one file to send" }, "Export");
   exportLink.onclick = (event) => {
     event.preventDefault();
-    download(exportLink.href, "the report");
+    download(exportUrl(), "the report");
   };
   const themeButton = button("", switchTheme);
   const hasChanged = changeDetector();
@@ -42,7 +45,8 @@ export function header() {
     setText(name, root.name);
     name.title = root.path;
     for (const [link, page] of pages) {
-      Object.assign(link, { href: view.pageLink(page), ariaCurrent: view.get("page") === page ? "page" : null });
+      const runs = page === "diff" ? { run: exported.get("run"), other: exported.getAll("other") } : {};
+      Object.assign(link, { href: view.pageLink(page, runs), ariaCurrent: view.get("page") === page ? "page" : null });
     }
     const tasks = root.tasks.map(([value, count]) => [value, `${value} (${count})`]);
     const chosen = view.get("task");
@@ -51,14 +55,14 @@ export function header() {
     const all = isOnlyTask ? [] : [["", `All tasks (${root.count})`]];
     setOptions(task, [...all, ...tasks, ...unknown], isOnlyTask ? tasks[0][0] : chosen);
     filter.update();
-    exportLink.href = `report.html?${exportedView().slice(1)}`;
+    exportLink.href = exportUrl();
     setText(themeButton, theme() === "dark" ? "Light" : "Dark");
     if (hasChanged(root.running, root.problems)) fill(state, stateOf(root));
   };
 }
 
 function stateOf({ running, problems, problem_count: left }) {
-  if (isReport) return el("span.muted", {}, `Report of ${report.written}`);
+  if (isReport) return el("span.muted", {}, `Report of ${report.written}`, left > 0 && `, ${counted(left, "unreadable run")} left out`);
   const reasons = left > 0 && el("ul.popover", {}, problems.map((problem) => el("li", {}, problem)));
   return [
     running > 0 && el("span.status", { "data-status": "running" }, `${running} running`),
@@ -66,10 +70,8 @@ function stateOf({ running, problems, problem_count: left }) {
   ];
 }
 
-/** A report holds logs and commands, so from a run's page it must not take the other runs along. */
-function exportedView() {
-  const dates = [...view.all("run"), ...view.all("other")].map((id) => `'${id.split("/").slice(-4).join("/")}'`);
-  if (!dates.length) return view.link(view.get("page") === "runs" ? { only: null, latest: null } : {});
-  const where = `run.record_date in [${dates.join(", ")}]`;
-  return view.pageLink(null, { where, each: "1", hide: null, only: null, pick: null, latest: null });
+/** With the theme spelt out, since the reader's system may prefer the other. */
+function exportUrl() {
+  const entries = new URLSearchParams(view.link({ theme: theme() }).slice(1));
+  return `report.html?${new URLSearchParams([...entries, ...carriedEntries()])}`;
 }

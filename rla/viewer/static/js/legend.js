@@ -10,9 +10,11 @@ import { runLink, setText } from "./widgets.js";
 /** The key changes when a new run adds a name to the default grouping. The anchor does not. */
 const namesOf = (line) => [line.key, line.anchor];
 
-export const isHidden = (line) => view.all("hide").some((name) => namesOf(line).includes(name));
+const isAmong = (names, line) => names.some((name) => namesOf(line).includes(name));
 
-export function legend(highlight, noun = "line") {
+/** `hidden` gives the names of the lines that are hidden. */
+export function legend(highlight, noun = "line", hidden = () => view.all("hide")) {
+  const isHidden = (line) => isAmong(hidden(), line);
   const [total, list] = [el("span.name"), el("ul")];
   const showAll = button("Show all", () => view.set({ hide: null }), { className: "quiet accent" });
   const hint = el("p.hint");
@@ -65,5 +67,5 @@ export function legend(highlight, noun = "line") {
 
 function switchLine(line) {
   const others = view.all("hide").filter((name) => !namesOf(line).includes(name));
-  view.set({ hide: isHidden(line) ? others : [...others, ...namesOf(line)] });
+  view.set({ hide: isAmong(view.all("hide"), line) ? others : [...others, ...namesOf(line)] });
 }

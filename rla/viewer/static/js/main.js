@@ -6,7 +6,7 @@ import { fill } from "./dom.js";
 import { header } from "./header.js";
 import { listenForKeys } from "./keyboard.js";
 import { errorState, showBanner } from "./notices.js";
-import { report } from "./report.js";
+import { exported, report } from "./report.js";
 import { runPage } from "./run-page.js";
 import { runsPage } from "./runs-page.js";
 import { scoresPage } from "./scores-page.js";
@@ -21,7 +21,7 @@ const PAGES = new Map([["scores", scoresPage], ["runs", runsPage], ["run", runPa
 // What an exported file has worked out already.
 const FIXED_IN_REPORT = [
   ...["task", "where", "only", "pick", "latest", "by", "panel", "x", "stat", "band", "smooth", "bins", "common_range"],
-  ...["metric", "env", "reduce", "last", "at", "normalize", "target"],
+  ...["metric", "env", "reduce", "last", "at", "normalize", "target", "rank"],
 ];
 
 const main = document.querySelector("main");
@@ -64,8 +64,7 @@ async function follow() {
 }
 
 function keepReportView() {
-  const stored = new URLSearchParams(report.view);
-  history.replaceState(null, "", view.link(Object.fromEntries(FIXED_IN_REPORT.map((name) => [name, stored.getAll(name)]))));
+  history.replaceState(null, "", view.link(Object.fromEntries(FIXED_IN_REPORT.map((name) => [name, exported.getAll(name)]))));
 }
 
 if (isReport && !location.hash) history.replaceState(null, "", `#${report.view}`);

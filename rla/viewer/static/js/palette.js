@@ -1,5 +1,6 @@
 // How each line looks, for as long as the page is open. The first colours are those of `rla plot`.
 
+import { carry } from "./carried.js";
 import { el } from "./dom.js";
 import { theme } from "./theme.js";
 
@@ -11,6 +12,12 @@ const DASHES = [["solid", "solid"], ["6px,3px", "dashed"], ["2px,2px", "dotted"]
 
 // By a line's key, and by its anchor.
 const remembered = new Map();
+let latest = [];
+
+for (const text of carry("style", document.body, () => latest.map(({ key, index }) => `${key},${index}`))) {
+  const [key, index] = text.split(",");
+  remembered.set(key, Number(index));
+}
 
 /**
  * The lines, each with the `index` of its style. One that was drawn before keeps it. The others take the free
@@ -28,7 +35,8 @@ export function withStyles(lines) {
     }
   }
   for (const [line, index] of indices) remembered.set(line.key, index).set(line.anchor, index);
-  return lines.map((line) => ({ ...line, index: indices.get(line) }));
+  latest = lines.map((line) => ({ ...line, index: indices.get(line) }));
+  return latest;
 }
 
 /** For a saved figure or a command. Paper is white, whatever the theme. */

@@ -1,45 +1,90 @@
 // The answers that `rla view --export` stored in this file.
 
-export const report = await unpack(document.getElementById("report"));
+import * as view from "./view.js";
 
-async function unpack(holder) {
-  if (!holder) return null;
-  const bytes = Uint8Array.from(atob(holder.textContent), (char) => char.charCodeAt(0));
-  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
+export const report = await load();
+/** The entries of the view that was exported. */
+export const exported = new URLSearchParams(report?.view);
+
+const NOT_HELD = { error: "This report does not hold that. Open the runs with rla view." };
+
+async function load() {
+  const [answers, packed] = ["report", "packed-library"].map((id) => document.getElementById(id));
+  if (!answers) return null;
+  const library = document.createElement("script");
+  Object.assign(library, { nonce: packed.nonce, text: await unpacked(packed).text() });
+  document.head.append(library);
+  return unpacked(answers).json();
+}
+
+function unpacked(holder) {
+  const text = atob(holder.textContent);
+  const bytes = new Uint8Array(text.length).map((_, at) => text.charCodeAt(at));
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip")));
 }
 
 export function answerFromReport(question, query) {
-  const run = query.get("run");
-  const mode = run || query.get("each") ? "each" : "grouped";
-  const overview = report.overview[mode];
-  const isShown = (line) => !query.getAll("hide").some((name) => name === line.key || name === line.anchor);
-  const lines = overview.lines.filter((line) => (run ? line.run === run : isShown(line)));
+  const [run, find] = [query.get("run"), query.get("find")];
   if (["root", "table", "scores"].includes(question)) return report[question];
-  if (question === "overview") return run ? overviewOfRun(overview, lines) : overview;
-  if (question === "curves") {
-    const answer = curves(query.get("metric"), mode, lines, query.get("xlim"));
-    return run && answer.lines ? { lines: answer.lines.map((line) => ({ ...line, panel: "" })) } : answer;
-  }
-  const answer = report.runs[run]?.[question] ?? { error: "This report does not hold that page. Open the runs with rla view." };
-  return answer.lines && query.get("find") ? searched(answer.lines, query.get("find")) : answer;
+  if (question === "overview" && !run) return report.overview[modeOf(query)];
+  if (question === "diff") return isAsExported(query, "run", "other") ? (report.comparison?.diff ?? NOT_HELD) : NOT_HELD;
+  if (question === "curves" && view.get("page") === "diff") return comparedCurve(query);
+  if (question === "curves") return run ? curveOfRun(query) : curves(query);
+  const answer = report.runs[run]?.[question] ?? NOT_HELD;
+  if (!answer.lines || !find) return answer;
+  return answer.found?.find === find ? answer.found : searched(answer.lines, find);
 }
+
+const modeOf = (query) => (query.get("run") || query.get("each") ? "each" : "grouped");
+const isAsExported = (query, ...names) => names.every((name) => `${query.getAll(name)}` === `${exported.getAll(name)}`);
+const chartOf = (charts, query) => charts?.find(([metric]) => metric === query.get("metric"))?.[1];
 
 /** The lines' numbers in the whole file are not known. */
 function searched(lines, find) {
   const matches = lines.filter((line) => line.toLowerCase().includes(find.toLowerCase())).map((line) => [null, line]);
-  return { find, total: matches.length, matches };
+  return { find, total: matches.length, matches, isOfEnd: true };
 }
 
-function overviewOfRun(overview, lines) {
-  const metrics = overview.metrics.filter((name) => curves(name, "each", lines).lines?.length);
-  return { ...overview, lines, metrics, panels: [{ key: "", title: "" }] };
-}
-
-function curves(metric, mode, wanted, xlim) {
-  const answer = report.curves.find(([name]) => name === metric)[1][mode];
+function curves(query, isWanted = (line) => !query.getAll("hide").some((name) => name === line.key || name === line.anchor)) {
+  const [mode, stored] = [modeOf(query), chartOf(report.curves, query)];
+  const keys = report.overview[mode].lines.filter(isWanted).map(({ key }) => key);
+  // The view that was on screen has its own points, so that it looks just as it did.
+  const isInOpening = mode === modeOf(exported) && isAsExported(query, "xlim") && keys.every((key) => stored.opening?.caveats?.[key]);
+  const answer = (isInOpening && stored.opening) || stored[mode];
   if (answer.error) return answer;
-  const lines = answer.lines.filter((line) => wanted.some(({ key }) => key === line.key));
-  return { ...answer, lines: xlim ? lines.flatMap((line) => within(line, ...xlim.split(",").map(Number))) : lines };
+  const lines = inSight(answer.lines.filter(({ key }) => keys.includes(key)), answer !== stored.opening && query.get("xlim"));
+  return { lines, panels: answer.panels, ...together(keys.map((key) => answer.caveats[key] ?? {})) };
+}
+
+function curveOfRun(query) {
+  const run = query.get("run");
+  const { panels, ...answer } = curves(query, (line) => line.run === run);
+  const [{ key }] = report.runs[run].overview.lines;
+  return { ...answer, lines: answer.lines?.map((line) => ({ ...line, key, panel: "" })) };
+}
+
+function comparedCurve(query) {
+  const { curves: whole, zoomed } = report.comparison;
+  const carried = new URLSearchParams(report.carried);
+  const isZoomed = zoomed && query.get("metric") === carried.get("screen.curve") && query.get("xlim") === carried.get("screen.curve_xlim");
+  const answer = (isZoomed ? zoomed : chartOf(whole, query))?.[query.get("run")] ?? NOT_HELD;
+  return answer.error ? answer : { ...answer, lines: inSight(answer.lines, !isZoomed && query.get("xlim")) };
+}
+
+/** The caveats of several lines, as the server gives them for a chart. */
+function together(caveats) {
+  const sum = (parts, name) => parts.reduce((total, part) => total + (part[name] ?? 0), 0);
+  const gaps = caveats.map((each) => each.non_finite).filter(Boolean);
+  const first = Math.min(...gaps.map(({ step }) => step));
+  return {
+    ...Object.fromEntries(["not_numbers", "lacking", "disjoint"].map((name) => [name, sum(caveats, name)])),
+    non_finite: gaps.length > 0 && { count: sum(gaps, "count"), runs: sum(gaps, "runs"), step: first },
+  };
+}
+
+function inSight(stored, xlim) {
+  const lines = stored.map((line) => ({ ...line, x: report.xs[line.x] }));
+  return xlim ? lines.flatMap((line) => within(line, ...xlim.split(",").map(Number))) : lines;
 }
 
 /** With one more point on each side, as the server does it, so that the y axis fits what is in sight. */

@@ -25,7 +25,7 @@ const TABS = new Map([
   ["Log", logTab],
   ["System", systemTab],
   ["Timing", timingTab],
-  ...(isReport ? [] : [["Source", sourceTab]]),
+  ["Source", sourceTab],
 ]);
 const BY_RANK = ["Output", "Log", "System", "Timing"];
 
@@ -40,7 +40,7 @@ export function runPage() {
   async function update(root, version) {
     const about = await ask("about", [["run", run]]);
     const name = [...TABS.keys()].find((label) => label.toLowerCase() === view.get("tab")) ?? "Overview";
-    const hasRanks = about.ranks > 1 && BY_RANK.includes(name) && !isReport;
+    const hasRanks = about.ranks > 1 && BY_RANK.includes(name);
     const { error } = about;
     patch(titleRow, !error && title(about));
     patch(ending, !error && endingNotice(about, root));
@@ -51,7 +51,7 @@ export function runPage() {
       tab?.close?.();
       tab = TABS.get(name)(run);
     }
-    const answer = about.error || tab.question === "about" ? about : await ask(tab.question, [["run", run], ...view.pick("rank", "find")]);
+    const answer = about.error || tab.question === "about" ? about : await ask(tab.question, [["run", run], ...view.pick("rank", "find", "x")]);
     if (answer.error) {
       // Or a video would play on, out of sight.
       fill(body);
@@ -74,7 +74,7 @@ function title(about) {
 }
 
 function rankChoice(count) {
-  const choice = el("select", { "aria-label": "Rank", "data-focus": "rank", onchange: () => view.set({ rank: choice.value }) });
+  const choice = el("select", { "aria-label": "Rank", "data-focus": "rank", disabled: isReport, onchange: () => view.set({ rank: choice.value }) });
   setOptions(choice, Array.from({ length: count }, (_, rank) => [`${rank}`, `rank ${rank}`]), view.get("rank", "0"));
   return choice;
 }

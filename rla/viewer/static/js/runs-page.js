@@ -1,5 +1,6 @@
 // The table of runs, with what can be done to those that are ticked.
 
+import { carry } from "./carried.js";
 import { button, changeDetector, el, setOptions, setValue } from "./dom.js";
 import { counted } from "./format.js";
 import { errorState, noRuns, resetLink } from "./notices.js";
@@ -35,7 +36,7 @@ export function runsPage() {
   const bar = el("div.bar.runs-bar", {}, search, !isReport && [chart, compare, tickAll, untickAll], count, !isReport && [el("span.spacer"), chips, add]);
   const body = el("div.scroller");
   let table, found, asked;
-  let limit = PAGE_SIZE;
+  let limit = Number(carry("rows", body, () => [limit])[0] ?? PAGE_SIZE);
 
   async function update(root, version) {
     const entries = view.pick("task", "where", "column");
@@ -59,9 +60,9 @@ export function runsPage() {
     const left = found.length - limit;
     const more = button(`Show more (${left} left)`, () => ((limit += PAGE_SIZE * 2), draw()));
     const picked = new Set(view.all("pick"));
-    const ticks = isReport ? null : { has: (row) => picked.has(row.id), tick };
+    const ticks = isReport && !picked.size ? null : { has: (row) => picked.has(row.id), tick };
     patch(body, runsTable(table, found, limit, ticks), left > 0 && el("div.below", {}, more));
-    showTicked(isReport ? 0 : picked.size);
+    showTicked(picked.size);
   }
 
   function showTicked(total) {

@@ -31,7 +31,7 @@ export function runsTable(table, found, limit, ticks) {
 
   function line(row) {
     const onchange = ({ target }) => ticks.tick(row, target.checked);
-    const box = ticks && el("input", { type: "checkbox", checked: ticks.has(row), "aria-label": `Tick ${row.id}`, onchange });
+    const box = ticks && el("input", { type: "checkbox", checked: ticks.has(row), disabled: isReport, "aria-label": `Tick ${row.id}`, onchange });
     const cell = (column, at) => el("td", { className: column.className, "data-key": column.name }, shows[at](row));
     return el("tr", { "data-key": row.id }, box && el("td.tick", {}, box), columns.map(cell));
   }
@@ -78,7 +78,8 @@ function valueColumn({ name, is_exact: isExact }, place, rows) {
   const isNumber = rows.some((row) => typeof value(row) === "number");
   const showAmong = (shown) => {
     const spelt = isExact ? literal : roundedApart(shown.map(value));
-    return (row) => el(value(row) === null ? "span.absent" : "span.clipped", { title: value(row) }, spelt(value(row)));
+    const text = (row) => (isExact && row.quoted.includes(place) ? `"${value(row)}"` : spelt(value(row)));
+    return (row) => el(value(row) === null ? "span.absent" : "span.clipped", { title: value(row) }, text(row));
   };
   return { name, value, showAmong, className: isNumber ? "number" : null, startsFalling: !isExact };
 }

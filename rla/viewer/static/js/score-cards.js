@@ -1,5 +1,6 @@
 // The tables and figures of the Scores page.
 
+import { carryLimits } from "./carried.js";
 import { changeDetector, el, fill } from "./dom.js";
 import { rounded } from "./format.js";
 import { errorState } from "./notices.js";
@@ -20,8 +21,7 @@ export function scoreCards(entries) {
     return { node, body, footer, hasChanged };
   }
 
-  let zoom = {};
-  let shown;
+  let zoom, shown;
   const plot = new Plot("Performance profiles. Arrow keys read values.", (changes) => ((zoom = { ...zoom, ...changes }), drawProfiles()));
   const cards = {
     aggregates: card("aggregates", "Aggregates", el("div.sheet")),
@@ -31,10 +31,11 @@ export function scoreCards(entries) {
   };
   const problem = el("div.notice");
   const [hasNewProblem, hasNewQuestion] = [changeDetector(), changeDetector()];
+  zoom = Object.fromEntries(["xlim", "ylim"].map((name) => [name, carryLimits(`profile_${name}`, problem, () => zoom[name])]));
 
   async function show(answer) {
+    if (hasNewQuestion(entries()) && shown) zoom = {};
     shown = answer;
-    if (hasNewQuestion(entries())) zoom = {};
     if (hasNewProblem(answer.problem)) fill(problem, answer.problem && errorState(answer.problem));
     const styles = answer.lines.map(({ key, label, index }) => [key, label, index]);
     const lineOf = (key) => answer.lines.find((line) => line.key === key);

@@ -5,6 +5,7 @@ import { button, changeDetector, el, fill, setOptions } from "./dom.js";
 import { frame, notes } from "./frame.js";
 import { legend } from "./legend.js";
 import { colourEntries, withStyles } from "./palette.js";
+import { exported } from "./report.js";
 import { copyCommand } from "./saving.js";
 import { scoreCards } from "./score-cards.js";
 import { ask, isReport } from "./source.js";
@@ -19,10 +20,10 @@ export function scoresPage() {
   let colours = [];
   const asOnScreen = () => [...entries(), ...colours];
   const cards = scoreCards(asOnScreen);
-  const groups = legend(cards.highlight, "group");
+  // A report's scores are fixed, whatever its reader hides in the charts.
+  const groups = legend(cards.highlight, "group", isReport ? () => exported.getAll("hide") : undefined);
   const grouping = [groupByField(), partingField("env", "Environment"), explanation("env"), latestBox()];
-  // A report's scores are fixed, so hiding a group could change nothing.
-  const controls = [scoreControls(), ...grouping, normalizing(), ...(isReport ? [] : [groups])];
+  const controls = [scoreControls(), ...grouping, normalizing(), groups];
   const [caption, remarks] = [el("span.muted"), notes()];
   const copy = !isReport && button("Copy as command", () => copyCommand("compare_command", asOnScreen()));
   const body = el("div.charts.scores", {}, el("div.bar", {}, caption, el("span.spacer"), copy), remarks.node, cards.node);

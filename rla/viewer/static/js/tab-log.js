@@ -39,7 +39,7 @@ function textTab(question, advice) {
 
   function show(answer) {
     latest = answer;
-    const { lines, find = "", total, matches, whole_file: file } = answer;
+    const { lines, find = "", total, matches, isOfEnd, whole_file: file } = answer;
     setValue(input, view.get("find"));
     if (isNewSearch(find)) {
       fill(listing);
@@ -48,7 +48,7 @@ function textTab(question, advice) {
     const isReading = shown.length > 0 && (isSelected(listing) || !isAtEnd());
     const draw = find ? (match) => foundLine(match, find) : (line) => `${line}\n`;
     paused.hidden = advance(find ? matches : lines, draw, isReading);
-    patch(caption, find && counted(total, matches.length));
+    patch(caption, find && counted(total, matches.length, isOfEnd));
     patch(cut, file && cutNotice(shown.length, file));
     if (find || file || shown.length) empty.remove();
     else if (!empty.isConnected) text.append(empty);
@@ -94,9 +94,9 @@ function cutNotice(count, file) {
   return [`${what} ${where}`, el("code", {}, file)];
 }
 
-function counted(total, shown) {
+function counted(total, shown, isOfEnd) {
   const count = `${total.toLocaleString("en")} ${total === 1 ? "line" : "lines"}`;
-  if (isReport) return `${count} in the end of the file, which is all that this report holds`;
+  if (isOfEnd) return `${count} in the end of the file, which is all that this report holds`;
   return shown < total ? `${count}, of which these are the last ${shown.toLocaleString("en")}` : count;
 }
 

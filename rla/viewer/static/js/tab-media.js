@@ -1,5 +1,6 @@
 // A run's images and videos, with a slider over the steps of each key.
 
+import { carry } from "./carried.js";
 import { changeDetector, el, fill } from "./dom.js";
 import { rounded } from "./format.js";
 import { emptyState } from "./notices.js";
@@ -10,6 +11,7 @@ export function mediaTab(run) {
   const cards = new Map();
   const grid = el("div.grid.media");
   const empty = emptyState("No images or videos", "Log some with run.log_image, log_figure or log_video, or save them in the run's results folder.");
+  const exported = carry("media", grid, () => [...cards.values()].map((card) => card.fileName()));
 
   function show({ keys }) {
     empty.hidden = keys.length > 0;
@@ -21,7 +23,7 @@ export function mediaTab(run) {
     }
     keys.forEach(({ key, series, files }, place) => {
       // A card never moves, which would stop its video.
-      if (!cards.has(series)) grid.insertBefore(cards.set(series, mediaCard(run)).get(series).node, grid.children[place]);
+      if (!cards.has(series)) grid.insertBefore(cards.set(series, mediaCard(run, exported)).get(series).node, grid.children[place]);
       cards.get(series).show(key, files);
     });
   }
@@ -29,13 +31,15 @@ export function mediaTab(run) {
   return { node: el("div.scroller.padded", {}, grid, empty), question: "media", show };
 }
 
-/** A slider that is at its end follows new files, unless its video has been started. */
-function mediaCard(run) {
+/** A slider that is at its end follows new files, unless its video has been started. It starts at a file of `exported`. */
+function mediaCard(run, exported) {
   const [caption, stage] = [el("figcaption"), el("div.picture")];
   const slider = el("input", { type: "range", max: 0, value: 0, oninput: draw });
   const isAnother = changeDetector();
   let key;
   let files = [];
+
+  const fileName = () => files[slider.value].name;
 
   function draw() {
     const file = files[slider.value];
@@ -52,7 +56,8 @@ function mediaCard(run) {
     const video = stage.querySelector("video");
     const isWatched = video && (!video.paused || video.played.length > 0);
     const isFollowing = slider.value === slider.max && !isWatched;
-    const kept = isFollowing ? -1 : latest.findIndex(({ name }) => name === files[slider.value].name);
+    const wanted = files.length ? [!isFollowing && fileName()] : exported;
+    const kept = latest.findIndex(({ name }) => wanted.includes(name));
     [key, files] = [title, latest];
     slider.max = files.length - 1;
     slider.value = kept < 0 ? slider.max : kept;
@@ -61,7 +66,7 @@ function mediaCard(run) {
     draw();
   }
 
-  return { node: el("figure.card", {}, caption, stage, el("footer", {}, slider)), show };
+  return { node: el("figure.card", {}, caption, stage, el("footer", {}, slider)), show, fileName };
 }
 
 function player(url, { name, type, is_download: isDownload }) {

@@ -3,10 +3,11 @@
 import { changeDetector, el, fill } from "./dom.js";
 import { emptyState, errorState } from "./notices.js";
 import { patch } from "./patch.js";
-import { ask } from "./source.js";
+import { ask, isReport } from "./source.js";
 import * as view from "./view.js";
 
 export function sourceTab(run) {
+  if (isReport) return { node: emptyState("Source is left out of reports", "Open the run with rla view to read it."), question: "about", show() {} };
   const list = el("nav.files", { "aria-label": "Source files" });
   const text = el("div.scroller.padded", { tabIndex: 0 });
   const hasChanged = changeDetector();

@@ -1,5 +1,6 @@
 // How busy the machine was during a run.
 
+import { carryLimits } from "./carried.js";
 import { changeDetector, el } from "./dom.js";
 import { byteUnit, duration, rounded } from "./format.js";
 import { emptyState } from "./notices.js";
@@ -16,7 +17,7 @@ export function systemTab() {
   const hasChanged = changeDetector();
   let readings = [];
   // In seconds, since the axis changes its unit as a run goes on.
-  let zoomed = null;
+  let zoomed = carryLimits("system_xlim", grid, () => zoomed);
   let tick = 1;
 
   async function show(answer) {

@@ -1,5 +1,6 @@
 // Where a run's time went: a flame chart and a table for each timing API.
 
+import { carry } from "./carried.js";
 import { button, changeDetector, el } from "./dom.js";
 import { duration, rounded } from "./format.js";
 import { emptyState } from "./notices.js";
@@ -13,7 +14,8 @@ export function timingTab() {
   const node = el("div.scroller.padded");
   const hasChanged = changeDetector();
   // By API, the path of the block that fills the width.
-  const opened = new Map();
+  const exported = carry("timing", node, () => [...opened].map((entry) => JSON.stringify(entry)));
+  const opened = new Map(exported.map((text) => JSON.parse(text)));
   let profile;
 
   function draw() {
