@@ -12,6 +12,7 @@ from rla.analysis.selecting.spelling import are_seeds, is_counter_name, is_envir
 from rla.errors import ConfigError, did_you_mean
 from rla.metrics.values import clean_text
 from rla.store.params import flatten
+from rla.stored.cache import writing_in_batches
 from rla.stored.run import StoredRun, as_logged, listed_status, shown_name, stored_summary, wandb_entry
 from rla.text.notices import warn
 
@@ -45,7 +46,8 @@ class Fields:
     @functools.cached_property
     def params(self) -> list[dict[str, Any]]:
         """Per run, by dotted key."""
-        return [_encodable(flatten(run.params)) for run in with_progress(self.runs, "Reading parameters")]
+        with writing_in_batches():
+            return [_encodable(flatten(run.params)) for run in with_progress(self.runs, "Reading parameters")]
 
     @functools.cached_property
     def param_names(self) -> dict[str, None]:
