@@ -78,7 +78,7 @@ def _values(xs: Floats, ys: Floats, read_at: Floats, precision: Precision) -> Fl
 
 
 def _decimals(values: Floats, digits: int) -> Floats:
-    return numpy.maximum(digits - 1 - numpy.floor(numpy.log10(abs(values))), 0)
+    return numpy.asarray(numpy.maximum(digits - 1 - numpy.floor(numpy.log10(abs(values))), 0))
 
 
 def _are_spelt_alike(low: Floats, high: Floats, digits: int) -> NDArray[numpy.bool_]:

@@ -108,7 +108,7 @@ def profile(sample: Sample, thresholds: Floats, bootstrap: Bootstrap) -> Floats:
 
 def _shares(draws: Floats) -> Floats:
     """From drawn places, shape (resamples, runs), the share of each resample that each run makes up."""
-    return _counts(draws, draws.shape[1]) / draws.shape[1]
+    return numpy.asarray(_counts(draws, draws.shape[1]) / draws.shape[1])
 
 
 def _counts(draws: Floats, size: int) -> NDArray[numpy.intp]:
