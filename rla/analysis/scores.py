@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy
@@ -46,7 +45,7 @@ class Scores:
         target: float,
         bootstrap: Bootstrap,
     ) -> None:
-        if not isinstance(target, Real) or not math.isfinite(target):
+        if not isinstance(target, int | float | numpy.number) or not math.isfinite(target):
             raise ConfigError(f"target is the score from which the optimality gap is measured, not {target!r}.")
         self._scoring = scoring
         self._groups = groups
