@@ -1,6 +1,7 @@
 """What querying costs, on runs of 1,000 rows and 10 metrics, in rla's format and in RLAssistant's."""
 
 import argparse
+import gc
 import json
 import os
 import pickle
@@ -110,6 +111,7 @@ def runs_table(root: Path) -> object:
 
 
 def seconds(work: Callable[[Path], object], root: Path) -> float:
+    gc.collect()  # or one side would pay for the objects of the other
     start = time.perf_counter()
     work(root)
     return time.perf_counter() - start

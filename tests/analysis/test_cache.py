@@ -138,6 +138,13 @@ class TestOldParameters:
             assert run.stored.params == {"lr": 0.25, "net": {"sizes": [8, 8]}}
         assert self.store(source, {"lr": 0.125}, run).stored.params == {"lr": 0.125}
 
+    def test_odd_values_come_back_as_they_were(self, source):
+        params = {"big": 10**40, "whole": 1.0, "tiny": 1.5e-300, "text": "é\n", "none": None}
+        if source != "parameter.yaml":
+            params |= {"file": "a\udcff", "limit": float("inf")}
+        run = self.store(source, params)
+        assert [repr(run.stored.params) for _ in range(2)] == [repr(params)] * 2
+
     def test_no_secret_is_kept(self, source):
         params = {"api_key": "a1B2c3D4e5F6g7H8", "note": f"me and {PASSWORD}"}
         run = self.store(source, params).pickled(params)

@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from rla.errors import ConfigError, StorageError, UnreadableError
 from rla.store import params, reader
 from rla.store.manifest import PARAMETER_FILE
@@ -23,6 +25,7 @@ from rla.text.redaction import MASK
 MAX_BYTES = 4 << 20
 YAML_FILE = "parameter.yaml"
 
+_DECODER = msgspec.json.Decoder()
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
@@ -90,7 +93,11 @@ def _from_pickle(root: Path, path: str) -> dict[str, Any]:
 
 def _from_cache(held: bytes) -> dict[str, Any]:
     """Masked again, since the remote's password may have been configured since."""
-    return params.mask_stored(json.loads(held.decode()))
+    try:
+        found = _DECODER.decode(held)
+    except (msgspec.MsgspecError, ValueError):
+        found = json.loads(held)  # slower, but takes the lone surrogates of an undecodable file name
+    return params.mask_stored(found)
 
 
 def _as_stored(found: dict[str, Any]) -> dict[str, Any]:
@@ -109,7 +116,7 @@ def _without_pickled_passwords(stored: dict[str, Any], root: Path, archive: str)
 
 def _masked_by_pickle(stored: dict[str, Any], archive: str) -> bytes:
     """Only the pickle tells a password that is part of another value, such as a URL."""
-    secrets = passwords.passwords_in(archive, strict=True)
+    secrets = passwords.passwords_in(archive, strict=True) if reader.exists(archive) else ()
     return json.dumps(passwords.masked(stored, secrets) if secrets else stored).encode()
 
 

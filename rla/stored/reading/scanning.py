@@ -30,7 +30,8 @@ _MAX_NUMBER_LENGTH = 40
 _STEP_LENGTH, _FLOAT_LENGTH = 16, 32
 #: By the length of a cell and the place in it. The minimum with these turns what follows a cell into white space.
 _CEILINGS = numpy.where(numpy.tri(_MAX_NUMBER_LENGTH, k=-1, dtype=bool), 255, ord(" ")).astype(numpy.uint8)
-_PADDING = b" " * _MAX_NUMBER_LENGTH
+#: After the last line: room for a window, and for masks to be cut to whole words. No search stops at a digit.
+_PADDING = b"0" * 128
 
 _LINE_START = f'{{"{STEP}":'.encode()
 _LINE_END = b"}\n"
@@ -115,7 +116,7 @@ def scan_csv(chunk: bytes, width: int, places: Sequence[int]) -> Floats:
     """
     data = numpy.frombuffer(chunk + _PADDING, numpy.uint8)
     # One pass over all bytes: both separators come before the characters of most numbers.
-    ends = _where_often(data <= ord(","), len(chunk))
+    ends = _where_often(data <= ord(","))
     found = data.take(ends)
     is_separator = (found == ord(",")) | (found == ord("\n"))
     if not is_separator.all():
@@ -157,19 +158,18 @@ def _starts_after(ends: Offsets) -> Offsets:
 
 
 def _where_rarely(mask: Mask) -> Offsets:
-    """`flatnonzero`, but twice as fast where few are true, by looking at eight at a time. The last are padding."""
-    words = mask[: len(mask) // 8 * 8].view("<u8")
+    """`flatnonzero`, but far faster where few are true, by looking at 64 at a time. The last are padding."""
+    words = numpy.packbits(mask[: len(mask) // 64 * 64], bitorder="little").view("<u8")
     places = (words != 0).nonzero()[0]
     found = words.take(places)
-    if (found & (found - 1)).any():
+    if numpy.count_nonzero(found & (found - 1)):
         return mask.nonzero()[0]
-    offsets: Offsets = places * 8 + (_bit_place(found) >> 3)
+    offsets: Offsets = places * 64 + _bit_place(found)
     return offsets
 
 
-def _where_often(mask: Mask, end: int) -> Offsets:
-    """`flatnonzero` up to `end`. numpy is far slower where under a tenth are true, so it gets denser masks."""
-    mask[end:] = False
+def _where_often(mask: Mask) -> Offsets:
+    """`flatnonzero`. numpy is far slower where under a tenth are true, so it gets denser masks."""
     words = mask[: len(mask) // 4 * 4].view(numpy.uint32)
     places = (words != 0).nonzero()[0]
     hits = words.take(places).view(bool).nonzero()[0]
