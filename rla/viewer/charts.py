@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -42,26 +43,31 @@ class Cell(NamedTuple):
 def curves(site: Site, view: View) -> Answer:
     found = list(cells(site, view))
     lines = [_line(cell, cell.curve) for cell in found if cell.curve]
-    return {"lines": lines} | _caveats(site, view, found) | _panels_with(site, view)
+    options, panels = options_for(site, view), _panels_with(site, view)
+    answer = {"lines": lines} | _caveats(site, view, found, options, panels)
+    return answer | {
+        name: value for name, value in (("bins", options.bin_count), ("panels", panels)) if value is not None
+    }
 
 
 def caveats_by_line(site: Site, view: View) -> dict[str, Answer]:
     by_line = itertools.groupby(cells(site, view), lambda cell: cell.line)
-    return {key: _caveats(site, view, list(found)) for key, found in by_line}
+    options, panels = options_for(site, view), _panels_with(site, view)
+    return {key: _caveats(site, view, list(found), options, panels) for key, found in by_line}
 
 
-def _caveats(site: Site, view: View, found: list[Cell]) -> Answer:
+def _caveats(site: Site, view: View, found: list[Cell], options: CurveOptions, panels: list[str] | None) -> Answer:
     runs, metric = [run for cell in found for run in cell.runs], view.get("metric")
-    return _non_finite(runs, metric) | _not_numbers(runs, metric) | _left_out(site, view, found)
+    return _non_finite(runs, metric) | _not_numbers(runs, metric) | _left_out(site, view, found, options, panels)
 
 
-def _panels_with(site: Site, view: View) -> Answer:
+def _panels_with(site: Site, view: View) -> list[str] | None:
     """Those in which some run has the metric, whatever is hidden or out of sight. Tasks often share few metrics."""
     grouping, metric = site.grouping(view), view.get("metric")
     if not grouping.names.panel:
-        return {}
+        return None
     facets = grouping.facets.items()
-    return {"panels": [key for key, facet in facets if any(metric in stored_summary(run) for run in facet.runs)]}
+    return [key for key, facet in facets if any(metric in stored_summary(run) for run in facet.runs)]
 
 
 def cells(site: Site, view: View) -> Iterator[Cell]:
@@ -77,15 +83,22 @@ def options_for(site: Site, view: View) -> CurveOptions:
     return view.curve_options(FIGURE_POINTS if count <= MAX_GROUPS else CROWDED_POINTS)
 
 
-def _left_out(site: Site, view: View, found: list[Cell]) -> Answer:
-    """Runs that lack the metric while others of their line have it, and lines whose runs share no x."""
-    counted = site.grouping(view).with_numbers
-    lacking = sum(len(counted.intersection(cell.runs) - set(cell.curve.group.runs)) for cell in found if cell.curve)
-    options, disjoint = options_for(site, view), 0
-    if options.common_range and not options.xlim:
-        whole = dataclasses.replace(options, common_range=False)
-        disjoint = sum(bool(site.curve(cell.runs, view.get("metric"), whole)) for cell in found if not cell.curve)
-    return {name: count for name, count in (("lacking", lacking), ("disjoint", disjoint)) if count}
+def _left_out(site: Site, view: View, found: list[Cell], options: CurveOptions, panels: list[str] | None) -> Answer:
+    """Runs that lack the metric, lines that lie outside the zoom, and lines whose runs share no x."""
+    counted, metric = site.grouping(view).with_numbers, view.get("metric")
+    unzoomed = dataclasses.replace(options, xlim=None)
+    whole = dataclasses.replace(unzoomed, common_range=False)
+    counts: Counter[str] = Counter()
+    for cell in found:
+        curve = cell.curve or site.curve(cell.runs, metric, unzoomed)
+        if curve:
+            counts["lacking"] += len(counted.intersection(cell.runs) - set(curve.group.runs))
+            counts["outside"] += not cell.curve
+        elif site.curve(cell.runs, metric, whole):
+            counts["disjoint"] += 1
+        elif panels is None or cell.panel in panels:  # the other panels are not drawn
+            counts["lacking"] += len(counted.intersection(cell.runs))
+    return dict(+counts)
 
 
 def _non_finite(runs: list[StoredRun], metric: str) -> Answer:

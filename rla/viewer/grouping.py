@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
+from urllib.parse import quote, unquote
 
 from rla.analysis.catalog import Runs
 from rla.analysis.selecting.fields import Fields
 from rla.analysis.selecting.groups import Group, differing_params, group_runs, keeping, sort_key, spell
 from rla.analysis.selecting.guessing import guess_environment, guess_grouping
 from rla.analysis.selecting.pooling import check_groups
+from rla.analysis.selecting.spelling import is_environment
 from rla.errors import ConfigError
 from rla.metrics.values import clean_text
 from rla.store.params import flatten
@@ -45,15 +48,16 @@ class Grouping:
     def __init__(self, everything: Runs, view: View, most_lines: int) -> None:
         self._everything, self._view, self._most_lines = everything, view, most_lines
         folder = view.get("task") and task_folder(view.get("task"))
-        of_task = Runs(run for run in everything if not folder or paths_of(run).task_folder == folder)
+        self._of_task = Runs(run for run in everything if not folder or paths_of(run).task_folder == folder)
         #: What the task and the filter select.
-        self.filtered = of_task.where(view.get("where"))
+        self.filtered = self._of_task.where(view.get("where"))
         ticked = set(view.ticked)
         chosen = Runs(run for run in self.filtered if run_id(run) in ticked) if ticked else self.filtered
         self.runs = chosen.latest() if view.get("latest") else chosen
         #: How many runs `latest` leaves out.
         self.superseded = len(chosen) - len(self.runs)
         self.fields = Fields(self.runs)
+        self._keys: dict[tuple[str, ...], dict[StoredRun, str]] = {}
 
     @functools.cached_property
     def differing(self) -> list[str]:
@@ -126,13 +130,46 @@ class Grouping:
             check_groups(keeping(averaged, self.with_numbers), self.fields)
         return said
 
+    @functools.cached_property
+    def environments(self) -> dict[StoredRun, str]:
+        """Of the runs that name one. Judged from the whole task, since a filter may leave nothing that differs."""
+        fields = Fields(self._of_task)
+        name = guess_environment(self._of_task) if self._of_task else None
+        name = name or ",".join(key for key in fields.param_names if is_environment(key, fields.param_values(key)))
+        values = zip(self._of_task, fields.values(name), strict=True) if name else ()
+        return {run: spell(value) for run, value in values if value is not None}
+
     def anchor(self, group: Group) -> str:
-        """A second key, from the oldest run. It outlasts a new run that changes the names of the default grouping."""
+        """Keeps a line's colour when a new run changes the names of the default grouping, and so the line's key."""
         return _hashed([run_id(group.runs[0]), RECORD_DATE in self.by])
 
+    def hide_entry(self, key: str) -> str:
+        """The value of `hide` for a line: its key, and the names by which another grouping finds its runs."""
+        return ",".join([key, *(quote(clean_text(name)) for name in self.by)])
+
+    def hidden_by(self, view: View) -> dict[str, list[str]]:
+        """For each hidden line, the values of `hide` that together cover all its runs."""
+        by_names: dict[tuple[str, ...], dict[str, str]] = {}
+        for entry in view.all("hide") or ():
+            key, *quoted = entry.split(",")
+            names = tuple(self.by if key in self.groups else map(unquote, quoted))
+            # Averages and single runs are hidden apart.
+            if (RECORD_DATE in names) == (RECORD_DATE in self.by):
+                by_names.setdefault(names, {})[key] = entry
+        covering: dict[StoredRun, list[str]] = {}
+        for names, entries in by_names.items():
+            for run, key in self._keys_by(names).items():
+                if key in entries:
+                    covering.setdefault(run, []).append(entries[key])
+        return {
+            key: sorted({entry for run in group.runs for entry in covering[run]})
+            for key, group in self.drawn.items()
+            if all(run in covering for run in group.runs)
+        }
+
     def shown(self, view: View) -> dict[str, Group]:
-        hidden = set(view.all("hide") or ())
-        return {key: group for key, group in self.drawn.items() if hidden.isdisjoint([key, self.anchor(group)])}
+        hidden = self.hidden_by(view)
+        return {key: group for key, group in self.drawn.items() if key not in hidden}
 
     def lacks(self, name: str) -> bool:
         """Whether only other runs have the name, as after a change of task. One that no run has is an error."""
@@ -153,6 +190,19 @@ class Grouping:
         """Whoever groups by the environment wants its lines side by side."""
         name = guess_environment(self.runs) if self.runs else None
         return name if name and name not in by else ""
+
+    def _keys_by(self, names: tuple[str, ...]) -> dict[StoredRun, str]:
+        """The key that each run's line would have. These runs may all lack a name."""
+        if names not in self._keys:
+            known = []
+            for name in names:
+                with contextlib.suppress(ConfigError):
+                    self.fields.values(name)
+                    known.append(name)
+            groups = [Group(dict.fromkeys(names) | values, runs) for values, runs in self._grouped(known).values()]
+            keys = zip(map(key_of, groups), groups, strict=True)
+            self._keys[names] = {run: key for key, group in keys for run in group.runs}
+        return self._keys[names]
 
     def _grouped(self, names: Sequence[str]) -> dict[str, Group]:
         groups = group_runs(self.runs, names, self.fields) if self.runs else []

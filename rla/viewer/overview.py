@@ -61,6 +61,7 @@ def overview(site: Site, view: View) -> Answer:
     facts += [f"run.{fact}" for fact in ("name", "sweep") if any(map(FACTS[fact], grouping.runs))]
     metrics = chartable(grouping)
     x = x_axis(site, view)
+    hidden = grouping.hidden_by(view)
     unused = [*grouping.names.unused, *([] if x == view.get("x", STEP) else [view.get("x")])]
     return {
         "count": len(grouping.runs),
@@ -68,7 +69,7 @@ def overview(site: Site, view: View) -> Answer:
         "by": grouping.by,
         "groupable": [*map(grouping.fields.unambiguous, grouping.differing), *facts],
         "group_count": len(grouping.groups),
-        "lines": [_line(grouping, key, label) for key, label in labels(grouping).items()],
+        "lines": [_line(grouping, key, label, hidden.get(key, [])) for key, label in labels(grouping).items()],
         "panel": grouping.names.panel,
         "panels": [{"key": key, "title": _title(facet)} for key, facet in grouping.facets.items()][:MAX_PANELS],
         "panel_count": len(grouping.facets),
@@ -89,7 +90,7 @@ def x_axis(site: Site, view: View) -> str:
     return STEP if x in Fields(site.runs).metric_names else x
 
 
-def _line(grouping: Grouping, key: str, label: str) -> Answer:
+def _line(grouping: Grouping, key: str, label: str, hidden_by: list[str]) -> Answer:
     """`runs` and `counts`, which is by panel, leave out the runs that have no numbers."""
     group, counted = grouping.drawn[key], grouping.with_numbers
     return {
@@ -98,6 +99,8 @@ def _line(grouping: Grouping, key: str, label: str) -> Answer:
         "runs": len(counted.intersection(group.runs)),
         "run": run_id(group.runs[0]),
         "anchor": grouping.anchor(group),
+        "hide_entry": grouping.hide_entry(key),
+        "hidden_by": hidden_by,
         "since": group.runs[0].record_date,
         "size": len(group.runs),
         "counts": [len(counted.intersection(runs)) for runs in grouping.cells[key].values()],
@@ -162,7 +165,12 @@ def chartable(grouping: Grouping) -> list[str]:
         for key, facts in stored_summary(run).items()
         if "min" in facts or "non_finite" in facts
     }
-    return sorted(names, key=lambda name: ([not words.search(name) for words in _HEADLINES], name.casefold(), name))
+    return sorted(names, key=lambda name: (headline_rank(name), name.casefold(), name))
+
+
+def headline_rank(metric: str) -> list[bool]:
+    """Lowest for returns, and next for losses."""
+    return [not words.search(metric) for words in _HEADLINES]
 
 
 def _is_param(fields: Fields, name: str) -> bool:

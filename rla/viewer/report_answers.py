@@ -43,8 +43,11 @@ def answers(site: Site, given: View) -> Answer:
         "written": datetime.now().astimezone().strftime("%Y-%m-%d %H:%M %Z"),
         "root": overview.summary_of(site, grouping.runs) | {"path": site.root.name, "problem_count": left_out},
         "table": overview.table_of(grouping, whole),
-        "overview": {mode: _holding(overview.overview(site, each), metrics) for mode, each in modes.items()},
-        "scores": ask(site, "scores", whole.having(hide=view.all("hide"), metric=_scored_metric(view, metrics))),
+        "overview": {
+            mode: _holding(overview.overview(site, each.having(hide=view.all("hide"))), metrics)
+            for mode, each in modes.items()
+        },
+        "scores": ask(site, "scores", whole.having(hide=view.all("hide"))),
         "curves": charts.of_views(metrics, _chart_views(site, view, modes)),
         "comparison": _comparison(site, view, carried, metrics, charts) if view.get("page") == "diff" else None,
         "xs": charts.xs,
@@ -78,11 +81,6 @@ def _holding(answer: Answer, metrics: Sequence[str]) -> Answer:
         return answer
     held = [name for name in answer["metrics"] if name in metrics]
     return answer | {"metrics": held, "metric_count": len(answer["metrics"])}
-
-
-def _scored_metric(view: View, metrics: Sequence[str]) -> list[str]:
-    """From another page than Scores, the first chart's, unless one was chosen."""
-    return view.all("metric") or ([] if view.get("page") == "scores" else list(metrics[:1]))
 
 
 def _chart_views(site: Site, view: View, modes: dict[str, View]) -> dict[str, View]:

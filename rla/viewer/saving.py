@@ -70,8 +70,10 @@ def _chart_figure(site: Site, view: View) -> Figure:
     figure = runs.plot(
         view.get("metric"), drawn.by, panel=drawn.panel, colors=drawn.colors, names=drawn.names, **options
     )
-    zoomed, held = view.ranges("panel_ylim"), set(runs)
-    panels = [key for key, facet in site.grouping(view).facets.items() if not held.isdisjoint(facet.runs)]
+    zoomed = view.ranges("panel_ylim")
+    # The library leaves out a panel without lines.
+    filled = {cell.panel for cell in charts.cells(site, view) if cell.curve}
+    panels = [key for key in site.grouping(view).facets if key in filled]
     for key, ax in zip(panels, figure.axes, strict=True):
         if key in zoomed:
             check_limits("ylim", zoomed[key])

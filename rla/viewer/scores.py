@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,14 +13,14 @@ from rla.analysis.aggregating.score_statistics import Bootstrap
 from rla.analysis.aggregating.scoring import Scoring, collect_scores
 from rla.analysis.catalog import Runs
 from rla.analysis.figures import MAX_GROUPS
-from rla.analysis.selecting.groups import spell
 from rla.errors import ConfigError, RlaError
 from rla.metrics.rows import STEP
 from rla.stored.legacy.passwords import masked_text
-from rla.stored.run import StoredRun
+from rla.stored.run import StoredRun, stored_summary
 from rla.text.notices import collecting
 from rla.viewer import commands, overview
 from rla.viewer.commands import Drawn
+from rla.viewer.normalizing import normalizing, range_names
 from rla.viewer.site import Site
 from rla.viewer.view import CONFIDENCE, GUESS, SEED, View
 from rla.viewer.wire import Answer
@@ -67,7 +68,7 @@ def scores(site: Site, view: View) -> Answer:
     answer["metric"] = _metric(site, view)
     if view.get("metric") not in ("", answer["metric"]):
         answer["unused"] = [*answer["unused"], view.get("metric")]
-    answer["environment_names"] = _environment_names(site, view)
+    answer["environment_names"] = list(range_names(site.grouping(view)).values())
     answer["hidden"] = len(answer["lines"]) - len(site.grouping(view).shown(view))
     if not answer["count"]:
         return answer
@@ -76,6 +77,10 @@ def scores(site: Site, view: View) -> Answer:
         key_of = {run: key for key, group in drawn.groups.items() for run in group.runs}
         found = scored(question)
         keys = tuple(key_of[run] for run in found.members)
+        counts = dict(zip(keys, zip(*found.counts.values(), strict=True), strict=True))
+        answer["lines"] = [line | {"counts": counts.get(line["key"], [])} for line in answer["lines"]]
+        answer["is_normalized"] = bool(question.ranges)
+        answer["ranges_note"] = normalizing(site.grouping(view), view, question.metric, bool(question.env)).note
         return answer | _numbers(question, keys)
     except RlaError as error:
         return answer | {"problem": masked_text(str(error))}
@@ -117,7 +122,7 @@ def question_of(site: Site, view: View) -> tuple[Drawn, Question]:
         reduce=view.get("reduce", "last"),
         last=1 if last is None else last,
         at=view.number("at"),
-        ranges=tuple(view.ranges("normalize").items()),
+        ranges=tuple(normalizing(grouping, view, metric, bool(drawn.panel)).ranges.items()),
         target=1.0 if target is None else target,
     )
 
@@ -206,15 +211,18 @@ def _note(question: Question, environments: int) -> str:
 
 
 def _metric(site: Site, view: View) -> str:
-    """The view's, unless these runs lack it, as after a change of task."""
-    metrics = overview.chartable(site.grouping(view))
-    return view.get("metric") if view.get("metric") in metrics else next(iter(metrics), "")
-
-
-def _environment_names(site: Site, view: View) -> list[str]:
-    """As `normalize` takes them."""
-    facets = site.grouping(view).facets.values()
-    return [", ".join(map(spell, facet.values.values())) or "all" for facet in facets]
+    """The view's, unless these runs lack it. Else what the charts put first, or one that most runs have."""
+    grouping = site.grouping(view)
+    metrics = overview.chartable(grouping)
+    if view.get("metric") in metrics:
+        return view.get("metric")
+    metrics = view.searched(metrics) or metrics
+    pinned = [name for name in view.all("pin") or () if name in metrics]
+    if pinned:
+        return pinned[0]
+    counts = Counter(name for run in grouping.runs for name, facts in stored_summary(run).items() if "min" in facts)
+    common = [name for name in metrics if 2 * counts[name] > len(grouping.with_numbers)]
+    return min(common or metrics, key=lambda name: (overview.headline_rank(name), -counts[name]), default="")
 
 
 ENDPOINTS = (scores, compare_command)

@@ -16,12 +16,14 @@ from rla.viewer.wire import Answer, encode
 MIN_POINTS = 50
 #: Below it, format.js writes an exponent.
 _LEAST_PLAIN = 1e-3
+#: And from here on.
+_MOST_PLAIN = 1e12
 #: Relative. Covers what a browser's arithmetic may do otherwise than numpy's.
 _SLACK = 1e-12
 
 
 class Precision(NamedTuple):
-    #: The digits that tooltip.js gives. It writes larger numbers out to the units.
+    #: The least digits that tooltip.js gives. It writes larger numbers out to the units.
     shown: int
     #: More digits, for a value that is read between two points.
     spare: int
@@ -35,22 +37,42 @@ _PRECISIONS = {"center": _CENTER, "low": _BAND, "high": _BAND, "lowest": _EXTREM
 
 def shortened(lines: Sequence[Answer]) -> list[Answer]:
     """Hovering reads a line at the x of every line in its panel, and its extremes only at its own."""
-    by_panel: dict[str, list[Floats]] = {}
-    for line in lines:
-        by_panel.setdefault(line.get("panel", ""), []).append(line["x"])
-    hovered = {panel: numpy.unique(numpy.concatenate(xs)) for panel, xs in by_panel.items()}
-    return [_line(line, hovered[line.get("panel", "")]) for line in lines]
+    by_panel: dict[str, list[int]] = {}
+    for place, line in enumerate(lines):
+        by_panel.setdefault(line.get("panel", ""), []).append(place)
+    short = list(lines)
+    for places in by_panel.values():
+        together = [lines[place] for place in places]
+        hovered = numpy.unique(numpy.concatenate([line["x"] for line in together]))
+        with numpy.errstate(all="ignore"):
+            for place, is_close in zip(places, _are_close(together, hovered), strict=True):
+                short[place] = _line(lines[place], hovered, hovered[is_close])
+    return short
 
 
-def _line(line: Answer, hovered: Floats) -> Answer:
+def _are_close(lines: Sequence[Answer], hovered: Floats) -> NDArray[numpy.bool_]:
+    """Shape (lines, hovered): where a line may look equal to another, so that tooltip.js gives it more digits."""
+    readings = numpy.array([numpy.interp(hovered, line["x"], line["center"], numpy.nan, numpy.nan) for line in lines])
+    order = readings.argsort(axis=0)
+    rising = numpy.take_along_axis(readings, order, axis=0)
+    size = numpy.maximum(abs(rising[1:]), abs(rising[:-1]))
+    unit = 10.0 ** (numpy.floor(numpy.log10(size)) + 1 - _CENTER.shown)
+    unit = numpy.where(size < _MOST_PLAIN, numpy.minimum(unit, 1), unit)
+    is_near_next = numpy.diff(rising, axis=0) <= unit + _SLACK * size
+    is_near = numpy.pad(is_near_next, ((0, 1), (0, 0))) | numpy.pad(is_near_next, ((1, 0), (0, 0)))
+    is_close = numpy.empty_like(is_near)
+    numpy.put_along_axis(is_close, order, is_near, axis=0)
+    return numpy.asarray(is_close)
+
+
+def _line(line: Answer, hovered: Floats, exact_at: Floats) -> Answer:
     if len(line["x"]) < MIN_POINTS:
         return line
     short = dict(line)
     for name, precision in _PRECISIONS.items():
         if name in line:
             read_at = hovered if precision.spare else line["x"]
-            with numpy.errstate(all="ignore"):
-                short[name] = _values(line["x"], _as_sent(line[name]), read_at, precision)
+            short[name] = _values(line["x"], _as_sent(line[name]), read_at, exact_at, precision)
     return short
 
 
@@ -61,7 +83,7 @@ def _as_sent(values: Floats) -> Floats:
     return numpy.array(orjson.loads(encode(values)), float)
 
 
-def _values(xs: Floats, ys: Floats, read_at: Floats, precision: Precision) -> Floats:
+def _values(xs: Floats, ys: Floats, read_at: Floats, exact_at: Floats, precision: Precision) -> Floats:
     """A point keeps all its digits where fewer could change a reading next to it."""
     for_range = numpy.ceil(numpy.log10(precision.levels / numpy.ptp(ys)))
     scale = 10.0 ** numpy.maximum(_decimals(ys, precision.shown) + precision.spare, for_range)
@@ -70,7 +92,7 @@ def _values(xs: Floats, ys: Floats, read_at: Floats, precision: Precision) -> Fl
 
     # Whichever points are put back, a reading stays between these two.
     low, high = (numpy.interp(read_at, xs, pick(ys, short)) for pick in (numpy.minimum, numpy.maximum))
-    doubtful = read_at[~_are_spelt_alike(low, high, precision.shown)]
+    doubtful = numpy.concatenate([read_at[~_are_spelt_alike(low, high, precision.shown)], exact_at])
     beside = numpy.concatenate([xs.searchsorted(doubtful, "right") - 1, xs.searchsorted(doubtful)])
     beside = beside.clip(0, len(xs) - 1)
     short[beside] = ys[beside]

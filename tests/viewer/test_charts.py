@@ -117,6 +117,42 @@ def test_what_a_line_leaves_out_is_counted():
     assert "bins" in viewer.ask("curves", metric="y", bins="0")["error"]
 
 
+def test_a_line_without_data_is_counted_too():
+    for seed in range(2):
+        logged({0: {"z": 1}}, algo="a", env="Ant", seed=seed), logged({0: 1, 1: 1}, algo="b", env="Ant", seed=seed)
+    logged({0: {"z": 1}}, algo="a", env="Hopper", seed=0)
+    viewer, view = Viewer(), {"metric": "y", "panel": "env"}
+    assert viewer.ask("curves", **view)["lacking"] == 2
+    zoomed = viewer.ask("curves", xlim="5,6", **view)
+    assert (zoomed["lines"], zoomed["lacking"], zoomed["outside"]) == ([], 2, 1)
+    scores = viewer.ask("scores", **view)
+    assert [line["counts"] for line in scores["lines"]] == [[], [2]] and "3 of 5 runs" in scores["warnings"][0]
+
+
+def test_the_bins_that_are_drawn_are_those_that_are_named():
+    old_run(range(6000))
+    answer = Viewer().ask("curves", metric="y", bins=5000)
+    assert answer["bins"] == len(answer["lines"][0]["x"]) == 1000
+
+
+def test_under_another_grouping_a_line_is_hidden_only_if_all_its_runs_were():
+    log_sweep(seeds=1)
+    viewer = Viewer()
+    ppo = [line["hide_entry"] for line in viewer.ask("overview")["lines"][:3]]
+
+    def hidden(question, **view):
+        return [line["label"] for line in viewer.ask(question, **view)["lines"] if line["hidden_by"]]
+
+    for entry in ppo:
+        assert hidden("scores", hide=entry) == []
+        assert [row["n"] for row in viewer.ask("scores", hide=entry)["aggregates"]["rows"]] == [3, 3]
+    assert hidden("scores", hide=ppo) == hidden("scores", hide=ppo[1], where="env == 'Hopper-v4'") == ["algo=ppo"]
+    assert [row["n"] for row in viewer.ask("scores", hide=ppo)["aggregates"]["rows"]] == [3]
+    whole = viewer.ask("scores")["lines"][0]["hide_entry"]
+    assert hidden("overview", hide=whole) == [f"algo=ppo, env={env}" for env in ENVIRONMENTS]
+    assert hidden("overview", hide=whole, each=1) == hidden("overview", hide="0a,gone") == []
+
+
 def test_ticks_narrow_the_charts_and_the_scores_but_not_the_table():
     ids = [run_id(logged({0: seed}, seed=seed)) for seed in range(4)]
     viewer, view = Viewer(), {"pick": ids[:3], "where": "seed > 0", "metric": "y"}

@@ -1,5 +1,6 @@
 """The charts in Chromium. Loading the page is slow, so each test is a whole visit."""
 
+import itertools
 import re
 import shlex
 import shutil
@@ -240,3 +241,40 @@ def test_a_warning_comes_with_the_control_that_mends_it(project, page):
             control.click()
             expect(control).to_have_count(0)
         expect(warnings.filter(has_text="averaged")).to_have_count(0)
+
+
+def test_what_is_close_missing_or_out_of_sight_is_told_apart_on_the_page_and_in_a_report(project, page):
+    for algo, env, seed in itertools.product("ab", ENVIRONMENTS, range(2)):
+        level = {"a": 1234.2, "b": 1234.3}[algo] if env == "Ant-v4" else -5
+        values = {"y": level} | ({"alpha": 1} if algo == "b" else {})
+        logged(dict.fromkeys((1000, 2000 if algo == "a" else 60_000), values), views=(), algo=algo, env=env, seed=seed)
+    url, counts = serve(project)[1], page.locator(".legend .count")
+    page.set_viewport_size({"width": 1000, "height": 768})
+    page.goto(f"{url}#search=y&logx=1&ylim=1000,1500,y")
+    expect(page.locator(".message")).to_contain_text(["", "outside the zoom in y", "outside the zoom in y"])
+    assert "--ylim 1000.0 1500.0" in copied(page)
+    boxes = [label.bounding_box() for label in page.locator(".facet").first.locator(".xtick text").all()]
+    assert len(boxes) > 1 and all(one["x"] + one["width"] < other["x"] for one, other in itertools.pairwise(boxes))
+    page.locator(".plot").first.press("ArrowLeft")
+    expect(page.locator(".tooltip .number")).to_have_text(["1234.3", "1234.2"])
+    page.get_by_role("button", name="Show all of y").first.click()
+    expect(page.locator(".message")).to_have_text([""] * 3)
+
+    page.goto(f"{url}#page=scores&where=env=='Ant-v4'")
+    expect(page.locator("[data-figure=aggregates] tbody td:nth-child(4) b")).to_have_text(["1234.2", "1234.3"])
+    page.get_by_label("Metric").select_option("alpha")
+    expect(counts).to_have_text(["no data", "n=2"])
+    page.locator(".legend .line").first.click()
+    page.evaluate("location.hash = location.hash.replace(/page=scores&where=[^&]*/, 'panel=&search=y')")
+    expect(page.locator(".legend .line[aria-pressed=false]")).to_have_count(3)
+    page.locator(".legend .line").first.click()
+    expect_lines(page, "y", [[level] * 2 for level in (1234.2, 1234.3, -5, -5)])
+
+    page.goto(f"{url}#search=alpha&bins=1")
+    expect(counts).to_have_text(["no data", "n=2"])
+    expect(page.locator(".footnotes")).to_contain_text(re.compile("6 runs left out.*within 1 bin[.]"))
+    page.goto(f"{url}#bins=5000")
+    page.goto(saved(page, page.get_by_role("link", name="Export")).as_uri())
+    page.evaluate("location.hash += '&search=y&xlim=5000,6000'")
+    expect(counts).to_have_text(["no data", "n=2"])
+    expect(page.locator(".footnotes")).to_contain_text(re.compile("3 lines with no data in.*within 1,000 bins"))

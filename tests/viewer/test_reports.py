@@ -50,11 +50,12 @@ SCREEN = """() => {
 HOVERED = """async (versions) => {
   const { showTooltip } = await import("./static/js/tooltip.js");
   const xs = [...new Set(versions[0].flatMap((line) => line.x))];
-  const read = (line, x) => {
-    showTooltip([line], "x", x, null, { left: 0, area: {} });
+  const read = (lines, x) => {
+    showTooltip(lines.map((line) => ({ ...line, index: 0 })), "x", x, null, { left: 0, area: {} });
     return document.querySelector(".tooltip").textContent;
   };
-  return versions.map((lines) => lines.flatMap((line) => xs.map((x) => read({ ...line, index: 0 }, x))));
+  const choices = (all) => [all.slice(4, 12), all.slice(-12), [all[4], all[16]], ...all.map((line) => [line])];
+  return versions.map((lines) => choices(lines).flatMap((shown) => xs.map((x) => read(shown, x))));
 }"""
 
 
@@ -218,10 +219,13 @@ def test_shortened_lines_read_the_same_wherever_one_hovers(project, page):
     lines = []
     for center, low, high in kinds:
         line = {"x": numpy.sort(noise.choice(200, 80, replace=False)) * 1.0, "center": center}
-        lines += [line | {"low": low, "high": high}, line | {"lowest": low, "highest": high}]
+        lines += [line | {"low": low, "high": high}, line | {"center": -center, "lowest": low, "highest": high}]
     lines[-1]["lowest"] = lines[-1]["lowest"].astype(numpy.float32)
+    # These look equal to others at four digits.
+    lines += [line | {"center": line["center"] * (1 + 1e-7)} for line in (lines[4], lines[8], lines[10])]
+    lines += [lines[12] | {"center": lines[12]["center"] + noise.random(80) / 100}]
     full, short = wire.encode(lines), wire.encode(shortened(lines))
-    assert len(short) < 0.7 * len(full)
+    assert len(short) < 0.8 * len(full)
     assert len(set(shortened(lines)[12]["center"])) > 70
     logged({0: 1})
     page.goto(serve(project)[1])

@@ -48,6 +48,17 @@ def test_a_saved_figure_is_as_on_screen(figures):
     assert [line.get_color() for line in ax.lines] == ["#123456"] and ax.get_xlim() == (400, 500)
 
 
+def test_a_panels_zoom_stays_with_it_when_others_are_empty(figures):
+    logged({0: {"z": 1}}, env="Ant"), logged({9: 1, 10: 2}, env="Cheetah")
+    logged({0: 1, 1: 2}, env="Hopper"), logged({0: 1, 1: 2})
+    viewer = Viewer()
+    hopper, other = viewer.ask("overview", panel="env")["panels"][2:]
+    response = viewer.get("chart", metric="y", by="", panel="env", xlim="0,1", panel_ylim=f"5,50,{hopper['key']}")
+    assert response.status_code == 200
+    drawn = [(ax.get_title(), ax.get_ylim() == (5, 50)) for ax in figures[0].axes]
+    assert drawn == [(hopper["title"], True), (other["title"], False)]
+
+
 def test_every_format_opens_and_figures_saved_at_once_do_not_disturb_each_other():
     log_sweep(seeds=1)
     viewer, settings = Viewer(), dict(matplotlib.rcParams.copy())

@@ -12,8 +12,8 @@ import rla
 from rla.analysis.figures import scores as figures
 from rla.viewer import scores
 from tests.analysis.building import cli, logged
-from tests.viewer.asking import Viewer
-from tests.viewer.browsing import copied, open_tab, saved, serve
+from tests.viewer.asking import Viewer, stored_in
+from tests.viewer.browsing import copied, filter_by, open_tab, saved, serve
 from tests.viewer.sweeps import ENVIRONMENTS, log_sweep
 
 ESTIMATE = ["center", "low", "high"]
@@ -88,6 +88,48 @@ def test_without_an_environment_that_all_groups_have_the_table_remains():
     ]
 
 
+@pytest.mark.parametrize("parting", [{}, {"env": ""}, {"env": "env"}, {"env": "seed"}, {"by": "env"}])
+def test_a_range_stays_with_its_environment_and_metric(parting):
+    log_sweep(seeds=1)
+    viewer = Viewer()
+    view = {"metric": "y", "by": "", "where": "env == 'Ant-v4'", "normalize": "0,100,Ant-v4"} | parting
+
+    def mean(answer):
+        return answer["aggregates"]["rows"][0]["cells"][1][0]
+
+    ant = viewer.ask("scores", **view)
+    assert ant["environment_names"] == ["Ant-v4"] and mean(ant) == pytest.approx(3.15)
+    assert ant["ranges_note"] == "y is normalised from 0 to 100 in Ant-v4."
+    assert mean(viewer.ask("scores", **view | {"metric": "gone"})) == 315
+    assert not viewer.ask("scores", **view | {"where": ""})["is_normalized"]
+    view["where"] = "env == 'Hopper-v4'"
+    hopper = viewer.ask("scores", **view)
+    assert mean(hopper) == 615 and "no range for Hopper-v4" in hopper["ranges_note"]
+    view["normalize"] = ["0,100,Ant-v4", "-385,1615,Hopper-v4"]
+    printed = json.loads(cli(*shlex.split(viewer.ask("compare_command", **view)["command"])[1:], "--json").stdout)
+    assert mean(viewer.ask("scores", **view)) == printed["aggregates"][1]["center"] == pytest.approx(0.5)
+
+
+def test_a_range_for_runs_that_name_no_environment_says_that_it_applies_to_any():
+    logged({0: 1})
+    assert "0 to 2 in whichever runs are selected" in Viewer().ask("scores", normalize="0,2,all")["ranges_note"]
+
+
+def test_scores_open_on_a_pinned_or_searched_metric_or_one_that_most_runs_have():
+    for seed in range(3):
+        logged({0: {"ret": 1, "tiny": 1} | ({} if seed else {"alpha": 1, "reward": 1})}, seed=seed)
+    viewer = Viewer()
+    for view, metric in (
+        ({}, "ret"),
+        ({"search": "nothing", "pin": "gone"}, "ret"),
+        ({"pin": "tiny"}, "tiny"),
+        ({"pin": "tiny", "search": "alp"}, "alpha"),
+        ({"pin": "tiny", "metric": "reward"}, "reward"),
+    ):
+        assert viewer.ask("scores", **view)["metric"] == metric
+    assert stored_in(viewer.get("report.html").text)["scores"]["metric"] == "ret"
+
+
 def test_scores_are_chosen_read_saved_and_exported(project, page):
     log_sweep(missing=[("sac", "Walker2d-v4")])
     page.goto(serve(project)[1])
@@ -120,6 +162,19 @@ def test_scores_are_chosen_read_saved_and_exported(project, page):
     page.keyboard.press("Enter")
     expect(means).to_have_text(["2.28", "2.43"])
     assert "2.43" in cli(*shlex.split(copied(page))[1:]).stdout
+
+    filter_by(page, "env == 'Ant-v4'")
+    expect(means).to_have_text(["1.53", "1.68"])
+    page.get_by_label("1 in Ant-v4").fill("10")
+    page.keyboard.press("Enter")
+    expect(page.locator(".notes")).to_contain_text("y is normalised from 0 to 10 in Ant-v4.")
+    filter_by(page, "env == 'Hopper-v4'")
+    expect(means).to_have_text(["3.03", "3.18"])
+    filter_by(page, "seed >= 0")
+    page.get_by_label("1 in Walker2d-v4").wait_for()
+    page.get_by_label("1 in Ant-v4").fill("100")
+    page.keyboard.press("Enter")
+    expect(means).to_have_text(["2.28", "2.43"])
 
     figure = saved(page, page.locator("[data-figure=profile]").get_by_label("Save as PDF"))
     assert figure.name == "y-profile.pdf" and figure.read_bytes().startswith(b"%PDF")

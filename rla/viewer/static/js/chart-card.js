@@ -17,9 +17,9 @@ class Panel {
   constructor(metric, { key, title }) {
     this.key = key;
     // Environments differ in scale, so each has its own zoom in y.
-    this.zoomName = key ? `${metric} ${key}` : metric;
+    this.zoomNames = key ? [`${metric} ${key}`, metric] : [metric];
     const label = `${metric}${key ? ` in ${title}` : ""}. Arrow keys read values; plus, minus and zero zoom.`;
-    this.plot = new Plot(label, (zoom) => setZoom(this.zoomName, zoom));
+    this.plot = new Plot(label, (zoom) => setZoom(this.zoomNames, zoom));
     this.message = el("div.message");
     this.node = el("div.facet", {}, key && el("h4", { title }, title), el("div.stage", {}, this.plot.node, this.message));
     this.hasNewMessage = changeDetector();
@@ -31,7 +31,11 @@ class Panel {
     await this.plot.draw(lines, axes);
     this.drawn = drawn;
     const nothing = !lines.length && whyEmpty(axes);
-    if (this.hasNewMessage(error, nothing)) fill(this.message, error ? errorState(error) : nothing && el("p.muted", {}, nothing));
+    const isMissed = !nothing && isOutsideZoom(lines, axes);
+    if (!this.hasNewMessage(error, nothing, isMissed)) return;
+    const showAll = button("Show all of y", () => setZoom(this.zoomNames, { ylim: null }), { className: "quiet accent" });
+    const notice = isMissed ? ["The lines lie outside the zoom in y. ", showAll] : nothing;
+    fill(this.message, error ? errorState(error) : notice && el("p.muted", {}, notice));
   }
 }
 
@@ -50,7 +54,7 @@ export class ChartCard {
       pin: button("pin", () => view.toggle("pin", metric), { title: "Keep this chart at the top" }),
       wide: button("large", () => view.toggle("wide", metric), { title: "Use the whole width" }),
     };
-    this.reset = button("Reset zoom", () => resetZoom(this.#panels.map((panel) => panel.zoomName)), { className: "accent" });
+    this.reset = button("Reset zoom", () => resetZoom(this.#panels.flatMap((panel) => panel.zoomNames)), { className: "accent" });
     this.stages = el("div.facets", {}, el("div.stage"));
     this.xLabel = el("span.muted");
     this.remark = el("span.remark");
@@ -92,10 +96,10 @@ export class ChartCard {
     for (const panel of this.#panels) {
       if (this.#isClosed) return;
       const lines = this.lines.filter((line) => (line.panel ?? "") === panel.key);
-      await panel.draw(lines, { ...axes, ylim: yLimits(panel.zoomName) }, this.answer.error);
+      await panel.draw(lines, { ...axes, ylim: yLimits(panel.zoomNames) }, this.answer.error);
     }
     setText(this.caveat, caveats(this.lines, axes, this.answer).join("; "));
-    setText(this.remark, averaging(this.lines));
+    setText(this.remark, averaging(this.lines, this.answer));
     this.node.classList.remove("loading");
   }
 
@@ -130,7 +134,11 @@ export class ChartCard {
   }
 
   #zoomedPanels() {
-    return this.#panels.filter((panel) => yLimits(panel.zoomName));
+    return this.#panels.filter((panel) => yLimits(panel.zoomNames));
+  }
+
+  #hasEqualZooms() {
+    return new Set(this.#panels.map((panel) => `${yLimits(panel.zoomNames)}`)).size === 1;
   }
 
   #entries() {
@@ -139,35 +147,45 @@ export class ChartCard {
   }
 
   #asOnScreen() {
-    const zoomEntry = ({ key, zoomName }) =>
-      this.overview.panels.length > 1 ? ["panel_ylim", `${yLimits(zoomName)},${key}`] : ["ylim", `${yLimits(zoomName)}`];
+    const zoomEntry = ({ key, zoomNames }) =>
+      this.#hasEqualZooms() ? ["ylim", `${yLimits(zoomNames)}`] : ["panel_ylim", `${yLimits(zoomNames)},${key}`];
     const colours = colourEntries([...new Map(this.lines.map((line) => [line.key, line])).values()]);
     const logy = ["logy", this.#is("logy") ? "1" : ""];
     return [...this.#entries(), logy, ...this.#zoomedPanels().map(zoomEntry), ...colours];
   }
 
   #copy() {
-    const isLost = this.overview.panels.length > 1 && this.#zoomedPanels().length > 0;
+    const isLost = !this.#hasEqualZooms() && this.#zoomedPanels().length > 0;
     copyCommand("command", this.#asOnScreen(), isLost ? "rla plot cannot zoom one panel's y axis alone. A saved chart keeps that zoom." : "");
   }
 }
 
 /** What the chart cannot show. */
-function caveats(lines, { logy }, { non_finite: gaps, not_numbers: texts, lacking, disjoint }) {
+function caveats(lines, { logy }, { non_finite: gaps, not_numbers: texts, lacking, outside, disjoint }) {
   const isCut = logy && lines.some((line) => line.center.some((value) => value <= 0));
   return [
     gaps && `${gaps.count} NaN or ∞ in ${counted(gaps.runs, "run")}, from step ${gaps.step}`,
     texts && `${counted(texts, "text value")} not drawn`,
     lacking && `${counted(lacking, "run")} left out for having no numbers here`,
+    outside && `${counted(outside, "line")} with no data in this range of x`,
     disjoint && `${counted(disjoint, "line")} left out for having no common range`,
     isCut && "a log axis hides values ≤ 0",
   ].filter(Boolean);
 }
 
-function averaging(lines) {
+function averaging(lines, { bins }) {
   const shading = lines.some((line) => line.lowest) ? "; their extremes are shaded" : "";
-  if (lines.length && view.get("bins")) return `Points are averages within ${view.get("bins")} bins${shading}.`;
+  const limit = bins < Number(view.get("bins")) ? ", the most that this chart draws" : "";
+  if (lines.length && bins) return `Points are averages within ${counted(bins, "bin")}${limit}${shading}.`;
   return lines.some((line) => line.is_averaged) ? `Points are averages of nearby rows${shading}.` : "";
+}
+
+/** As when the zoom was made for another environment. A log axis does without one that reaches zero. */
+function isOutsideZoom(lines, { ylim, logy }) {
+  if (!ylim || (logy && ylim[0] <= 0)) return false;
+  const [low, high] = ylim.toSorted((one, other) => one - other);
+  const drawn = (line) => [line.center, line.low, line.high, line.lowest, line.highest].filter(Boolean).flat();
+  return lines.map(drawn).every((values) => values.every((value) => value < low) || values.every((value) => value > high));
 }
 
 function whyEmpty({ xName, xlim }) {

@@ -17,7 +17,7 @@ export class ChartGrid {
   #limit;
   #hasNewEnd = changeDetector();
 
-  /** `onDrawn` gets the lines of the charts in sight. */
+  /** `onDrawn` gets the lines of the charts in sight, or null if none is. */
   constructor(selection, onDrawn = () => {}) {
     Object.assign(this, { selection, onDrawn });
     this.search = el("input", { type: "search", id: "search", placeholder: "Search metrics", "aria-label": "Search metrics" });
@@ -88,7 +88,8 @@ export class ChartGrid {
     for (const node of [...this.grid.children]) {
       if (this.#inSight.has(node)) await this.#cards.get(node.dataset.metric)?.update(this.version);
     }
-    this.onDrawn([...this.#cards.values()].filter((card) => this.#inSight.has(card.node)).flatMap((card) => card.lines));
+    const drawn = [...this.#cards.values()].filter((card) => this.#inSight.has(card.node) && card.answer?.lines);
+    this.onDrawn(drawn.length ? drawn.flatMap((card) => card.lines) : null);
   }
 }
 

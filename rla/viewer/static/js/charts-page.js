@@ -23,7 +23,7 @@ export function chartsPage() {
   grid.grid.before(remarks.node);
 
   async function update(root, version) {
-    const answer = await ask("overview", [...selection(), ...view.pick("x")]);
+    const answer = await ask("overview", [...selection(), ...view.pick("x", "hide")]);
     if (!page.show(answer, root)) return;
     const overview = { ...answer, lines: withStyles(answer.lines) };
     for (const part of controls) part.update(overview);

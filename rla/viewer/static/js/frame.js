@@ -39,6 +39,7 @@ export function notes() {
     const remarks = [
       unused.length && `These runs have no ${unused.join(" and no ")}, so the view does without. It applies again where runs have it.`,
       superseded && `${counted(superseded, "older run")} with the settings and seed of a newer one left out.`,
+      overview.ranges_note,
       overview.hidden && `${counted(overview.hidden, "hidden group")} left out.`,
     ].filter(Boolean);
     const excess = panelCount > panels.length && view.get("page") !== "scores" && `Only the first ${panels.length} of ${panelCount} panels are drawn. Filter the runs.`;

@@ -2,19 +2,15 @@
 
 import { button, changeDetector, el, fill } from "./dom.js";
 import { counted } from "./format.js";
+import { isHiddenBy, switched } from "./hiding.js";
 import { swatch } from "./palette.js";
 import { theme } from "./theme.js";
 import * as view from "./view.js";
 import { runLink, setText } from "./widgets.js";
 
-/** The key changes when a new run adds a name to the default grouping. The anchor does not. */
-const namesOf = (line) => [line.key, line.anchor];
-
-const isAmong = (names, line) => names.some((name) => namesOf(line).includes(name));
-
-/** `hidden` gives the names of the lines that are hidden. */
+/** `hidden` gives the values of `hide`. */
 export function legend(highlight, noun = "line", hidden = () => view.all("hide")) {
-  const isHidden = (line) => isAmong(hidden(), line);
+  const isHidden = (line) => isHiddenBy(hidden(), line);
   const [total, list] = [el("span.name"), el("ul")];
   const showAll = button("Show all", () => view.set({ hide: null }), { className: "quiet accent" });
   const hint = el("p.hint");
@@ -22,7 +18,8 @@ export function legend(highlight, noun = "line", hidden = () => view.all("hide")
   const hasChanged = changeDetector();
   const counters = new Map();
   let lines = [];
-  let drawn = [];
+  // By key, the runs behind the line in each chart and panel that is in sight.
+  let inSight = new Map();
 
   function update(overview) {
     ({ lines } = overview);
@@ -30,42 +27,50 @@ export function legend(highlight, noun = "line", hidden = () => view.all("hide")
     setText(total, `${counted(groups, noun)}, ${counted(count - empty, "run")}${empty ? `, and ${empty} without data` : ""}`);
     setText(hint, groups > lines.length ? `Only the newest ${lines.length} are drawn. Filter, or group by fewer names.` : "");
     showAll.hidden = !lines.some(isHidden);
-    if (hasChanged(lines.map(({ key, label, index, run, size }) => [key, label, index, run, size === 1]), theme(), location.hash)) {
+    if (hasChanged(lines.map((line) => [line.key, line.label, line.index, line.run, line.size === 1, line.hidden_by]), theme(), location.hash)) {
       counters.clear();
       fill(list, lines.map(entry));
     }
-    showCounts(drawn);
+    spellCounts();
   }
 
-  /** As in a figure, n is the most runs behind any one point. `inSight` are the lines of the charts on screen. */
-  function showCounts(inSight) {
-    drawn = inSight;
-    const byKey = Map.groupBy(drawn, (line) => line.key);
-    for (const line of lines.filter(({ key }) => counters.has(key))) {
-      const counts = byKey.get(line.key)?.map(({ runs }) => runs) ?? line.counts.filter(Boolean);
-      const [least, most] = [Math.min(...counts), Math.max(...counts)];
-      setText(counters.get(line.key), counts.length ? `n=${least}${least < most ? `–${most}` : ""}` : "no data");
+  /** `drawn` are the lines of the charts in sight, or null if there is no such chart. */
+  function showCounts(drawn) {
+    const byKey = Map.groupBy(drawn ?? [], (line) => line.key);
+    const asked = drawn ? lines.filter((line) => !isHidden(line)) : [];
+    inSight = new Map(asked.map(({ key }) => [key, (byKey.get(key) ?? []).map(({ runs }) => runs)]));
+    spellCounts();
+  }
+
+  function spellCounts() {
+    for (const line of lines) {
+      const text = isHidden(line) ? "" : countText(inSight.get(line.key) ?? line.counts.filter(Boolean), line.size);
+      setText(counters.get(line.key), text);
+      counters.get(line.key).hidden = !text;
     }
   }
 
   function entry(line) {
-    const toggle = button([swatch(line.index), el("span.label", {}, line.label)], () => switchLine(line), {
+    const switchLine = () => view.set({ hide: switched(view.all("hide"), line, lines) });
+    const toggle = button([swatch(line.index), el("span.label", {}, line.label)], switchLine, {
       className: "line",
       title: line.label,
       ariaPressed: !isHidden(line),
       "data-focus": line.key,
     });
-    const hideOthers = () => view.set({ hide: lines.filter(({ key }) => key !== line.key).flatMap(namesOf) });
+    const hideOthers = () => view.set({ hide: lines.filter(({ key }) => key !== line.key).map((other) => other.hide_entry) });
     const only = button("only", hideOthers, { className: "quiet only", "data-focus": `only ${line.key}` });
-    if (line.size > 1) counters.set(line.key, el("span.muted.count"));
+    counters.set(line.key, el("span.muted.count"));
     const pointing = { onpointerenter: () => highlight(isHidden(line) ? null : line), onpointerleave: () => highlight(null) };
-    return el("li", pointing, toggle, only, counters.get(line.key) ?? runLink(line.run, "open"));
+    return el("li", pointing, toggle, only, counters.get(line.key), line.size === 1 && runLink(line.run, "open"));
   }
 
   return { node, update, showCounts };
 }
 
-function switchLine(line) {
-  const others = view.all("hide").filter((name) => !namesOf(line).includes(name));
-  view.set({ hide: isAmong(view.all("hide"), line) ? others : [...others, ...namesOf(line)] });
+/** As in a figure, n is the most runs behind any one point. A single run needs none. */
+function countText(counts, size) {
+  if (!counts.length) return "no data";
+  const [least, most] = [Math.min(...counts), Math.max(...counts)];
+  return size === 1 ? "" : `n=${least}${least < most ? `–${most}` : ""}`;
 }

@@ -6,6 +6,9 @@ import { themeColour } from "./theme.js";
 import { traceClass, traces } from "./traces.js";
 
 const MARGIN = { l: 52, r: 14, t: 6, b: 24 };
+// In pixels, what a tick's label needs along each axis.
+const LABEL_ROOM = { x: 38, y: 18 };
+const MAX_TICKS = 7;
 const CONFIG = { displayModeBar: false, showTips: false, doubleClick: false, showAxisRangeEntryBoxes: false };
 
 const library = new Promise((resolve) => {
@@ -92,6 +95,10 @@ export class Plot {
   #layout() {
     const { logx, logy, xlim, ylim, isFromZero } = this.axes;
     const isLarge = this.lines.some((line) => line.center.some((value) => Math.abs(value) >= 1000 && !logy));
+    const lengths = { x: this.node.clientWidth - MARGIN.l - MARGIN.r, y: this.node.clientHeight - MARGIN.t - MARGIN.b };
+    const ticks = (name, limits, parts) => logTicks(decadesOf(limits, this.lines, parts), lengths[name] / LABEL_ROOM[name]);
+    const xTicks = logx && ticks("x", xlim, ["x"]);
+    const yTicks = logy && ticks("y", ylim, ["center", "low", "high", "lowest", "highest"]);
     return {
       width: this.node.clientWidth,
       height: this.node.clientHeight,
@@ -103,10 +110,27 @@ export class Plot {
       font: { family: getComputedStyle(this.node).fontFamily, size: 11, color: themeColour("muted") },
       showlegend: false,
       hovermode: false,
-      xaxis: axis(logx, xlim, "SI"),
-      yaxis: { ...axis(logy, ylim, isLarge ? "SI" : "e"), automargin: "left", rangemode: isFromZero ? "tozero" : "normal" },
+      xaxis: { ...axis(logx, xlim, "SI"), ...xTicks },
+      yaxis: { ...axis(logy, ylim, isLarge ? "SI" : "e"), ...yTicks, automargin: "left", rangemode: isFromZero ? "tozero" : "normal" },
     };
   }
+}
+
+/** How many powers of ten a log axis spans, which shows these `parts` of the lines. */
+function decadesOf(limits, lines, parts) {
+  const values = limits?.every((end) => end > 0) ? limits : lines.flatMap((line) => parts.flatMap((part) => line[part] ?? []));
+  const positive = values.filter((value) => value > 0);
+  if (!positive.length) return 0;
+  const [least, most] = [Math.min, Math.max].map((pick) => positive.reduce((one, other) => pick(one, other)));
+  return Math.log10(most) - Math.log10(least);
+}
+
+/** The library would label up to nine ticks in a decade, however short that is. `room` is in labels. */
+function logTicks(decades, room) {
+  // From here on, at least two of 1, 2 and 5 are on the axis. Below, ticks are evenly spaced numbers.
+  if (decades < Math.log10(5)) return { nticks: Math.min(Math.max(Math.floor(room / 2), 3), MAX_TICKS) };
+  if (decades <= 3 && (room / decades) * Math.log10(2) >= 1) return { dtick: "D2" };
+  return { dtick: Math.ceil(decades / Math.min(Math.max(room, 1), MAX_TICKS)) };
 }
 
 function axis(isLog, limits, exponentformat) {
@@ -120,6 +144,6 @@ function axis(isLog, limits, exponentformat) {
     automargin: false,
     minorloglabels: "complete",
     exponentformat,
-    nticks: 7,
+    nticks: MAX_TICKS,
   };
 }

@@ -1,5 +1,6 @@
 // The answers that `rla view --export` stored in this file.
 
+import { isHiddenBy } from "./hiding.js";
 import * as view from "./view.js";
 
 export const report = await load();
@@ -45,15 +46,17 @@ function searched(lines, find) {
   return { find, total: matches.length, matches, isOfEnd: true };
 }
 
-function curves(query, isWanted = (line) => !query.getAll("hide").some((name) => name === line.key || name === line.anchor)) {
+function curves(query, isWanted = (line) => !isHiddenBy(query.getAll("hide"), line)) {
   const [mode, stored] = [modeOf(query), chartOf(report.curves, query)];
   const keys = report.overview[mode].lines.filter(isWanted).map(({ key }) => key);
   // The view that was on screen has its own points, so that it looks just as it did.
   const isInOpening = mode === modeOf(exported) && isAsExported(query, "xlim") && keys.every((key) => stored.opening?.caveats?.[key]);
   const answer = (isInOpening && stored.opening) || stored[mode];
   if (answer.error) return answer;
-  const lines = inSight(answer.lines.filter(({ key }) => keys.includes(key)), answer !== stored.opening && query.get("xlim"));
-  return { lines, panels: answer.panels, ...together(keys.map((key) => answer.caveats[key] ?? {})) };
+  const wanted = answer.lines.filter(({ key }) => keys.includes(key));
+  const lines = inSight(wanted, answer !== stored.opening && query.get("xlim"));
+  const caveats = [...keys.map((key) => answer.caveats[key] ?? {}), { outside: wanted.length - lines.length }];
+  return { lines, panels: answer.panels, bins: answer.bins, ...together(caveats) };
 }
 
 function curveOfRun(query) {
@@ -77,7 +80,7 @@ function together(caveats) {
   const gaps = caveats.map((each) => each.non_finite).filter(Boolean);
   const first = Math.min(...gaps.map(({ step }) => step));
   return {
-    ...Object.fromEntries(["not_numbers", "lacking", "disjoint"].map((name) => [name, sum(caveats, name)])),
+    ...Object.fromEntries(["not_numbers", "lacking", "outside", "disjoint"].map((name) => [name, sum(caveats, name)])),
     non_finite: gaps.length > 0 && { count: sum(gaps, "count"), runs: sum(gaps, "runs"), step: first },
   };
 }
@@ -94,5 +97,6 @@ function within(line, low, high) {
   const end = line.x.findLastIndex((x) => x < high) + 2;
   const cut = (value) => (Array.isArray(value) ? value.slice(start, end) : value);
   const breaks = line.breaks?.filter((at) => start < at && at < end).map((at) => at - start);
-  return [{ ...Object.fromEntries(Object.entries(line).map(([name, value]) => [name, cut(value)])), breaks }];
+  const runs = line.n ? Math.max(...cut(line.n)) : line.runs;
+  return [{ ...Object.fromEntries(Object.entries(line).map(([name, value]) => [name, cut(value)])), breaks, runs }];
 }

@@ -8,6 +8,7 @@ import { lineStyle, swatch } from "./palette.js";
 import { patch } from "./patch.js";
 import { Plot } from "./plot.js";
 import { saveButtons } from "./saving.js";
+import { digitsApart } from "./spelling.js";
 import { theme } from "./theme.js";
 import { plainTable, setText } from "./widgets.js";
 
@@ -63,29 +64,39 @@ export function scoreCards(entries) {
 // An estimate is `[center, low, high]`.
 const TABLES = {
   aggregates({ titles, rows }, lineOf) {
-    const scales = titles.map((_, column) => rangeOf(rows.map(({ cells }) => cells[column])));
-    const row = ({ key, n, cells }) => [name(lineOf(key)), `${n}`, ...cells.map((cell, column) => withBar(cell, scales[column], lineOf(key)))];
+    const columns = titles.map((_, column) => rows.map(({ cells }) => cells[column]));
+    const [scales, spellers] = [columns.map(rangeOf), columns.map((column) => speller(column))];
+    const bar = (cell, column, line) => withBar(cell, spellers[column], scales[column], line);
+    const row = ({ key, n, cells }) => [name(lineOf(key)), `${n}`, ...cells.map((cell, column) => bar(cell, column, lineOf(key)))];
     return plainTable(["Group", "Runs", ...titles], rows.map(row), "estimates");
   },
 
   environments({ keys, rows }, lineOf) {
-    const cell = (held) => (held ? [spelt(held.estimate), el("span.muted", {}, ` n=${held.n}`)] : el("span.muted", { title: "No run" }, "–"));
-    const header = ["Environment", ...keys.map((key) => name(lineOf(key)))];
-    return plainTable(header, rows.map((row) => [row.name, ...row.cells.map(cell)]), "estimates");
+    const row = ({ name: environment, cells }) => {
+      const spelt = speller(cells.filter(Boolean).map((held) => held.estimate));
+      const cell = (held) => (held ? [spelt(held.estimate), el("span.muted", {}, ` n=${held.n}`)] : el("span.muted", { title: "No run" }, "–"));
+      return [environment, ...cells.map(cell)];
+    };
+    return plainTable(["Environment", ...keys.map((key) => name(lineOf(key)))], rows.map(row), "estimates");
   },
 
   improvement(pairs, lineOf) {
-    const row = ({ first, second, estimate }) => [name(lineOf(first)), name(lineOf(second)), withBar(estimate, [0, 1], lineOf(first), 3)];
+    const spelt = speller(pairs.map(({ estimate }) => estimate), 3);
+    const row = ({ first, second, estimate }) => [name(lineOf(first)), name(lineOf(second)), withBar(estimate, spelt, [0, 1], lineOf(first))];
     return plainTable(["X", "Y", "P(X > Y)"], pairs.map(row), "estimates chances");
   },
 };
 
 const name = (line) => el("span.group", {}, swatch(line.index), line.label);
 
-/** With enough digits that the ends of a narrow interval differ. */
-function spelt([center, low, high], least = 4) {
-  const digits = [least, 6, 8].find((count) => low === high || rounded(low, count) !== rounded(high, count)) ?? 12;
-  return [el("b", {}, rounded(center, digits)), el("span.muted", {}, ` [${rounded(low, digits)}, ${rounded(high, digits)}]`)];
+/** Spells any of the estimates, with enough digits that it differs from the others, and the ends of its interval too. */
+function speller(estimates, least = 4) {
+  const digitsOf = digitsApart(estimates.map(([center]) => center), least);
+  return ([center, low, high]) => {
+    const forEnds = [least, 6, 8].find((count) => low === high || rounded(low, count) !== rounded(high, count)) ?? 12;
+    const digits = Math.max(forEnds, digitsOf(center));
+    return [el("b", {}, rounded(center, digits)), el("span.muted", {}, ` [${rounded(low, digits)}, ${rounded(high, digits)}]`)];
+  };
 }
 
 function rangeOf(estimates) {
@@ -94,8 +105,8 @@ function rangeOf(estimates) {
   return [low - margin, high + margin];
 }
 
-function withBar(estimate, [least, most], line, digits) {
+function withBar(estimate, spelt, [least, most], line) {
   const [center, low, high] = estimate.map((value) => (100 * (value - least)) / (most - least));
   const span = el("span.span", { style: { left: `${low}%`, width: `${high - low}%`, background: lineStyle(line.index).colour } });
-  return [spelt(estimate, digits), el("div.interval", {}, span, el("span.center", { style: { left: `${center}%` } }))];
+  return [spelt(estimate), el("div.interval", {}, span, el("span.center", { style: { left: `${center}%` } }))];
 }

@@ -14,7 +14,7 @@ import { setText } from "./widgets.js";
 
 const REDUCTIONS = [["last", "Last value"], ["max", "Highest"], ["min", "Lowest"], ["mean", "Mean"], ["auc", "Area (AUC)"]];
 
-const entries = () => [...view.selection(), ...view.pick("hide", "metric", "env", "reduce", "last", "at", "normalize", "target")];
+const entries = () => [...view.selection(), ...view.pick("hide", "metric", "pin", "search", "env", "reduce", "last", "at", "normalize", "target")];
 
 export function scoresPage() {
   let colours = [];
@@ -65,7 +65,7 @@ function scoreControls() {
   return { node: el("div.controls", {}, field("Metric", metric), field("Score", reduce), lastField, field("As of step", at.node)), update };
 }
 
-/** The URL holds `normalize=low,high,environment` once every environment has both. */
+/** The URL holds `normalize=low,high,environment` for each that has both, also while a filter leaves it out. */
 function normalizing() {
   const rows = el("div.ranges");
   const target = numberBox("target", "Target", { placeholder: "1", title: "From which the optimality gap is measured" });
@@ -74,15 +74,24 @@ function normalizing() {
   node.append(el("div.controls", {}, hint, rows, field("Target", target.node)));
   const hasChanged = changeDetector();
   let boxes = [];
+  let metric;
 
   const typed = () => boxes.map(({ name, low, high }) => [low.value.trim(), high.value.trim(), name]);
   const isComplete = () => typed().every(([low, high]) => low && high);
 
+  /** As `typed`. None if they are those of a metric that these runs lack. */
+  function stored() {
+    const entries = view.get("metric", metric) === metric ? view.all("normalize") : [];
+    return entries.map((text) => text.split(",")).map(([low, high, ...name]) => [low, high, name.join()]);
+  }
+
   function apply() {
-    const given = isComplete() ? typed().map((parts) => parts.join()) : [];
+    const names = boxes.map(({ name }) => name);
+    const given = [...stored().filter(([, , name]) => !names.includes(name)), ...typed().filter(([low, high]) => low && high)];
     // So that the answer leaves alone what is being typed next.
-    hasChanged(boxes.map(({ name }) => name), given);
-    if (`${given}` !== `${view.all("normalize")}`) view.set({ normalize: given });
+    hasChanged(names, metric, given);
+    // With the metric, which a filter could otherwise change under the ranges.
+    if (`${given}` !== `${stored()}`) view.set({ metric, normalize: given.map((parts) => parts.join()) });
     explain();
   }
 
@@ -90,9 +99,10 @@ function normalizing() {
     setText(hint, `The scores that count as 0 and 1.${isComplete() ? "" : " They apply once all are given."}`);
   }
 
-  function update({ environment_names: names }) {
-    if (hasChanged(names, view.all("normalize"))) {
-      const given = new Map(view.all("normalize").map((text) => text.split(",")).map(([low, high, ...name]) => [name.join(), [low, high]]));
+  function update({ environment_names: names, metric: shown }) {
+    metric = shown;
+    if (hasChanged(names, metric, stored())) {
+      const given = new Map(stored().map(([low, high, name]) => [name, [low, high]]));
       const box = (name, end) =>
         el("input.short", { value: given.get(name)?.[end] ?? "", inputMode: "decimal", onchange: apply, "aria-label": `${end} in ${name}` });
       boxes = names.map((name) => ({ name, low: box(name, 0), high: box(name, 1) }));
@@ -105,9 +115,9 @@ function normalizing() {
   return { node, update };
 }
 
-function captionOf({ metric }) {
+function captionOf({ metric, is_normalized: isNormalized }) {
   const [reduce, last, at] = [view.get("reduce", "last"), view.get("last", "1"), view.get("at")];
   const words = { last: last === "1" ? "last value" : `mean of the last ${last} values`, max: "highest value", min: "lowest value", mean: "mean", auc: "area under the curve, per step," };
-  const score = `${words[reduce]} of ${metric}${at && ` as of step ${at}`}${view.get("normalize") && ", normalised"}`;
+  const score = `${words[reduce]} of ${metric}${at && ` as of step ${at}`}${isNormalized ? ", normalised" : ""}`;
   return `A run's score is its ${score}. Higher counts as better. In brackets: 95% stratified bootstrap intervals.`;
 }

@@ -3,6 +3,8 @@
 import { exact, rounded } from "./format.js";
 
 const [LEAST_DIGITS, ALL_DIGITS] = [4, 17];
+// Computed values that agree this far differ by the noise of their arithmetic.
+const COMPUTED_DIGITS = 8;
 const NUMBER = /^[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i;
 
 /** Text is quoted where it would pass for a number or for nothing. An integer too large for JavaScript comes as text. */
@@ -26,6 +28,18 @@ export function roundedApart(values) {
       texts.set(value, rounded(value, digits.get(value)));
     }
   }
+}
+
+/** For computed values that stand together: a function that gives the digits at which each differs from the others. */
+export function digitsApart(values, least = LEAST_DIGITS) {
+  const text = (value, digits) => rounded(value, digits).replaceAll(",", "");
+  const alike = Map.groupBy(values, (value) => text(value, least));
+  return (value) => {
+    const distinct = (digits) => new Set(alike.get(text(value, least)).map((other) => text(other, digits))).size;
+    let digits = least;
+    while (distinct(digits) < distinct(COMPUTED_DIGITS)) digits++;
+    return digits;
+  };
 }
 
 export const localTime = (time) => new Date(time).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "long" });

@@ -3,9 +3,12 @@
 import { el, fill } from "./dom.js";
 import { rounded } from "./format.js";
 import { swatch } from "./palette.js";
+import { digitsApart } from "./spelling.js";
 
 const MAX_ROWS = 12;
 const GAP = 14;
+// shortening.py relies on these.
+const [VALUE_DIGITS, RANGE_DIGITS] = [4, 3];
 
 const node = el("div.tooltip", { hidden: true, role: "status" });
 document.body.append(node);
@@ -40,10 +43,11 @@ export function showTooltip(lines, xName, x, distance, { left, area }) {
   if (distance) points.sort((one, other) => distance(one.value) - distance(other.value));
   const closest = distance && points[0];
   const listed = points.slice(0, MAX_ROWS).sort((one, other) => other.value - one.value);
+  const digitsOf = digitsApart(points.map(({ value }) => value), VALUE_DIGITS);
   fill(
     node,
     el("div.muted", {}, `${xName} ${rounded(x, 6)}`),
-    el("table", {}, listed.map((point) => row(point, point === closest))),
+    el("table", {}, listed.map((point) => row(point, point === closest, digitsOf(point.value)))),
     points.length > listed.length && el("div.muted", {}, `and ${points.length - listed.length} more`),
   );
   node.hidden = false;
@@ -56,13 +60,14 @@ export function hideTooltip() {
   node.hidden = true;
 }
 
-function row({ line, value, range, runs }, isClosest) {
+function row({ line, value, range, runs }, isClosest, digits) {
+  const rangeDigits = digits > VALUE_DIGITS ? digits : RANGE_DIGITS;
   return el(
     isClosest ? "tr.closest" : "tr",
     {},
     el("td.label", {}, swatch(line.index), line.label),
-    el("td.number", {}, rounded(value)),
-    el("td.muted", {}, range && `${rounded(range[0], 3)} to ${rounded(range[1], 3)}`),
+    el("td.number", {}, rounded(value, digits)),
+    el("td.muted", {}, range && range.map((end) => rounded(end, rangeDigits)).join(" to ")),
     el("td.muted", {}, line.runs > 1 && `n=${runs}`),
   );
 }
