@@ -187,7 +187,7 @@ def old_pickles() -> tuple[Check, list[bytes]]:
 
     def check(data: bytes) -> None:
         (archive := Path("tester.pkl")).write_bytes(data)
-        parameters._from_pickle(archive)
+        parameters._from_pickle(Path.cwd(), str(archive.absolute()))
         if cleaned := passwords.scrubbed(archive):
             safe_unpickle.state_of(cleaned, archive)
 

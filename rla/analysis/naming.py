@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from rla.analysis.figures import Formula
 from rla.analysis.selecting.groups import Group, labels_of, spell
 from rla.errors import ConfigError
 from rla.text.notices import first_of, warn
+
+
+class Formula(str):
+    """A label that a program wrote for matplotlib, and that may hold mathematics. Any other text is drawn as it is."""
 
 
 class Naming:

@@ -17,8 +17,9 @@ from matplotlib.figure import Figure
 
 from rla.analysis.aggregating import series
 from rla.analysis.aggregating.curves import Curve, CurveOptions
-from rla.analysis.figures import Formula, canvas
+from rla.analysis.figures import canvas
 from rla.analysis.figures.curves import Level, Look, Panel, caption_of, render, run_count
+from rla.analysis.naming import Formula
 from rla.analysis.selecting.groups import Group, sort_key
 from rla.compat._plot_legends import Line
 from rla.compat._plot_numbers import line_of, prepared

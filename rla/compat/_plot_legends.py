@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rla.analysis.figures import Formula
+from rla.analysis.naming import Formula
 from rla.compat._selection import NOT_FOUND, params_of
 from rla.errors import ConfigError
 from rla.stored.run import StoredRun

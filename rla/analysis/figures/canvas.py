@@ -23,7 +23,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.mathtext import MathTextParser
 
-from rla.analysis.figures import MAX_GROUPS, Formula
+from rla.analysis.figures import MAX_GROUPS
+from rla.analysis.naming import Formula
 from rla.errors import ConfigError, StorageError
 from rla.store.atomic import replacing
 from rla.store.paths import PathLike, absolute
