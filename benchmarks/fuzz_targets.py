@@ -22,6 +22,7 @@ from rla.importing.event_files import EventFile, EventFolder
 from rla.importing.marks import new_marks
 from rla.importing.record import write_record
 from rla.metrics import events, history, rows
+from rla.metrics.values import as_number
 from rla.metrics.views.csv_view import CsvView
 from rla.metrics.views.json_view import JsonView
 from rla.metrics.views.tensorboard_view import TensorBoardView
@@ -80,7 +81,7 @@ def check_columns(file: Path, must_agree: bool = True) -> None:
     """The fast reader of curves sees what the reader of whole rows sees."""
     keys = (rows.STEP, "loss")
     fast = [(step, y) for step, y in columns.read_columns(file, keys).T.tolist() if math.isfinite(y)]
-    values = [(cells[rows.STEP], cells.get("loss")) for cells in sources.read_rows(file)]
+    values = [(cells[rows.STEP], as_number(cells.get("loss"))) for cells in sources.read_rows(file)]
     slow = [(float(step), float(y)) for step, y in values if isinstance(y, int | float) and abs(y) < 1e308]
     assert [point for point in fast if abs(point[1]) < 1e308] == slow or not must_agree, (fast, slow)
     metrics_frame(file.parent, None)
