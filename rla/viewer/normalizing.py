@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from rla.analysis.aggregating.scoring import POOLED
 from rla.analysis.selecting.groups import spell
 from rla.stored.run import stored_summary
 from rla.text.notices import first_of
 from rla.viewer.grouping import Grouping
 from rla.viewer.view import View
-
-#: The library's name for runs that no environment parts.
-POOLED = "all"
 
 
 class Normalizing(NamedTuple):

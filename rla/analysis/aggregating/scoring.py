@@ -22,6 +22,8 @@ from rla.stored.run import StoredRun
 from rla.text.notices import warn
 
 REDUCTIONS = ("last", "max", "min", "mean", "auc")
+#: The name of the one environment that there is without `env`.
+POOLED = "all"
 
 _FULL_LENGTH = 0.9
 _COST = re.compile(r"(?i)(?<![a-z])(loss|mse|rmse|mae|nll|err|error|regret|perplexity)(?![a-z])")
@@ -103,7 +105,7 @@ def collect_scores(
     cells: dict[str, list[Group]] = {}
     for environment in keeping(environments, scores):
         inside = set(environment.runs)
-        name = spell(environment.values[env]) if env else "all"
+        name = spell(environment.values[env]) if env else POOLED
         cells[name] = [group._replace(runs=[run for run in group.runs if run in inside]) for group in groups]
     counts = {name: sum(bool(cell.runs) for cell in row) for name, row in cells.items()}
     if len(groups) > 1 and env in as_names(by) and max(counts.values()) == 1:

@@ -24,6 +24,11 @@ export function carryLimits(name, node, current) {
   return text ? text.split(",").map(Number) : null;
 }
 
+/** As `carryLimits`, for a plot's `xlim` and `ylim`. */
+export function carryZoom(name, node, current) {
+  return Object.fromEntries(["xlim", "ylim"].map((axis) => [axis, carryLimits(`${name}_${axis}`, node, () => current()[axis])]));
+}
+
 export function carriedEntries() {
   const onScreen = [...sources].filter(([, { node }]) => node.isConnected);
   return onScreen.flatMap(([name, { current }]) => current().map((text) => [name, text]));

@@ -1,6 +1,6 @@
 // One metric of the compared runs, in one chart. A line has the colour of its run's number.
 
-import { carry, carryLimits } from "./carried.js";
+import { carry, carryZoom } from "./carried.js";
 import { changeDetector, el, setOptions } from "./dom.js";
 import { counted } from "./format.js";
 import { errorState } from "./notices.js";
@@ -20,7 +20,7 @@ export function overlay(refresh) {
   let asked, answers;
   let isClosed = false;
   // Not in the address, where the charts' zoom may be along another axis.
-  let limits = Object.fromEntries(["xlim", "ylim"].map((name) => [name, carryLimits(`curve_${name}`, node, () => limits[name])]));
+  let limits = carryZoom("curve", node, () => limits);
   const [exported] = carry("curve", node, () => [choice.value]);
 
   function zoom(changes) {

@@ -1,6 +1,6 @@
 // The tables and figures of the Scores page.
 
-import { carryLimits } from "./carried.js";
+import { carryZoom } from "./carried.js";
 import { changeDetector, el, fill } from "./dom.js";
 import { rounded } from "./format.js";
 import { errorState } from "./notices.js";
@@ -32,7 +32,7 @@ export function scoreCards(entries) {
   };
   const problem = el("div.notice");
   const [hasNewProblem, hasNewQuestion] = [changeDetector(), changeDetector()];
-  zoom = Object.fromEntries(["xlim", "ylim"].map((name) => [name, carryLimits(`profile_${name}`, problem, () => zoom[name])]));
+  zoom = carryZoom("profile", problem, () => zoom);
 
   async function show(answer) {
     if (hasNewQuestion(entries()) && shown) zoom = {};
