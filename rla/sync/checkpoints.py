@@ -361,14 +361,15 @@ class CheckpointMirror:
                 path = stored.paths[name]
                 files.copy_resuming(ends, path, self._source_tree[path], part, self._target_tree.get(part))
                 self._target_tree[part] = ends.target.stat(part)
-            if ends.source.read_bytes(stored.paths[checkpoint.receipt]) != stored.receipt:
-                return False
         except FileNotFoundError:
             return False
         sizes_agree = all(
             self._target_tree[staged[name]].size == facts[0] for name, facts in checkpoint.files.items() if facts
         )
-        return sizes_agree and (ends.is_push or self._is_intact(stored, staged))
+        if not sizes_agree:
+            return False
+        # A push checked the files before it copied them, and they may have been replaced since.
+        return self._is_current(stored) if ends.is_push else self._is_intact(stored, staged)
 
     def _is_lacking(self, stored: Stored) -> bool:
         if stored.checkpoint.stem in self._in_doubt:
@@ -447,9 +448,32 @@ class CheckpointMirror:
         return False
 
     def _report_damage(self, stored: Stored) -> None:
-        # A receipt that has changed means that the step was being saved again.
-        if read_object(self._link.ends.source, stored.paths[stored.checkpoint.receipt])[0] == stored.receipt:
+        if self._is_current(stored):
             self._damaged(stored.checkpoint.stem)
+
+    def _is_current(self, stored: Stored) -> bool:
+        """Whether the source has neither pruned nor replaced it, so that what was read until now was its own."""
+        for path in self._places(stored.checkpoint.stem, stored.checkpoint.receipt):
+            data, _ = read_object(self._link.ends.source, path)
+            if data is not None:
+                return data == stored.receipt
+        return False
+
+    def _places(self, stem: str, name: str) -> tuple[str, str]:
+        """In the order in which to look. While a step is saved again, its old receipt stays beside its new files."""
+        return f"{self._folder}/{COMMITTED_PREFIX}{stem}/{name}", f"{self._folder}/{name}"
+
+    def _find_again(self, ends: Ends, checkpoint: Checkpoint) -> dict[str, str]:
+        """By name, where the source has its files now."""
+        found = {}
+        for name in checkpoint.file_names:
+            for path in self._places(checkpoint.stem, name):
+                with contextlib.suppress(FileNotFoundError):
+                    entry = ends.source.stat(path)
+                    if entry.type == "file":
+                        self._source_tree[path], found[name] = entry, path
+                    break
+        return found
 
     def _damaged(self, stem: str) -> None:
         self.of_no_use.add(stem)
@@ -481,15 +505,22 @@ class CheckpointMirror:
                 if side == "source":
                     self._damaged(stem)
                 return None
-            is_whole = all(
-                file in paths and facts and tree[paths[file]].size == facts[0]
-                for file, facts in checkpoint.files.items()
-            )
             present = {file: paths[file] for file in checkpoint.file_names if file in paths}
-            return Stored(checkpoint._replace(problem=None if is_whole else _LACKS_FILES), data, present)
+            is_in_place = posixpath.dirname(paths[name]) == self._folder
+            if side == "source" and not (is_in_place and _has_files(checkpoint, present, tree)):
+                # The listing may be of an earlier save of the step than the receipt is.
+                present = self._find_again(ends, checkpoint)
+            problem = None if _has_files(checkpoint, present, tree) else _LACKS_FILES
+            return Stored(checkpoint._replace(problem=problem), data, present)
 
         found = self._link.map(read, [name for name in paths if name.endswith(RECEIPT_SUFFIX) and stem_of(name)])
         return {stored.checkpoint.stem: stored for stored in found if stored}
+
+
+def _has_files(checkpoint: Checkpoint, paths: dict[str, str], tree: Tree) -> bool:
+    return all(
+        name in paths and facts and tree[paths[name]].size == facts[0] for name, facts in checkpoint.files.items()
+    )
 
 
 def _with_problem(stored: Stored, problem: str | None) -> Stored:
