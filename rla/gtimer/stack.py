@@ -11,7 +11,7 @@ from typing import Any
 from rla.gtimer.errors import ArgumentError, PausedError, StoppedError
 from rla.gtimer.timer import CLOSED, PAUSED, STOPPED, Timer
 from rla.gtimer.times import Times, add_to_totals
-from rla.runtime import process
+from rla.runtime.locks import fork_safe_lock
 from rla.timing import totals
 from rla.timing.settings import reading_from_outside, settings
 
@@ -22,7 +22,7 @@ innermost = ContextVar("rla timer", default=_NO_TIMER)
 _roots: dict[threading.Thread, Timer] = {}
 #: What roots held when they were reset or their threads ended.
 _retired: totals.Totals = {}
-_lock = threading.RLock()
+_lock = fork_safe_lock()
 
 
 def current() -> Timer:
@@ -143,13 +143,7 @@ def _follow_settings(is_new_clock: bool) -> None:
             current()
 
 
-def _after_fork() -> None:
-    global _lock
-    _lock = threading.RLock()  # the heartbeat may have held it
-
-
 totals.sources["gtimer"] = _totals
 settings.on_change.append(_follow_settings)
-process.after_fork(_after_fork)
 # As with gtimer, the first stamp counts from the import.
 current()

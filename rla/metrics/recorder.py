@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import math
-import threading
 import time
 import weakref
 from collections import deque
@@ -21,6 +20,7 @@ from rla.metrics.rows import MIN_SLAB_ROWS, RESERVED_KEYS, STEP, TIMESTAMP, Row,
 from rla.metrics.text_log import TextLog
 from rla.metrics.values import SCALAR_TYPES, as_number, clean_key, plain_float, to_cells, to_value
 from rla.runtime import process
+from rla.runtime.locks import fork_safe_lock
 from rla.text.redaction import is_remote_password_number, redact_known
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Recorder:
         #: If it says no, `on_row` gets only the last of the rows that a series writes at once.
         self.are_rows_observed: Callable[[], bool] = lambda: True
         # Reentrant because signal handlers log too.
-        self.lock = threading.RLock()
+        self.lock = fork_safe_lock()
         #: Plain values of rla's own that checkpoints keep, such as the step that `rla.wandb` counts.
         self.kept: dict[str, Any] = {}
         #: Only one process can have rows open in a folder.
@@ -370,8 +370,7 @@ class Recorder:
         return self.clock.time if step is None else as_step(step, self.clock.time)
 
     def _after_fork(self) -> None:
-        # Another thread may have held the lock, and the parent will dump what is pending.
-        self.lock = threading.RLock()
+        # The parent will dump what is pending.
         self._pending = PendingRows()
         self._local = self._pending.local
         self._leave_open_rows()

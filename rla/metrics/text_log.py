@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import sys
-import threading
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from rla.metrics.append_file import AppendFile
 from rla.metrics.rows import STEP, TIMESTAMP, Row
+from rla.runtime.locks import fork_safe_lock
 from rla.text import notices
 from rla.text.redaction import redact
 from rla.text.tables import format_pairs
@@ -32,7 +32,7 @@ class TextLog:
         self._to_console = "stdout" in views
         self._tables_to_file = "log" in views and folder is not None
         self.shows_tables = self._to_console or self._tables_to_file
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
         names = (LOG_FILE, WARN_FILE, BACKUP_FILE)
         self._files = {name: AppendFile(folder / name, self.warn_once) for name in names} if folder else {}
 
@@ -98,7 +98,6 @@ class TextLog:
                 file.close()
 
     def after_fork(self) -> None:
-        self._lock = threading.RLock()
         for file in self._files.values():
             file.after_fork()
 

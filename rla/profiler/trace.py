@@ -15,6 +15,7 @@ import orjson
 from rla.errors import StorageError
 from rla.metrics.values import clean_text
 from rla.profiler.regions import Fetch
+from rla.runtime.locks import fork_safe_lock
 from rla.text import notices
 from rla.text.redaction import redact
 from rla.timing.profile import MAX_NAME
@@ -33,7 +34,7 @@ class ChromeTrace:
         self._path = path
         self._pid = os.getpid()
         # Reentrant because signal handlers open regions too.
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
         self._lanes: dict[Span, int] = {}
         self._unannounced: set[Span] = set()
         self._main_lane = _lane()

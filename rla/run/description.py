@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-import threading
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from rla.metrics.log_folder import LogFolder
 from rla.run.observers import Observers
 from rla.run.request import Opening, RunRequest
 from rla.run.status import Status
+from rla.runtime.locks import fork_safe_lock
 from rla.store import archive, params
 from rla.store.manifest import PARAMETER_FILE, params_at_start, write_json
 from rla.text.notices import first_of
@@ -150,7 +150,7 @@ class LiveParams:
         self._description = description
         self._observers = observers
         self._status = status
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
         #: What the script was last given, and how that looked when it was last stored.
         self._lent: dict[str, Any] = {}
         self._seen: dict[str, Any] = {}

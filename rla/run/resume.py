@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import enum
 import pickle
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -25,6 +24,7 @@ from rla.metrics.values import clean_text
 from rla.run.description import Description
 from rla.run.observers import Observers
 from rla.run.position import Loop, Position
+from rla.runtime.locks import fork_safe_lock
 from rla.state import problems
 from rla.state.problems import Problem
 from rla.store import archive, params, reader
@@ -434,7 +434,7 @@ class ProblemLog:
         self._attempt = attempt
         self._folder = folder
         self._file = AppendFile(folder.path / RESUMES_FILE, folder.text.warn_once)
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
 
     def begin_resume(self, step: int, saved_with: list[str]) -> None:
         self._append(Line(self._attempt, resumed_from=step, saved_with=saved_with))

@@ -19,6 +19,7 @@ from typing import NamedTuple, Protocol
 from rla.run.status import Ending, Status
 from rla.runtime import frames, process
 from rla.runtime.frames import Line
+from rla.runtime.locks import fork_safe_lock
 from rla.state.code import is_installed
 from rla.store.manifest import FAILED, FINISHED
 
@@ -78,7 +79,7 @@ class Scope:
     def __init__(self, job: Job, task: str) -> None:
         self._job = job
         self._task = task
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
         self._thread = threading.get_ident()
         #: Innermost first. Each is let go once it has ended, since it keeps its variables alive.
         self._callers: list[_Caller] = []

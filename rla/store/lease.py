@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from rla.errors import DamagedError, RunIsLiveError, StorageError, UnreadableError
+from rla.runtime.locks import fork_safe_lock
 from rla.store import atomic, liveness, reader
 from rla.store.manifest import MANIFEST_FILE, RUNNING, Manifest, now, read_json, read_manifest, write_json
 from rla.store.paths import TIME_LENGTH, RunPaths, format_record_date, task_folder
@@ -84,7 +85,7 @@ class RunLease(Lease):
         self.is_owner = is_owner
         self._log_dir = log_dir
         self._warn_once = notices.WarnOnce(notices.warn)
-        self._lock = threading.RLock()
+        self._lock = fork_safe_lock()
         self._closed = threading.Event()
 
     def begin(self, manifest: Manifest, folder: Path | None = None) -> None:

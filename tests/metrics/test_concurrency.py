@@ -75,6 +75,55 @@ def test_forked_children_log_into_the_run_and_cannot_end_it(project):
     assert run.status == "finished"
 
 
+@pytest.mark.parametrize(
+    "job",
+    [
+        "pass",
+        "logger.info('hello'), logger.warn('hello'), print('hello')",
+        "run.params['lr']",
+        "run.params['lr'] = 2",
+        "run.tags = ['forked']",
+        "gtimer.stamp('stamp'), gtimer.reset_root()",
+        "trace.finalize()",
+        "run.finish()",
+    ],
+)
+def test_a_child_does_not_wait_for_a_lock_that_another_thread_held_at_the_fork(project, job):
+    project.script(f"""
+        import faulthandler, gc, threading
+        from rla import gtimer, profiler
+        from rla.store import liveness
+        liveness.HEARTBEAT_SECONDS = 3600  # a beat would take the locks in another order than `hold`
+        run = rla.start("task", {{"lr": 1}}, config={{"LOG_USED": ["csv", "log"]}})
+        trace = profiler.install(chrome_trace_file="trace.json")
+        owners = [module for name, module in sys.modules.copy().items() if name.startswith("rla.")]
+        owners += [thing for thing in gc.get_objects() if type(thing).__module__.startswith("rla.")]
+        held = [value for owner in owners for value in getattr(owner, "__dict__", {{}}).copy().values()]
+        locks = {{value for value in held if type(value) in (type(threading.Lock()), type(threading.RLock()))}}
+        assert len(locks) >= 8
+        are_held, has_forked = threading.Event(), threading.Event()
+        def hold():
+            [lock.acquire() for lock in locks]
+            are_held.set(), has_forked.wait()
+            [lock.release() for lock in locks]
+        def log():
+            run.log({{"n": 1}})
+        threading.Thread(target=hold).start()
+        are_held.wait()
+        if not os.fork():
+            faulthandler.dump_traceback_later(20, exit=True)
+            log()
+            {job}
+            log()
+            os._exit(0)
+        has_forked.set()
+        assert os.wait()[1] == 0
+    """).run()
+    run = project.only_run()
+    assert len(run.metrics("n")) == 2
+    assert run.status == "finished"
+
+
 def test_a_signal_handler_may_log(project):
     project.script("""
         run = rla.start("task", config={"LOG_USED": ["csv", "json", "tensorboard"]})
