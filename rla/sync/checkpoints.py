@@ -31,7 +31,7 @@ from rla.sync.needed_packs import UncertainError, held_by, hold_files, needed_no
 from rla.sync.packs import SYNC_STAGING_PREFIX, Facts, PackDamagedError, PackMirror
 from rla.sync.selection import Selection
 from rla.sync.transports.base import PART_SUFFIX, CannotReadError, Entry
-from rla.sync.tree import Tree
+from rla.sync.tree import Tree, look_up, places_of
 from rla.text.notices import Warn
 
 _LACKS_FILES = "incomplete"
@@ -453,26 +453,19 @@ class CheckpointMirror:
 
     def _is_current(self, stored: Stored) -> bool:
         """Whether the source has neither pruned nor replaced it, so that what was read until now was its own."""
-        for path in self._places(stored.checkpoint.stem, stored.checkpoint.receipt):
+        for path in places_of(self._folder, stored.checkpoint.stem, stored.checkpoint.receipt):
             data, _ = read_object(self._link.ends.source, path)
             if data is not None:
                 return data == stored.receipt
         return False
 
-    def _places(self, stem: str, name: str) -> tuple[str, str]:
-        """In the order in which to look. While a step is saved again, its old receipt stays beside its new files."""
-        return f"{self._folder}/{COMMITTED_PREFIX}{stem}/{name}", f"{self._folder}/{name}"
-
     def _find_again(self, ends: Ends, checkpoint: Checkpoint) -> dict[str, str]:
         """By name, where the source has its files now."""
         found = {}
         for name in checkpoint.file_names:
-            for path in self._places(checkpoint.stem, name):
-                with contextlib.suppress(FileNotFoundError):
-                    entry = ends.source.stat(path)
-                    if entry.type == "file":
-                        self._source_tree[path], found[name] = entry, path
-                    break
+            path = look_up(ends.source, self._source_tree, places_of(self._folder, checkpoint.stem, name))
+            if path:
+                found[name] = path
         return found
 
     def _damaged(self, stem: str) -> None:

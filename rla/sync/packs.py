@@ -14,7 +14,7 @@ from rla.checkpoints.listing import COMMITTED_PREFIX, PACK_DIR, STAGING_PREFIX, 
 from rla.sync.files import FileMirror
 from rla.sync.link import Link
 from rla.sync.transports.base import Entry
-from rla.sync.tree import Tree
+from rla.sync.tree import Tree, look_up, places_of
 
 SYNC_STAGING_PREFIX = f"{STAGING_PREFIX}sync-"
 
@@ -121,12 +121,9 @@ class PackMirror:
 
     def _look_up(self, name: str, stem: str) -> None:
         """A listing can miss a pack that is being moved just then."""
-        for path in (f"{self._folder}/{COMMITTED_PREFIX}{stem}/{name}", f"{self.chunks}/{name}"):
-            with contextlib.suppress(FileNotFoundError):
-                entry = self._ends.source.stat(path)
-                if entry.type == "file":
-                    self._source_tree[path], self.at_source[name] = entry, path
-                break
+        path = look_up(self._ends.source, self._source_tree, places_of(self._folder, stem, name))
+        if path:
+            self.at_source[name] = path
         self._looked_up.add(name)
 
     def _target_has(self, name: str, facts: Facts) -> bool:

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 import posixpath
 import re
 from collections.abc import Callable, Iterable
 
+from rla.checkpoints.listing import COMMITTED_PREFIX, place_of
 from rla.errors import SyncError
 from rla.store.batches import batch_task, is_batch, list_batches, user_task
 from rla.store.finder import MAX_TASK_DEPTH, list_runs
 from rla.store.paths import BATCH_FOLDER, LOG, TIME_LENGTH, TIME_PATTERN, RunPaths, matches_date, task_folder
 from rla.sync.link import Ends, Link, Side
-from rla.sync.transports.base import CannotReadError, Entry, check_count
+from rla.sync.transports.base import CannotReadError, Entry, Transport, check_count
 from rla.text.notices import Warn
 
 MAX_DEPTH = 64
@@ -60,6 +62,26 @@ def walk(
         if not level:
             return tree
     raise SyncError(f"{level[0]} lies more than {MAX_DEPTH} levels deep. Leave it out with REMOTE_SETTING.ignore.")
+
+
+def places_of(folder: str, stem: str, name: str) -> tuple[str, str]:
+    """Where a checkpoint's file or pack may be, in the order in which to look.
+
+    It moves from the first to the second, where until then an earlier save of the step has its own.
+    """
+    return f"{folder}/{COMMITTED_PREFIX}{stem}/{name}", f"{folder}/{place_of(name)}"
+
+
+def look_up(transport: Transport, tree: Tree, places: Iterable[str]) -> str | None:
+    """The first place that is taken now, if by a plain file. Its entry goes into `tree`."""
+    for path in places:
+        with contextlib.suppress(FileNotFoundError):
+            entry = transport.stat(path)
+            if entry.type != "file":
+                return None
+            tree[path] = entry
+            return path
+    return None
 
 
 def find_runs(link: Link, task: str | None, date: str, missed: Warn | None = None) -> list[RunPaths]:
