@@ -22,7 +22,6 @@ from rla.run.probing.picture import (
     Route,
     differences,
     differs,
-    name_of,
     routes,
     scope_of,
     spell,
@@ -65,7 +64,7 @@ class Straight:
         self._first_end = first.picture(AT_END) or _NOTHING
         # A script that saves by the clock does not halt twice at one step.
         self.ends_agree = first.last_turn == second.last_turn
-        self._unsteady = final_differences(self._first_end, self.end) if self.ends_agree else []
+        self.unsteady = final_differences(self._first_end, self.end) if self.ends_agree else []
 
     def has_changed(self, route: Route) -> bool:
         """In the training, as opposed to a path or a name that each process makes up once."""
@@ -79,7 +78,7 @@ class Straight:
     def unsteady_arrays(self) -> list[Route]:
         """Tracked ones. Only the first element counts, because the rest of `numpy.empty` may be anything."""
         found = []
-        for route in self._unsteady:
+        for route in self.unsteady:
             one, other = self._first_end.at(route), self.end.at(route)
             if not (one and other) or self.clocks.is_sure(spell(route)):
                 continue
@@ -87,10 +86,6 @@ class Straight:
             if one.kind == WEIGHTS or (is_data and self.has_changed(route)):
                 found.append(route)
         return found
-
-    def left_out(self) -> list[Route]:
-        """Tracked values that training changes and that cannot be compared."""
-        return [route for route in self._unsteady if self.has_changed(route)]
 
     def unseeded_generators(self) -> list[Route]:
         """Those that the training draws from."""
@@ -119,20 +114,46 @@ class Resumed:
             return []
         found = [
             route
-            for route in final_differences(straight.end, self._end)
-            if not straight.is_noise(route) and (_kind(straight.end, route) != VALUE or straight.has_changed(route))
+            for route in self._unequal_at_end()
+            if not self._began_unequal(route) and (_kind(straight.end, route) != VALUE or straight.has_changed(route))
         ]
         lost = [route for suspect in self.lingering() for route in suspect.routes]
         weights = [route for route in lost if _kind(self._end, route) == WEIGHTS]
         # Those that stood still since the restore may be a copy, which is made anew before it is used.
         return found + [route for route in weights if differs(self._restored, self._end, route)]
 
+    def left_out(self) -> list[Route]:
+        """Tracked values that training changes and that cannot be compared."""
+        straight = self._straight
+        unsteady = straight.unsteady + list(filter(self._began_unequal, self._unequal_at_end()))
+        return list(filter(straight.has_changed, unsteady))
+
+    def _unequal_at_end(self) -> list[Route]:
+        straight = self._straight
+        if not self.ends_agree:
+            return []
+        return [route for route in final_differences(straight.end, self._end) if not straight.is_noise(route)]
+
+    def _began_unequal(self, route: Route) -> bool:
+        """An array that differed before the kill. Two starts often get the same leftovers from `numpy.empty`."""
+        second, killed = self._straight.second, self._killed
+        if self._is_at_same_turn:
+            moment = AT_CHECKPOINT
+        elif second.first_turn == killed.first_turn:
+            moment = AT_START
+        else:
+            return False
+        one, other = second.picture(moment) or _NOTHING, killed.picture(moment) or _NOTHING
+        return _kind(one, route) == ARRAY and _node_differs(one, other, route)
+
     def compared(self) -> list[str]:
         """In words, what the steps changed and what is equal at the end."""
         straight = self._straight
         if not self.ends_agree:
             return []
-        found = [name_of(root) for root in straight.end.roots_in(TRACKED) if straight.has_changed((root,))]
+        left_out = self.left_out()
+        tracked = [route for route in routes(straight.end.roots_in(TRACKED)) if route not in left_out]
+        found = [spell(route) for route in tracked if straight.has_changed(route)]
         if straight.end.roots_in(SAVED):
             found.insert(0, "what the script saves")
         return self._compared_in_model() + found

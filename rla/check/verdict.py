@@ -207,7 +207,7 @@ class Check:
             lines.append(f"Equal at the end: {first_of(objects, 8)}.")
         else:
             lines.append("The final state was not compared, only the metrics.")
-        lines += self._omissions(straight)
+        lines += self._omissions(straight, state)
         if lingering:
             lines.append(
                 f"Caution: not restored, though without effect in these steps: {naming.names(lingering)}. "
@@ -223,12 +223,12 @@ class Check:
         is_warm_up = idle == [ALL_WEIGHTS]
         return Verdict(EXACT, "The resume is exact in the warm-up." if is_warm_up else "The resume is exact.", lines)
 
-    def _omissions(self, straight: Straight) -> list[str]:
+    def _omissions(self, straight: Straight, state: Resumed) -> list[str]:
         lines = []
         if self._left_out:
             lines.append(f"Metrics left out, as timings or by --ignore: {first_of(sorted(self._left_out), 20)}.")
-        if straight.left_out():
-            lines.append(f"State left out, since it differs without a kill too: {naming.leaves(straight.left_out())}.")
+        if state.left_out():
+            lines.append(f"State left out, since it differs without a kill too: {naming.leaves(state.left_out())}.")
         if straight.end.is_cut:
             lines.append("The script holds so many objects that only the nearest million were compared.")
         return lines

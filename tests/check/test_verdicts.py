@@ -48,6 +48,32 @@ def test_an_endless_loop_over_a_range_is_cut_short_and_really_killed(project):
     assert not (project.folder / "unwound").exists() and not project.root.exists()
 
 
+LEFTOVERS = """
+import numpy as np
+open("starts", "a").write(".")
+run = rla.start("task", resume="auto")
+# As numpy.empty does: the part that is not written yet is the same in most starts, and not in all.
+buffer = np.full(100, float(len(open("starts").read()) == ODD_START))
+seen = np.zeros(100)
+run.track(buffer=buffer, seen=seen)
+for count, step in enumerate(run.steps(40, checkpoint_every=10)):
+    buffer[step], seen[step] = step, SEEN
+    run.log({"step_squared": step**2})
+"""
+
+
+@pytest.mark.parametrize("odd_start", [1, 2, 3])
+def test_an_array_whose_unwritten_part_differs_in_any_one_start_is_left_out(project, odd_start):
+    project.script(LEFTOVERS.replace("ODD_START", str(odd_start)).replace("SEEN", "step"))
+    output = check(project, status=0)
+    assert "Equal at the end: seen." in output and "differs without a kill too: buffer." in output
+
+
+def test_such_an_array_hides_no_other_difference(project):
+    project.script(LEFTOVERS.replace("ODD_START", "3").replace("SEEN", "count"))
+    assert "The final state differs in: seen." in check(project, status=1)
+
+
 def test_the_kill_waits_until_learning_has_begun(project):
     project.script(TRACKED + """
     velocity = np.zeros(3)
