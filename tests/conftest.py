@@ -10,7 +10,7 @@ from hypothesis import HealthCheck, settings
 import rla
 from rla.run import current
 from rla.runtime.process import end_all
-from rla.text import redaction
+from rla.text import notices, redaction
 from tests.support import REPOSITORY, Project
 
 pytest_plugins = ["tests.left_out", "tests.quick"]
@@ -73,6 +73,16 @@ def project(tmp_path, monkeypatch):
     rla.tester.__init__()
     current.clock.__init__()
     rla.tester.time_step_holder = current.clock
+    forget_warnings()
+
+
+def forget_warnings():
+    """Some are given once per process, so a test would depend on those that ran before it."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("rla."):
+            for value in list(vars(module).values()):
+                if type(value) is notices.WarnOnce:
+                    value._reported.clear()
 
 
 @pytest.fixture

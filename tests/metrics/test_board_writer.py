@@ -23,7 +23,6 @@ from werkzeug.test import Client
 
 import rla
 from rla import logger
-from rla.text.notices import WarnOnce
 from tests.support import QUIET, board, files_under, warnings_in
 
 METHODS = [name for name, _ in inspect.getmembers(SummaryWriter, inspect.isfunction) if not name.startswith("_")]
@@ -210,9 +209,7 @@ def test_embeddings_and_sessions_follow_a_resume_and_a_fork():
 
 
 @pytest.mark.parametrize("nonsense", [None, "text", object(), np.zeros((0, 7, 2)), [[1], [2, 3]]], ids=type)
-def test_no_value_ends_training_or_harms_the_event_file(run, writer, nonsense, capsys, monkeypatch):
-    # It warns once per process, and another test looks for that warning.
-    monkeypatch.setattr("rla.metrics.clock._warn_once", WarnOnce(print))
+def test_no_value_ends_training_or_harms_the_event_file(run, writer, nonsense, capsys):
     for name in dir(writer):
         if name.startswith("add_"):
             parameters = inspect.signature(getattr(writer, name)).parameters.values()

@@ -46,10 +46,27 @@ def test_a_simulator_comes_back_as_it_was_saved(make, tester, capsys):
 
 
 @pytest.mark.parametrize("name", ["ALE/Pong-v5", "LunarLander-v3"])
-def test_a_simulator_that_must_be_followed_from_its_reset_is_named(name, tester, capsys):
-    tester.save_checkpoint({"env": started(lambda: gym.make(name), 0)})
-    tester.load_checkpoint()
-    assert "warning: 'env.env.env" in capsys.readouterr().err
+def test_a_simulator_that_was_not_followed_from_its_reset_is_named(name, project):
+    # In a new process, because rla follows every such simulator once it has met one.
+    project.script(f"""
+    import ale_py, gymnasium as gym, numpy as np
+    def play(env, steps):
+        return np.array([env.step(env.action_space.sample())[0] for _ in range(steps)])
+    rla.tester.configure("task", data_root="runs")
+    rla.tester.log_files_gen()
+    for step in range(2):
+        rla.tester.time_step_holder.set_time(step)
+        env = gym.make("{name}")
+        env.reset(seed=0)
+        env.action_space.seed(0)
+        play(env, 3)
+        rla.tester.save_checkpoint({{"env": env}})
+        _, loaded = rla.tester.load_checkpoint()
+        print("loaded", file=sys.stderr)
+    assert np.array_equal(play(loaded["env"], 30), play(env, 30))
+    """)  # fmt: skip
+    met_late, followed, _ = project.run().stderr.split("loaded\n")
+    assert "warning: 'env.env.env" in met_late and "warning" not in followed
 
 
 @pytest.mark.parametrize("has_into", [False, True])
