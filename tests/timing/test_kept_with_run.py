@@ -141,8 +141,10 @@ def test_the_command_names_what_is_wrong(clock, capsys):
     assert "does not exist" in command(status=1)
     (untimed := rla.start("task")).finish()
     assert "has no timing" in command(untimed.record_date, status=1)
+    # While it is the only run: which of two dates is nearer depends on the time of day.
+    refusal = command("2001/01/01/00-00-00-000000", status=1)
+    assert "No selected run is called" in refusal and untimed.record_date in refusal
     run = timed_run(clock, a=1)
-    assert "No selected run is called" in command("2001/01/01/00-00-00-000000", status=1)
     assert f"Choose from: {run.record_date}, {untimed.record_date}." in command("yesterday", status=1)
     assert "fits 2 runs" in command(run.record_date[:4], status=1)
     for text, message in [
