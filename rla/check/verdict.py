@@ -227,8 +227,9 @@ class Check:
         lines = []
         if self._left_out:
             lines.append(f"Metrics left out, as timings or by --ignore: {first_of(sorted(self._left_out), 20)}.")
-        if state.left_out():
-            lines.append(f"State left out, since it differs without a kill too: {naming.leaves(state.left_out())}.")
+        unsteady = state.left_out()
+        if unsteady:
+            lines.append(f"State left out, since it differs without a kill too: {naming.leaves(unsteady)}.")
         if straight.end.is_cut:
             lines.append("The script holds so many objects that only the nearest million were compared.")
         return lines
