@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import shlex
 import shutil
-import subprocess
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from rla.config import Config
 from rla.errors import ConfigError, UsageError
 from rla.runtime.extras import check_installed
 from rla.store import reader
 from rla.store.lock import locked
+from rla.sweep.backends.slurm_commands import ARRAY_SIZE, call, largest_array, passing_refusal, read_queue, room_for
 from rla.sweep.backends.slurm_job import CANCEL_SIGNAL, TIME_SIGNAL, run_job
 from rla.sweep.driver import Job
 from rla.sweep.folder import Launch, Sweep, read_record, write_record
@@ -24,11 +26,38 @@ from rla.sweep.passwords import in_environment
 from rla.sweep.settings import CLUSTER_JOBS, Settings
 from rla.text import notices
 
-#: Slurm's MaxArraySize is 1,001 unless it was changed.
-ARRAY_SIZE = 1000
 MAX_POLL_SECONDS = 30.0
 
 _OWN_OPTIONS = ("array", "job-name", "signal", "output", "error", "no-requeue")
+
+
+class _RefusedForNow(Exception):
+    pass
+
+
+class _Submitted(NamedTuple):
+    """What one launch has handed to Slurm."""
+
+    #: By trial, the job's id.
+    jobs: dict[str, str]
+    #: By array, how many of its jobs may run at once.
+    places: dict[str, int]
+
+    @staticmethod
+    def read(launch: Launch) -> _Submitted:
+        file = launch.file("slurm")
+        record = read_record(file, "jobs") if reader.exists(file) else {"jobs": {}}
+        return _Submitted(dict(record["jobs"]), dict(record.get("places", {})))
+
+    def write(self, launch: Launch) -> None:
+        write_record(launch.file("slurm"), self._asdict())
+
+    def jobs_left(self, in_queue: Collection[str]) -> Counter[str]:
+        """By array."""
+        return Counter(_array_of(job) for job in self.jobs.values() if job in in_queue)
+
+    def places_taken(self, in_queue: Collection[str]) -> int:
+        return sum(min(left, self.places.get(array, left)) for array, left in self.jobs_left(in_queue).items())
 
 
 class SlurmBackend:
@@ -47,43 +76,110 @@ class SlurmBackend:
             if key.replace("_", "-") in _OWN_OPTIONS or not value.isprintable():
                 raise ConfigError(f"The option {key} is one that rla sets itself, or has a line break. Remove it.")
             self._options[key.replace("-", "_")] = value or True
-        self._at_a_time = settings.jobs or CLUSTER_JOBS
-        self._awaited: set[str] = set()
+        self.at_a_time: int = settings.jobs or CLUSTER_JOBS
+        #: By trial: those that have no job yet, and the job of each that has one.
+        self._unsubmitted: dict[str, Job] = {}
+        self._awaited: dict[str, str] = {}
+        #: What keeps the unsubmitted ones back.
+        self._limit = ""
+        self._record = _Submitted({}, {})
         self._began = self._asked = time.monotonic()
 
     def start(self, launch: Launch, jobs: Sequence[Job]) -> None:
         self._launch = launch
-        with _locking(launch.sweep):
-            in_queue = _queue(launch.sweep)
-            earlier = {
-                trial: job
-                for other in launch.sweep.launches()
-                for trial, job in _submitted(other).items()
-                if job in in_queue and not other.is_cancelled
-            }
-            new = [job for job in jobs if job.trial.id not in earlier]
-            submitted: dict[str, str] = {}
-            for start in range(0, len(new), ARRAY_SIZE):
-                if not launch.is_cancelled:
-                    submitted |= self._submit(new[start : start + ARRAY_SIZE], math.ceil(len(new) / ARRAY_SIZE))
-                    write_record(launch.file("slurm"), {"jobs": submitted})
-        self._awaited = {*submitted.values(), *(earlier[job.trial.id] for job in jobs if job.trial.id in earlier)}
+        self._array_size = largest_array()
+        self._unsubmitted = {job.trial.id: job for job in jobs}
+        self._look()
+        if self._unsubmitted:
+            notices.remark(
+                f"{len(self._unsubmitted):,} of the trials are not submitted yet, because of {self._limit}. "
+                "A launcher that stays submits them as places come free. After --detach, launch again later."
+            )
+
+    def add(self, jobs: Sequence[Job]) -> None:
+        if jobs:
+            self._unsubmitted |= {job.trial.id: job for job in jobs}
+            self._try_to_look()
+
+    def in_hand(self) -> set[str]:
+        """The trials that wait to be submitted, or whose job was in the queue at the last look."""
+        return {*self._unsubmitted, *self._awaited}
 
     def wait(self, seconds: float) -> bool:
         time.sleep(seconds)
         # The controller serves everyone, so it is asked ever less often.
         pause = 0 if self._launch.is_cancelled else min((time.monotonic() - self._began) / 20, MAX_POLL_SECONDS)
-        if time.monotonic() - self._asked >= pause:
-            self._asked = time.monotonic()
-            try:
-                self._awaited &= _queue(self._launch.sweep).keys()
-            except UsageError as error:
-                if self._launch.is_cancelled:
-                    raise
-                notices.warn(f"{error} The jobs go on.")
-        return not self._awaited
+        if self.in_hand() and time.monotonic() - self._asked >= pause:
+            self._try_to_look()
+        return not self.in_hand()
 
-    def _submit(self, jobs: Sequence[Job], arrays: int) -> dict[str, str]:
+    def close(self) -> None:
+        """The jobs go on."""
+
+    def _try_to_look(self) -> None:
+        try:
+            self._look()
+        except UsageError as error:
+            if self._launch.is_cancelled:
+                raise
+            notices.warn(f"{error} The jobs go on.")
+
+    def _look(self) -> None:
+        """Forgets the jobs that are over, and fills their places."""
+        sweep = self._launch.sweep
+        self._asked = time.monotonic()
+        with _locking(sweep):
+            in_queue = read_queue(_job_name(sweep))
+            self._awaited = {trial: job for trial, job in self._awaited.items() if job in in_queue}
+            if self._launch.is_cancelled:
+                self._unsubmitted.clear()
+                return
+            if not self._unsubmitted and not self._throttled(in_queue):
+                return
+            records = [_Submitted.read(launch) for launch in sweep.launches() if not launch.is_cancelled]
+            for record in records:
+                for trial, job in record.jobs.items():
+                    if job in in_queue and self._unsubmitted.pop(trial, None):
+                        self._awaited[trial] = job
+            free = self.at_a_time - sum(record.places_taken(in_queue) for record in records)
+            free = self._submit_what_fits(free)
+            self._widen_arrays(free, in_queue)
+
+    def _submit_what_fits(self, free: int) -> int:
+        """Slurm throttles each array by itself, so the arrays share the `free` places. Returns how many are left."""
+        self._limit = f"--jobs {self.at_a_time} and arrays of at most {self._array_size:,}"
+        while self._unsubmitted and free > 0 and not self._launch.is_cancelled:
+            arrays = math.ceil(len(self._unsubmitted) / self._array_size)
+            size, refusal = room_for(math.ceil(len(self._unsubmitted) / arrays), self._options)
+            if size:
+                places = min(max(free // arrays, 1), size)
+                try:
+                    self._submit(list(itertools.islice(self._unsubmitted.values(), size)), places)
+                    free -= places
+                except _RefusedForNow as error:  # others were quicker
+                    refusal = str(error)
+            if refusal:
+                self._limit = f"Slurm's answer ({refusal})"
+                break
+        return free
+
+    def _throttled(self, in_queue: Collection[str]) -> dict[str, int]:
+        """By array of this launch, how many more of its jobs could run if it had the places."""
+        left = self._record.jobs_left(in_queue)
+        return {array: left[array] - places for array, places in self._record.places.items() if left[array] > places}
+
+    def _widen_arrays(self, free: int, in_queue: Collection[str]) -> None:
+        for array, wanted in self._throttled(in_queue).items():
+            more = min(wanted, free)
+            if more <= 0:
+                return
+            self._record.places[array] += more
+            self._record.write(self._launch)
+            # Its exit status says nothing: it fails for the array's jobs that are over, and still changes the rest.
+            call("scontrol", "update", f"JobId={array}", f"ArrayTaskThrottle={self._record.places[array]}")
+            free -= more
+
+    def _submit(self, jobs: Sequence[Job], places: int) -> None:
         import submitit
 
         sweep = self._launch.sweep
@@ -95,7 +191,7 @@ class SlurmBackend:
             wckey=None,
             use_srun=False,
             stderr_to_stdout=True,
-            array_parallelism=max(self._at_a_time // arrays, 1),
+            array_parallelism=places,
             additional_parameters=self._options,
         )
         try:
@@ -104,42 +200,34 @@ class SlurmBackend:
                 stored = [job._replace(trial=trial) for job, trial in zip(jobs, trials, strict=True)]
                 handles = executor.map_array(run_job, [self._launch] * len(jobs), stored)
         except submitit.core.utils.FailedJobError as error:
+            if refusal := passing_refusal(str(error)):
+                raise _RefusedForNow(refusal) from None
             raise ConfigError(f"Slurm refused the jobs. Correct the options, and launch again.\n{error}") from None
-        return {job.trial.id: handle.job_id for job, handle in zip(jobs, handles, strict=True)}
+        for job, handle in zip(jobs, handles, strict=True):
+            del self._unsubmitted[job.trial.id]
+            self._awaited[job.trial.id] = self._record.jobs[job.trial.id] = handle.job_id
+        self._record.places[_array_of(handles[0].job_id)] = places
+        self._record.write(self._launch)
 
 
 def cancel_jobs(sweep: Sweep, at_once: bool) -> None:
-    if not (ours := {job for launch in sweep.launches() for job in _submitted(launch).values()}):
+    if not (ours := {job for launch in sweep.launches() for job in _Submitted.read(launch).jobs.values()}):
         return
-    states = {job: state for job, state in _queue(sweep).items() if job in ours}
+    states = {job: state for job, state in read_queue(_job_name(sweep)).items() if job in ours}
     running = [job for job, state in states.items() if state == "RUNNING" and not at_once]
     waiting = sorted(states.keys() - set(running))
     # A plain scancel would leave a running trial only the cluster's KillWait for its checkpoint.
     for options, chosen in (([], waiting), (["--batch", f"--signal={CANCEL_SIGNAL}"], running)):
         for start in range(0, len(chosen), ARRAY_SIZE):
-            subprocess.run(["scancel", *options, *chosen[start : start + ARRAY_SIZE]], capture_output=True)
+            call("scancel", *options, *chosen[start : start + ARRAY_SIZE])
 
 
 def _job_name(sweep: Sweep) -> str:
     return "rla-" + "".join(char if char.isalnum() else "-" for char in sweep.name)
 
 
-def _submitted(launch: Launch) -> dict[str, str]:
-    """By trial, the job's id."""
-    file = launch.file("slurm")
-    return dict(read_record(file, "jobs")["jobs"]) if reader.exists(file) else {}
-
-
-def _queue(sweep: Sweep) -> dict[str, str]:
-    """By id, the state of each job that is not over. Unlike submitit's sacct, this needs no accounting database."""
-    command = ["squeue", "--all", "--array", "--noheader", "--format=%i %T", f"--name={_job_name(sweep)}"]
-    try:
-        result = subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise UsageError(f"Cannot run squeue ({error.strerror}). Do this on the cluster's login node.") from None
-    if result.returncode:
-        raise UsageError(f"Slurm does not answer ({result.stderr.strip()}).")
-    return dict(line.split() for line in result.stdout.splitlines() if len(line.split()) == 2)
+def _array_of(job: str) -> str:
+    return job.partition("_")[0]
 
 
 @contextlib.contextmanager
