@@ -6,20 +6,18 @@ import functools
 import hashlib
 import itertools
 import json
-import math
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from rla.errors import ConfigError
+from rla.sweep.distributions import read_distribution, uniform
 from rla.sweep.settings import Settings
-from rla.sweep.values import Cell, Value, arguments, check_count, check_size, split_values
+from rla.sweep.values import Cell, Value, arguments, check_count, check_size
 from rla.text.redaction import Masker
 from rla.text.redaction.commands import mask_command, secrets_of
-
-_DISTRIBUTION = re.compile(r"(?is)\s*(uniform|loguniform|int|choice)\s*\((.*)\)\s*")
 
 
 class Trial(NamedTuple):
@@ -44,10 +42,15 @@ def identifying(command: Sequence[str]) -> list[str]:
 
 
 def trials_of(settings: Settings) -> list[Trial]:
+    return trials_for(settings, _cells(settings))
+
+
+def trials_for(settings: Settings, cells: Iterable[Cell]) -> list[Trial]:
+    """One for each distinct cell."""
     shared, mask = identifying(settings.command), functools.cache(Masker(secrets_of(settings.command)).value)
     trials: dict[str, Trial] = {}
     seen = Counter[str]()
-    for cell in _cells(settings):
+    for cell in cells:
         command = [*settings.command, *arguments(cell, settings.style)]
         if any("\0" in word for word in command):
             raise ConfigError("A value holds a NUL character, which no command line can carry. Remove it.")
@@ -61,6 +64,14 @@ def trials_of(settings: Settings) -> list[Trial]:
             identity += f" {seen[identity]}"
         trials[distinct] = Trial(hashlib.sha256(identity.encode()).hexdigest()[:12], masked, command)
     return list(trials.values())
+
+
+def draws(random: Mapping[str, str | Sequence[Value]], count: int, seed: int) -> list[Cell]:
+    distributions = {name: read_distribution(name, given) for name, given in random.items()}
+    return [
+        {name: distribution.quantile(uniform(seed, name, index)) for name, distribution in distributions.items()}
+        for index in range(count)
+    ]
 
 
 def _masked(mask: Callable[[str, str], str], name: str, value: Value) -> Value:
@@ -90,11 +101,7 @@ def _cells(settings: Settings) -> list[Cell]:
         total *= len(values)
         check_count(total)
     check_size(total, _longest_command(settings))
-    quantiles = {name: _quantile(name, given) for name, given in settings.random.items()}
-    samples = [
-        {name: quantile(_uniform(settings.sample_seed, name, index)) for name, quantile in quantiles.items()}
-        for index in range(count)
-    ]
+    samples = draws(settings.random, count, settings.sample_seed)
     return [
         {**cell, **sample, **dict(zip(grid, point, strict=True))}
         for cell, sample, point in itertools.product(listed, samples, itertools.product(*grid.values()))
@@ -111,35 +118,3 @@ def _longest_command(settings: Settings) -> list[str]:
     for name, given in (*settings.grid.items(), *settings.random.items()):
         words += [name, "0.123456"] if isinstance(given, str) else longest({name: value} for value in given)
     return words
-
-
-def _uniform(seed: int, name: str, index: int) -> float:
-    """A hash, so that a draw is the same in every Python, and when more samples are asked for."""
-    return (int.from_bytes(hashlib.sha256(f"{seed} {name} {index}".encode()).digest()[:8], "big") >> 11) / 2**53
-
-
-def _quantile(name: str, given: str | Sequence[Value]) -> Callable[[float], Value]:
-    problem = ConfigError(
-        f"Cannot sample {name} from {str(given)[:80]!r}. Write uniform(0, 1), loguniform(1e-5, 1e-2), "
-        "int(1, 8) or choice(a, b), with the lower bound first."
-    )
-    if not isinstance(given, str):
-        kind, choices = "choice", given
-    elif match := _DISTRIBUTION.fullmatch(given):
-        kind, choices = match[1].lower(), split_values(match[2])
-    else:
-        raise problem
-    if kind == "choice" and choices:
-        return lambda u: choices[int(u * len(choices))]
-    try:
-        low, high = ((int if kind == "int" else float)(str(bound)) for bound in choices)
-        is_sound = math.isfinite(high - low) and low <= high and (kind != "loguniform" or low > 0)
-    except (ValueError, OverflowError):
-        raise problem from None
-    if not is_sound:
-        raise problem
-    if kind == "int":
-        return lambda u: str(low + int(u * (high - low + 1)))
-    if kind == "uniform":
-        return lambda u: f"{low + u * (high - low):.6g}"
-    return lambda u: f"{math.exp(math.log(low) + u * (math.log(high) - math.log(low))):.6g}"
