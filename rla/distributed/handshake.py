@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rla.distributed import exchange
+from rla.distributed.addresses import leads_here
 from rla.distributed.exchange import EXCHANGE_DIR, VARIABLE, AloneNote, Answer, Intent, Request, Timeouts, polls
 from rla.distributed.launch import TOGETHER, Launch, process_group
 from rla.errors import DamagedError, RankError
@@ -101,6 +102,14 @@ REQUEST, ANSWER = ".request", ".answer"
 #: In a job's folder: rank 0 has had a run that it did not share.
 ALONE_FILE = "alone"
 
+
+class AddressedRequest(Request):
+    """Jobs on different machines may have one name, so a request says which rank 0 it is for."""
+
+    master: str
+    host: str
+
+
 #: This process's servers, the oldest first.
 _open: list[JoinServer] = []
 
@@ -119,7 +128,8 @@ class JoinServer:
         self.members: set[int] = set()
         self._folder, self._launch, self._intent = folder, launch, intent
         with contextlib.suppress(OSError):
-            exchange.post(root_notice(launch), {"root": str(root), "process": liveness.this_process()})
+            notice = {"root": str(root), "process": liveness.this_process(), "master": launch.master}
+            exchange.post(root_notice(launch), notice)
         _open.append(self)
 
     def answer_requests(self) -> None:
@@ -129,6 +139,8 @@ class JoinServer:
                 continue
             if liveness.process_is_alive(request) is False:
                 exchange.discard(job / name)
+                continue
+            if not leads_here(request.get("master", ""), request.get("host", ""), self._launch.master):
                 continue
             free = [server for server in _open if server._folder.parent == job and server._has_room(request)]
             suitable = [server for server in free if is_same_run(server._intent, request)]
@@ -198,11 +210,13 @@ class JoinRequest:
         if launch.job in _apart and not self._is_bound:
             # Independent ranks each go through their own runs, at their own pace.
             return self._alone("it had one before.")
-        message: Request = {
+        message: AddressedRequest = {
             **self._intent,
             "rank": launch.rank,
             "process": liveness.this_process(),
             "joined": _joined[-20:],
+            "master": launch.master,
+            "host": liveness.host_name(),
         }
         try:
             exchange.post_in_new_folder(job / (self._name + REQUEST), message)
@@ -242,6 +256,8 @@ class JoinRequest:
             f"{self._wanted.root} must be on a file system that all their machines share. For independent runs, pass "
             f"ranks='separate'. To wait longer, raise {VARIABLE}."
         )
+        if self._launch.master and not self._launch.is_unique:
+            silence += f" If rank 0 does not know {self._launch.master} as its address, give it that MASTER_ADDR too."
         if self._intent["insists"] or would_resume_shared_run(self._wanted, self._intent):
             raise RankError(f"Rank {self._launch.rank} of {self._launch.size} {silence}")
         return self._alone(f"it {silence}", is_surprising=True)
@@ -274,6 +290,8 @@ class JoinRequest:
             if not (notice and liveness.process_is_alive(notice)) or os.path.samefile(notice["root"], root):
                 return None
         except OSError:
+            return None
+        if not leads_here(self._launch.master, liveness.host_name(), notice.get("master", "")):
             return None
         if self._intent["insists"]:
             raise RankError(f"Rank 0 writes under {notice['root']}, and this rank under {root}. Use one root.")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import os
 import sys
 import zlib
@@ -18,6 +20,14 @@ AUTO, TOGETHER, SEPARATE = MODES = ("auto", "together", "separate")
 _CLAIM = "RLA_RANK_TAKEN"
 _SLURM = ("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT", "SLURM_PROCID")
 _TORCH = ("RANK", "WORLD_SIZE", "MASTER_PORT", "TORCHELASTIC_RUN_ID")
+# Rank, size and local rank: of Open MPI, of MVAPICH, and of MPICH and Intel MPI.
+_MPI = (
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_LOCAL_RANK"),
+    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"),
+)
+#: Whoever inherits these takes itself for a rank of mpirun's.
+MPI_VARIABLES = tuple(name for names in _MPI for name in names)
 # Slurm numbers the batch script, and salloc's shell, as steps above this.
 _LAST_SLURM_STEP = 0xFFFFFFF0
 
@@ -26,12 +36,14 @@ class Launch(NamedTuple):
     rank: int
     size: int
     local_rank: int
-    #: Equal for the ranks of one job, and different for two jobs that run at once.
+    #: Equal for the ranks of one job. Two jobs that run at once differ in this, or in where `master` leads.
     job: str
     #: No earlier job had this name either, so whatever is filed under it is this job's.
     is_unique: bool
-    #: "torchrun", "srun", "other" for one that names a port, or "" for a mere RANK and WORLD_SIZE.
+    #: "torchrun", "srun", "mpirun", "other" for one that names a port, or "" for a mere RANK and WORLD_SIZE.
     launcher: str
+    #: Rank 0's machine, as this rank was told it. Empty where `job` says all.
+    master: str = ""
 
 
 def read_mode(given: str | None) -> str:
@@ -45,17 +57,14 @@ def read_mode(given: str | None) -> str:
 def this_launch(mode: str) -> Launch | None:
     if mode == SEPARATE:
         return None
-    slurm, torch = _from_slurm(), _from_torch()
-    # A script may fill in torch's variables from Slurm's. torchrun under srun has numbers of its own.
-    is_slurms = slurm and not (torch and torch[:2] != slurm[:2]) and "TORCHELASTIC_RUN_ID" not in os.environ
-    launch = slurm if is_slurms else torch
+    launch, variables = _innermost_launch(mode)
     if launch is None or not 0 <= launch.rank < launch.size or launch.size < 2:
         return None
     role, _, pid = os.environ.get(_CLAIM, "").rpartition(" ")
     own_role = f"{launch.job} {launch.rank}"
     if role == own_role and pid != str(os.getpid()):
         return None
-    if mode == AUTO and _is_inherited(_SLURM if is_slurms else _TORCH):
+    if mode == AUTO and _is_inherited(variables):
         return None
     os.environ[_CLAIM] = f"{own_role} {os.getpid()}"
     return launch
@@ -67,6 +76,49 @@ def process_group() -> tuple[int, int] | None:
     if distributed and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
     return None
+
+
+def _innermost_launch(mode: str) -> tuple[Launch | None, tuple[str, ...]]:
+    """With the variables that make it one."""
+    outer: tuple[Launch | None, tuple[str, ...]] = _from_slurm(), _SLURM
+    # In a Slurm job, mpirun starts one task per node, whose number all ranks on that node inherit.
+    if mode == TOGETHER or "SLURM_JOB_ID" in os.environ:
+        outer = _from_mpi() or outer
+    launch, torch = outer[0], _from_torch()
+    # A script may fill in torch's variables from its launcher's. torchrun under srun has numbers of its own.
+    if launch is None or "TORCHELASTIC_RUN_ID" in os.environ or (torch and torch[:2] != launch[:2]):
+        return torch, _TORCH
+    return outer
+
+
+def _from_mpi() -> tuple[Launch, tuple[str, ...]] | None:
+    for variables in _MPI:
+        rank, size, local_rank = map(_number, variables)
+        # `srun --mpi=pmi2` sets these too, and only repeats Slurm's numbers.
+        is_slurms = variables[0] == "PMI_RANK" and "PMI_JOBID" in os.environ and local_rank is None
+        if rank is None or size is None or size < 2 or is_slurms:
+            continue
+        # Not by the step if it can be helped: the ranks on mpirun's own node may be in none.
+        own_name, step = _name_of_mpirun(variables[0]), _from_slurm()
+        job = _name("SLURM_CLUSTER_NAME", "SLURM_JOB_ID", extra=f"{size} {own_name or (step and step.job)}")
+        is_unique = bool(own_name or step) and "SLURM_JOB_ID" in os.environ
+        return Launch(rank, size, local_rank or 0, job, is_unique, "mpirun"), variables
+    return None
+
+
+def _name_of_mpirun(rank_variable: str) -> str:
+    """What tells one call of mpirun from another, or "" if it gives no sign."""
+    if rank_variable.startswith("OMPI"):
+        return "".join(os.environ.get(name, "") for name in ("PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid"))
+    import psutil
+
+    # MPICH says it only to its proxy on each node.
+    with contextlib.suppress(psutil.Error, OSError):
+        for parent in psutil.Process().parents():
+            for word, following in itertools.pairwise(parent.cmdline()):
+                if word == "--control-port":
+                    return following
+    return ""
 
 
 def _from_slurm() -> Launch | None:
@@ -88,11 +140,12 @@ def _from_torch() -> Launch | None:
     is_local = _number("LOCAL_WORLD_SIZE") == size
     # One agent gives the workers of each of its restarts a new folder. The restart count can differ between agents.
     attempt = Path(os.environ.get("TORCHELASTIC_ERROR_FILE", "")).parent.parent if is_local else Path()
-    is_loopback = os.environ.get("MASTER_ADDR", "").startswith(("localhost", "127.", "::1"))
-    place = f"{size} {attempt} {liveness.host_name() if is_local or is_loopback else ''}"
-    job = _name("TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT", "SLURM_JOB_ID", extra=place)
+    # The address is no part of the name: node 0 may call itself localhost, where the others have its address.
+    master = os.environ.get("MASTER_ADDR", "")
+    place = f"{size} {attempt} {liveness.host_name() if is_local else ''}"
+    job = _name("TORCHELASTIC_RUN_ID", "MASTER_PORT", "SLURM_JOB_ID", extra=place)
     launcher = "torchrun" if "TORCHELASTIC_RUN_ID" in os.environ else "other" if "MASTER_PORT" in os.environ else ""
-    return Launch(rank, size, _number("LOCAL_RANK") or 0, job, attempt.name.startswith("attempt_"), launcher)
+    return Launch(rank, size, _number("LOCAL_RANK") or 0, job, attempt.name.startswith("attempt_"), launcher, master)
 
 
 def _is_inherited(variables: tuple[str, ...]) -> bool:
