@@ -6,7 +6,7 @@ import contextlib
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -89,14 +89,22 @@ class Driver:
                 finally:
                     attempt.update(durable=True, end=now(), **outcome._asdict())
 
-    def drive_all(self, jobs: Sequence[Job], at_a_time: int) -> None:
-        """A trial that another launcher holds takes up a place too. Raises the first error, once all is quiet."""
-        queue, errors = deque(jobs), list[Exception]()
+    def drive_all(self, batches: Iterable[Sequence[Job]], at_a_time: int) -> None:
+        """`batches` may block until there are more jobs. Raises the first error, once all is quiet.
+
+        A trial that another launcher holds takes up a place too.
+        """
+        queue, errors = deque[Job](), list[Exception]()
+        changed = threading.Condition(self._lock)
+        working, is_fed = 0, False
 
         def work() -> None:
-            while not errors:
-                with self._lock:
-                    if not queue:
+            nonlocal working
+            while True:
+                with changed:
+                    if errors or not queue:
+                        working -= 1
+                        changed.notify()
                         return
                     job = queue.popleft()
                     self.in_hand.add(job.trial.id)
@@ -104,14 +112,28 @@ class Driver:
                     self.drive(job)
                 except Exception as error:
                     errors.append(error)
-                with self._lock:
+                with changed:
                     self.in_hand.discard(job.trial.id)
 
-        threads = [threading.Thread(target=work, daemon=True) for _ in range(min(at_a_time, len(jobs)))]
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
+        def feed() -> None:
+            nonlocal working, is_fed
+            try:
+                for jobs in batches:
+                    with changed:
+                        queue.extend(jobs)
+                        for _ in range(min(at_a_time - working, len(jobs))):
+                            threading.Thread(target=work, daemon=True).start()
+                            working += 1
+            except Exception as error:
+                errors.append(error)
+            with changed:
+                is_fed = True
+                changed.notify()
+
+        threading.Thread(target=feed, daemon=True).start()
+        with changed:
+            while working or (not is_fed and not errors and self.may_begin()):
+                changed.wait(POLL_SECONDS)
         if errors:
             raise errors[0]
 

@@ -17,6 +17,8 @@ from rla.sweep.space import Trial, identifying
 from rla.text import notices
 
 SWEEPS = "sweeps"
+#: In each numbered folder of a search.
+STEP_FILE = "step.json"
 
 
 def write_record(path: Path, entries: dict[str, Any], durable: bool = True) -> None:
@@ -50,6 +52,9 @@ class Sweep(NamedTuple):
     def trial_folder(self, trial_id: str) -> Path:
         return self.folder / "trials" / trial_id
 
+    def search_folder(self, search: str) -> Path:
+        return self.folder / "searches" / search
+
     def create(self) -> None:
         # With the first two, snapshots know the root for a data root.
         for folder in (self.root / LOG, self.root / ARCHIVE, self.sources, self.folder / "launches"):
@@ -67,7 +72,8 @@ class Sweep(NamedTuple):
         """Of every launch with the latest one's command."""
         launches = self.launches()
         alike = [launch for launch in launches if identifying(launch.command) == identifying(launches[-1].command)]
-        return list({trial.id: trial for launch in alike for trial in launch.trials()}.values())
+        distinct = {launch.search or launch.id: launch for launch in alike}.values()
+        return list({trial.id: trial for launch in distinct for trial in launch.trials()}.values())
 
 
 class Launch(NamedTuple):
@@ -84,6 +90,10 @@ class Launch(NamedTuple):
     capture: bool = False
     #: The private YAML, for trials that are captured.
     config: str | None = None
+    #: The name of the search that chooses its trials, if one does.
+    search: str | None = None
+    #: It goes on from the launch before it, as `rla sweep extend` does.
+    extends: bool = False
 
     @staticmethod
     def read(sweep: Sweep, file: Path) -> Launch:
@@ -103,7 +113,11 @@ class Launch(NamedTuple):
         write_record(self.file("json"), dict(zip(self._fields[2:], self[2:], strict=True)))
 
     def trials(self) -> list[Trial]:
-        return [Trial(**entries) for entries in read_record(self.file("trials"), "trials")["trials"]]
+        files = [self.file("trials")]
+        if self.search:
+            folder = self.sweep.search_folder(self.search)
+            files = [folder / str(number) / STEP_FILE for number in numbered(folder)]
+        return [Trial(**entries) for file in files for entries in read_record(file, "trials")["trials"]]
 
     def cancel(self, at_once: bool) -> None:
         self.file("cancelled").touch()

@@ -13,6 +13,8 @@ from rla.store.paths import DEFAULT_ROOT, legal_name
 from rla.sweep.values import STYLES, Cell, Value, check_count, check_name, expand_range, split_values
 
 BACKENDS = ("local", "slurm", "ray")
+SAMPLERS = ("tpe", "gp", "random")
+REDUCTIONS = ("last", "max", "min", "mean", "auc")
 #: Trials at a time on a cluster, unless `jobs` is given.
 CLUSTER_JOBS = 256
 MAX_COMMAND_LENGTH = 200_000
@@ -41,6 +43,18 @@ class Settings(NamedTuple):
     cpus_per_trial: int | None = None
     grace: int = 120
     options: Mapping[str, str] = {}
+    #: The metric. Either one makes the sweep a search, and only a search has the settings after them.
+    maximize: str | None = None
+    minimize: str | None = None
+    budget: int = 0
+    test_seeds: int = 10
+    sampler: str = "tpe"
+    reduce: str = "last"
+    last: int = 1
+
+    @property
+    def is_search(self) -> bool:
+        return self.maximize is not None or self.minimize is not None
 
 
 def read_setting(key: str, value: Any) -> Any:
@@ -66,6 +80,12 @@ def _text(value: Any) -> str:
     if not isinstance(value, str):
         raise ValueError("must be a single value.")
     return value
+
+
+def _metric(value: Any) -> str:
+    if not _text(value).strip() or value.startswith("--"):
+        raise ValueError(f"needs the name of a metric, such as eval/return, not {value[:80]!r}.")
+    return _text(value)
 
 
 def _whole(least: int) -> Callable[[Any], int]:
@@ -157,4 +177,11 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     "cpus_per_trial": _whole(1),
     "grace": _whole(1),
     "options": _by_name(lambda value: "" if value is None else _text(value)),
+    "maximize": _metric,
+    "minimize": _metric,
+    "budget": _whole(1),
+    "test_seeds": _whole(0),
+    "sampler": one_of(*SAMPLERS),
+    "reduce": one_of(*REDUCTIONS),
+    "last": _whole(1),
 }

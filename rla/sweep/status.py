@@ -16,6 +16,8 @@ from rla.store.manifest import FAILED, FINISHED, INTERRUPTED, RUNNING
 from rla.sweep.attempts import OUTPUT_FILE, QUEUED, State, read_state
 from rla.sweep.folder import Sweep
 from rla.sweep.outcome import as_listed
+from rla.sweep.search.plan import Objective
+from rla.sweep.search.scores import read_score
 from rla.sweep.space import Trial
 from rla.sweep.values import Cell
 from rla.text import notices
@@ -41,11 +43,15 @@ class TrialReport(NamedTuple):
     reason: str = ""
     output: str | None = None
     last_lines: Sequence[str] = ()
+    #: In a search: what it scored, or else why it counts as bad.
+    score: float | None = None
+    problem: str = ""
 
 
 class Watcher:
-    def __init__(self, sweep: Sweep, trials: Sequence[Trial]) -> None:
-        self.sweep, self._trials = sweep, trials
+    def __init__(self, sweep: Sweep, trials: Sequence[Trial], objective: Objective | None = None) -> None:
+        """`trials` may grow."""
+        self.sweep, self._trials, self._objective = sweep, trials, objective
         self._known: dict[str, TrialReport] = {}
         self._warn_once = notices.WarnOnce(notices.warn)
 
@@ -70,6 +76,7 @@ class Watcher:
         runs = [paths for link in links for paths in as_listed(link.paths(self.sweep.root))]
         end = datetime.now().astimezone().isoformat() if state.status == RUNNING else record.get("end")
         duration = datetime.fromisoformat(end) - datetime.fromisoformat(record["start"]) if end else None
+        score = read_score(self.sweep, trial.id, state, self._objective) if self._objective else None
         return TrialReport(
             trial.id,
             trial.params,
@@ -83,6 +90,8 @@ class Watcher:
             reason=record.get("reason", ""),
             output=str(output),
             last_lines=_last_lines(output) if state.status == FAILED else (),
+            score=score.value if score else None,
+            problem=score.problem if score else "",
         )
 
 

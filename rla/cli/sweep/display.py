@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import sys
 import time
 from collections import Counter
@@ -13,9 +14,12 @@ from rla.cli.output import cell, counted, say
 from rla.store.manifest import FAILED, FINISHED, INTERRUPTED, RUNNING
 from rla.sweep.attempts import QUEUED
 from rla.sweep.folder import Sweep
+from rla.sweep.process import POLL_SECONDS
+from rla.sweep.space import Trial
 from rla.sweep.status import STATUSES, TrialReport, Watcher
 from rla.sweep.values import describe
 from rla.text.notices import printable_lines
+from rla.text.redaction.values import mask_json
 from rla.text.tables import format_clock, render
 
 if TYPE_CHECKING:
@@ -24,6 +28,8 @@ if TYPE_CHECKING:
 #: Between two looks, in units of the time that one takes. A large sweep must not keep its file system busy.
 PAUSE_PER_LOOK = 20
 MAX_FAILURES_SHOWN = 10
+#: How long a search may have no trial under way, while its launcher chooses the next.
+CHOOSING_SECONDS = 5
 
 _URGENCY = (RUNNING, FAILED, INTERRUPTED, QUEUED, FINISHED)
 _COLOURS = {RUNNING: "cyan", FAILED: "red", INTERRUPTED: "yellow", FINISHED: "green"}
@@ -42,6 +48,27 @@ def show_report(sweep: Sweep, reports: Sequence[TrialReport], most_rows: int | N
         say(f"\n{_headline(report)}", fg="red")
         say("\n".join(f"  {line}" for line in (*report.last_lines, f"All of its output: {report.output}")))
     say(f"\n{summary(sweep, reports)}", bold=True)
+
+
+def masked_trials(sweep: Sweep) -> list[Trial]:
+    return [trial._replace(params=mask_json(trial.params)) for trial in sweep.trials()]
+
+
+def follow(watcher: Watcher, trials: list[Trial]) -> None:
+    """Until no trial is running or queued. Those that a search chooses meanwhile join the watcher's `trials`."""
+    sweep = watcher.sweep
+    busy_at = -math.inf
+    with Display(watcher) as display:
+        while True:
+            latest = sweep.launches()[-1]
+            if latest.search and len(sweep.trials()) > len(trials):
+                trials[:] = masked_trials(sweep)
+            awaited = {RUNNING} if latest.is_cancelled else {RUNNING, QUEUED}
+            if any(report.status in awaited for report in display.update()):
+                busy_at = time.monotonic()
+            elif not latest.search or time.monotonic() - busy_at > CHOOSING_SECONDS:
+                return
+            time.sleep(POLL_SECONDS)
 
 
 class Display:
@@ -80,7 +107,7 @@ class Display:
         reports = self._reports = self._watcher.look()
         for report in reports:
             latest = report.status, report.attempts
-            if self._shown[report.trial] != latest:
+            if self._shown.get(report.trial, (QUEUED, 0)) != latest:
                 self._shown[report.trial] = latest
                 if report.status == FAILED or not self._live:
                     self.note("\n  ".join([_headline(report), *report.last_lines]))
@@ -98,8 +125,12 @@ class Display:
 
 
 def _headline(report: TrialReport) -> str:
-    reason = f" ({report.reason})" if report.reason else ""
-    return f"{report.trial} {describe(report.params)}: {report.status}{reason}"
+    line = f"{report.trial} {describe(report.params)}: {report.status}"
+    if report.score is not None:
+        return f"{line}, with {report.score:.6g}"
+    if reason := report.reason or report.problem:
+        return f"{line} ({reason})"
+    return line
 
 
 def _table(reports: Sequence[TrialReport], most_rows: int | None) -> str:
@@ -119,7 +150,19 @@ def _table(reports: Sequence[TrialReport], most_rows: int | None) -> str:
         for report in shown
     ]
     more = f"\nand {len(reports) - len(shown):,} more" if len(shown) < len(reports) else ""
-    return render(["trial", "status", "step", "time", "tries", "parameters", "run"], rows, right=(2, 3, 4)) + more
+    header = ["trial", "status", "step", "time", "tries", "parameters", "run"]
+    if not any(report.score is not None or report.problem for report in reports):
+        return render(header, rows, right=(2, 3, 4)) + more
+    header.insert(5, "score")
+    for row, report in zip(rows, shown, strict=True):
+        row.insert(5, _score(report))
+    return render(header, rows, right=(2, 3, 4, 5)) + more
+
+
+def _score(report: TrialReport) -> str:
+    if report.score is not None:
+        return f"{report.score:.6g}"
+    return "bad" if report.problem else "-"
 
 
 def _progress(report: TrialReport) -> str:

@@ -14,10 +14,18 @@ from rla.sweep.settings import Settings
 class Backend(Protocol):
     """Making one checks the settings, and starts nothing."""
 
+    #: How many trials it runs side by side.
+    at_a_time: int
+
     def start(self, launch: Launch, jobs: Sequence[Job]) -> None: ...
 
+    def add(self, jobs: Sequence[Job]) -> None: ...
+
+    def close(self) -> None:
+        """No more jobs will be added."""
+
     def wait(self, seconds: float) -> bool:
-        """True once all is over. Raises what went wrong."""
+        """True once no job is left. Before `close`, it may go on waiting for more. Raises what went wrong."""
 
 
 def make_backend(settings: Settings, config: Config) -> Backend:

@@ -14,13 +14,14 @@ import subprocess
 import sys
 import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rla.config import Config
 from rla.errors import ConfigError, StorageError
 from rla.runtime.process import handle
 from rla.sweep.attempts import Attempt, read_state
+from rla.sweep.cores import usable_cores
 from rla.sweep.driver import Driver, Job, note_process, order_of
 from rla.sweep.execution import ExecutionContext, execute, own_environment, source_folder
 from rla.sweep.folder import Launch
@@ -44,8 +45,8 @@ class LocalBackend:
         if (self._per_trial or 0) > len(self._gpus):
             raise ConfigError(f"A trial needs {share:g} GPUs, and there are {len(self._gpus)}. Name them with --gpus.")
         self._cpus = settings.cpus_per_trial
-        by_cpus = (os.cpu_count() or 1) // self._cpus if self._cpus else 1
-        self._at_a_time = settings.jobs or max(int(len(self._gpus) / share) if self._per_trial else by_cpus, 1)
+        by_cpus = usable_cores() // self._cpus if self._cpus else 1
+        self.at_a_time: int = settings.jobs or max(int(len(self._gpus) / share) if self._per_trial else by_cpus, 1)
 
     def start(self, launch: Launch, jobs: Sequence[Job]) -> None:
         self._log = launch.file("log")
@@ -57,11 +58,19 @@ class LocalBackend:
                 stderr=log,
                 start_new_session=True,
             )
+        self._send((launch, self.at_a_time, self._gpus, self._per_trial, self._cpus))
+        self.add(jobs)
+
+    def add(self, jobs: Sequence[Job]) -> None:
+        self._send(jobs)
+
+    def close(self) -> None:
+        self._send(None)
+
+    def _send(self, message: object) -> None:
         assert self._supervisor.stdin
         with contextlib.suppress(BrokenPipeError):
-            pickle.dump(
-                (launch, jobs, self._at_a_time, self._gpus, self._per_trial, self._cpus), self._supervisor.stdin
-            )
+            pickle.dump(message, self._supervisor.stdin)
             self._supervisor.stdin.flush()
 
     def wait(self, seconds: float) -> bool:
@@ -75,20 +84,28 @@ class LocalBackend:
 
 def main() -> None:
     """The supervisor's main function."""
-    launch, jobs, at_a_time, *resources = pickle.load(sys.stdin.buffer)
+    # Not sys.stdin, whose lock Python needs at its exit while a thread may still be reading.
+    messages = os.fdopen(os.dup(0), "rb")
+    launch, at_a_time, *resources = pickle.load(messages)
     driver = _LocalDriver(launch, *resources)
 
     def await_launcher() -> None:
         os.read(0, 1)
         driver.has_launcher = False
 
+    def batches() -> Iterator[Sequence[Job]]:
+        with contextlib.suppress(EOFError, pickle.UnpicklingError):  # the launcher was killed
+            yield from iter(lambda: pickle.load(messages), None)
+            threading.Thread(target=await_launcher, daemon=True).start()
+            return
+        driver.has_launcher = False
+
     def on_signal(*_: object) -> None:
         # Whoever signals this process is signalling all of them, as at a shutdown or the end of a batch job.
         driver.is_signalled = True
 
-    threading.Thread(target=await_launcher, daemon=True).start()
     handle([signal.SIGTERM], on_signal)
-    driver.drive_all(jobs, at_a_time)
+    driver.drive_all(batches(), at_a_time)
 
 
 class _LocalDriver(Driver):

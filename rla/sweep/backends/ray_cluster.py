@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+import queue
 import threading
 import time
 from collections.abc import Sequence
@@ -44,7 +45,8 @@ class RayBackend:
             "resources": amounts,
         }
         self._carrier = Carrier.of(config)
-        self._at_a_time = settings.jobs or CLUSTER_JOBS
+        self.at_a_time: int = settings.jobs or CLUSTER_JOBS
+        self._batches = queue.SimpleQueue[Sequence[Job] | None]()
         self._error: Exception | None = None
 
     def start(self, launch: Launch, jobs: Sequence[Job]) -> None:
@@ -62,12 +64,19 @@ class RayBackend:
 
         def drive() -> None:
             try:
-                driver.drive_all(jobs, self._at_a_time)
+                driver.drive_all(iter(self._batches.get, None), self.at_a_time)
             except Exception as error:
                 self._error = error
 
         self._thread = threading.Thread(target=drive, daemon=True)
         self._thread.start()
+        self.add(jobs)
+
+    def add(self, jobs: Sequence[Job]) -> None:
+        self._batches.put(jobs)
+
+    def close(self) -> None:
+        self._batches.put(None)
 
     def wait(self, seconds: float) -> bool:
         import ray
