@@ -19,6 +19,7 @@ from rla.snapshot.take import files_in
 from rla.store import reader
 from rla.store.assignment import SOURCE_FILES
 from rla.store.atomic import make_folder, write_atomically
+from rla.sweep.links import make_link, remove_link
 from rla.sweep.passwords import learn_passwords
 from rla.sweep.source import Source
 from rla.text import notices
@@ -123,10 +124,9 @@ class Workspace:
             if place.suffix in (".py", ".sh") or found is None or stat.S_ISLNK(found.st_mode):
                 write_atomically(copy, data)
                 copy.chmod(mode)
+        self._remove_private_links()
         for place in self._links:
-            target = Path(os.path.normpath(template.project / place))
-            with contextlib.suppress(FileExistsError):
-                (self.project / place).symlink_to(target, os.path.isdir(target))
+            make_link(self.project / place, self._target(place))
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -136,8 +136,8 @@ class Workspace:
                     (self.project / place).unlink()
         for place in self._links:
             with contextlib.suppress(OSError):
-                if (self.project / place).is_symlink():
-                    (self.project / place).unlink()
+                remove_link(self.project / place, self._target(place))
+        self._remove_private_links()
         for folder, _, _ in os.walk(self._top, topdown=False):
             if os.path.basename(folder) == "__pycache__":
                 shutil.rmtree(folder, ignore_errors=True)
@@ -151,6 +151,15 @@ class Workspace:
         installed = [str(self.project / folder) for folder in self._template.source.imports]
         path = os.pathsep.join(dict.fromkeys([*given, *installed]))
         return {**inherited, "PWD": str(self.cwd)} | ({"PYTHONPATH": path} if path else {})
+
+    def _target(self, place: Path) -> Path:
+        return Path(os.path.normpath(self._template.project / place))
+
+    def _remove_private_links(self) -> None:
+        """A copy that stands in for one holds secrets, and must not stay because the project's file has changed."""
+        for place in set(self._links).intersection(map(Path, self._template.source.private)):
+            with contextlib.suppress(OSError):
+                (self.project / place).unlink()
 
     def _moved(self, path: Path) -> Path | None:
         """Where a file or folder of the snapshot is in the workspace."""
