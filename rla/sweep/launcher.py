@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import json
+import re
 import shlex
 import threading
 import time
@@ -17,27 +17,32 @@ from rla.store.manifest import FINISHED
 from rla.store.paths import absolute
 from rla.sweep.attempts import read_state
 from rla.sweep.driver import Job, is_due
+from rla.sweep.earlier_trials import as_they_began, with_ids_from_secrets
 from rla.sweep.folder import Launch, Sweep, numbered
 from rla.sweep.passwords import as_stored, holds_secrets
+from rla.sweep.placeholders import CommandTemplate
 from rla.sweep.process import POLL_SECONDS, Order, stop_tree
+from rla.sweep.recorded import record_settings
+from rla.sweep.search.plan import search_name
 from rla.sweep.settings import Settings
 from rla.sweep.source import LiveSource, check_command
-from rla.sweep.space import Trial, identifying
+from rla.sweep.space import Trial, identifying, spellings, template_of
 from rla.text import notices
 from rla.text.redaction import knows_remote_password, learn, redact_remote_password, secrets_in
 from rla.text.redaction.commands import mask_command, secrets_of
-from rla.text.redaction.values import mask_json
 
 
-def prepare(settings: Settings, config: Config, trials: list[Trial], new_source: bool) -> Launch:
-    """Freezes the source if need be, and records the launch."""
+def prepare(settings: Settings, config: Config, trials: list[Trial], new_source: bool, extends: bool = False) -> Launch:
+    """Freezes the source if need be, and records the launch. For a search, `trials` is only an example."""
     sweep, command = Sweep(absolute(settings.root), settings.name), list(settings.command)
-    check_command(command)
+    words = spellings(settings, trials)
+    check_command(words)
     is_new_command = check_same_command(sweep, command)
     masked = mask_command(command)
     learn(secret for trial in trials if holds_secrets(masked, trial) for secret in secrets_of(trial.command))
     learn_environment()
-    live = LiveSource(command, config, sweep.root)
+    live = LiveSource(words, config, sweep.root)
+    _warn_of_values_not_passed(template_of(settings, [trial.params for trial in trials]), live)
     _refuse_what_would_be_stored(settings, trials)
     sweep.create()
     number = max(numbered(sweep.sources), default=0)
@@ -58,8 +63,25 @@ def prepare(settings: Settings, config: Config, trials: list[Trial], new_source:
     launch = Launch(sweep, Launch.new_id(), masked, settings.backend, number, settings.retries, settings.grace)
     if settings.capture:
         launch = launch._replace(capture=True, config=str(config.path) if config.path else None)
+    launch = launch._replace(extends=extends)
+    if settings.is_search:
+        launch, trials = launch._replace(search=search_name(settings)), []
+    record_settings(launch, settings)
     launch.write([as_stored(masked, trial) for trial in trials])
     return launch
+
+
+def _warn_of_values_not_passed(template: CommandTemplate, live: LiveSource) -> None:
+    """With `--out runs/{lr}`, each trial would have a folder of its own and the script's default rate."""
+    code = [data for place, data in live.files.items() if place.suffix == ".py"]
+    for name in sorted(template.only_labels):
+        spelt = re.escape(name.replace("-", "_")).replace("_", "[-_]")
+        declared = re.compile(rf"""(?m)["']--{spelt}["']|DEFINE_\w+\(\s*["']{spelt}["']|^    {spelt}: \w.*=""".encode())
+        if any(map(declared.search, code)):
+            notices.warn(
+                f"{name} only fills in {{{name}}} in the command, and the project has an option of that name. "
+                f"If the script needs the value too, add --{name} '{{{name}}}' to the command."
+            )
 
 
 def _refuse_what_would_be_stored(settings: Settings, trials: Sequence[Trial]) -> None:
@@ -77,25 +99,8 @@ def _refuse_what_would_be_stored(settings: Settings, trials: Sequence[Trial]) ->
 
 
 def with_recorded_ids(sweep: Sweep, command: Sequence[str], trials: list[Trial]) -> list[Trial]:
-    """Earlier versions worked a trial's id out from its secrets too. Such a trial keeps that id."""
-    masked = mask_command(command)
-    if not any(holds_secrets(masked, trial) for trial in trials):
-        return trials
-
-    def look(trial: Trial) -> str:
-        return json.dumps([mask_json(trial.params), sorted(identifying(trial.command))], sort_keys=True)
-
-    recorded, current = sweep.trials(), {trial.id for trial in trials}
-    unclaimed: dict[str, list[str]] = {}
-    for trial in recorded:
-        if trial.id not in current:
-            unclaimed.setdefault(look(trial), []).append(trial.id)
-    known = {trial.id for trial in recorded}
-    kept = []
-    for trial in trials:
-        earlier = unclaimed.get(look(trial)) if unclaimed and trial.id not in known else None
-        kept.append(trial._replace(id=earlier.pop(0)) if earlier else trial)
-    return kept
+    """A trial that an earlier version recorded keeps its id, and once it has begun its command."""
+    return as_they_began(sweep, command, with_ids_from_secrets(sweep, command, trials))
 
 
 def check_same_command(sweep: Sweep, command: Sequence[str]) -> bool:

@@ -25,7 +25,7 @@ from rla.stored.reading.sources import metrics_file, read_rows
 from rla.stored.run import StoredRun, is_legacy, paths_of, shared_paths
 from rla.sweep.execution import WORK, own_environment
 from rla.sweep.outcome import Outcome, as_listed, judge, runs_of
-from rla.sweep.resume import StoredCommand, as_captured, run_in_foreground
+from rla.sweep.resume import StoredCommand, as_captured, run_in_foreground, with_trials_switches
 from rla.sweep.source import Source, import_paths, write_source
 from rla.sweep.workspace import Workspace, WorkspaceTemplate
 from rla.text import notices
@@ -63,7 +63,8 @@ def rerun(original: StoredRun, project: Path | None, arguments: Sequence[str] = 
                 str(root), str(scratch), 1, str(template.folder), str(workspace.project), command, labels
             )
             environment = workspace.environment(own_environment()) | assignment.as_environment()
-            process = run_in_foreground(workspace.command, workspace.cwd, as_captured(environment, original, manifest))
+            environment = as_captured(with_trials_switches(environment, manifest), original, manifest)
+            process = run_in_foreground(workspace.command, workspace.cwd, environment)
         outcome = judge(root, scratch, 1, process, was_stopped=False)
         runs = [StoredRun(paths) for linked in runs_of(root, scratch) for paths in as_listed(linked)]
     finally:

@@ -23,7 +23,8 @@ from rla.store.params import flatten
 from rla.store.paths import RunPaths
 from rla.stored.run import StoredRun, paths_of, shared_paths
 from rla.sweep.execution import own_environment
-from rla.sweep.space import is_python
+from rla.sweep.placeholders import is_python
+from rla.sweep.switches import TRUTHS, grouped, with_switches
 from rla.text import notices
 from rla.text.redaction.commands import fill_command, redact_command
 
@@ -74,6 +75,17 @@ def run_in_foreground(command: list[str], cwd: Path, environment: Mapping[str, s
     return process
 
 
+def with_trials_switches(environment: dict[str, str], manifest: Manifest) -> dict[str, str]:
+    """Not where the run records True for a typed False: that is how its script read the command, and must again."""
+    stored = StoredCommand(manifest)
+    params = {key.replace("-", "_"): value for key, value in flatten(manifest["params"]).items()}
+    typed = {}
+    for _, name, text in grouped(stored.words if stored.is_whole else []):
+        if name and (TRUTHS[text.lower()] or params.get(name.replace("-", "_")) is not True):
+            typed[name] = text
+    return with_switches(environment, typed)
+
+
 def as_captured(environment: dict[str, str], run: StoredRun, manifest: Manifest) -> dict[str, str]:
     """Without that, the command of `rla run` would record nothing, and would talk to the real W&B."""
     if not manifest.get("captured"):
@@ -101,7 +113,8 @@ def resume(run: StoredRun, arguments: list[str], project: Path | None) -> int:
         notices.warn("the command started other runs before this one. They are started again, as the script says.")
     notices.show(sys.stderr, f"rla: in {cwd}: {notices.printable(shlex.join(redact_command(command)))}\n")
     order = ResumeOrder(str(paths.root), *paths[1:], manifest.get("attempt", 1), redact_command(arguments))
-    environment = as_captured(own_environment(), run, manifest) | order.as_environment()
+    environment = with_trials_switches(own_environment() | order.as_environment(), manifest)
+    environment = as_captured(environment, run, manifest)
     status = run_in_foreground(command, cwd, environment).returncode
     if status == 0 and read_manifest(paths.log).get("attempt", 1) == order.attempt:
         raise UsageError(

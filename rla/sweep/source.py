@@ -26,6 +26,9 @@ from rla.text import notices
 from rla.text.redaction import MASK, holds_remote_password, learn, secrets_in_file
 from rla.text.redaction.refilling import Masking, checksum, describe_masking, refilled
 
+#: For each word of a command, what it is in one trial or another.
+Spellings = Sequence[Sequence[str]]
+
 _warn_once = notices.WarnOnce(notices.warn)
 
 
@@ -85,7 +88,7 @@ class Source(NamedTuple):
 class LiveSource:
     """The project as it is now."""
 
-    def __init__(self, command: Sequence[str], config: Config, data_root: Path) -> None:
+    def __init__(self, command: Spellings, config: Config, data_root: Path) -> None:
         self._cwd = Path(os.path.realpath("."))
         self._data_root = data_root
         scripts = _scripts_in(command)
@@ -191,19 +194,25 @@ def write_source(folder: Path, source: Source, files: dict[Path, bytes], modes: 
     write_record(folder / SOURCE_RECORD, source._asdict())
 
 
-def check_command(command: Sequence[str]) -> None:
-    if not shutil.which(command[0]):
-        raise ConfigError(f"There is no program {command[0]!r}. Check its name, and that its environment is active.")
-    if len(command) > 1 and command[1].endswith(".py") and not os.path.isfile(command[1]):
-        raise ConfigError(f"There is no script {command[1]!r} in {os.getcwd()}. Check its path.")
+def check_command(command: Spellings) -> None:
+    for program in command[0]:
+        if not shutil.which(program):
+            raise ConfigError(f"There is no program {program!r}. Check its name, and that its environment is active.")
+    for script in command[1] if len(command) > 1 else ():
+        if script.endswith(".py") and not os.path.isfile(script):
+            advice = (
+                "Check its path, and that the sweep varies the name in braces" if "{" in script else "Check its path"
+            )
+            raise ConfigError(f"There is no script {script!r} in {os.getcwd()}. {advice}.")
 
 
-def _scripts_in(command: Sequence[str]) -> list[Path]:
+def _scripts_in(command: Spellings) -> list[Path]:
     def is_script(index: int, word: str) -> bool:
         is_own_program = index == 0 and os.path.basename(os.path.dirname(word)) not in ("", "bin", "Scripts")
         return (is_own_program or word.endswith((".py", ".sh"))) and os.path.isfile(word)
 
-    return [Path(os.path.realpath(word)) for index, word in enumerate(command) if is_script(index, word)]
+    scripts = [word for index, words in enumerate(command) for word in words if is_script(index, word)]
+    return [Path(os.path.realpath(script)) for script in scripts]
 
 
 def _project_root(cwd: Path, scripts: list[Path], config: Config) -> Path:

@@ -7,17 +7,22 @@ import hashlib
 import itertools
 import json
 import os
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from rla.errors import ConfigError
-from rla.sweep.distributions import read_distribution, uniform
+from rla.sweep.distributions import Choice, read_distribution, uniform
+from rla.sweep.placeholders import CommandTemplate, is_python
 from rla.sweep.settings import Settings
 from rla.sweep.values import Cell, Value, arguments, check_count, check_size
-from rla.text.redaction import Masker
+from rla.text.redaction import MASK, Masker
 from rla.text.redaction.commands import mask_command, secrets_of
+
+#: How many spellings of one word of the command are looked at for scripts.
+_MAX_SPELLINGS = 1000
+
+Item = TypeVar("Item")
 
 
 class Trial(NamedTuple):
@@ -27,10 +32,6 @@ class Trial(NamedTuple):
     params: Cell
     #: With secrets masked in a trial that was read from the sweep's folder.
     command: list[str]
-
-
-def is_python(program: str) -> bool:
-    return bool(re.fullmatch(r"(?i)python[\d.]*w?(\.exe)?", os.path.basename(program)))
 
 
 def identifying(command: Sequence[str]) -> list[str]:
@@ -50,11 +51,15 @@ def trials_for(settings: Settings, cells: Iterable[Cell]) -> list[Trial]:
     shared, mask = identifying(settings.command), functools.cache(Masker(secrets_of(settings.command)).value)
     trials: dict[str, Trial] = {}
     seen = Counter[str]()
+    cells = list(cells)
+    template = template_of(settings, cells)
     for cell in cells:
-        command = [*settings.command, *arguments(cell, settings.style)]
+        command = [*template.filled(cell), *arguments(template.rest_of(cell), settings.style)]
         if any("\0" in word for word in command):
             raise ConfigError("A value holds a NUL character, which no command line can carry. Remove it.")
         masked = {name: _masked(mask, name, value) for name, value in cell.items()}
+        if template.names:
+            masked |= _masked_in_place(template, cell, masked)
         distinct = json.dumps(arguments(dict(sorted(cell.items())), settings.style))
         if distinct in trials:
             continue
@@ -64,6 +69,59 @@ def trials_for(settings: Settings, cells: Iterable[Cell]) -> list[Trial]:
             identity += f" {seen[identity]}"
         trials[distinct] = Trial(hashlib.sha256(identity.encode()).hexdigest()[:12], masked, command)
     return list(trials.values())
+
+
+def template_of(settings: Settings, cells: Iterable[Cell]) -> CommandTemplate:
+    names = {*settings.grid, *settings.random, *(name for cell in (*settings.trials, *cells) for name in cell)}
+    return CommandTemplate(settings.command, names)
+
+
+def spellings(settings: Settings, trials: Sequence[Trial]) -> list[list[str]]:
+    """For each word of the command, what it is in the trials. Without any, what a search may make of it."""
+    seed: Cell = {"seed": settings.seeds[0] if settings.seeds else "0"}
+    template = template_of(settings, [trial.params for trial in trials] or [seed])
+    words = [[word] for word in settings.command]
+    for index, names in template.places.items():
+        found = [trial.command[index] for trial in trials]
+        if not trials:
+            found = [template.filled_word(index, seed | cell) for cell in _some_cells(settings, names)]
+        words[index] = _first(dict.fromkeys(found))
+    return words
+
+
+def _some_cells(settings: Settings, names: Sequence[str]) -> list[Cell]:
+    axes = {name: _some_values(settings, name) for name in names if name in (*settings.grid, *settings.random)}
+    points = [dict(zip(axes, point, strict=True)) for point in _first(itertools.product(*axes.values()))]
+    return [cell | point for cell, point in _first(itertools.product(settings.trials or [{}], points))]
+
+
+def _first(items: Iterable[Item]) -> list[Item]:
+    return list(itertools.islice(items, _MAX_SPELLINGS))
+
+
+def _some_values(settings: Settings, name: str) -> Sequence[Value]:
+    if name in settings.grid:
+        return settings.grid[name]
+    distribution = read_distribution(name, settings.random[name])
+    return distribution.values if isinstance(distribution, Choice) else [distribution.quantile(0)]
+
+
+def _masked_in_place(template: CommandTemplate, cell: Cell, masked: Cell) -> Cell:
+    """A value may be a secret by its place, as in `--api-key {key}`. One that is by its name needs such a place."""
+    command = template.filled(cell)
+    stored = mask_command(command)
+    found: Cell = {}
+    for index, names in template.places.items():
+        for name in names:
+            is_shown = str(cell[name]) in stored[index]
+            if is_shown and masked[name] != cell[name]:
+                raise ConfigError(
+                    f"{name} is a secret, and would be stored where {{{name}}} is in the command. "
+                    f"Put it after a flag that says so, such as --api-key '{{{name}}}'."
+                )
+            if not is_shown and masked[name] == cell[name]:
+                found[name] = MASK
+    return found
 
 
 def draws(random: Mapping[str, str | Sequence[Value]], count: int, seed: int) -> list[Cell]:
@@ -80,18 +138,25 @@ def _masked(mask: Callable[[str, str], str], name: str, value: Value) -> Value:
     return value and mask(name, value)
 
 
-def _cells(settings: Settings) -> list[Cell]:
-    grid = dict(settings.grid)
-    names = [*grid, *settings.random, *{name for cell in settings.trials for name in cell}]
+def check_names(settings: Settings) -> list[str]:
+    """Of all that is varied."""
+    names = [*settings.grid, *settings.random, *{name for cell in settings.trials for name in cell}]
     if settings.seeds:
         names.append("seed")
-        grid["seed"] = list(settings.seeds)
     if twice := [name for name, times in Counter(names).items() if times > 1]:
         raise ConfigError(f"{twice[0]} is set in two of grid, random, trials and seeds. Keep one.")
-    if empty := [name for name, values in grid.items() if not values]:
+    if empty := [name for name, values in settings.grid.items() if not values]:
         raise ConfigError(f"The grid has no values for {empty[0]}. Give some, or remove it.")
     if not names:
         raise ConfigError("There is nothing to vary. Give --grid lr=0.1,0.01, --random, --trial or --seeds.")
+    return names
+
+
+def _cells(settings: Settings) -> list[Cell]:
+    check_names(settings)
+    grid = dict(settings.grid)
+    if settings.seeds:
+        grid["seed"] = list(settings.seeds)
     if bool(settings.random) != bool(settings.samples):
         raise ConfigError("A random search needs both --random NAME=DISTRIBUTION and --samples N.")
     listed, count = settings.trials or [{}], settings.samples or 1

@@ -13,7 +13,7 @@ MAX_WORDS = 10_000_000
 MAX_CHARACTERS = 200_000_000
 STYLES = ("flags", "hydra")
 
-#: A list is several words after one flag. None leaves the parameter out.
+#: A list is several words after one flag. None is Hydra's null, and leaves a flag out.
 Value = str | list[str] | None
 Cell = dict[str, Value]
 
@@ -93,8 +93,9 @@ def arguments(cell: Mapping[str, Value], style: str) -> list[str]:
     words = []
     for name, value in cell.items():
         if value is None:
-            continue
-        if style == "hydra":
+            if style == "hydra" and not name.startswith("~"):
+                words.append(f"{name}=null")
+        elif style == "hydra":
             text = _for_hydra(value) if isinstance(value, str) else f"[{','.join(map(_for_hydra, value))}]"
             words.append(f"{name}={text}")
         elif isinstance(value, str) and value.startswith("-"):
