@@ -1,17 +1,19 @@
 import os
-import subprocess
-import sys
 
 import psutil
 import pytest
 
 from rla.sweep import cores
+from tests.sweep.trials import attempts
 
 
-def test_taskset_limits_the_cores():
-    allowed = sorted(os.sched_getaffinity(0))
-    code = "from rla.sweep.cores import usable_cores; print(usable_cores())"
-    assert subprocess.check_output(["taskset", "-c", str(allowed[0]), sys.executable, "-c", code], text=True) == "1\n"
+def test_a_sweep_under_taskset_runs_as_many_trials_as_it_has_cores(project, sweeps):
+    # With more than one at a time, the second would be claimed while the first sleeps.
+    project.write("job.sh", "sleep 0.3")
+    sweeps.prefix = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+    sweeps.rla("sweep", "--name", "s", "--seeds", 2, "--cpus-per-trial", 1, "--", "sh", "job.sh")
+    first, second = sorted(attempts(project.root), key=lambda attempt: attempt["start"])
+    assert first["end"] <= second["start"]
 
 
 V1 = "4:memory:/other\n3:cpu,cpuacct:/docker/a\n0::/\n"

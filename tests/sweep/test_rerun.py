@@ -2,8 +2,8 @@ import shutil
 import sys
 
 import rla
+from tests.analysis.building import cli
 from tests.support import PASSWORD, files_under, history
-from tests.sweep.trials import WITH_START
 
 SCRIPT = """
     import random
@@ -18,7 +18,7 @@ SCRIPT = """
 
 
 def make_run(project):
-    project.write("rla_config.yaml", f"LOG_USED: csv\nREMOTE_SETTING:\n  password: {PASSWORD}\n")
+    project.write("rla_config.yaml", f"LOG_USED: csv\nSYSTEM_METRICS: false\nREMOTE_SETTING:\n  password: {PASSWORD}\n")
     project.write("model.py", "SCALE = 2")
     project.write("data/offset.txt", "1")
     project.script(SCRIPT).run(7, program=project.folder / "train.py")
@@ -30,7 +30,7 @@ def test_a_rerun_matches_after_the_source_was_edited_and_reports_what_differs(pr
     before = files_under(original.log_dir)
     project.write("model.py", "SCALE = 3")
     (project.folder / "train.py").unlink()
-    output = sweeps.rla("rerun", original.record_date)
+    output = cli("rerun", original.record_date).output
     assert "match exactly: 60 values of 3 metrics" in output and "warning" not in output
     new = rla.runs(project.root)[-1]
     assert new.rerun_of == {"task": "demo", "record_date": original.record_date} and new.status == "finished"
@@ -45,22 +45,26 @@ def test_a_rerun_matches_after_the_source_was_edited_and_reports_what_differs(pr
     assert "offset: at step 0, 1.0 is now 5.0" in output and "newer 0.9 -> 1.0, gone 2 -> missing" in output
 
 
-def test_a_project_that_has_moved_is_rerun_where_it_now_is(project, sweeps):
+def test_a_project_that_has_moved_is_rerun_where_it_now_is(project, monkeypatch):
     make_run(project)
     project.folder = project.folder.rename(project.folder.with_name("moved"))
-    assert "match exactly" in sweeps.rla("rerun", "latest")
+    monkeypatch.chdir(project.folder)
+    assert "match exactly" in cli("rerun", "latest").output
 
 
-def test_a_trial_is_rerun_with_its_whole_command_and_stays_out_of_the_sweep(project, sweeps):
-    project.script(WITH_START)
+def test_a_trial_is_rerun_with_its_whole_command_and_stays_out_of_the_sweep(project):
+    project.script("""
+        params = {"lr": float(sys.argv[2]), "seed": int(sys.argv[4])}
+        rla.start("demo", params, root="elsewhere", config={"LOG_USED": [], "SYSTEM_METRICS": False}).log(params)
+    """)
     project.write("job.sh", f'exec "{sys.executable}" train.py --lr 0.5 "$@"')
-    sweeps.rla("sweep", "--seeds", "3,", "--", "sh", "job.sh", status=1)
-    sweeps.rla("sweep", "--trial", "seed=3", "--", "sh", "job.sh")
+    cli("sweep", "--seeds", "3,", "--", "sh", "job.sh", status=1)
+    cli("sweep", "--trial", "seed=3", "--", "sh", "job.sh")
     project.script("raise SystemExit(1)")
-    assert "match exactly" in sweeps.rla("rerun", "latest")
+    assert "match exactly" in cli("rerun", "latest").output
     assert [(run.sweep, run.params) for run in rla.runs(project.root)] == [
         ("job", {"lr": 0.5, "seed": 3}),
         (None, {"lr": 0.5, "seed": 3}),
     ]
     shutil.rmtree(project.root / "code")
-    assert "rla pull --kinds code" in sweeps.rla("rerun", "latest", status=1)
+    assert "rla pull --kinds code" in cli("rerun", "latest", status=1).output
