@@ -48,6 +48,8 @@ class Source(NamedTuple):
     #: The files in which secrets are masked.
     masked: Sequence[str] = ()
     masking: Mapping[str, Masking] = {}
+    #: Not in a source that an earlier version froze. Its runs may have read False as True, and go on as they began.
+    respells_switches: bool = False
 
     @classmethod
     def read(cls, folder: Path) -> Source:
@@ -149,6 +151,7 @@ class LiveSource:
             unfrozen=sorted(place.as_posix() for place in modules - self.files.keys()),
             masked=sorted(self._masking),
             masking={place: details for place, details in self._masking.items() if details},
+            respells_switches=True,
         )
         with _staged(folder) as staging:
             write_source(staging, source, self.files, self._chosen, diff)

@@ -12,8 +12,12 @@ import tyro
 from absl.flags import argparse_flags
 
 import rla
-from rla.sweep import switches
+from rla.config import load_config
+from rla.store.manifest import without
+from rla.sweep import launcher, switches
 from rla.sweep.resume import with_trials_switches
+from rla.sweep.settings import Settings
+from rla.sweep.space import trials_of
 from rla.sweep.switches import parsers
 from rla.sweep.values import arguments
 from tests.analysis.building import cli
@@ -189,6 +193,18 @@ def test_a_sweep_and_a_rerun_give_both_values_to_a_script_behind_a_shell(project
         {"anneal_lr": anneal, "clip": False} for anneal in (True, False)
     ]
     assert "match exactly" in cli("rerun", "latest").stdout
+
+
+def test_a_sweep_of_an_earlier_version_goes_on_as_it_began(project):
+    project.write("job.sh", f'echo "names: ${switches.VARIABLE}"; exit 1')
+    settings = Settings("job", ["sh", "job.sh"], grid={"clip": ["False"]})
+    launcher.prepare(settings, load_config(None), trials_of(settings), new_source=False)
+    record = project.root / "sweeps/job/sources/1/source.json"
+    record.write_text(json.dumps(without(json.loads(record.read_text()), ["respells_switches"])))
+    for options in ([], ["--new-source"]):
+        cli("sweep", "--grid", "clip=False", *options, "--", "sh", "job.sh", status=1)
+    outputs = sorted(project.root.glob("sweeps/job/trials/*/*/output.log"))
+    assert [file.read_text() for file in outputs] == ["names: \n", 'names: ["clip"]\n']
 
 
 @pytest.mark.parametrize(("typed", "recorded"), [("True", True), ("False", False), ("False", True)])
