@@ -76,6 +76,8 @@ def test_the_sweep_knows_its_trial_and_the_trial_can_be_rerun(project, root, mon
     assert trial["status"] == "finished"
     relaunch = ["sweep", "--name", "seeds", "--root", root, "--grid", "seed=2", "--", "python", "train.py"]
     project.run("rla", *relaunch, program="-m")
+    extended = cli("sweep", "extend", "seeds", "--root", root, "--seeds", 3, "--dry-run").stdout
+    assert "3 trials, 2 not finished" in extended
     (original,) = rla.runs(root, where="seed == 2")
     project.run("rla", "rerun", original.record_date, "--root", root, "--project", ".", program="-m")
     assert rla.runs(root)[-1].rerun_of["record_date"] == original.record_date

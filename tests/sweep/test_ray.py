@@ -6,6 +6,7 @@ import pytest
 import rla
 from tests.support import PASSWORD, files_under, wait_until
 from tests.sweep.clusters import Ray
+from tests.sweep.searches import SCRIPT, SEARCH, assert_found_once
 from tests.sweep.trials import WITH_START, attempts, finish
 
 GRID = ["--grid", "lr=0.1,0.2"]
@@ -71,3 +72,18 @@ if sys.argv[0] == "apart.py":
     assert not [name for name, data in stored.items() if PASSWORD.encode() in data or b"madeUp1key" in data]
     sweeps.assert_as_undisturbed(*GRID)
     assert sweeps.histories(shared) == sweeps.histories()
+
+    # A search, whose runs come home through the remote.
+    project.script(SCRIPT)
+    search = [*SEARCH, "--backend", "ray", "--config", "private.yaml", "--root", "searched", "--jobs", 3]
+    project.write(
+        "private.yaml", "REMOTE_SETTING: " + json.dumps(remote | {"remote_data_root": str(tmp_path / "more")})
+    )
+    sweeps.hold.touch()
+    launcher = sweeps.start(*search)
+    sweeps.wait_for_step(runs=2, root=project.folder / "searched")
+    psutil.Process(launcher.pid).children()[0].kill()
+    launcher.wait()
+    sweeps.hold.unlink()
+    sweeps.run(*search)
+    assert_found_once(sweeps, project.folder / "searched")
