@@ -107,7 +107,7 @@ def _larger_grid(latest: Launch, settings: Settings, added: dict[str, Any]) -> t
     cells = [trial.params for trial in trials]
     if MASK in str(cells):
         raise ConfigError("A value of the sweep is a secret, and was not stored. Launch it again with the larger grid.")
-    settings = settings._replace(style=_style_of(settings, trials[-1]))
+    settings = settings._replace(style=_style_of(settings, trials))
     names = {name for cell in cells for name in cell}
     grid, listed = dict(added.get("grid", {})), added.get("trials", [])
     if "seeds" in added:
@@ -145,8 +145,9 @@ def _current_trials(latest: Launch) -> list[Trial]:
     return [trial for trial in others if frozenset(trial.params) in shapes] + own
 
 
-def _style_of(settings: Settings, trial: Trial) -> str:
-    """Earlier versions did not record it."""
+def _style_of(settings: Settings, trials: list[Trial]) -> str:
+    """Earlier versions did not record it, and gave a trial with a null another id."""
+    trial = next((trial for trial in reversed(trials) if None not in trial.params.values()), trials[-1])
     for style in (settings.style, *STYLES):
         if trials_for(settings._replace(style=style), [trial.params])[0].id == trial.id:
             return style

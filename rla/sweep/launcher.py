@@ -35,7 +35,7 @@ from rla.text.redaction.commands import mask_command, secrets_of
 def prepare(settings: Settings, config: Config, trials: list[Trial], new_source: bool, extends: bool = False) -> Launch:
     """Freezes the source if need be, and records the launch. For a search, `trials` is only an example."""
     sweep, command = Sweep(absolute(settings.root), settings.name), list(settings.command)
-    words = spellings(settings, trials)
+    words = spellings(settings, [] if settings.is_search else trials)
     check_command(words)
     is_new_command = check_same_command(sweep, command)
     masked = mask_command(command)

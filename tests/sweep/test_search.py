@@ -137,6 +137,14 @@ def test_a_search_that_cannot_work_is_refused_before_anything_is_written(project
     assert not project.root.exists()
 
 
+def test_every_script_that_a_search_may_choose_is_checked_at_the_launch(project):
+    project.write("ppo.py", "")
+    for scripts in ("ppo,dqn", "dqn,ppo"):
+        search = ["--grid", f"algo={scripts}", "--maximize", "x", "--budget", 2]
+        assert "dqn.py" in sweep(*search, "--", sys.executable, "{algo}.py", status=1)
+    assert not project.root.exists()
+
+
 def test_a_file_can_hold_a_search(project):
     project.write(
         "s.yaml", "\ufeffCommand: python t.py\r\ngrid: {a: [1]}\r\nMaximize: x/y\r\nbudget: 9\r\ntest seeds: 4"

@@ -47,7 +47,7 @@ def settings_from(file: str | None, given: dict[str, Any]) -> Settings:
         raise ConfigError("There is no command. Put it last, after two dashes: rla sweep ... -- python train.py")
     if "name" not in values:
         script = next((word for word in values["command"] if word.endswith((".py", ".sh"))), values["command"][0])
-        values["name"] = read_setting("name", Path(file or script).stem)
+        values["name"] = read_setting("name", Path(file or script).stem.strip("{}"))
     values.setdefault("config", default_config_file())
     if Settings(**values).is_search:
         values.setdefault("retries", 0)  # a failure is a score, and later choices rest on it
