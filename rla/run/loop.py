@@ -26,7 +26,7 @@ from rla.run.mistakes.loops import LoopMistakes
 from rla.run.position import FRAMEWORKS_LOOP, Plan
 from rla.run.progress import ProgressBar
 from rla.run.tracked import TrackedState
-from rla.runtime import frames, process
+from rla.runtime import frames, loader_workers, process
 from rla.runtime.frames import Exit
 from rla.state.registry import HANDLE, register
 
@@ -80,12 +80,13 @@ class StepLoop:
     def listen(self, but: Collection[int] = ()) -> None:
         """From here on, a stop signal waits for the next `pause`."""
         self._signals.install(but)
+        loader_workers.protect()
         # A loop left by an exception may never be heard of again.
         self._run.observers.before_end.add(self.release)
 
     def release(self, *_: object) -> None:
-        self._signals.release()
         self._run.observers.before_end.remove(self.release)
+        self._signals.release()
 
     def is_due(self, done: int) -> bool:
         return done >= self._due_step or time.monotonic() >= self._due_time
@@ -132,10 +133,11 @@ class StepLoop:
 
     def stop(self, number: int, done: int) -> NoReturn:
         self._run.checkpointer.wait()
-        self.release()
         self._run.request_stop(number)
         self._run.status.has_stopped_a_loop = True
         self._run.folder.text.note(f"stopped by {signal.Signals(number).name} with {done:,} steps done and saved.")
+        self._signals.hand_over(number)
+        self.release()
         raise SystemExit(128 + number)
 
     def _stop_signal(self) -> int | None:

@@ -12,7 +12,7 @@ from rla.config import load_config
 from rla.distributed.launch import read_mode, this_launch
 from rla.errors import RlaError, RunNotFoundError, StorageError, UsageError
 from rla.metrics.clock import TimeStepHolder
-from rla.run import current, scope
+from rla.run import current, scope, stop_file
 from rla.run.lifecycle import OpenRun
 from rla.run.observers import Observer
 from rla.run.opening.attempt import as_finished, as_guest
@@ -21,7 +21,7 @@ from rla.run.opening.trial import TrialWatch
 from rla.run.probing.orders import current_orders
 from rla.run.request import RunRequest
 from rla.run.status import Ending, format_error
-from rla.runtime import process
+from rla.runtime import loader_workers, process
 from rla.snapshot.selection import SourceOptions
 from rla.store import liveness, params
 from rla.store.assignment import current_assignment
@@ -78,6 +78,7 @@ def open_run(request: RunRequest, clock: TimeStepHolder, custom_data: dict[Any, 
     if probe:
         probe.attach(run)
     current.follow(run)
+    stop_file.watch(run.status)
     return run
 
 
@@ -166,6 +167,7 @@ def _begin(run: OpenRun) -> None:
 def _watch(run: OpenRun) -> None:
     """From here on the run ends in order, however the script does."""
     process.watch(run)
+    loader_workers.protect()
     if not run.rank:
         run.scope.enter()
         recorder = run.folder.recorder

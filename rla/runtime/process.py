@@ -20,6 +20,7 @@ from types import FrameType, TracebackType
 from typing import Any, NoReturn, Protocol
 
 from rla.errors import CheckpointError
+from rla.runtime.submitit_job import SubmititJob, is_requeue_handler, job_of
 from rla.text import notices
 
 #: Set by a parent that passes its signals on. One that is sent to both processes then arrives twice.
@@ -33,8 +34,8 @@ def signals(*names: str) -> list[int]:
     return [getattr(signal, name) for name in names if hasattr(signal, name)]
 
 
-#: A training loop answers these with a checkpoint.
-STOP_SIGNALS = signals("SIGTERM", "SIGUSR1", "SIGINT")
+#: A training loop answers these with a checkpoint: SIGUSR2 only where submitit would requeue the job on it.
+STOP_SIGNALS = signals("SIGTERM", "SIGUSR1", "SIGINT", "SIGUSR2")
 #: These end a run outside its loop too.
 FATAL_SIGNALS = signals("SIGTERM", "SIGHUP")
 #: With these a person, a scheduler or a closed terminal ends a job that has not failed.
@@ -144,6 +145,31 @@ def delayed_keyboard_interrupt() -> Iterator[None]:
 
 # Stop signals within a training loop
 
+_has_signalled_itself = False
+
+
+def signal_self(number: int) -> None:
+    """Any thread may call it."""
+    global _has_signalled_itself
+    _has_signalled_itself = True
+    if os.name == "posix":
+        os.kill(os.getpid(), number)  # this also wakes a main thread that sleeps
+    else:
+        signal.raise_signal(number)
+
+
+def script_handles(number: int) -> bool:
+    """Whether a handler of the script's own would run. Not one that a training loop has left to its framework."""
+    handler = signal.getsignal(number)
+    if isinstance(handler, StopSignals):
+        return callable(handler._earlier[number])
+    return callable(handler) and not isinstance(signal.getsignal(signal.SIGTERM), StopSignals)
+
+
+def _are_signals_repeated() -> bool:
+    """If so, a second one does not mean that somebody is impatient. Slurm follows its warning with SIGTERM."""
+    return _has_signalled_itself or FORWARDED in os.environ or "SLURM_JOB_ID" in os.environ
+
 
 class StopSignals:
     """Turns them into a request that the loop answers between two steps. Only the main thread can have handlers.
@@ -159,6 +185,7 @@ class StopSignals:
         self._pid = os.getpid()
         self._is_active = False
         self._has_signal = False
+        self._job: SubmititJob | None = None
 
     def install(self, but: Collection[int] = ()) -> None:
         if not _is_main_thread():
@@ -167,21 +194,41 @@ class StopSignals:
         for number, handler in handlers_of(STOP_SIGNALS).items():
             # A shell starts background jobs with SIGINT ignored, but whoever sends it means it.
             is_ignored = handler == signal.SIG_IGN and number != signal.SIGINT
-            if handler is not None and not is_ignored and number not in but:
-                self._earlier[number] = handler
-                signal.signal(number, self)
+            if handler is None or is_ignored or number in but:
+                continue
+            users_handler = _users_handler(number, handler)
+            if is_requeue_handler(users_handler):
+                self._job = job_of(number, users_handler)
+            elif number in signals("SIGUSR2"):
+                continue
+            self._earlier[number] = handler
+            signal.signal(number, self)
+
+    def hand_over(self, number: int) -> None:
+        """The loop has saved, and the process is about to exit because of that signal."""
+        job = self._job
+        if job and number in (signal.SIGTERM, job.number):
+            if number == job.number:
+                job.note_signal(number)  # it may have come before the loop, or to another rank
+            handle([signal.SIGTERM, job.number], job.on_signal_after_save)
+            _lingering[:] = [job]
 
     def release(self) -> None:
         self._is_active = False
         if not sys.is_finalizing() and _is_main_thread():
             set_handlers({number: old for number, old in self._earlier.items() if signal.getsignal(number) is self})
+            if self._job and os.getpid() == self._pid:
+                self._job.answer()
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         if self._is_active and not self._is_looping():
             self.release()
         if not self._is_active or os.getpid() != self._pid:
             self._pass_on(number, frame)
-        elif not self._has_signal:
+            return
+        if self._job:
+            self._job.note_signal(number)
+        if not self._has_signal:
             self._on_first(number, frame)
         elif number == signal.SIGINT and is_interactive():
             raise KeyboardInterrupt  # the session holds the only copy of the state
@@ -191,7 +238,7 @@ class StopSignals:
     @property
     def _gets_signals_twice(self) -> bool:
         """A scheduler signals every process, and a launcher passes its own signal on as well."""
-        return self._is_a_rank or FORWARDED in os.environ
+        return self._is_a_rank or self._job is not None or _are_signals_repeated()
 
     def _on_first(self, number: int, frame: FrameType | None) -> None:
         self._has_signal = True
@@ -200,7 +247,7 @@ class StopSignals:
         second = "Ctrl-C" if self._gets_signals_twice else "A second signal"
         notices.show(sys.stderr, f"\nrla: {signal.Signals(number).name}: saving {when}. {second} exits at once.\n")
         handler = _users_handler(number, self._earlier[number])
-        if callable(handler) and handler is not signal.default_int_handler:
+        if callable(handler) and handler is not signal.default_int_handler and not is_requeue_handler(handler):
             # Its wish to exit is granted, after the checkpoint.
             with contextlib.suppress(SystemExit, KeyboardInterrupt):
                 handler(number, frame)
@@ -210,6 +257,8 @@ class StopSignals:
         handler = self._earlier[number]
         if os.getpid() != self._pid:
             handler = _users_handler(number, handler)
+            if is_requeue_handler(handler):
+                return  # the trainer requeues the job, once it has saved
         if callable(handler):
             handler(number, frame)
         elif handler == signal.SIG_DFL:
@@ -242,6 +291,8 @@ final_exit: SystemExit | None = None
 _latest_exit: SystemExit | None = None
 #: Called just before the process ends, with whether a signal is ending it.
 last_of_all: list[Callable[[bool], object]] = []
+#: The submitit job whose loop was stopped, if there is one.
+_lingering: list[SubmititJob] = []
 
 
 def watch(run: Watched) -> None:
@@ -250,7 +301,9 @@ def watch(run: Watched) -> None:
     if is_worker():
         _install_finalizer(os.getpid())
     if _is_main_thread():
-        for number, handler in handlers_of(FATAL_SIGNALS).items():
+        for number, handler in handlers_of(END_SIGNALS).items():
+            if number not in FATAL_SIGNALS and not is_requeue_handler(handler):
+                continue
             if handler not in (_on_signal, signal.SIG_IGN, None) and number not in _displaced_handlers:
                 _displaced_handlers[number] = handler
                 signal.signal(number, _on_signal)
@@ -324,7 +377,7 @@ def _restore_handlers() -> None:
 def _on_signal(number: int, frame: FrameType | None) -> None:
     handler = _displaced_handlers.get(number)
     # A program that handles SIGHUP may mean "reload" by it.
-    if number == signal.SIGTERM or not callable(handler):
+    if number == signal.SIGTERM or not callable(handler) or is_requeue_handler(handler):
         for run in _runs:
             run.request_stop(number)
     if callable(handler):
@@ -333,7 +386,7 @@ def _on_signal(number: int, frame: FrameType | None) -> None:
         return  # called by a later handler, which decides whether the process ends
     elif _held_signals is None:
         _end_by_signal(number)
-    elif _held_signals and FORWARDED not in os.environ:
+    elif _held_signals and not _are_signals_repeated():
         die(number)
     else:
         _held_signals.append(number)
@@ -341,7 +394,7 @@ def _on_signal(number: int, frame: FrameType | None) -> None:
 
 def _end_by_signal(number: int) -> NoReturn:
     with contextlib.suppress(ValueError):
-        signal.signal(number, signal.SIG_IGN if FORWARDED in os.environ else signal.SIG_DFL)
+        signal.signal(number, signal.SIG_IGN if _are_signals_repeated() else signal.SIG_DFL)
     for run in _runs:
         run.request_stop(number)
     try:
@@ -434,6 +487,8 @@ def _on_uncaught_in_thread(earlier: Callable[..., object], arguments: threading.
 def _at_exit() -> None:
     is_well = not _runs or end_all(_final_error())
     _call_last(is_dying=False)
+    for job in _lingering:
+        job.linger()
     if not is_well:
         notices.show(sys.stdout, "")
         os._exit(1)  # the only way left to fail the job
@@ -453,6 +508,7 @@ def _after_fork() -> None:
     """The parent's runs are not the child's to end."""
     global _held_signals
     _runs.clear()
+    _lingering.clear()
     _held_signals = None
     _restore_handlers()
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,8 +44,21 @@ class Assignment(NamedTuple):
         """Its presence asks for the trial to be started again at once."""
         return Path(self.folder, f"restart-{self.attempt}")
 
+    @property
+    def stop_file(self) -> Path:
+        """Its presence asks the attempt's watchers to save and exit."""
+        return Path(self.folder, str(self.attempt), "stop")
+
     def as_environment(self) -> dict[str, str]:
         return {VARIABLE: json.dumps(self._asdict())}
+
+
+def assignment_in(environment: Mapping[str, str]) -> Assignment | None:
+    """Of another process."""
+    try:
+        return Assignment(**json.loads(environment[VARIABLE]))
+    except (KeyError, ValueError, TypeError):
+        return None
 
 
 def current_assignment() -> Assignment | None:

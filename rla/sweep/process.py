@@ -9,10 +9,18 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable
+from pathlib import PurePath
 
 import psutil
 
+from rla.errors import UnreadableError
+from rla.store.assignment import Assignment, assignment_in
+from rla.store.watchers import is_watched
+
 POLL_SECONDS = 0.5
+
+#: Once signalled, these kill their tasks without waiting for a slow step and a checkpoint.
+_LAUNCHERS = {"srun", "torchrun", "torch.distributed.run", "mpirun", "mpiexec"}
 
 
 class Order(enum.IntEnum):
@@ -44,12 +52,23 @@ def supervise(process: subprocess.Popen[bytes], ask: Callable[[], Order], grace:
 def stop_tree(pid: int, ask: Callable[[], Order], grace: float) -> None:
     """A process is signalled only when no parent is left to look after it.
 
-    torchrun passes the signal on and a DataLoader's workers must outlive the step, but a shell just dies.
+    A script's workers must outlive the step, but a shell just dies. Behind a launcher, the stop file does the job.
     """
-    try:
-        members = {psutil.Process(pid)}
-    except psutil.Error:
-        return
+    with contextlib.suppress(psutil.Error):
+        _stop({psutil.Process(pid)}, ask, grace)
+
+
+def await_orphans(assignment: Assignment, ask: Callable[[], Order], grace: float) -> None:
+    """For an attempt whose shell has died of the scheduler's signal, while its script may still be saving."""
+    everyone = psutil.process_iter(["environ"])
+    _stop({found for found in everyone if _is_of(assignment, found.info["environ"] or {})}, ask, grace)
+
+
+def _is_of(assignment: Assignment, environment: dict[str, str]) -> bool:
+    return assignment.as_environment().items() <= environment.items()
+
+
+def _stop(members: set[psutil.Process], ask: Callable[[], Order], grace: float) -> None:
     signalled: set[psutil.Process] = set()
     deadline = time.monotonic() + grace
     while members := _with_descendants(members):
@@ -60,10 +79,32 @@ def stop_tree(pid: int, ask: Callable[[], Order], grace: float) -> None:
                 if order == Order.KILL:
                     member.kill()
                 elif order == Order.STOP and member not in signalled and member.ppid() not in pids:
+                    if _is_launcher(member) and _stop_by_file(member):
+                        continue
                     signalled.add(member)
                     # srun answers SIGTERM by killing its tasks, and passes SIGUSR1 on to them.
                     member.send_signal(signal.SIGUSR1 if member.name() == "srun" else signal.SIGTERM)
         time.sleep(POLL_SECONDS / 5)
+
+
+def _is_launcher(member: psutil.Process) -> bool:
+    """Its name may follow `python -m`, or a wrapper such as `uv run`."""
+    return any(PurePath(word).name in _LAUNCHERS for word in member.cmdline()[:4])
+
+
+def _stop_by_file(launcher: psutil.Process) -> bool:
+    """False if nothing behind it watches the file: not yet, no longer, or because the script does not use rla."""
+    assignment = assignment_in(launcher.environ())
+    if assignment is None:
+        return False
+    try:
+        if not assignment.stop_file.exists():
+            assignment.stop_file.touch()
+        return is_watched(assignment.stop_file)
+    except UnreadableError:
+        return True  # it is asked again in a moment
+    except OSError:
+        return False
 
 
 def _with_descendants(processes: set[psutil.Process]) -> set[psutil.Process]:

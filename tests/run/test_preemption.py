@@ -58,25 +58,42 @@ def test_the_users_handler_runs_and_its_exit_waits_for_the_checkpoint(project, w
     assert (process.returncode, project.only_run().checkpoints()) == (143, [4])
 
 
-def test_sigterm_to_the_group_with_dataloader_workers(project):
+def test_signals_to_the_group_spare_dataloader_workers_which_still_end_with_the_script(project):
     process = project.script("""
-        import itertools, torch
-        state = {"done": 0}
-        with rla.start("task", resume="auto") as run:
-            run.track(state=state)
-            batches = iter(torch.utils.data.DataLoader(range(10**6), num_workers=2))
-            for step in run.steps(300, checkpoint_every=20):
-                next(batches)
-                state["done"] += 1
-                run.log({"done": state["done"]})
-                if step == 50 and sys.argv[1:]:
-                    os.killpg(0, signal.SIGTERM)
-    """).spawn("stop", start_new_session=True)
-    process.communicate()
-    run = project.only_run()
-    assert process.returncode != 0 and run.status == "interrupted" and run.checkpoints()[-1] in (39, 50)
-    project.run()
-    assert list(run.metrics()["done"]) == list(range(1, 301))
+        import multiprocessing, torch
+
+        def note_start(worker):
+            print("worker", os.getpid(), flush=True)
+
+        if __name__ == "__main__":
+            os.environ["SLURM_JOB_ID"] = "1"
+            with rla.start("task") as run:
+                options = {"num_workers": 1, "worker_init_fn": note_start}
+                loaders = [
+                    iter(torch.utils.data.DataLoader(range(10**6), multiprocessing_context=method, **options))
+                    for method in ("fork", "forkserver")
+                ]
+                for step in run.steps(300):
+                    if step == 5:
+                        os.killpg(0, signal.SIGINT), os.killpg(0, signal.SIGTERM)
+                        for worker in multiprocessing.active_children():
+                            os.kill(worker.pid, signal.SIGUSR1), os.kill(worker.pid, signal.SIGUSR2)
+                    for batches in loaders * 5:
+                        run.log({"batch": next(batches).item()})
+    """).spawn(start_new_session=True)
+    out, err = process.communicate(timeout=200)  # a worker that lived on would keep the pipes open
+    assert process.returncode == 130 and "Error" not in err and out.count("worker ") == 2, err
+    assert (project.only_run().status, project.only_run().checkpoints()) == ("interrupted", [5])
+
+
+def test_sigusr2_stays_the_scripts_own(project):
+    project.script("""
+        import faulthandler
+        faulthandler.register(signal.SIGUSR2)
+        for step in rla.start("task").steps(3):
+            signal.raise_signal(signal.SIGUSR2)
+    """).run()
+    assert (project.only_run().status, project.only_run().checkpoints()) == ("finished", [2])
 
 
 def test_workers_forked_inside_the_loop_still_die_of_sigterm(project):

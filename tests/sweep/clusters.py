@@ -109,7 +109,8 @@ class Cluster(contextlib.ExitStack):
 
 
 class Slurm(Cluster):
-    def start(self):
+    def start(self, cpus=2, settings=""):
+        """`settings` are more lines for slurm.conf."""
         require(all(map(shutil.which, ("munged", "slurmctld", "slurmd", "sbatch"))), "Slurm and munge")
         folder, host = self.folder, os.uname().nodename.partition(".")[0]
         (folder / "key").write_bytes(os.urandom(64))
@@ -118,11 +119,12 @@ class Slurm(Cluster):
             f"ClusterName=test\nSlurmctldHost={host}(127.0.0.1)\nSlurmUser=root\nAuthInfo=socket={folder}/munge\n"
             f"StateSaveLocation={folder}/state\nSlurmdSpoolDir={folder}/spool\n"
             f"SlurmctldPidFile={folder}/ctld.pid\nSlurmdPidFile={folder}/d.pid\n"
-            "ProctrackType=proctrack/linuxproc\nTaskPlugin=task/none\nJobAcctGatherType=jobacct_gather/none\n"
+            "ProctrackType=proctrack/pgid\nTaskPlugin=task/none\nJobAcctGatherType=jobacct_gather/none\n"
             "MpiDefault=none\nMailProg=/bin/true\nSelectType=select/cons_tres\nSelectTypeParameters=CR_CPU\n"
             "SlurmdParameters=config_overrides\nReturnToService=2\nKillWait=100\nMessageTimeout=60\n"
             "SchedulerParameters=sched_interval=1,batch_sched_delay=0\n"
-            f"NodeName={host} NodeAddr=127.0.0.1 CPUs=2\nPartitionName=main Nodes=ALL Default=YES State=UP\n"
+            f"NodeName={host} NodeAddr=127.0.0.1 CPUs={cpus}\nPartitionName=main Nodes=ALL Default=YES State=UP\n"
+            f"{settings}\n"
         )
         # Slurm 22.05 insists on loading a cgroup plugin. Nothing above uses it, and this one is idle until used.
         (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\nCgroupAutomount=no\n")
@@ -140,6 +142,15 @@ class Slurm(Cluster):
     def jobs(self):
         """By id, the state."""
         return dict(map(str.split, self.head.run("squeue", "--array", "--noheader", "--format=%i %T").splitlines()))
+
+    def wait_for_jobs(self, states):
+        """Until the queue is just so."""
+
+        def is_so():
+            time.sleep(0.5)
+            return self.jobs() == states
+
+        self.head.wait_until(is_so)
 
     def hurry(self, job):
         """Slurm holds a requeued job back for two minutes."""

@@ -139,7 +139,8 @@ class SlurmBackend:
             records = [_Submitted.read(launch) for launch in sweep.launches() if not launch.is_cancelled]
             for record in records:
                 for trial, job in record.jobs.items():
-                    if job in in_queue and self._unsubmitted.pop(trial, None):
+                    if job in in_queue and trial in self._unsubmitted:
+                        del self._unsubmitted[trial]
                         self._awaited[trial] = job
             free = self.at_a_time - sum(record.places_taken(in_queue) for record in records)
             free = self._submit_what_fits(free)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import os
+import re
 import signal
 import subprocess
 import time
+from pathlib import Path
 from typing import Any
 
 from rla.runtime.process import handle, signals
@@ -22,6 +24,9 @@ from rla.sweep.workspace import WorkspaceTemplate
 
 #: Only the job's main process gets these two.
 TIME_SIGNAL, CANCEL_SIGNAL = "USR2", "USR1"
+
+# Slurm kills what is left of a task once its first process has gone. With a trap, bash waits for its command.
+_PATIENT_BASH = """if [ "$$" = "${SLURM_TASK_PID-}" ]; then trap 'exit 143' TERM; fi\n"""
 
 
 def run_job(launch: Launch, job: Job) -> None:
@@ -70,6 +75,18 @@ class _SlurmDriver(Driver):
                 return Order.AWAIT
             return Order.STOP if self.signals else Order.GO_ON
 
-        environment = own_environment(in_own_slurm_job=True)
+        environment = own_environment(in_own_slurm_job=True) | _make_bash_patient(attempt.folder / "bash-env")
         context = ExecutionContext(ask, lambda pid: note_process(attempt, pid), environment, {})
         return execute(self.launch, WorkspaceTemplate(source_folder(self.launch)), trial, attempt.number, context)
+
+
+def _make_bash_patient(file: Path) -> dict[str, str]:
+    """The variable with which `srun bash x.sh` outlives the SIGTERM of a preemption. bash expands its value."""
+    text = _PATIENT_BASH
+    if earlier := os.environ.get("BASH_ENV"):  # a site's `module` command comes from there
+        text += f'if [ -r "{earlier}" ]; then . "{earlier}"; fi\n'
+    try:
+        file.write_bytes(os.fsencode(text))
+    except OSError:
+        return {}
+    return {"BASH_ENV": re.sub(r"[$`\\]", r"\\\g<0>", str(file))}
