@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -20,14 +19,13 @@ from rla.cli.selection import Selection, explained, selecting
 from rla.config import CONFIG_FILE, KINDS, load_config
 from rla.config.schema import read_kinds
 from rla.errors import ConnectionLostError, RunNotFoundError, SignInError, SyncError
-from rla.store.atomic import unique_token
 from rla.store.batches import is_batch, members_task, place_of
 from rla.store.paths import RunPaths
 from rla.stored.run import paths_of
+from rla.sync.check import check_remote
 from rla.sync.link import Link, SyncProgress
 from rla.sync.remote import Remote, remote_of
 from rla.sync.transports import connect
-from rla.sync.transports.base import PART_SUFFIX
 from rla.text import notices
 from rla.text.notices import printable
 
@@ -83,28 +81,15 @@ def remote() -> None:
 @remote.command()
 @_config_option
 def check(config: str) -> None:
-    """Test signing in, and writing to the remote's data root."""
+    """Sign in, and try all that a push does on a test folder in the remote's data root."""
     with explained():
         target = remote_of(load_config(config))
         with contextlib.closing(connect(target)) as transport:
             click.echo(f"Connected to {target}")
-            first, second, data = f".{unique_token()}{PART_SUFFIX}", f".{unique_token()}{PART_SUFFIX}", os.urandom(64)
-            try:
-                transport.make_directories("")
-                transport.write(first, 0, [data])
-                transport.replace(first, second)
-                is_same = transport.read_bytes(second) == data
-                transport.remove(second)
-            except SyncError:
-                raise
-            except OSError as error:
-                raise SyncError(
-                    f"Cannot write in {target.root} ({error}). "
-                    "Check REMOTE_SETTING.remote_data_root and its permissions."
-                ) from None
-    if not is_same:
-        raise click.ClickException("A test file came back changed. Do not use this remote.")
-    click.echo("Wrote, renamed, read back and deleted a test file. The remote works.")
+            notes = check_remote(transport, target)
+    for note in notes:
+        click.echo(f"note: {note}")
+    click.echo("Wrote, listed, read, replaced, moved and deleted test files. The remote works.")
 
 
 def _chosen_remote(config: str, kinds: tuple[str, ...], ignore: tuple[str, ...]) -> Remote:

@@ -11,11 +11,11 @@ from typing import TypeVar
 
 from rla.errors import SyncError
 from rla.snapshot.ignore import is_ignored, parse_rules, read_rules
-from rla.store.atomic import replacing, unique_token
+from rla.store.atomic import replacing
 from rla.store.paths import PathLike, absolute
 from rla.sync.remote import Remote, parse_address
 from rla.sync.transports import connect
-from rla.sync.transports.base import PART_SUFFIX
+from rla.sync.transports.base import part_name
 from rla.sync.transports.local import LocalTransport
 from rla.text.redaction import keep_secret
 
@@ -45,7 +45,7 @@ class _Handler:
         if is_ignored(self._rules, os.path.join(os.sep, name), is_directory=False):
             return
         path = posixpath.join(remote_dir, name)
-        part = posixpath.join(posixpath.dirname(path), f".{unique_token()}{PART_SUFFIX}")
+        part = posixpath.join(posixpath.dirname(path), part_name())
         with self._explained(f"upload {os.path.join(local_dir, name)} to {path}"):
             local = LocalTransport(absolute(local_dir))
             local.stat(name)
@@ -106,4 +106,5 @@ class SFTPHandler(_Handler):
         key_file: str | None = None,
         known_hosts: str | None = None,
     ) -> None:
+        key_file, known_hosts = (path and os.fspath(path) for path in (key_file, known_hosts))
         super().__init__(Remote("sftp", ".", "", port, username, password, key_file, known_hosts), server, ignore)

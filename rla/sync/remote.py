@@ -13,7 +13,9 @@ from rla.store.batches import user_task
 from rla.store.paths import PathLike, RunPaths
 
 _ADDRESS = re.compile(
-    r"(?:(?P<user>[^:\s]+)@)?(?:\[(?P<bracketed>[^\]\s]+)\]|(?P<host>[^-:@/\s][^:@/\s]*))(?::(?P<port>\d{1,5}))?"
+    r"(?:(?P<user>[^:\s]+)@)?"
+    r"(?:\[(?P<bracketed>[^-\]\s][^\]\s]*)\]|(?P<host>[^-\[:@/\s][^:@/\s]*))"
+    r"(?::(?P<port>\d{1,5}))?"
 )
 
 

@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from rla.errors import SignInError
+from rla.errors import ConnectionLostError, SignInError
 from rla.runtime.process import END_SIGNALS, handle
 from rla.store.paths import RunPaths
 from rla.sync.batches import send
@@ -51,13 +51,21 @@ def main(job: dict[str, Any]) -> None:
             failures = 0
         except Exception as error:
             failures += 1
-            warn_once(type(error).__name__, f"the run is not being sent. Training goes on. {error}")
+            warn_once(_kind_of(error).__name__, f"the run is not being sent. Training goes on. {error}")
             # Servers ban addresses that keep failing to sign in.
             pause = max(MAX_PAUSE_SECONDS, pause) if isinstance(error, SignInError) else back_off(pause, failures)
         if is_last:
             sys.exit(1 if failures else 0)
         # Jittered, so that the runs of a sweep do not all call at once.
         has_ended.wait(pause * random.uniform(0.9, 1))
+
+
+def _kind_of(error: Exception) -> type[Exception]:
+    """A server that stalls and then dies is worth one warning."""
+    for kind in (SignInError, ConnectionLostError):
+        if isinstance(error, kind):
+            return kind
+    return type(error)
 
 
 def back_off(interval: float, failures: int) -> float:

@@ -16,6 +16,8 @@ SERVERS = {
     "vsftpd": ("vsftpd", servers.Vsftpd),
     "ftps": ("vsftpd", lambda folder: servers.Vsftpd(folder, tls=True)),
     "pyftpdlib": ("sh", servers.Pyftpdlib),
+    "rclone-sftp": ("rclone", servers.RcloneSftp),
+    "rclone-ftp": ("rclone", servers.RcloneFtp),
 }
 
 
@@ -25,6 +27,8 @@ class Remote:
     def __init__(self, root, server, cleanup):
         self.root, self.server, self._cleanup = root, server, cleanup
         self.settings = (server.settings if server else {}) | {"remote_data_root": str(root)}
+        if isinstance(server, servers.RcloneSftp | servers.RcloneFtp):
+            self.settings["remote_data_root"] = root.name
         self.configure()
 
     def configure(self, send=False, **settings):
@@ -35,7 +39,7 @@ class Remote:
 
     def behind_proxy(self):
         proxy = self._cleanup.enter_context(Proxy(self.server.port))
-        if isinstance(self.server, servers.Sshd):
+        if isinstance(self.server, servers.SshServer):
             self.server.trust(proxy.port)
         self.configure(port=proxy.port)
         return proxy
@@ -56,6 +60,7 @@ class Remote:
 def make_remote(tmp_path, project, monkeypatch):
     # Nothing of the user's own SSH set-up may take part.
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("SSH_HOME", str(tmp_path / "home"))
     monkeypatch.delenv("SSH_AUTH_SOCK", raising=False)
     with contextlib.ExitStack() as cleanup:
 
@@ -64,6 +69,7 @@ def make_remote(tmp_path, project, monkeypatch):
             if kind != "local":
                 program, server_class = SERVERS[kind]
                 require(shutil.which(program, path=servers.SBIN), program)
+                require(kind != "rclone-ftp" or servers.rclone_serves_ftp(), "an rclone that has `serve ftp`")
                 require(os.geteuid() == 0 or not options.get("with_password"), "root, for a throwaway shadow file")
                 server = cleanup.enter_context(server_class(tmp_path / name, **options))
             return Remote(tmp_path / "remote", server, cleanup)

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import functools
 import getpass
 import ipaddress
 import os
@@ -15,9 +16,14 @@ from pathlib import Path
 import psutil
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519
 
 SBIN = f"{os.environ['PATH']}:/usr/sbin:/usr/local/sbin"
+
+# ssh finds ~/.ssh by /etc/passwd, whatever $HOME says. So whoever uses these servers gets one that is kept out of it.
+if shutil.which("ssh") and "REAL_SSH" not in os.environ:
+    os.environ["REAL_SSH"] = shutil.which("ssh")
+    os.environ["PATH"] = f"{Path(__file__).parent / 'bin'}:{os.environ['PATH']}"
 
 
 def free_port():
@@ -28,6 +34,16 @@ def free_port():
 def make_key(path, *options):
     subprocess.run(["ssh-keygen", "-q", "-f", path, "-t", "ed25519", "-N", "", *options], check=True)
     return Path(f"{path}.pub").read_text()
+
+
+def write_key(path, key):
+    """As `make_key`, without starting a program."""
+    pem, openssh = serialization.Encoding.PEM, serialization.Encoding.OpenSSH
+    path.write_bytes(key.private_bytes(pem, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()))
+    path.chmod(0o600)
+    public = key.public_key().public_bytes(openssh, serialization.PublicFormat.OpenSSH).decode() + "\n"
+    Path(f"{path}.pub").write_text(public)
+    return public
 
 
 class Server:
@@ -63,22 +79,33 @@ class Server:
         self.process.wait()
 
 
-class Sshd(Server):
-    def __init__(self, folder, sftp_options="", with_password=False, extra=""):
+class SshServer(Server):
+    def __init__(self, folder):
         super().__init__(folder)
-        self.host_key = make_key(folder / "host")
-        make_key(folder / "host_ecdsa", "-t", "ecdsa")
-        (folder / "authorized").write_text(make_key(folder / "client"))
+        self.host_key = write_key(folder / "host", ed25519.Ed25519PrivateKey.generate())
+        (folder / "authorized").write_text(write_key(folder / "client", ed25519.Ed25519PrivateKey.generate()))
         self.trust(self.port)
+        self.settings = {"ftp_server": "127.0.0.1", "port": self.port, "username": getpass.getuser()}
+        self.settings |= {"key_file": str(folder / "client"), "known_hosts": str(folder / "known_hosts")}
+
+    def trust(self, port):
+        with (self.folder / "known_hosts").open("a") as file:
+            file.write(f"[127.0.0.1]:{port} {self.host_key}")
+
+
+class Sshd(SshServer):
+    def __init__(self, folder, sftp_options="", with_password=False, extra="", subsystem="sftp"):
+        super().__init__(folder)
+        write_key(folder / "host_ecdsa", ec.generate_private_key(ec.SECP256R1()))
         (folder / "config").write_text(
             f"ListenAddress 127.0.0.1:{self.port}\nHostKey {folder}/host\nHostKey {folder}/host_ecdsa\nPidFile none\n"
             f"AuthorizedKeysFile {folder}/authorized\nStrictModes no\nUsePAM no\nPermitRootLogin yes\nMaxStartups 100\n"
             f"PasswordAuthentication {'yes' if with_password else 'no'}\nKbdInteractiveAuthentication no\n"
-            f"Subsystem sftp internal-sftp {sftp_options}\n{extra}\n"
+            # The default key exchange costs a tenth of a second.
+            "KexAlgorithms curve25519-sha256,curve25519-sha256@libssh.org\nPermitUserRC no\n"
+            f"Subsystem {subsystem} internal-sftp {sftp_options}\n{extra}\n"
         )
         self.command = [shutil.which("sshd", path=SBIN), "-D", "-e", "-f", str(folder / "config")]
-        self.settings = {"ftp_server": "127.0.0.1", "port": self.port, "username": getpass.getuser()}
-        self.settings |= {"key_file": str(folder / "client"), "known_hosts": str(folder / "known_hosts")}
         if os.geteuid() == 0:
             os.makedirs("/run/sshd", exist_ok=True)
         if with_password:
@@ -95,9 +122,32 @@ class Sshd(Server):
                 *self.command,
             ]
 
-    def trust(self, port):
-        with (self.folder / "known_hosts").open("a") as file:
-            file.write(f"[127.0.0.1]:{port} {self.host_key}")
+
+class RcloneSftp(SshServer):
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.command = _rclone(self, "sftp", "--key", folder / "host", "--authorized-keys", folder / "authorized")
+
+
+class RcloneFtp(Server):
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.command = _rclone(self, "ftp", "--user", "ada", "--pass", self.password, "--passive-port", "10000-30000")
+        self.settings = {"ftp_server": "127.0.0.1", "port": self.port, "username": "ada", "password": self.password}
+        self.settings |= {"file_transfer_protocol": "ftp"}
+
+
+def _rclone(server, protocol, *options):
+    """It serves the folder above its own."""
+    own = ["--config", server.folder / "rclone.conf", "--cache-dir", server.folder / "cache"]
+    return ["rclone", "serve", protocol, server.folder.parent, "--addr", f"127.0.0.1:{server.port}", *own, *options]
+
+
+@functools.cache
+def rclone_serves_ftp():
+    """Debian's build does not."""
+    command = ["rclone", "--config", os.devnull, "serve", "--help"]
+    return b"\n  ftp " in subprocess.run(command, capture_output=True, check=True).stdout
 
 
 class Vsftpd(Server):
@@ -119,7 +169,7 @@ class Vsftpd(Server):
             "username": "anonymous",
             "password": self.password,
         }
-        self.settings |= {"file_transfer_protocol": "ftps" if tls else "ftp", "ca_file": str(folder / "tls.pem")}
+        self.settings |= {"file_transfer_protocol": "ftps" if tls else "ftp", "ca_file": str(folder / "ca.pem")}
 
 
 _PYFTPDLIB = """
@@ -144,15 +194,18 @@ class Pyftpdlib(Server):
 
 
 def make_certificate(folder):
-    key, now = rsa.generate_private_key(65537, 2048), datetime.datetime.now(datetime.timezone.utc)
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "throwaway")])
-    builder = x509.CertificateBuilder(
-        name, name, key.public_key(), 1, now - datetime.timedelta(1), now + datetime.timedelta(1)
-    )
+    """Signed by `ca.pem`, which like that of a plain `openssl req -x509` does not say what its key is for."""
+    ca_key, key = ec.generate_private_key(ec.SECP256R1()), ec.generate_private_key(ec.SECP256R1())
+    pem, now = serialization.Encoding.PEM, datetime.datetime.now(datetime.timezone.utc)
+
+    def signed(subject, subject_key, extension):
+        names = [x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)]) for name in ("lab", subject)]
+        times = now - datetime.timedelta(1), now + datetime.timedelta(1)
+        builder = x509.CertificateBuilder(*names, subject_key.public_key(), x509.random_serial_number(), *times)
+        return builder.add_extension(extension, False).sign(ca_key, hashes.SHA256()).public_bytes(pem)
+
+    (folder / "ca.pem").write_bytes(signed("lab", ca_key, x509.BasicConstraints(True, None)))
     address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    pem = serialization.Encoding.PEM
     private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    (folder / "tls.pem").write_bytes(
-        private + builder.add_extension(address, False).sign(key, hashes.SHA256()).public_bytes(pem)
-    )
+    (folder / "tls.pem").write_bytes(private + signed("throwaway", key, address))
     return folder / "tls.pem"

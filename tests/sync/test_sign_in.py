@@ -1,4 +1,5 @@
 import os
+import ssl
 import subprocess
 from pathlib import Path
 
@@ -6,7 +7,7 @@ import pytest
 
 from rla.errors import SyncError
 from tests.support import PASSWORD, files_under, wait_until
-from tests.sync.servers import free_port, make_key
+from tests.sync.servers import free_port, make_certificate, make_key
 
 
 def check(remote, status=0):
@@ -15,8 +16,17 @@ def check(remote, status=0):
 
 @pytest.mark.parametrize("remote", ["local", "sftp", "vsftpd", "ftps", "pyftpdlib"], indirect=True)
 def test_check_makes_the_root_and_leaves_nothing_in_it(remote):
-    assert "The remote works" in check(remote)
+    output = check(remote)
+    assert "The remote works" in output and "note" not in output
     assert os.listdir(remote.root) == []
+
+
+@pytest.mark.parametrize(
+    ("requests", "action"),
+    [("readdir", "read a file back"), ("rename,posix-rename", "replace a file"), ("rmdir", "delete")],
+)
+def test_check_names_what_a_push_would_be_refused(make_remote, requests, action):
+    assert f"Cannot {action} in" in check(make_remote("sftp", sftp_options=f"-P {requests}"), status=1)
 
 
 def test_sftp_by_password(make_remote):
@@ -124,6 +134,26 @@ def test_an_included_alias_with_a_jump_host(make_remote, project):
     assert "Accepted publickey" in (jump.folder / "server.log").read_text()
     (jump.folder / "known_hosts").write_text("")
     assert f"[127.0.0.1]:{jump.port} is not known" in check(remote, status=1)
+
+
+def test_ftps_accepts_a_plain_ca_where_python_is_strict(make_remote, monkeypatch, tmp_path):
+    def as_in_python_3_13(create=ssl.create_default_context, **options):
+        context = create(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT | ssl.VERIFY_X509_PARTIAL_CHAIN
+        return context
+
+    monkeypatch.setattr(ssl, "create_default_context", as_in_python_3_13)
+    remote = make_remote("ftps")
+    check(remote)
+    remote.configure(ftp_server="localhost")
+    assert "mismatch" in check(remote, status=1)
+    # As one of the system's authorities, it is held to Python's rules.
+    monkeypatch.setenv("SSL_CERT_FILE", remote.settings["ca_file"])
+    remote.configure(ftp_server="127.0.0.1", ca_file=None)
+    assert "is not trusted" in check(remote, status=1)
+    make_certificate(tmp_path)
+    remote.configure(ca_file=str(tmp_path / "ca.pem"))
+    assert "is not trusted" in check(remote, status=1)
 
 
 def test_ftps_verifies_the_certificate_and_never_falls_back(make_remote):

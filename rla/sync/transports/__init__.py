@@ -15,8 +15,9 @@ def connect(remote: Remote) -> Transport:
         return LocalTransport.mounted(Path(remote.root))
     if remote.protocol == "sftp":
         from rla.sync.transports.sftp import SftpTransport
+        from rla.sync.transports.sign_in import open_client
 
-        return SftpTransport.connect(remote)
+        return SftpTransport(open_client(remote), remote.root)
     from rla.sync.transports.ftp import FtpTransport
 
     return FtpTransport(remote)

@@ -9,12 +9,13 @@ from __future__ import annotations
 import contextlib
 import os
 import posixpath
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from rla.errors import SyncError, UnreadableError
+from rla.errors import ConnectionLostError, SyncError, UnreadableError
 from rla.store import reader
 from rla.store.atomic import unique_token
 
@@ -43,7 +44,7 @@ class CannotReadError(SyncError):
 
 
 class Transport(ABC):
-    """One thread uses it at a time."""
+    """One thread uses it at a time, unless it is its own `sibling`."""
 
     #: How many of its kind work side by side to hide the network's delay.
     parallelism = 1
@@ -111,7 +112,14 @@ class Transport(ABC):
 
     @abstractmethod
     def write(self, path: str, offset: int, chunks: Iterable[bytes]) -> None:
-        """At offset 0 the file starts empty. Elsewhere, writing the same bytes twice is harmless."""
+        """At offset 0 the file starts empty. Elsewhere, writing the same bytes twice is harmless.
+
+        Raises CannotAppendError, and leaves the file as it is, if the other side only writes whole files.
+        """
+
+    def can_append(self, folder: str) -> bool:
+        """May write a test file in that folder to find out."""
+        return True
 
     @abstractmethod
     def make_directory(self, folder: str) -> None: ...
@@ -185,7 +193,7 @@ class Transport(ABC):
 
     def _swap(self, source: str, target: str) -> None:
         """The refusal may have had another cause, so the old file goes only when the new one is in place."""
-        old = posixpath.join(posixpath.dirname(target), f".{unique_token()}{PART_SUFFIX}")
+        old = posixpath.join(posixpath.dirname(target), part_name())
         self.rename(target, old)
         try:
             self.rename(source, target)
@@ -195,11 +203,49 @@ class Transport(ABC):
         self.remove(old)
 
 
+class _Appending:
+    """Whether a server can append. It is tried once for a connection and its siblings."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.works: bool | None = None
+
+
 class ServerTransport(Transport):
     """Its root is a POSIX path, absolute or relative to where the user lands."""
 
     def __init__(self, root: str) -> None:
         self._root = "." if root == "~" else root.removeprefix("~/") or "."
+        self._appending = _Appending()
+
+    def write(self, path: str, offset: int, chunks: Iterable[bytes]) -> None:
+        # Not in a hidden folder: a test file that a kill left in a staging folder would be committed with it.
+        if offset and not self.can_append(posixpath.dirname(path).partition("/.")[0]):
+            raise CannotAppendError
+        self._write(path, offset, chunks)
+
+    def can_append(self, folder: str) -> bool:
+        with self._appending.lock:
+            if self._appending.works is None:
+                self._appending.works = self._try_appending(posixpath.join(folder, part_name()))
+            return self._appending.works
+
+    @abstractmethod
+    def _write(self, path: str, offset: int, chunks: Iterable[bytes]) -> None: ...
+
+    def _try_appending(self, path: str) -> bool:
+        """Never with a real file: `rclone serve sftp` empties it first, and only then refuses."""
+        try:
+            self._write(path, 0, [b"one"])
+            self._write(path, 3, [b"two"])
+            works = self.read_bytes(path, 0, 6) == b"onetwo"
+        except ConnectionLostError:
+            raise
+        except OSError:
+            works = False
+        with contextlib.suppress(OSError):
+            self.remove(path)
+        return works
 
     def find_unlisted(self, path: str, is_directory: bool) -> Entry | None:
         def look() -> Entry | None:
@@ -219,6 +265,11 @@ class ServerTransport(Transport):
 
     def _full(self, path: str) -> str:
         return posixpath.normpath(posixpath.join(self._root, path))
+
+
+def part_name() -> str:
+    """A new name, for a file that readers pass over and that a later push clears away."""
+    return f".{unique_token()}{PART_SUFFIX}"
 
 
 def check_name(name: str, folder: str) -> str:

@@ -23,6 +23,7 @@ from rla.sync.transports.base import (
     Transport,
     check_count,
     check_name,
+    part_name,
 )
 from rla.text.redaction import redact
 
@@ -42,7 +43,7 @@ class FtpTransport(ServerTransport):
         self._remote = remote
         self._ftp = open_control(remote)
         self._last_used = time.monotonic()
-        self._can_append = True
+        self._code_for_missing: str | None = None
         self._has_mlsd = False
         with self._guard("."):
             with contextlib.suppress(ftplib.error_perm):
@@ -60,23 +61,20 @@ class FtpTransport(ServerTransport):
 
     def _stat(self, path: str) -> Entry:
         with self._guard(path, may_be_missing=True):
-            size = ftp_listing.parse_size(self._ftp.sendcmd(f"SIZE {self._full(path)}")[4:])
+            size = ftp_listing.parse_size(self._ask_size(path))
         return Entry("file", size, *self._stamps([path]))
 
     def _read(self, path: str, offset: int, size: int | None) -> Chunks:
         with self._guard(path, may_be_missing=True):
-            self._ftp.sendcmd(f"SIZE {self._full(path)}")  # the cheaper way to learn that it is missing
+            self._ask_size(path)  # the cheaper way to learn that it is missing
             yield from self._receive(f"RETR {self._full(path)}", offset, size)
 
-    def write(self, path: str, offset: int, chunks: Iterable[bytes]) -> None:
-        if offset and not self._can_append:
-            raise CannotAppendError
+    def _write(self, path: str, offset: int, chunks: Iterable[bytes]) -> None:
         with self._guard(path):
             try:
                 connection = self._open_data(f"STOR {self._full(path)}", offset)
             except (ftplib.error_perm, ftplib.error_temp) as error:
                 if offset and not str(error).startswith("42"):
-                    self._can_append = False
                     raise CannotAppendError from None
                 raise
             with connection:
@@ -112,12 +110,14 @@ class FtpTransport(ServerTransport):
 
     def set_stamp(self, path: str, stamp: int) -> None:
         for command in ("MFMT", "MDTM"):  # vsftpd knows only the second
-            with self._guard(path), contextlib.suppress(ftplib.error_perm):
+            with self._guard(path), contextlib.suppress(ftplib.error_perm, ftplib.error_temp):
                 self._ftp.voidcmd(f"{command} {ftp_listing.format_time(stamp)} {self._full(path)}")
                 return
 
     def sibling(self) -> Transport:
-        return FtpTransport(self._remote)
+        sibling = FtpTransport(self._remote)
+        sibling._appending = self._appending
+        return sibling
 
     def close(self) -> None:
         with contextlib.suppress(OSError):
@@ -150,7 +150,22 @@ class FtpTransport(ServerTransport):
                 return
             raise
         if posixpath.basename(self._full(path)) in entries:
-            raise OSError(errno.EACCES, "the server lists it, but answers 550")
+            raise OSError(errno.EACCES, "the server lists it, but answers that it is missing")
+
+    def _ask_size(self, path: str) -> str:
+        """rclone answers 450 for a missing file. From other servers that means "busy", which says nothing."""
+        try:
+            return self._ftp.sendcmd(f"SIZE {self._full(path)}")[4:]
+        except ftplib.error_temp as error:
+            if str(error).startswith("450") and self._missing_code() == "450":
+                raise ftplib.error_perm(f"550{str(error)[3:]}") from None
+            raise
+
+    def _missing_code(self) -> str:
+        if self._code_for_missing is None:
+            self._ftp.putcmd(f"SIZE {self._full(part_name())}")
+            self._code_for_missing = self._ftp.getmultiline()[:3]
+        return self._code_for_missing
 
     def _command(self, command: str, path: str, may_be_missing: bool = False) -> None:
         with self._guard(path, may_be_missing):
@@ -316,8 +331,12 @@ def _sign_in(ftp: ftplib.FTP, remote: Remote, where: str) -> None:
 
 def _tls_context(remote: Remote) -> ssl.SSLContext:
     try:
-        return ssl.create_default_context(cafile=remote.ca_file)
+        context = ssl.create_default_context(cafile=remote.ca_file)
     except OSError as error:
         raise SignInError(
             f"Cannot read the certificate {remote.ca_file} ({error}). REMOTE_SETTING.ca_file must be a PEM file."
         ) from None
+    if remote.ca_file:
+        # Since 3.13, Python demands extensions that a CA made with a plain `openssl req -x509` lacks.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context

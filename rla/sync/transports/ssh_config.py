@@ -1,4 +1,4 @@
-"""What `~/.ssh` says about a host: how to reach it, and which keys it may show."""
+"""What `~/.ssh` says about a host, for paramiko: how to reach it, and which keys it may show."""
 
 from __future__ import annotations
 
@@ -17,6 +17,9 @@ import paramiko
 
 from rla.errors import SignInError
 from rla.sync.remote import Address, parse_address
+from rla.sync.transports.child import output_of
+from rla.sync.transports.openssh import Settings, parse_settings
+from rla.sync.transports.ssh_errors import BadHostKeyError
 from rla.text.decoding import decode_text
 
 _DEFAULT_KEYS = ("~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa")
@@ -69,7 +72,7 @@ def look_up(address: Address, timeout: float) -> Host:
     )
 
 
-def _options(address: Address, timeout: float) -> dict[str, list[str]]:
+def _options(address: Address, timeout: float) -> Settings:
     config = Path(os.path.expanduser("~/.ssh/config"))
     if not config.is_file():
         return {}
@@ -80,17 +83,21 @@ def _options(address: Address, timeout: float) -> dict[str, list[str]]:
         # ssh itself, because paramiko does not follow Include.
         user = ["-l", address.username] if address.username else []
         command = ["ssh", "-G", "-F", str(config), *user, "--", address.host]
-        result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout, check=True)
+        output, reason = _output_of(command, timeout)
     except (subprocess.SubprocessError, paramiko.SSHException, OSError) as error:
-        reason = os.fsdecode(getattr(error, "stderr", None) or str(error)).strip()
+        output, reason = "", str(error)
+    if not output:
         raise SignInError(
-            f"{config} cannot be read for {address.host}: {reason}. Check it with: ssh -G {address.host}"
-        ) from None
-    options: dict[str, list[str]] = {}
-    for line in os.fsdecode(result.stdout).splitlines():
-        key, _, value = line.partition(" ")
-        options.setdefault(key, []).append(value)
-    return options
+            f"{config} cannot be read for {address.host}: {reason.strip()}. Check it with: ssh -G {address.host}"
+        )
+    return parse_settings(output)
+
+
+def _output_of(command: list[str], timeout: float) -> tuple[str, str]:
+    if os.name == "posix":
+        return output_of(command, timeout)  # a `Match exec` may try to prompt
+    result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=timeout, check=False)
+    return os.fsdecode(result.stdout), os.fsdecode(result.stderr)
 
 
 class _Line(NamedTuple):
@@ -120,14 +127,14 @@ class KnownKeys:
         shown = f"{key.get_name()} {key.fingerprint}"
         same = [line for line in self._lines if line.key == key.get_base64()]
         if revoked := next((line for line in same if line.marker == "@revoked"), None):
-            raise SignInError(
+            raise BadHostKeyError(
                 f"The key of {self._name} ({shown}) is revoked in {revoked.file}, line {revoked.number}. "
                 "Ask its administrator."
             )
         if any(not line.marker for line in same):
             return
         if other := next((line for line in self._lines if not line.marker), None):
-            raise SignInError(
+            raise BadHostKeyError(
                 f"The key of {self._name} has changed: it now shows {shown}, which is not the one in {other.file}, "
                 f"line {other.number}. Someone may be impersonating it. "
                 "If its administrator confirms the change, run:\n"

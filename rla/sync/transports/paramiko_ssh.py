@@ -1,13 +1,12 @@
-"""One SSH connection, through any jump hosts. Each host's key is checked before signing in to it."""
+"""An SFTP channel by paramiko, through any jump hosts. Each host's key is checked before signing in to it."""
 
 from __future__ import annotations
 
 import contextlib
 import io
 import logging
+import os
 import socket
-import threading
-import time
 from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
@@ -19,9 +18,12 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 from rla.errors import ConnectionLostError, SignInError, SyncError
 from rla.sync.remote import Address, Remote
+from rla.sync.transports.child import Child
+from rla.sync.transports.openssh import MAX_JUMPS
 from rla.sync.transports.ssh_config import Host, KnownKeys, look_up
+from rla.sync.transports.ssh_errors import DeniedError, UnusableKeyError, no_subsystem, silence
+from rla.sync.transports.watchdog import Watchdog
 
-MAX_JUMPS = 8
 _WINDOW_BYTES = 32 << 20
 
 # paramiko logs a traceback for each dropped connection; here each becomes one error.
@@ -36,52 +38,78 @@ _KEY_CLASSES: dict[Any, Any] = {
 }
 
 
-class SshConnection:
+class ParamikoChannel:
     def __init__(self, remote: Remote) -> None:
         self._remote = remote
         self._transports: list[Any] = []
         route = _route(Address(remote.host, remote.port, remote.username), remote.timeout, depth=0)
-        self._socket = WatchedSocket(_open_socket(route[0], remote.timeout), remote.timeout)
+        self._socket = WatchedSocket(route[0], remote.timeout)
+        self.watchdog = self._socket.watchdog
         try:
-            with self.guard():
+            with self._explained():
                 self._secure(self._socket, route[0], is_jump=len(route) > 1)
                 for host in route[1:]:
                     tunnel = self._transports[-1].open_channel("direct-tcpip", (host.name, host.port), ("127.0.0.1", 0))
                     self._secure(tunnel, host, is_jump=host is not route[-1])
+                self._channel = self._open_subsystem()
         except BaseException:
             self.close()
             raise
 
-    def open_sftp(self) -> Any:
-        with self.guard():
-            return paramiko.SFTPClient.from_transport(self._transports[-1])
-
-    @contextlib.contextmanager
-    def guard(self) -> Iterator[None]:
-        """Puts a deadline on silence, and tells a lost connection from a refused request."""
+    def send(self, data: memoryview) -> int:
         try:
-            with self._socket.expecting():
-                yield
-        except (paramiko.SSHException, paramiko.SFTPError, EOFError, OSError) as error:
-            remote = self._remote
-            if self._socket.has_timed_out:
-                raise ConnectionLostError(
-                    f"{remote.host} did not answer for {remote.timeout:g} s. "
-                    "Try again, or raise REMOTE_SETTING.timeout_seconds."
-                ) from None
-            is_refusal = isinstance(error, OSError) and all(transport.is_active() for transport in self._transports)
-            if isinstance(error, SyncError) or (is_refusal and "Socket is closed" not in str(error)):
-                raise
-            raise ConnectionLostError(
-                f"The SFTP connection to {remote.host} failed ({str(error) or 'closed by the server'}). "
-                "Check that the server is up and that the port is its SSH port."
-            ) from None
+            # It takes one packet's worth at a time.
+            sent: int = self._channel.send(bytes(data[: self._channel.out_max_packet_size]))
+        except paramiko.SSHException:
+            raise EOFError from None
+        if not sent:
+            raise EOFError
+        return sent
+
+    def recv_into(self, buffer: memoryview) -> int:
+        try:
+            data = self._channel.recv(len(buffer))
+        except paramiko.SSHException:
+            raise EOFError from None
+        buffer[: len(data)] = data
+        return len(data)
 
     def close(self) -> None:
         self._socket.close()
         for transport in reversed(self._transports):
             with contextlib.suppress(OSError, EOFError):
                 transport.close()
+
+    def failure(self) -> SyncError:
+        self.close()
+        return ConnectionLostError(
+            f"The SFTP connection to {self._remote.host} failed (closed by the server). Check that the server is up."
+        )
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            with self.watchdog.expecting():
+                yield
+        except (paramiko.SSHException, EOFError, OSError) as error:
+            if self.watchdog.has_timed_out:
+                raise silence(self._remote) from None
+            if isinstance(error, SyncError):
+                raise
+            raise ConnectionLostError(
+                f"The SFTP connection to {self._remote.host} failed ({str(error) or 'closed by the server'}). "
+                "Check that the server is up and that the port is its SSH port."
+            ) from None
+
+    def _open_subsystem(self) -> Any:
+        channel = self._transports[-1].open_session()
+        try:
+            channel.invoke_subsystem("sftp")
+        except paramiko.SSHException:
+            if self._transports[-1].is_active():
+                raise no_subsystem(self._remote) from None
+            raise
+        return channel
 
     def _secure(self, channel: Any, host: Host, is_jump: bool) -> None:
         remote = self._remote
@@ -111,83 +139,65 @@ def _route(address: Address, timeout: float, depth: int) -> list[Host]:
     return [*_route(first, timeout, depth + 1), *(look_up(jump, timeout) for jump in others), host]
 
 
-def _open_socket(host: Host, timeout: float) -> Any:
-    try:
-        if host.proxy_command:
-            return paramiko.ProxyCommand(host.proxy_command)
-        connection = socket.create_connection((host.name, host.port), timeout)
-    except (OSError, UnicodeError) as error:
-        raise ConnectionLostError(
-            f"Cannot reach {host.name}, port {host.port} ({error}). "
-            "Check REMOTE_SETTING's ftp_server and port, and the network."
-        ) from None
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return connection
-
-
 class WatchedSocket:
-    """Wraps the connection's socket or proxy process, and hangs up on a server that goes silent while an answer is due.
+    """The connection's socket or proxy process, which the watchdog closes.
 
     paramiko's own timeouts miss several waits, such as a full send buffer. Closing the socket ends them all.
     """
 
-    def __init__(self, inner: Any, timeout: float) -> None:
-        self.has_timed_out = False
-        self._inner = inner
-        self._timeout = timeout
-        self._read_ahead = io.BytesIO()
-        self._last_traffic = time.monotonic()
-        self._waiting: set[object] = set()
-        self._has_closed = threading.Event()
-        threading.Thread(target=self._watch, name="rla-sync-watchdog", daemon=True).start()
-
-    @contextlib.contextmanager
-    def expecting(self) -> Iterator[None]:
-        token = object()
-        if not self._waiting:
-            self._last_traffic = time.monotonic()
-        self._waiting.add(token)
+    def __init__(self, host: Host, timeout: float) -> None:
+        self._proxy: Child | None = None
         try:
-            yield
-        finally:
-            self._waiting.discard(token)
+            self._inner = self._open(host, timeout)
+        except (OSError, UnicodeError) as error:
+            raise ConnectionLostError(
+                f"Cannot reach {host.name}, port {host.port} ({error}). "
+                "Check REMOTE_SETTING's ftp_server and port, and the network."
+            ) from None
+        self._read_ahead = io.BytesIO()
+        #: paramiko asks a socket for this.
+        self._closed = False
+        self.watchdog = Watchdog(timeout, self.close)
 
     def send(self, data: bytes) -> int:
         sent: int = self._inner.send(data)
-        self._last_traffic = time.monotonic()
+        self.watchdog.note_traffic()
         return sent
 
     def recv(self, size: int) -> bytes:
         # paramiko reads each packet in two small calls, and each system call hands over the GIL.
         if data := self._read_ahead.read(size):
             return data
-        # A proxy process's `recv` would wait for all that is asked.
+        # The `recv` of paramiko's proxy process would wait for all that is asked.
         self._read_ahead = io.BytesIO(
             self._inner.recv(_READ_AHEAD_BYTES if isinstance(self._inner, socket.socket) else size)
         )
-        self._last_traffic = time.monotonic()
+        self.watchdog.note_traffic()
         return self._read_ahead.read(size)
 
     def settimeout(self, seconds: float) -> None:
         self._inner.settimeout(seconds)
 
-    @property
-    def _closed(self) -> bool:
-        """paramiko asks a socket for this."""
-        return self._has_closed.is_set()
-
     def close(self) -> None:
-        self._has_closed.set()
+        self._closed = True
+        self.watchdog.stop()
+        if self._proxy:
+            self._proxy.close()
+            return
         with contextlib.suppress(OSError, AttributeError):
             self._inner.shutdown(socket.SHUT_RDWR)
         with contextlib.suppress(OSError):
             self._inner.close()
 
-    def _watch(self) -> None:
-        while not self._has_closed.wait(min(self._timeout / 4, 1)):
-            if self._waiting and time.monotonic() - self._last_traffic > self._timeout:
-                self.has_timed_out = True
-                self.close()
+    def _open(self, host: Host, timeout: float) -> Any:
+        if not host.proxy_command:
+            connection = socket.create_connection((host.name, host.port), timeout)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            return connection
+        if os.name != "posix":
+            return paramiko.ProxyCommand(host.proxy_command)
+        self._proxy = Child(["/bin/sh", "-c", f"exec {host.proxy_command}"])
+        return self._proxy.socket
 
 
 def sign_in(transport: Any, host: Host, key_file: str | None, password: str | None, is_jump: bool) -> None:
@@ -208,7 +218,7 @@ def sign_in(transport: Any, host: Host, key_file: str | None, password: str | No
     with contextlib.closing(_other_keys(host)) as keys:
         if any(attempt(label, transport.auth_publickey, key) for label, key in keys):
             return
-    raise SignInError(
+    raise DeniedError(
         f"{host.key_name} did not let {host.username} sign in (tried: {', '.join(dict.fromkeys(tried)) or 'nothing'}). "
         "Check REMOTE_SETTING's username and its password or key_file, or add a key to the SSH agent."
     )
@@ -228,7 +238,9 @@ def load_key(path: Path, passphrase: str | None) -> Any:
     try:
         data = path.read_bytes().removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n")
     except OSError as error:
-        raise SignInError(f"Cannot read the key {path} ({error.strerror}). Check REMOTE_SETTING.key_file.") from None
+        raise UnusableKeyError(
+            f"Cannot read the key {path} ({error.strerror}). Check REMOTE_SETTING.key_file."
+        ) from None
     load: Any = serialization.load_ssh_private_key if b"OPENSSH PRIVATE" in data else serialization.load_pem_private_key
     key: Any = None
     for secret in (None, *([passphrase.encode()] if passphrase else [])):
@@ -238,13 +250,13 @@ def load_key(path: Path, passphrase: str | None) -> Any:
         remedy = "Name the private key, in OpenSSH or PEM format."
         if b"OPENSSH PRIVATE" in data or b"ENCRYPTED" in data:
             remedy = "Give its passphrase as REMOTE_SETTING.password, or use the SSH agent instead."
-        raise SignInError(f"The key {path} cannot be used. {remedy}")
+        raise UnusableKeyError(f"The key {path} cannot be used. {remedy}")
     for kind, key_class in _KEY_CLASSES.items():
         if isinstance(key, kind):
             text = key.private_bytes(
                 serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
             )
             return key_class.from_private_key(io.StringIO(text.decode()))
-    raise SignInError(
+    raise UnusableKeyError(
         f"{path} is a DSA key or another kind that SSH no longer accepts. Make one with: ssh-keygen -t ed25519"
     )
