@@ -231,9 +231,8 @@ def test_markup_stays_text_on_the_page_and_in_its_export_which_needs_no_server(p
     assert [url for url in requested if not url.startswith("data:")] == [report.as_uri()]
 
 
-def test_a_chart_says_what_it_cannot_show_and_a_runs_export_holds_no_other(project, page, tmp_path):
+def test_a_chart_says_what_it_cannot_show_and_a_runs_export_holds_no_other(page, url, tmp_path):
     runs = [logged({0: -1, 1: numpy.nan, 2: numpy.inf, 3: -2}, seed=n, log_dir=name) for n, name in enumerate("ab")]
-    url = serve(project)[1].partition("#")[0]
     page.goto(f"{url}#logy=y")
     expect(page.locator(".caveat")).to_have_text(
         "4 NaN or \u221e in 2 runs, from step 1; a log axis hides values \u2264 0"

@@ -31,9 +31,9 @@ def hover(page, metric, x):
     page.mouse.move(area["x"] + area["width"] * (x - low) / (high - low), area["y"] + 40)
 
 
-def test_each_environment_has_a_panel_on_the_page_in_a_saved_chart_and_in_a_report(project, page):
+def test_each_environment_has_a_panel_on_the_page_in_a_saved_chart_and_in_a_report(page, url):
     log_sweep(seeds=2)
-    page.goto(serve(project)[1])
+    page.goto(url)
     expect_lines(page, "y", times(101, 111, 201, 211, 301, 311))
     expect(page.locator(".facet h4")).to_have_text(list(ENVIRONMENTS))
     expect(page.locator(".legend li")).to_have_text(["algo=ppoonlyn=2", "algo=saconlyn=2"])
@@ -112,10 +112,10 @@ def test_a_chart_shows_no_more_than_was_logged(project, page):
     assert heights == [90, 30]
 
 
-def test_a_group_keeps_its_colour_and_stays_hidden_when_runs_start(project, page):
+def test_a_group_keeps_its_colour_and_stays_hidden_when_runs_start(project, page, url):
     for lr in (2, 3):
         logged({0: lr, 1: lr}, lr=lr, gamma=0.9)
-    page.goto(serve(project)[1])
+    page.goto(url)
     expect_lines(page, "y", [[2, 2], [3, 3]])
     assert page.evaluate(_COLOURS) == [BLUE, ORANGE]
     page.get_by_role("button", name="lr=2").click()
@@ -138,11 +138,10 @@ def test_a_group_keeps_its_colour_and_stays_hidden_when_runs_start(project, page
     assert list(dict.fromkeys(strokes)) == [GREEN, ORANGE]
 
 
-def test_the_view_survives_a_slip_and_a_change_of_task_and_says_what_applies(project, page):
+def test_the_view_survives_a_slip_and_a_change_of_task_and_says_what_applies(page, url):
     for lr in (1, 2):
         logged({step: {"y": lr, "frames": step * 4} for step in (1000, 2000, 3000)}, task="long", lr=lr)
         logged({0: lr * 10, 1: lr * 10}, task="short", size=lr)
-    url = serve(project)[1]
     page.goto(f"{url}#task=long&by=lr&x=frames&xlim=4000,8000&search=y&where=lr+>+1")
     expect_lines(page, "y", [[2, 2]])
     box, hint, refusal = (
@@ -207,11 +206,11 @@ def test_ticked_runs_are_charted_within_the_filter_and_a_failed_export_says_why(
     page.problems[:] = [problem for problem in page.problems if "Failed to load resource" not in problem]
 
 
-def test_a_poll_leaves_all_text_alone_that_has_not_changed(project, page):
+def test_a_poll_leaves_all_text_alone_that_has_not_changed(page, url):
     logged({0: 1, 1: float("nan"), 2: 1}, seed=0)
     with rla.start("task", {"seed": 0}, config=QUIET) as run:
         run.log({"y": 1}, 0), run.log({"y": 1}, 2)
-        page.goto(serve(project)[1])
+        page.goto(url)
         expect_lines(page, "y", [[1, 1]])
         expect(page.locator(".caveat")).to_contain_text("NaN")
         expect(page.locator(".notes")).to_contain_text("repeats")
@@ -228,10 +227,10 @@ def test_a_poll_leaves_all_text_alone_that_has_not_changed(project, page):
         assert "NaN" in page.evaluate("String(getSelection())")
 
 
-def test_a_warning_comes_with_the_control_that_mends_it(project, page):
+def test_a_warning_comes_with_the_control_that_mends_it(page, url):
     log_sweep(seeds=2)
     log_sweep(seeds=1)
-    url, warnings = serve(project)[1], page.locator(".notes .warning")
+    warnings = page.locator(".notes .warning")
     for view, parting in (("panel=", "Panel by env"), ("page=scores&env=", "Take env for the environment")):
         page.goto(f"{url}#{view}&by=")
         for label in ("Keep only the newest", parting, "Use the default grouping"):
@@ -243,12 +242,12 @@ def test_a_warning_comes_with_the_control_that_mends_it(project, page):
         expect(warnings.filter(has_text="averaged")).to_have_count(0)
 
 
-def test_what_is_close_missing_or_out_of_sight_is_told_apart_on_the_page_and_in_a_report(project, page):
+def test_what_is_close_missing_or_out_of_sight_is_told_apart_on_the_page_and_in_a_report(page, url):
     for algo, env, seed in itertools.product("ab", ENVIRONMENTS, range(2)):
         level = {"a": 1234.2, "b": 1234.3}[algo] if env == "Ant-v4" else -5
         values = {"y": level} | ({"alpha": 1} if algo == "b" else {})
         logged(dict.fromkeys((1000, 2000 if algo == "a" else 60_000), values), views=(), algo=algo, env=env, seed=seed)
-    url, counts = serve(project)[1], page.locator(".legend .count")
+    counts = page.locator(".legend .count")
     page.set_viewport_size({"width": 1000, "height": 768})
     page.goto(f"{url}#search=y&logx=1&ylim=1000,1500,y")
     expect(page.locator(".message")).to_contain_text(["", "outside the zoom in y", "outside the zoom in y"])

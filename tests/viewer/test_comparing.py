@@ -14,7 +14,7 @@ from rla.viewer.site import run_id
 from tests.analysis.building import OldRun, cli, logged
 from tests.support import PASSWORD, edit_manifest
 from tests.viewer.asking import Viewer
-from tests.viewer.browsing import open_tab, serve
+from tests.viewer.browsing import open_tab
 
 DRAWN = """(lines) => {
   const traces = document.querySelector(".overlay .canvas").data?.filter((trace) => trace.uid.endsWith("full"));
@@ -99,7 +99,7 @@ def test_a_live_runs_new_rows_are_compared():
         assert viewer.ask("diff", run=first, other=second)["curves"][0]["ended"] is None
 
 
-def test_what_changed_at_a_resume_is_shown_though_the_runs_end_alike(project, page):
+def test_what_changed_at_a_resume_is_shown_though_the_runs_end_alike(project, page, url):
     project.script(RESUMABLE.format(word="old")).run(3, 8, "resume", status=1)
     project.script(RESUMABLE.format(word="new")).run(9, 16, "resume")
     project.run(9, 16)
@@ -111,7 +111,7 @@ def test_what_changed_at_a_resume_is_shown_though_the_runs_end_alike(project, pa
     text = printed(straight, resumed)
     assert "The second run changed when it was resumed after step 1" in text and re.search(r"\n-.*# old\n", text)
 
-    page.goto(f"{serve(project)[1]}#page=diff&run={run_id(resumed)}&other={run_id(straight)}")
+    page.goto(f"{url}#page=diff&run={run_id(resumed)}&other={run_id(straight)}")
     changed = panel(page, "Changed at a resume")
     expect(changed.locator("h3")).to_have_text("In run 1 after step 1")
     expect(changed.locator("tbody :is(th, td)")).to_have_text(["width", "8", "16"])
@@ -139,7 +139,7 @@ def test_too_few_or_too_many_runs_get_advice():
         assert f"takes 2 to {MAX_COMPARED} runs" in Viewer().ask("diff", run=run, other=others)["error"]
 
 
-def test_two_runs_that_nearly_agree_and_then_ten_are_compared(project, page):
+def test_two_runs_that_nearly_agree_and_then_ten_are_compared(page, url):
     runs = [logged({0: 0, 1: 1234.2}, size=1), logged({0: 0, 1: 1234.3}, size="1"), logged({0: 5, 1: 1234.3}, size="1")]
     runs += [logged({0: seed, 1: seed}, size=2) for seed in range(7)]
     for place, run in enumerate(runs):
@@ -148,7 +148,6 @@ def test_two_runs_that_nearly_agree_and_then_ten_are_compared(project, page):
             (run.code_dir / "train.py").write_text("same\nnew\n" if place in (2, 5) else "same\nold\n")
     for file in runs[9].code_dir.iterdir():
         file.unlink()
-    url = serve(project)[1]
     page.goto(f"{url}#page=runs&sort=%2Brun.record_date")
     expect(page.locator("td[data-key=y]")).to_have_text(["1234.2", "1234.3", "1234.3", *"0123456"])
     expect(page.locator("td[data-key=size]")).to_have_text(["1", '"1"', '"1"', *"2222222"])
@@ -185,14 +184,13 @@ def test_two_runs_that_nearly_agree_and_then_ten_are_compared(project, page):
     expect(page.locator("h1")).to_have_text("What differs between 9 runs")
 
 
-def test_markup_stays_text_in_a_comparison_of_many(project, page):
+def test_markup_stays_text_in_a_comparison_of_many(page, url):
     markup = "<b class=planted>"
     runs = [logged({0: {markup: number, "said": f"{markup}{number}"}}, **{markup: number}) for number in range(5)]
     cli("name", markup, runs[0].record_date)
     (runs[1].code_dir / f"{markup}.py").write_text(markup)
     (runs[0].code_dir / "train.py").touch()
     others = "".join(f"&other={run_id(run)}" for run in runs[1:])
-    url = serve(project)[1]
     page.goto(f"{url}#page=diff&run={run_id(runs[0])}{others}")
     for title in ("Parameters", "Source", "Curves", "Results"):
         expect(panel(page, title)).to_contain_text(markup)

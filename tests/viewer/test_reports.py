@@ -16,7 +16,7 @@ from rla.viewer.site import run_id
 from tests.analysis.building import logged
 from tests.support import QUIET, edit_manifest
 from tests.viewer.asking import Viewer, stored_in
-from tests.viewer.browsing import open_tab, saved, serve
+from tests.viewer.browsing import open_tab, saved
 from tests.viewer.sweeps import log_sweep
 from tests.viewer.test_comparing import RESUMABLE
 
@@ -49,6 +49,8 @@ SCREEN = """() => {
 }"""
 HOVERED = """async (versions) => {
   const { showTooltip } = await import("./static/js/tooltip.js");
+  // Or the browser would lay it out again for each of its thousands of texts.
+  document.querySelector(".tooltip").style.display = "none";
   const xs = [...new Set(versions[0].flatMap((line) => line.x))];
   const read = (lines, x) => {
     showTooltip(lines.map((line) => ({ ...line, index: 0 })), "x", x, null, { left: 0, area: {} });
@@ -90,13 +92,13 @@ def address(url, **view):
     return f"{url}#{urlencode(view, doseq=True)}"
 
 
-def test_charts_keep_their_zoom_hidden_lines_colours_and_notes(project, page):
+def test_charts_keep_their_zoom_hidden_lines_colours_and_notes(page, url):
     noise = numpy.random.default_rng(0)
     for algo, seed in (("a", 0), ("b", 0), ("b", 1), ("c", 0)):
         losses = numpy.where(numpy.arange(2400) % 800 == 700 + seed, numpy.nan, noise.random(2400))
         logged(enumerate({"loss": loss, "other": 1} for loss in losses), views=(), algo=algo, seed=seed)
     page.emulate_media(color_scheme="dark")
-    page.goto(address(serve(project)[1], search="loss", logx=1, logy="loss", smooth=0.5, xlim="100,1500"))
+    page.goto(address(url, search="loss", logx=1, logy="loss", smooth=0.5, xlim="100,1500"))
     expect(page.locator(".legend .line")).to_have_count(3)
     # The others keep the second and third colour, which a fresh page would not give them.
     page.evaluate("location.hash += `&where=algo != 'a'`")
@@ -113,10 +115,9 @@ def test_charts_keep_their_zoom_hidden_lines_colours_and_notes(project, page):
     expect(page.locator(".caveat")).to_contain_text("3 NaN or \u221e in 1 run")
 
 
-def test_scores_and_the_table_keep_their_settings_and_ticks(project, page):
+def test_scores_and_the_table_keep_their_settings_and_ticks(page, url):
     log_sweep(seeds=2)
     logged({1: 5}, algo="dqn", env="Ant-v4", seed=0)
-    url = serve(project)[1]
     page.goto(address(url, page="scores", reduce="max", search="nothing"))
     page.locator(".legend .line", has_text="dqn").click()
     expect(page.locator(".notes")).to_contain_text("1 hidden group")
@@ -130,7 +131,7 @@ def test_scores_and_the_table_keep_their_settings_and_ticks(project, page):
     expect(page.locator(".runs-bar")).to_contain_text("13 runs, 2 ticked")
 
 
-def test_a_failed_runs_tabs_open_as_they_were(project, page):
+def test_a_failed_runs_tabs_open_as_they_were(project, page, url):
     with pytest.raises(ValueError, match="diverged"), rla.start("task", config={"LOG_USED": ["log"]}) as run:
         for step in range(3):
             with profiler.region("update"), profiler.region("backward"):
@@ -143,7 +144,6 @@ def test_a_failed_runs_tabs_open_as_they_were(project, page):
     edit_manifest(failed, ranks=2)
     samples = [{"time-step": 0, "timestamp": 1e9 + 30 * n, "busy": n} for n in range(5)]
     project.write(failed.log_dir / "ranks/1" / run_parts.SYSTEM_FILE, "".join(f"{json.dumps(s)}\n" for s in samples))
-    url = serve(project)[1]
 
     def visit(**view):
         page.goto(address(url, page="run", run=run_id(failed), where="name == 'unwanted'", **view))
@@ -168,22 +168,22 @@ def test_a_failed_runs_tabs_open_as_they_were(project, page):
     expect(page.locator(".empty")).to_contain_text("Source is left out")
 
 
-def test_a_comparison_of_two_names_the_files_that_differ_and_holds_none_of_them(project, page):
+def test_a_comparison_of_two_names_the_files_that_differ_and_holds_none_of_them(project, page, url):
     project.script(RESUMABLE.format(word="private-one")).run(3, 8, "resume", status=1)
     project.script(RESUMABLE.format(word="private-two")).run(9, 16, "resume")
     project.script(RESUMABLE.format(word="private-three")).run(9, 4)
     first, second = map(run_id, rla.runs("runs"))
-    page.goto(address(serve(project)[1], page="diff", run=second, other=first))
+    page.goto(address(url, page="diff", run=second, other=first))
     expect(page.locator(".added")).to_contain_text(["private-two", "private-two"])
     assert "private-" not in str(open_export(page, ".js-line"))
     expect(page.locator(".change p")).to_have_text(["train.py differs. Source is left out of reports."] * 2)
 
 
-def test_a_comparison_of_many_keeps_its_metric_and_zoom(project, page):
+def test_a_comparison_of_many_keeps_its_metric_and_zoom(page, url):
     rows = numpy.random.default_rng(0).random(1500)
     runs = [logged(enumerate({"a": n, "b": y * n} for y in rows), views=(), lr=n) for n in range(6)]
     first, *others = map(run_id, runs[1:])
-    page.goto(address(serve(project)[1], page="diff", run=first, other=others, curve="b", smooth=0.9, search="a"))
+    page.goto(address(url, page="diff", run=first, other=others, curve="b", smooth=0.9, search="a"))
     zoom_in(page, ".overlay")
     expect(page.locator(".overlay")).to_contain_text("zoomed")
     assert set(open_export(page, ".js-line")["runs"]) == {first, *others}
@@ -208,7 +208,7 @@ def test_what_was_on_screen_is_not_what_a_limit_leaves_out(monkeypatch):
     assert "There is no run 'gone'" in Viewer().get("report.html", page="run", run="gone").text
 
 
-def test_shortened_lines_read_the_same_wherever_one_hovers(project, page):
+def test_shortened_lines_read_the_same_wherever_one_hovers(page, url):
     noise = numpy.random.default_rng(0)
     kinds = [
         *(noise.normal(size=(3, 80)) * scale for scale in (1e-30, 1e-3, 1, 1e3, 1e9, 1e300)),
@@ -228,6 +228,6 @@ def test_shortened_lines_read_the_same_wherever_one_hovers(project, page):
     assert len(short) < 0.8 * len(full)
     assert len(set(shortened(lines)[12]["center"])) > 70
     logged({0: 1})
-    page.goto(serve(project)[1])
+    page.goto(url)
     before, after = page.evaluate(HOVERED, [json.loads(full), json.loads(short)])
     assert before == after and sum(bool(re.search(" to ", text)) for text in before) > 3000

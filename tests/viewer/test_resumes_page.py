@@ -1,14 +1,14 @@
 from playwright.sync_api import expect
 
 from tests.run.test_resumes import attempt
-from tests.viewer.browsing import open_tab, serve
+from tests.viewer.browsing import open_tab
 
 MARKUP = "<img src=x onerror=alert(1)><b class=planted>'env'</b> holds an EnvPool"
 
 
-def test_a_runs_page_shows_its_problems_as_text_before_and_after_a_resume(project, page):
+def test_a_runs_page_shows_its_problems_as_text_before_and_after_a_resume(page, url):
     attempt(4, at={0: MARKUP})
-    page.goto(serve(project)[1])
+    page.goto(url)
     open_tab(page, "Runs")
     page.locator("table.runs tbody a").first.click()
     known = page.locator(".panel", has_text="A resume will not be exact")

@@ -18,7 +18,7 @@ from rla.viewer.site import run_id
 from tests.analysis.building import cli, logged
 from tests.support import QUIET
 from tests.viewer.asking import Viewer
-from tests.viewer.browsing import expect_lines, open_tab, serve
+from tests.viewer.browsing import expect_lines, open_tab
 
 SELECT = """(holder, text) => {
   const walker = document.createTreeWalker(holder, NodeFilter.SHOW_TEXT);
@@ -33,17 +33,17 @@ SHADE = """(shade) => {
 }"""
 
 
-def page_of(project, run, tab="overview"):
-    return f"{serve(project)[1]}#page=run&run=task/{run.record_date}&tab={tab}"
+def page_of(url, run, tab="overview"):
+    return f"{url}#page=run&run=task/{run.record_date}&tab={tab}"
 
 
 def selected(page):
     return page.evaluate("getSelection().toString()")
 
 
-def test_ticks_and_the_filter_outlast_a_runs_page_the_charts_and_a_reload(project, page):
+def test_ticks_and_the_filter_outlast_a_runs_page_the_charts_and_a_reload(page, url):
     runs = [logged({0: size, 1: size}, size=size) for size in range(4)]
-    page.goto(f"{serve(project)[1]}#page=runs&where=size>0")
+    page.goto(f"{url}#page=runs&where=size>0")
     boxes = {size: page.get_by_label(f"Tick {run_id(run)}") for size, run in enumerate(runs)}
 
     def expect_the_same_view():
@@ -71,11 +71,11 @@ def test_ticks_and_the_filter_outlast_a_runs_page_the_charts_and_a_reload(projec
     assert "pick=" not in page.url
 
 
-def test_a_selection_survives_while_a_live_run_changes_the_tables(project, page):
+def test_a_selection_survives_while_a_live_run_changes_the_tables(page, url):
     logged({0: 50}, word="other")
     with rla.start("task", {"word": "chosen"}, config=QUIET) as run:
         run.log({"y": 11}, 0)
-        page.goto(f"{serve(project)[1]}#page=runs&sort=-y")
+        page.goto(f"{url}#page=runs&sort=-y")
         expect(page.locator("td[data-key=y]")).to_have_text(["50", "11"])
         page.locator("tbody").evaluate(SELECT, "chosen")
         run.log({"y": 99, "a/new/return": 1}, 1)
@@ -105,13 +105,13 @@ def test_a_selection_survives_while_a_live_run_changes_the_tables(project, page)
     assert selected(page) == "update"
 
 
-def test_a_long_log_says_that_it_is_cut_and_grows_around_a_selection(project, page):
+def test_a_long_log_says_that_it_is_cut_and_grows_around_a_selection(project, page, url):
     def write(start, stop):
         logger.info("\n".join(f"line {number}." for number in range(start, stop)))
 
     with rla.start("task", config={"LOG_USED": ["log"]}) as run:
         write(0, 1500)
-        page.goto(page_of(project, run, "log"))
+        page.goto(page_of(url, run, "log"))
         shown = page.get_by_role("log")
         expect(page.locator(".cut")).to_contain_text(
             "Only the last 1,000 lines are shown. A search reads the whole file"
@@ -138,11 +138,11 @@ def test_a_log_is_called_cut_only_if_it_is():
         assert (len(answer["lines"]), "whole_file" in answer) == (count, is_cut)
 
 
-def test_a_video_plays_on_while_more_are_logged_and_images_of_its_key_are_apart(project, page):
+def test_a_video_plays_on_while_more_are_logged_and_images_of_its_key_are_apart(page, url):
     frames = numpy.zeros((60, 32, 32, 3), "uint8")
     with rla.start("task", config=QUIET) as run:
         run.log_video("rollout", frames, 1)
-        page.goto(page_of(project, run, "media"))
+        page.goto(page_of(url, run, "media"))
         video = page.locator("video").element_handle()
         video.evaluate("video => video.play()")
         run.log_video("rollout", frames, 2)
@@ -174,7 +174,7 @@ def test_a_date_is_no_step_and_each_type_of_file_has_its_own_steps(project, tmp_
     assert {key: [file.step for file in files] for key, files in list_media(tmp_path / "media").items()} == steps
 
 
-def test_a_run_crashes_is_resumed_as_the_page_says_is_moved_and_is_removed(project, page):
+def test_a_run_crashes_is_resumed_as_the_page_says_is_moved_and_is_removed(project, page, url):
     project.script("""
         is_first = not os.path.exists("started")
         open("started", "w").close()
@@ -189,7 +189,7 @@ def test_a_run_crashes_is_resumed_as_the_page_says_is_moved_and_is_removed(proje
                     signal.raise_signal(signal.SIGKILL)
     """).run(status=-9)
     run = project.only_run()
-    page.goto(page_of(project, run, "media"))
+    page.goto(page_of(url, run, "media"))
     expect(page.locator("figcaption")).to_have_text(["abandonedstep 2", "framestep 2"])
     expect(page.locator(".ending")).to_contain_text(
         re.compile("it was killed.*last seen alive.*checkpoint is at step 0")
@@ -212,7 +212,7 @@ def test_a_run_crashes_is_resumed_as_the_page_says_is_moved_and_is_removed(proje
     page.wait_for_function(SHADE, arg=200)
 
 
-def test_system_metrics_are_drawn_from_the_runs_start_with_their_peak_and_without_the_wait(project, page):
+def test_system_metrics_are_drawn_from_the_runs_start_with_their_peak_and_without_the_wait(page, url):
     run = logged({0: 1})
     start = datetime.fromisoformat(Viewer().ask("about", run=run)["start"]).timestamp()
     times = [10 + 30 * n + 36_000 * (n >= 3000) for n in range(5000)]
@@ -222,13 +222,13 @@ def test_system_metrics_are_drawn_from_the_runs_start_with_their_peak_and_withou
     (after_wait,) = reading["breaks"]
     ends = [reading["x"][at] for at in (0, after_wait - 1, after_wait, -1)]
     assert ends == pytest.approx([times[0], times[2999], times[3000], times[-1]]) and len(reading["x"]) < 1010
-    page.goto(page_of(project, run, "system"))
+    page.goto(page_of(url, run, "system"))
     expect(page.locator(".card footer span")).to_have_text(["hours since the start", "highest 99 at 10 h"])
     page.wait_for_function("() => document.querySelector('.canvas').data?.at(-1).y.includes(99)")
 
 
-def test_the_table_tells_text_from_the_value_that_it_spells(project, page):
+def test_the_table_tells_text_from_the_value_that_it_spells(page, url):
     for value in (True, "True", [1, 2], "[1, 2]", "plain"):
         logged({0: 1}, value=value)
-    page.goto(f"{serve(project)[1]}#page=runs&sort=%2Brun.record_date")
+    page.goto(f"{url}#page=runs&sort=%2Brun.record_date")
     expect(page.locator("td[data-key=value]")).to_have_text(["True", '"True"', "[1, 2]", '"[1, 2]"', "plain"])

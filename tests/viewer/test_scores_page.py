@@ -13,7 +13,7 @@ from rla.analysis.figures import scores as figures
 from rla.viewer import scores
 from tests.analysis.building import cli, logged
 from tests.viewer.asking import Viewer, stored_in
-from tests.viewer.browsing import copied, filter_by, open_tab, saved, serve
+from tests.viewer.browsing import copied, filter_by, open_tab, saved
 from tests.viewer.sweeps import ENVIRONMENTS, log_sweep
 
 ESTIMATE = ["center", "low", "high"]
@@ -130,9 +130,9 @@ def test_scores_open_on_a_pinned_or_searched_metric_or_one_that_most_runs_have()
     assert stored_in(viewer.get("report.html").text)["scores"]["metric"] == "ret"
 
 
-def test_scores_are_chosen_read_saved_and_exported(project, page):
+def test_scores_are_chosen_read_saved_and_exported(page, url):
     log_sweep(missing=[("sac", "Walker2d-v4")])
-    page.goto(serve(project)[1])
+    page.goto(url)
     open_tab(page, "Scores")
     means = page.locator("[data-figure=aggregates] tbody td:nth-child(4) b")
     table = page.locator("[data-figure=environments] tbody tr")
