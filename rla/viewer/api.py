@@ -6,13 +6,13 @@ from collections.abc import Callable
 
 from rla.errors import RlaError
 from rla.stored.legacy.passwords import masked_text
-from rla.viewer import charts, overview, run_parts, scores
+from rla.viewer import charts, overview, run_parts, scores, sweeps
 from rla.viewer.site import Site
 from rla.viewer.view import View
 from rla.viewer.wire import Answer
 
 ENDPOINTS: dict[str, Callable[[Site, View], Answer]] = {
-    answer.__name__: answer for module in (overview, charts, scores, run_parts) for answer in module.ENDPOINTS
+    answer.__name__: answer for module in (overview, charts, scores, run_parts, sweeps) for answer in module.ENDPOINTS
 }
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 
 from rla.analysis.aggregating.series import WALL_TIME
 from rla.analysis.catalog import Runs
@@ -158,12 +159,13 @@ def _needs_quotes(value: object) -> bool:
 
 
 def chartable(grouping: Grouping) -> list[str]:
+    return numeric_metrics(grouping.runs)
+
+
+def numeric_metrics(runs: Iterable[StoredRun]) -> list[str]:
     """The metrics that hold numbers, with those first that people usually watch."""
     names = {
-        key
-        for run in grouping.runs
-        for key, facts in stored_summary(run).items()
-        if "min" in facts or "non_finite" in facts
+        key for run in runs for key, facts in stored_summary(run).items() if "min" in facts or "non_finite" in facts
     }
     return sorted(names, key=lambda name: (headline_rank(name), name.casefold(), name))
 

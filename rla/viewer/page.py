@@ -13,7 +13,7 @@ from string import Template
 from rla.errors import MissingExtraError
 
 STATIC = Path(__file__).parent / "static"
-STYLE_SHEETS = ("base.css", "charts.css", "pages.css")
+STYLE_SHEETS = ("base.css", "charts.css", "pages.css", "sweep.css")
 ENTRY_MODULE = "main.js"
 
 # The chart library adds an empty style element, and fills it through the CSS object model.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from rla.errors import RunNotFoundError
-from rla.viewer import overview
+from rla.viewer import overview, sweeps
 from rla.viewer.api import ask
 from rla.viewer.charts import options_for
 from rla.viewer.comparison import diff, without_source
@@ -50,6 +50,7 @@ def answers(site: Site, given: View) -> Answer:
         "scores": ask(site, "scores", whole.having(hide=view.all("hide"))),
         "curves": charts.of_views(metrics, _chart_views(site, view, modes)),
         "comparison": _comparison(site, view, carried, metrics, charts) if view.get("page") == "diff" else None,
+        "sweep": _sweep(site, view) if view.get("page") == "sweep" else None,
         "xs": charts.xs,
         "runs": {name: _run_pages(site, view, name, metrics) for name in newest},
     }
@@ -58,6 +59,10 @@ def answers(site: Site, given: View) -> Answer:
 def _narrowed(site: Site, view: View) -> View:
     """A report holds logs and commands, so from the page of some runs it must not take the others along."""
     page = view.get("page")
+    if page == "sweep":
+        name = view.get("sweep", next(iter(site.sweeps.names()), ""))
+        others = dict.fromkeys(("task", "only", "pick", "latest", "run", "other", "rank"))
+        return view.having(sweep=name, where=sweeps.filter_for(name), **others)
     if page not in ("run", "diff"):
         view = view.having(run=None, other=None, rank=None)
         # The table lists the runs that these two keep out of the charts.
@@ -68,6 +73,11 @@ def _narrowed(site: Site, view: View) -> View:
         view = view.having(search=None, rank=None)
     runs = [run_id(site.run(name)) for name in names]
     return view.having(only="1", pick=runs, each="1", **dict.fromkeys(("task", "where", "latest", "by", "hide")))
+
+
+def _sweep(site: Site, view: View) -> Answer:
+    """Without the names of the other sweeps."""
+    return sweeps.sweep(site, view.keeping(("sweep", "metric"))) | {"sweeps": [view.get("sweep")]}
 
 
 def _held(metrics: Sequence[str], preferred: Sequence[str]) -> list[str]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import threading
 import time
 from pathlib import Path
@@ -14,64 +13,18 @@ from rla.analysis.aggregating.curves import Curve, CurveOptions, curve_of
 from rla.analysis.catalog import Runs
 from rla.analysis.live import LiveCatalog, LiveSeries
 from rla.analysis.selecting.groups import Group
-from rla.errors import RunNotFoundError, StorageError
-from rla.metrics.history import RECORD_FILE
-from rla.metrics.views.csv_view import CSV_FILE
-from rla.store.manifest import MANIFEST_FILE, PARAMETER_FILE
-from rla.store.paths import RunPaths
-from rla.stored import legacy
-from rla.stored.legacy.parameters import YAML_FILE
-from rla.stored.reading.notes import NOTES_FILE
+from rla.errors import RunNotFoundError
 from rla.stored.reading.sources import metrics_file
 from rla.stored.run import StoredRun, batch_of, listed_status, paths_of
 from rla.viewer.grouping import ENTRIES, Grouping
 from rla.viewer.grouping import run_id as run_id
+from rla.viewer.guard import RootGuard
+from rla.viewer.live_sweeps import LiveSweeps
+from rla.viewer.pacing import next_look
 from rla.viewer.view import View
 
 #: A browser draws no more at a useful speed, and nobody tells more apart.
 MAX_LINES = 100
-#: Looking for changes takes at most a tenth of the time, however slow the disk and however many pages are open.
-_REST_FACTOR = 9
-_MAX_REST_SECONDS = 10
-
-_READ_FOR_LISTING = {MANIFEST_FILE, RECORD_FILE, CSV_FILE, NOTES_FILE, PARAMETER_FILE, YAML_FILE}
-
-
-class OutsideRootError(StorageError):
-    """A link leads out of the data root."""
-
-
-class RootGuard:
-    """Keeps what is shown inside the data root, wherever links in it may lead."""
-
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        self._prefix = os.path.join(os.path.realpath(root), "")
-
-    def holds(self, path: Path) -> bool:
-        return os.path.realpath(path).startswith(self._prefix)
-
-    def checked(self, path: Path) -> Path:
-        if not self.holds(path):
-            # A run's name may hold parameters, which for RLAssistant's runs may hold a password.
-            place = "/".join(part.partition("&")[0] for part in path.relative_to(self._root).parts)
-            raise OutsideRootError(
-                f"{place} is behind a link that leads out of the data root, so it is not shown. "
-                "Move it inside, or start rla view on the root that holds it."
-            )
-        return path
-
-    def check_run(self, paths: RunPaths) -> None:
-        """Covers every file that filters, tables and curves read."""
-        log_dir = self.checked(paths.log)
-        with os.scandir(log_dir) as entries:
-            for entry in entries:
-                if entry.name in _READ_FOR_LISTING and entry.is_symlink():
-                    self.checked(log_dir / entry.name)
-        if legacy.is_legacy(log_dir):
-            self.checked(paths.archive)
-            for name in (PARAMETER_FILE, YAML_FILE):
-                self.checked(paths.directory("hyperparameter") / name)
 
 
 def heading(run: StoredRun) -> dict[str, Any]:
@@ -84,6 +37,7 @@ class Site:
         self.root, self.date = root, date
         self.guard = RootGuard(root)
         self.catalog = LiveCatalog(root, date or "*", self.guard.check_run)
+        self.sweeps = LiveSweeps(root, self.guard)
         #: Rises whenever a run changes.
         self.version = 0
         self._series = LiveSeries()
@@ -98,8 +52,7 @@ class Site:
         with self._lock:
             if (began := time.monotonic()) >= self._due:
                 self.version += self.catalog.refresh()
-                ended = time.monotonic()
-                self._due = ended + min((ended - began) * _REST_FACTOR, _MAX_REST_SECONDS)
+                self._due = next_look(began)
 
     @property
     def runs(self) -> Runs:

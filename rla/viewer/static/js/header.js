@@ -16,7 +16,8 @@ export function header() {
   const [name, state] = [el("span.root"), el("span.state")];
   // A report's list of runs cannot start a comparison.
   const comparison = report?.comparison ? [["Comparison", "diff"]] : [];
-  const pages = [["Charts", ""], ["Scores", "scores"], ["Runs", "runs"], ...comparison].map(([label, page]) => [el("a", {}, label), page]);
+  const sweep = !isReport || report.sweep ? [["Sweep", "sweep"]] : [];
+  const pages = [["Charts", ""], ["Scores", "scores"], ["Runs", "runs"], ...sweep, ...comparison].map(([label, page]) => [el("a", {}, label), page]);
   const filter = filterBox();
   const task = el("select", { "aria-label": "Task", disabled: isReport, onchange: () => filter.changeTask(task.value) });
   const exportLink = el("a.button", { download: "report.html", title: "Save this view as one file to send" }, "Export");

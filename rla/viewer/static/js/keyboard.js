@@ -7,10 +7,11 @@ import { plainTable } from "./widgets.js";
 
 const KEYS = new Map([
   ["/", ["Filter the runs", () => document.getElementById("where").focus()]],
-  ["m", ["Search the metrics, or the runs", () => document.getElementById("search")?.focus()]],
+  ["m", ["Search the metrics, the runs or the trials", () => document.getElementById("search")?.focus()]],
   ["c", ["Charts", () => (location.hash = view.pageLink(null))]],
   ["s", ["Scores", () => (location.hash = view.pageLink("scores"))]],
   ["r", ["Runs", () => (location.hash = view.pageLink("runs"))]],
+  ["w", ["Sweep", () => (location.hash = view.pageLink("sweep"))]],
   ["t", ["Light or dark", switchTheme]],
   ["?", ["This help", showHelp]],
 ]);

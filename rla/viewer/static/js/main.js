@@ -12,16 +12,17 @@ import { runsPage } from "./runs-page.js";
 import { scoresPage } from "./scores-page.js";
 import { serially } from "./serially.js";
 import { ask, isReport } from "./source.js";
+import { sweepPage } from "./sweep-page.js";
 import { applyTheme, onSystemThemeChange } from "./theme.js";
 import * as view from "./view.js";
 
 const POLL_MILLISECONDS = 1500;
 // A page has a `node` and `update(root, version)`, and may have `settled()`, `close()` and `isRestless`.
-const PAGES = new Map([["scores", scoresPage], ["runs", runsPage], ["run", runPage], ["diff", diffPage]]);
+const PAGES = new Map([["scores", scoresPage], ["runs", runsPage], ["run", runPage], ["diff", diffPage], ["sweep", sweepPage]]);
 // What an exported file has worked out already.
 const FIXED_IN_REPORT = [
   ...["task", "where", "only", "pick", "latest", "by", "panel", "x", "stat", "band", "smooth", "bins", "common_range"],
-  ...["metric", "env", "reduce", "last", "at", "normalize", "target", "rank"],
+  ...["metric", "env", "reduce", "last", "at", "normalize", "target", "rank", "sweep"],
 ];
 
 const main = document.querySelector("main");

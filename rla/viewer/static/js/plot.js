@@ -1,20 +1,9 @@
 // One chart's drawing area, on top of the chart library.
 
+import { axis, baseLayout, CONFIG, LABEL_ROOM, library, logTicks, MARGIN, scaleOf } from "./axes.js";
 import { el } from "./dom.js";
 import { attachPointer } from "./pointer.js";
-import { themeColour } from "./theme.js";
 import { traceClass, traces } from "./traces.js";
-
-const MARGIN = { l: 52, r: 14, t: 6, b: 24 };
-// In pixels, what a tick's label needs along each axis.
-const LABEL_ROOM = { x: 38, y: 18 };
-const MAX_TICKS = 7;
-const CONFIG = { displayModeBar: false, showTips: false, doubleClick: false, showAxisRangeEntryBoxes: false };
-
-const library = new Promise((resolve) => {
-  if (window.Plotly) resolve(window.Plotly);
-  else document.getElementById("chart-library").addEventListener("load", () => resolve(window.Plotly));
-});
 
 export class Plot {
   /** `onZoom` gets `{ xlim, ylim }`: a range for each axis that changed, or null for one that shows all again. */
@@ -46,13 +35,8 @@ export class Plot {
     }
   }
 
-  /** Between an axis' values and shares of its length, from 0 to 1. Null before the first drawing. */
   scale(name) {
-    const axis = this.canvas.layout?.[`${name}axis`];
-    if (!axis?.range) return null;
-    const [low, high] = axis.range;
-    const [forward, back] = axis.type === "log" ? [Math.log10, (value) => 10 ** value] : [Number, Number];
-    return { share: (value) => (forward(value) - low) / (high - low), value: (share) => back(low + share * (high - low)) };
+    return scaleOf(this.canvas, name);
   }
 
   /** The part of the window inside the axes. */
@@ -100,16 +84,9 @@ export class Plot {
     const xTicks = logx && ticks("x", xlim, ["x"]);
     const yTicks = logy && ticks("y", ylim, ["center", "low", "high", "lowest", "highest"]);
     return {
-      width: this.node.clientWidth,
-      height: this.node.clientHeight,
-      margin: MARGIN,
+      ...baseLayout(this.node),
       // When it sees no new data, the library forgets the ranges of its axes.
       datarevision: ++this.revision,
-      paper_bgcolor: "rgba(0,0,0,0)",
-      plot_bgcolor: "rgba(0,0,0,0)",
-      font: { family: getComputedStyle(this.node).fontFamily, size: 11, color: themeColour("muted") },
-      showlegend: false,
-      hovermode: false,
       xaxis: { ...axis(logx, xlim, "SI"), ...xTicks },
       yaxis: { ...axis(logy, ylim, isLarge ? "SI" : "e"), ...yTicks, automargin: "left", rangemode: isFromZero ? "tozero" : "normal" },
     };
@@ -123,27 +100,4 @@ function decadesOf(limits, lines, parts) {
   if (!positive.length) return 0;
   const [least, most] = [Math.min, Math.max].map((pick) => positive.reduce((one, other) => pick(one, other)));
   return Math.log10(most) - Math.log10(least);
-}
-
-/** The library would label up to nine ticks in a decade, however short that is. `room` is in labels. */
-function logTicks(decades, room) {
-  // From here on, at least two of 1, 2 and 5 are on the axis. Below, ticks are evenly spaced numbers.
-  if (decades < Math.log10(5)) return { nticks: Math.min(Math.max(Math.floor(room / 2), 3), MAX_TICKS) };
-  if (decades <= 3 && (room / decades) * Math.log10(2) >= 1) return { dtick: "D2" };
-  return { dtick: Math.ceil(decades / Math.min(Math.max(room, 1), MAX_TICKS)) };
-}
-
-function axis(isLog, limits, exponentformat) {
-  const range = limits && isLog ? limits.map(Math.log10) : limits && [...limits];
-  return {
-    type: isLog ? "log" : "linear",
-    ...(range?.every(Number.isFinite) ? { range } : { autorange: true }),
-    gridcolor: themeColour("grid"),
-    zeroline: false,
-    ticklabelstandoff: 3,
-    automargin: false,
-    minorloglabels: "complete",
-    exponentformat,
-    nticks: MAX_TICKS,
-  };
 }

@@ -27,6 +27,7 @@ function unpacked(holder) {
 export function answerFromReport(question, query) {
   const [run, find] = [query.get("run"), query.get("find")];
   if (["root", "table", "scores"].includes(question)) return report[question];
+  if (question === "sweep") return report.sweep ?? NOT_HELD;
   if (question === "overview" && !run) return report.overview[modeOf(query)];
   if (question === "diff") return isAsExported(query, "run", "other") ? (report.comparison?.diff ?? NOT_HELD) : NOT_HELD;
   if (question === "curves" && view.get("page") === "diff") return comparedCurve(query);

@@ -44,16 +44,22 @@ export function showTooltip(lines, xName, x, distance, { left, area }) {
   const closest = distance && points[0];
   const listed = points.slice(0, MAX_ROWS).sort((one, other) => other.value - one.value);
   const digitsOf = digitsApart(points.map(({ value }) => value), VALUE_DIGITS);
-  fill(
-    node,
+  showBeside(
+    left,
+    area.y,
     el("div.muted", {}, `${xName} ${rounded(x, 6)}`),
     el("table", {}, listed.map((point) => row(point, point === closest, digitsOf(point.value)))),
     points.length > listed.length && el("div.muted", {}, `and ${points.length - listed.length} more`),
   );
+}
+
+/** Any content, to the right of `left` if it fits there. */
+export function showBeside(left, top, ...content) {
+  fill(node, content);
   node.hidden = false;
   const fitsRight = left + GAP + node.offsetWidth < innerWidth;
   node.style.left = `${Math.max(fitsRight ? left + GAP : left - GAP - node.offsetWidth, 0)}px`;
-  node.style.top = `${Math.max(Math.min(area.y, innerHeight - node.offsetHeight - GAP), 0)}px`;
+  node.style.top = `${Math.max(Math.min(top, innerHeight - node.offsetHeight - GAP), 0)}px`;
 }
 
 export function hideTooltip() {
