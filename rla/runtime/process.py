@@ -208,8 +208,7 @@ class StopSignals:
         """The loop has saved, and the process is about to exit because of that signal."""
         job = self._job
         if job and number in (signal.SIGTERM, job.number):
-            if number == job.number:
-                job.note_signal(number)  # it may have come before the loop, or to another rank
+            job.note_saved(number)
             handle([signal.SIGTERM, job.number], job.on_signal_after_save)
             _lingering[:] = [job]
 

@@ -11,9 +11,10 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
+from rla.runtime.slurm import is_preempted
 from rla.text import notices
 
-# A job that is cancelled is killed well before. One that is preempted may get its signal minutes after SIGTERM.
+# A job that is cancelled is killed well before.
 _SECONDS_TO_LINGER = 300.0
 
 Requeue = Callable[[int, FrameType | None], object]
@@ -46,6 +47,12 @@ class SubmititJob:
             self._is_asked = True
         elif number == signal.SIGTERM and self._is_asked:
             self._is_over = True
+
+    def note_saved(self, number: int) -> None:
+        """That signal has stopped the loop. It may have come before the loop, or to another rank."""
+        # A GraceTime may be so long that the signal to requeue is still far off.
+        if number == self.number or (not self._is_asked and is_preempted()):
+            self._is_asked = True
 
     def answer(self) -> None:
         """Requeues the job if that was asked for. Raises submitit's error if it refuses."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rla.capture.settings import NOTHING_RECORDED, CaptureSettings
+from rla.distributed.launch import MPI_VARIABLES
 from rla.errors import UnreadableError
 from rla.store import atomic, reader
 from rla.store.assignment import Assignment, read_links
@@ -19,8 +20,9 @@ from rla.sweep.attempts import OUTPUT_FILE
 from rla.sweep.folder import Launch
 from rla.sweep.outcome import Outcome, judge, newest_checkpoints
 from rla.sweep.passwords import mask_file
-from rla.sweep.process import Order, supervise
+from rla.sweep.process import Order, await_orphans, supervise
 from rla.sweep.space import Trial
+from rla.sweep.switches import with_switches
 from rla.sweep.workspace import Workspace, WorkspaceTemplate
 
 WORK = "work"
@@ -42,7 +44,7 @@ class ExecutionContext(NamedTuple):
 
 
 def own_environment(in_own_slurm_job: bool = False) -> dict[str, str]:
-    dropped = _RANK_VARIABLES + (() if in_own_slurm_job else _SLURM_RANK_VARIABLES)
+    dropped = _RANK_VARIABLES + MPI_VARIABLES + (() if in_own_slurm_job else _SLURM_RANK_VARIABLES)
     return {"PYTHONUNBUFFERED": "1"} | {key: value for key, value in os.environ.items() if key not in dropped}
 
 
@@ -79,6 +81,8 @@ def execute(
             atomic.rename(folder / WORK, output.with_name(f"earlier-{WORK}"))
         with workspace, output.open("ab") as log:
             environment = workspace.environment(context.environment) | assignment.as_environment()
+            if template.source.respells_switches:
+                environment = with_switches(environment, trial.params)
             process = subprocess.Popen(
                 workspace.command,
                 cwd=workspace.cwd,
@@ -90,6 +94,9 @@ def execute(
             )
             context.started(process.pid)
             order = supervise(process, ask, launch.grace)
+            if (order or process.returncode) and context.ask() == Order.AWAIT:
+                await_orphans(assignment, lambda: max(Order.AWAIT, context.ask()), launch.grace)
+                order = max(order, Order.AWAIT)
     except UnreadableError:
         raise  # no fault of the trial's, so it costs none of its retries
     except OSError as error:

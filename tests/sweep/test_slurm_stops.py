@@ -13,7 +13,7 @@ STEPS = 400
 PREEMPTION = """
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
-PartitionName=low Nodes=ALL PriorityTier=0
+PartitionName=low Nodes=ALL PriorityTier=0 GraceTime=600
 """
 # While HOLD exists, a step takes a second, and needs more batches than the workers have fetched ahead.
 TRAIN = f"""
@@ -46,11 +46,11 @@ if __name__ == "__main__":
 TRIAL = """
 case $2 in
     *torchrun*) exec srun torchrun --standalone --nproc-per-node 2 train.py "$@" ;;
-    *bash*) exec srun bash inner.sh "$@" ;;
+    *bash*) srun bash inner.sh "$@" || exit 1 ;;  # as torchrun ends
     *) python train.py "$@" && echo done ;;
 esac
 """
-TRIALS = ["limit_torchrun_loader", "limit_bash", "requeue_torchrun_loader", "requeue_bash_loader"]
+TRIALS = ["limit_torchrun_loader", "limit_bash", "requeue_torchrun_loader", "requeue_bash_loader", "requeue_sh"]
 
 
 def recipe(heading):
@@ -64,6 +64,7 @@ def test_every_stop_saves_and_the_job_goes_on_exactly(project, sweeps, monkeypat
     project.write("inner.sh", 'site_command && python train.py "$@" && echo done\n')
     project.write("plain.sh", recipe("sbatch with one process"))
     project.write("ranks.sh", recipe("sbatch with srun or torchrun"))
+    project.write("step.sh", re.sub("torchrun .* train.py", "python train.py", recipe("sbatch with srun or torchrun")))
     project.write("submit.py", recipe("submitit"))
     steps = tmp_path / "steps"
     steps.mkdir()
@@ -75,7 +76,7 @@ def test_every_stop_saves_and_the_job_goes_on_exactly(project, sweeps, monkeypat
         return list(map(int, file.read_text().split())) if file.exists() else []
 
     with Slurm(monkeypatch) as slurm:
-        slurm.start(cpus=9, settings=PREEMPTION)
+        slurm.start(cpus=12, settings=PREEMPTION)
         sweeps.prefix = slurm.head.prefix(project.folder)
         monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
         for name, value in {"HOLD": sweeps.hold, "STEPS": steps, "BASH_ENV": tmp_path / "site.sh"}.items():
@@ -94,16 +95,19 @@ def test_every_stop_saves_and_the_job_goes_on_exactly(project, sweeps, monkeypat
             for name in ("main", "low"):
                 slurm.head.run("scontrol", "update", f"PartitionName={name}", f"State={state}")
 
-        jobs = launch("s", TRIALS) | launch("low", ["preempted_sh"], "--option", "partition=low")
+        jobs = launch("s", TRIALS) | launch("low", ["preempted_bash"], "--option", "partition=low")
         jobs["limit_plain"] = submit("limit_plain", "sbatch", "plain.sh")
         jobs["limit_ranks"] = submit("limit_ranks", "sbatch", "ranks.sh")
+        jobs["preempted_step"] = submit("preempted_step", "sbatch", "--partition=low", "step.sh")
+        jobs["preempted_submitit"] = submit("preempted_submitit", "SBATCH_PARTITION=low", "python", "submit.py")
         jobs |= {job: submit(job, "python", "submit.py") for job in ("limit_submitit", "warned_submitit")}
         try:
             for job in jobs:
                 wait_until(lambda job=job: len(steps_of(job)) > 1, 200)
 
-            # Every core is taken, so this job preempts the one in the low partition.
-            slurm.head.run("sbatch", "--wait", "--output=/dev/null", "--wrap=true")
+            # Every core is taken, so this job preempts those in the low partition.
+            slurm.head.run("sbatch", "--ntasks=3", f"--output={tmp_path / 'urgent'}", "--wrap=true")
+            wait_until((tmp_path / "urgent").exists, 200)
             set_partitions("DOWN")  # nothing starts again yet
             for job, number in jobs.items():
                 if job.startswith("limit"):

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from rla.runtime.process import handle, signals
-from rla.store.manifest import FAILED
+from rla.runtime.slurm import is_preempted, own_job
+from rla.store.manifest import FAILED, FINISHED, INTERRUPTED
 from rla.sweep.attempts import Attempt, State, read_state
 from rla.sweep.driver import Driver, Job, is_due, note_process
 from rla.sweep.execution import ExecutionContext, execute, own_environment, source_folder
@@ -50,9 +51,7 @@ class _SlurmDriver(Driver):
     def __init__(self, launch: Launch) -> None:
         super().__init__(launch)
         self.signals: set[str] = set()
-        # The last task of an array has the array's own number as its plain id.
-        array, index = os.environ.get("SLURM_ARRAY_JOB_ID"), os.environ.get("SLURM_ARRAY_TASK_ID")
-        self.job_id = f"{array}_{index}" if array else os.environ["SLURM_JOB_ID"]
+        self.job_id = str(own_job())
 
     def on_signal(self, number: int, frame: object) -> None:
         self.signals.add(signal.Signals(number).name)
@@ -77,7 +76,12 @@ class _SlurmDriver(Driver):
 
         environment = own_environment(in_own_slurm_job=True) | _make_bash_patient(attempt.folder / "bash-env")
         context = ExecutionContext(ask, lambda pid: note_process(attempt, pid), environment, {})
-        return execute(self.launch, WorkspaceTemplate(source_folder(self.launch)), trial, attempt.number, context)
+        outcome = execute(self.launch, WorkspaceTemplate(source_folder(self.launch)), trial, attempt.number, context)
+        # A preemption's GraceTime begins with a SIGTERM that only srun's tasks get. torchrun then exits with 1.
+        if outcome.status != FINISHED and not self.signals and is_preempted():
+            self.signals.add(f"SIG{TIME_SIGNAL}")
+            return Outcome(INTERRUPTED, outcome.exit_status, "preempted")
+        return outcome
 
 
 def _make_bash_patient(file: Path) -> dict[str, str]:
