@@ -114,6 +114,7 @@ def test_a_kill_at_any_operation_leaves_no_receipt_without_its_packs(remote, mon
             raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         replace(source, target)
 
+    remote.configure(kinds=["log", "checkpoint"])
     target, options, expected = remote.root, [], [9, 10]
     if command == "pull":  # the same pass, with the two folders' parts swapped
         remote.configure(remote_data_root="runs")
@@ -125,7 +126,10 @@ def test_a_kill_at_any_operation_leaves_no_receipt_without_its_packs(remote, mon
     for name in ["write", "rename", "remove", "remove_directory"]:
         monkeypatch.setattr(LocalTransport, name, deadly(name, getattr(LocalTransport, name)))
     for killed_at in itertools.count():
-        shutil.rmtree(target), shutil.copytree("before", target)
+        for folder in Path("before").glob("[!.]*/*/*/*/*/*"):  # the run's own
+            shutil.rmtree(target / folder.relative_to("before"))
+        shutil.rmtree(target / ".rla-sync", ignore_errors=True)
+        shutil.copytree("before", target, dirs_exist_ok=True)
         countdown = killed_at
         try:
             remote.rla(command, *options)

@@ -24,6 +24,7 @@ class Replay:
     def __init__(self, remote, command, monkeypatch, contents, **options):
         self.remote, self.command, self.stages = remote, command, []
         self.looks, self.due = 0, {}
+        remote.configure(kinds=["log", "checkpoint"])
         source, self.target = ("runs", remote.root) if command == "push" else (remote.root, "runs")
         with rla.start("t", root=source, config={"LOG_USED": []}, **options) as run, monkeypatch.context() as patch:
             self.folder, state = Path(run.checkpoint_dir), {"held": contents[0]}
@@ -40,9 +41,12 @@ class Replay:
         monkeypatch.setattr(checkpoints, "measure", self._in_measure(checkpoints.measure))
 
     def sync(self, stage, due=(), status=0):
-        """Into an empty target. `due` says, by the count of looks at the source, which stage follows."""
-        shutil.rmtree(self.target, ignore_errors=True)
-        shutil.rmtree("runs/.rla-sync", ignore_errors=True)
+        """Into a target without the run. `due` says, by the count of looks at the source, which stage follows."""
+        # The folders above the run's own stay: making and removing them would take most of the time.
+        for folder in list(Path(self.target).glob("[!.]*/t/*/*/*/*")):
+            shutil.rmtree(folder)
+        for sync_state in list(Path("runs/.rla-sync").rglob("*.json")):
+            sync_state.unlink()
         self.show(stage)
         self.looks, self.due = 0, dict(due)
         output = self.remote.rla(self.command, status=status)
