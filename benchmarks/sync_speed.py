@@ -111,21 +111,22 @@ def small_files(bench: Bench, report: Report) -> None:
 
 
 def training_speed(bench: Bench, report: Report) -> None:
-    def seconds(send: bool) -> float:
+    def slowdown(send: bool) -> float:
+        """The loop's time over its own CPU time, in which a drift of the machine's speed cancels out."""
         with Proxy(bench.server.port) as proxy:
             proxy.stall_after = 100_000
             config = bench.config(proxy.port) | {"SEND_LOG_FILE": send, "LOG_USED": "csv"}
             with rla.start("benchmark", root=bench.root, config=config) as run:
                 (run.results_dir / "large.bin").write_bytes(bytes(10_000_000))
                 proxy.has_stalled.wait(10 if send else 0)
-                start = time.perf_counter()
+                start, cpu_start = time.perf_counter(), time.thread_time()
                 for _ in range(10_000):
                     run.log({"a": float(sum(range(5000)))})
-                elapsed = time.perf_counter() - start
+                elapsed, worked = time.perf_counter() - start, time.thread_time() - cpu_start
                 proxy.cut()
-        return elapsed
+        return elapsed / worked
 
-    ratio = statistics.median(seconds(send=True) / seconds(send=False) for _ in range(ROUNDS))
+    ratio = statistics.median(slowdown(send=True) / slowdown(send=False) for _ in range(ROUNDS))
     report.figure("training time with a stalled upload, against no sync", f"{ratio:.2f} x")
 
 
