@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from rla.capture import arguments, workers
+from rla.capture.folders import Folders
+from rla.capture.repeats import Repeats
 from rla.capture.restart import Restart
 from rla.capture.settings import capture_settings
-from rla.capture.sources import Folders, Repeats
 from rla.config import default_config_file, hydra, load_config
 from rla.run import current, scope
 from rla.run.lifecycle import OpenRun
@@ -35,7 +36,7 @@ class Recording:
     def __init__(self, run: OpenRun) -> None:
         self.run = run
         self.repeats = Repeats()
-        self.folders = Folders(run.own_directory("tmp_data") / _FOLDERS_FILE)
+        self.folders = Folders(run.own_directory("tmp_data") / _FOLDERS_FILE, run.lease.number)
         #: Whether rla has opened the run for the script. Otherwise it is the script's own, or another process's.
         self.is_own = False
         self.takes_events = capture_settings() is not None

@@ -182,7 +182,7 @@ def test_a_killed_trial_keeps_the_rows_before_the_scripts_own_checkpoint(project
     script(project, """
         import os, pathlib
         saved = pathlib.Path("checkpoint")
-        is_first, writer = not saved.exists(), Writer("logs")
+        is_first, writer = not saved.exists(), Writer(f"logs/{os.getpid()}")
         writer.add_scalar("size", 7, 0)
         for step in range(0 if is_first else int(sys.argv[2]), 6):
             writer.add_scalar("a", step if is_first else -step, step)

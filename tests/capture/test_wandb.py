@@ -12,7 +12,7 @@ from PIL import Image
 
 import rla
 import rla.wandb as wandb
-from rla.capture.sources import Repeats
+from rla.capture.repeats import Repeats
 from tests.capture.commands import WRITER, curves
 from tests.support import PASSWORD, files_under, warnings_in
 
