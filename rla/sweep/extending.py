@@ -5,8 +5,10 @@ Amounts are totals, so that the same command can be run again after an interrupt
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Collection, Iterable, Sequence
+from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from rla.errors import ConfigError, did_you_mean
@@ -14,12 +16,11 @@ from rla.sweep.distributions import Choice, read_distribution
 from rla.sweep.execution import source_folder
 from rla.sweep.folder import Launch
 from rla.sweep.recorded import recorded_settings
-from rla.sweep.search.journal import Journal
 from rla.sweep.search.space import key_of
-from rla.sweep.search.strategy import TEST
 from rla.sweep.settings import Settings
 from rla.sweep.source import Source
 from rla.sweep.space import Trial, draws, identifying, trials_for
+from rla.sweep.switches import TRUTHS
 from rla.sweep.values import STYLES, Cell, Value, check_count, check_size
 from rla.text import notices
 from rla.text.redaction import MASK
@@ -35,7 +36,7 @@ def extended(latest: Launch, given: dict[str, Any]) -> tuple[Settings, list[Tria
     settings = _relaunched(latest, {key: value for key, value in given.items() if key not in _ADDED})
     added = {key: value for key, value in given.items() if key in _ADDED}
     if settings.is_search:
-        return _larger_search(latest, settings, added), []
+        return _larger_search(settings, added), []
     return _larger_grid(latest, settings, added)
 
 
@@ -67,7 +68,7 @@ def _relaunched(latest: Launch, given: dict[str, Any]) -> Settings:
     return settings
 
 
-def _larger_search(latest: Launch, settings: Settings, added: dict[str, Any]) -> Settings:
+def _larger_search(settings: Settings, added: dict[str, Any]) -> Settings:
     if "seeds" in added or "samples" in added:
         raise ConfigError("A search chooses its samples and their seeds. Raise its --budget or its --test-seeds.")
     grid, random = dict(settings.grid), dict(settings.random)
@@ -76,25 +77,21 @@ def _larger_search(latest: Launch, settings: Settings, added: dict[str, Any]) ->
         earlier = read_distribution(name, random.pop(name) if name in random else grid[name])
         if not isinstance(earlier, Choice):
             raise ConfigError(f"The search draws {name} from a range. Widen that, with --random '{name}=...'.")
+        _check_spelling(name, values, earlier.values)
         grid[name] = _distinct([*earlier.values, *values])
     for name, distribution in added.get("random", {}).items():
         grid.pop(name, None)
         random[name] = distribution
     listed = added.get("trials", [])
     _check_known([name for cell in listed for name in cell], {name for cell in settings.trials for name in cell})
-    larger = settings._replace(
+    _check_listed_spelling(listed, settings.trials)
+    return settings._replace(
         grid=grid,
         random=random,
         trials=_distinct([*settings.trials, *listed]),
         budget=_total("budget", settings.budget, added),
         test_seeds=_total("test_seeds", settings.test_seeds, added),
     )
-    chosen = sum(len(step.trials) for step in Journal(latest).read_new() if step.kind != TEST)
-    if (grid, random, larger.trials) != (settings.grid, settings.random, settings.trials) and chosen >= larger.budget:
-        raise ConfigError(
-            f"The budget of {larger.budget:,} is spent, so no new value would be tried. Raise --budget too."
-        )
-    return larger
 
 
 def _larger_grid(latest: Launch, settings: Settings, added: dict[str, Any]) -> tuple[Settings, list[Trial]]:
@@ -112,14 +109,15 @@ def _larger_grid(latest: Launch, settings: Settings, added: dict[str, Any]) -> t
     grid, listed = dict(added.get("grid", {})), added.get("trials", [])
     if "seeds" in added:
         grid["seed"] = [*grid.get("seed", ()), *added["seeds"]]
-    listed_names = {name for cell in (*settings.trials, *listed) for name in cell}
-    _check_known([*grid, *listed_names], names | {"seed"})
+    _check_known([*grid, *(name for cell in listed for name in cell)], names | {"seed"})
+    for name, values in grid.items():
+        _check_spelling(name, values, [cell.get(name) for cell in cells])
+    _check_listed_spelling(listed, cells)
     if "seed" in grid and "seed" not in names:
         notices.warn(
             "the trials so far ran with the script's own seed. If it is one of the new seeds, it counts twice."
         )
-    if listed:
-        cells = _crossed(cells, listed_names, listed)
+    cells = _with_listed(cells, settings.trials, listed)
     if "samples" in added:
         if not settings.random:
             raise ConfigError(
@@ -133,7 +131,21 @@ def _larger_grid(latest: Launch, settings: Settings, added: dict[str, Any]) -> t
     larger = trials_for(settings, cells)
     if added and len(larger) == len(trials):
         notices.remark("the sweep has all of that already. A number such as --seeds 5 is the new total.")
-    return settings._replace(trials=_distinct([*settings.trials, *listed])), larger
+    return settings, larger
+
+
+def _with_listed(cells: list[Cell], launched: Sequence[Cell], added: Sequence[Cell]) -> list[Cell]:
+    """One that names a parameter of the `launched` ones stands in for those. All other axes are kept."""
+    listed_names = {name for cell in launched for name in cell}
+    by_names: dict[frozenset[str], list[Cell]] = {}
+    for cell in added:
+        replaced = set(cell) if listed_names.isdisjoint(cell) else listed_names.union(cell)
+        by_names.setdefault(frozenset(replaced), []).append(cell)
+    # Listed settings are alternatives, so they are not crossed with each other.
+    crossed = [cell for names, parts in by_names.items() for cell in _crossed(cells, names, parts)]
+    larger = list({key_of(cell): cell for cell in (*cells, *crossed)}.values())
+    check_count(len(larger))
+    return larger
 
 
 def _current_trials(latest: Launch) -> list[Trial]:
@@ -183,6 +195,32 @@ def _check_known(names: Iterable[str], known: Collection[str]) -> None:
                 f"The sweep does not vary {name} in that way.{did_you_mean(name, sorted(known))} "
                 "For a new parameter, launch another --name."
             )
+
+
+def _check_listed_spelling(added: Sequence[Cell], earlier: Sequence[Cell]) -> None:
+    for name in dict.fromkeys(name for cell in added for name in cell):
+        _check_spelling(name, [cell.get(name) for cell in added], [cell.get(name) for cell in earlier])
+
+
+def _check_spelling(name: str, added: Sequence[Value], earlier: Sequence[Value]) -> None:
+    """Values are text, so `0.001` beside `1e-3` would repeat every trial, and each seed would then count twice."""
+    known = dict.fromkeys(value for value in earlier if isinstance(value, str))
+    by_meaning = {_meaning(value): value for value in known}
+    for value in added:
+        if isinstance(value, str) and value not in known and _meaning(value) in by_meaning:
+            raise ConfigError(
+                f"The sweep has {name}={value} already, as {by_meaning[_meaning(value)]}. "
+                "Spell it so, or leave it out. If the script tells them apart, launch the sweep again with both."
+            )
+
+
+def _meaning(value: str) -> Decimal | str:
+    if value.lower() in TRUTHS:
+        return str(TRUTHS[value.lower()])
+    with contextlib.suppress(InvalidOperation):
+        if Decimal(value).is_finite():
+            return Decimal(value)
+    return value
 
 
 def _distinct(values: Sequence[Value | Cell]) -> list[Any]:

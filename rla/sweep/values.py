@@ -110,6 +110,11 @@ def describe(cell: Mapping[str, Value]) -> str:
     return " ".join(f"{name}={value}" for name, value in shown.items() if value is not None)
 
 
+def describe_setting(setting: Mapping[str, Value]) -> str:
+    """With its nulls, since a search chose those too."""
+    return describe({name: "null" if value is None else value for name, value in setting.items()}) or "the defaults"
+
+
 def _next_value(text: str, start: int) -> tuple[str, int, bool]:
     """The value, the index of the comma or end after it, and whether it was in quotes."""
     if match := _QUOTED.match(text, start):

@@ -43,6 +43,29 @@ def test_samples_and_listed_settings_are_added_as_a_larger_launch_would_have_the
     assert sorted(extended.splitlines()) == sorted(larger.splitlines()) and "6 trials, 5 not finished" in larger
 
 
+def planned(*options):
+    lines = sweep("extend", *options, "--dry-run").splitlines()
+    return [line.partition("job.sh ")[2] for line in lines if " queued " in line]
+
+
+def test_a_listed_setting_keeps_the_axes_that_it_does_not_name(ran):
+    sweep("--trial", "a=1,b=2", "--grid", "lr=1", "--grid", "gamma=1", "--", "sh", "job.sh")
+    assert planned("--trial", "lr=5", "--trial", "gamma=7", "--trial", "a=3,lr=4") == [
+        "--a 1 --b 2 --lr 5 --gamma 1",
+        "--a 1 --b 2 --lr 1 --gamma 7",
+        "--a 3 --lr 4 --gamma 1",
+    ]
+    sweep("extend", "--trial", "lr=5")
+    assert planned("--trial", "gamma=7") == [f"--a 1 --b 2 --lr {lr} --gamma 7" for lr in (1, 5)]
+
+
+def test_a_value_in_another_spelling_is_not_run_again(ran):
+    sweep("--grid", "lr=1e-3", "--grid", "clip=True", "--", "sh", "job.sh")
+    assert "already, as 1e-3" in sweep("extend", "--grid", "lr=0.001", status=1)
+    assert "already, as True" in sweep("extend", "--trial", "clip=yes", status=1)
+    assert len(planned("--grid", "lr=1e-3,1,sNaN", "--grid", "clip=1")) == 5
+
+
 def test_a_sweep_without_recorded_settings_is_extended_in_its_own_style_and_place(project, sweeps, ran, monkeypatch):
     sweeps.rla("sweep", "--grid", "lr=1", "--style", "hydra", "--root", project.root, "--", "sh", "job.sh")
     (settings,) = project.root.glob("sweeps/job/launches/*.settings")

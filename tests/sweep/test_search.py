@@ -10,6 +10,7 @@ from click.testing import CliRunner
 
 import rla
 from rla.cli import main
+from rla.sweep.search.scores import Score, read_score
 from tests.redaction.searching import leaks
 from tests.support import wait_until
 from tests.sweep.clusters import Slurm
@@ -87,6 +88,48 @@ def test_a_search_whose_trials_all_fail_stops_and_tries_them_again_in_the_next_l
     assert "None of the first 20 trials" in sweeps.rla("sweep", "extend", "job", *command, status=1)
     assert list(cells(sweeps).values()) == [1] * 20
     assert not leaks([TOKEN], project.root)
+
+
+@pytest.fixture
+def scored(project, monkeypatch):
+    """By the value of `act`, the scores of a script that is too quick to log any. It fails on `Relu` until mended."""
+    project.write("job.sh", '[ "$2" != Relu ]')
+    scores = {"Relu": 9, None: 5}
+
+    def read(sweep, trial_id, state, objective):
+        if state.status != "finished":
+            return read_score(sweep, trial_id, state, objective)
+        (trial,) = (trial for trial in sweep.trials() if trial.id == trial_id)
+        return Score(scores.get(trial.params["act"], 1))
+
+    for module in ("search.searcher", "search.result", "status"):
+        monkeypatch.setattr(f"rla.sweep.{module}.read_score", read)
+
+
+def quick(*options, budget, status=0):
+    return sweep(*options, "--maximize=x", "--budget", budget, "--test-seeds=0", "--", "sh", "job.sh", status=status)
+
+
+def test_values_are_corrected_while_the_budget_lasts_and_refused_after(project, scored):
+    assert "None of the first" in quick("--grid", "act=Relu", budget=3, status=1)
+    assert "The winner of job" in quick("--grid", "act=no,yes", budget=3)
+    assert len(list(project.root.glob("sweeps/job/trials/*/*/attempt.json"))) == 3
+    assert "The winner of job" in quick("--random", "act=choice(yes, no)", budget=3)
+    assert isinstance(json.loads(sweep("best", "--json"))["params"]["act"], bool)
+    assert "a change of its values" in quick("--grid", "act=tanh", budget=3, status=1)
+    for option in ("--sample-seed=1", "--sampler=random", "--seeds=2"):
+        assert "would have no effect" in quick("--grid", "act=no,yes", option, budget=3, status=1)
+    assert "No trial had act=" in quick("--grid", "act=no,yes,a,b", budget=4)
+
+
+def test_a_winner_that_a_mended_trial_overtakes_says_so(project, scored):
+    project.write("s.yaml", "name: job\ngrid: {act: [Relu, null]}")
+    output = quick("-f", "s.yaml", budget=2)
+    assert "The winner of job: act=null" in output and "now leads" not in output
+    project.write("job.sh", "true")
+    assert "act=Relu now leads" in sweep("extend", "--new-source")
+    output = sweep("extend", "--budget", 3)
+    assert "The winner of job: act=Relu" in output and "now leads" not in output
 
 
 def test_a_setting_that_is_killed_each_time_counts_as_bad_and_is_left(project, sweeps):

@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-import json
 import math
 import re
 import shlex
 from typing import TYPE_CHECKING, Any
 
 from rla.cli.output import counted
+from rla.sweep.distributions import Choice
 from rla.sweep.folder import Sweep
 from rla.sweep.search.plan import Objective
 from rla.sweep.settings import Settings
-from rla.sweep.values import Value, describe
+from rla.sweep.switches import TRUTHS
+from rla.sweep.values import Value, describe_setting
 
 if TYPE_CHECKING:
     from rla.sweep.search.result import Result, Winner
 
-_LITERAL = re.compile(r"(?i)true|false|null|-?(0|[1-9][0-9]{0,99})(\.[0-9]+)?(e[+-]?[0-9]{1,2})?")
+_WORDS = {"true": True, "false": False, "null": None}
+# With a zero in front, as in `007`, it is a label.
+_WHOLE = re.compile(r"[+-]?(0|[1-9][0-9]{0,99})")
+_NUMBER = re.compile(rf"(?i)({_WHOLE.pattern}(\.[0-9]*)?|[+-]?\.[0-9]+)(e[+-]?[0-9]{{1,2}})?")
 
 
 def describe_search(settings: Settings) -> str:
@@ -35,9 +39,9 @@ def describe_result(sweep: Sweep, result: Result) -> str:
         return f"{sweep.name}: {progress}, and none has a value of {result.metric} yet."
     tuning = f"{winner.tuning_score:.6g} on {counted(winner.tuning_runs, 'seed')}"
     if winner.is_chosen:
-        lines = [f"The winner of {sweep.name}: {describe(winner.setting)}"]
+        lines = [f"The winner of {sweep.name}: {describe_setting(winner.setting)}"]
     else:
-        lines = [f"{sweep.name} is not finished: {progress}. The leader so far: {describe(winner.setting)}"]
+        lines = [f"{sweep.name} is not finished: {progress}. The leader so far: {describe_setting(winner.setting)}"]
     if winner.score is not None:
         lines.append(f"  {result.metric}: {_score(winner)} on {counted(len(winner.test_seeds), 'test seed')}")
     elif winner.test_seeds and result.phase == "testing":
@@ -57,7 +61,7 @@ def result_as_json(sweep: Sweep, result: Result) -> dict[str, Any]:
         "phase": result.phase,
         "budget": result.budget,
         "spent": result.spent,
-        "params": {name: _typed(value) for name, value in winner.setting.items()} if winner else None,
+        "params": _params(result, winner) if winner else None,
     } | {field: getattr(winner, field, None) for field in fields}
 
 
@@ -72,10 +76,24 @@ def _score(winner: Winner) -> str:
     return f"{score} (95% interval {low} to {high})"
 
 
+def _params(result: Result, winner: Winner) -> dict[str, Any]:
+    """A program that reads "False" or "no" would take it for true. Beside `layer` and `batch`, though, `no` is text."""
+    params = {name: _typed(value) for name, value in winner.setting.items()}
+    for name, dimension in result.dimensions.items():
+        if isinstance(dimension, Choice) and isinstance(params.get(name), str):
+            texts = [str(value).lower() for value in (params[name], *dimension.values) if value is not None]
+            if all(text in TRUTHS for text in texts):
+                params[name] = TRUTHS[texts[0]]
+    return params
+
+
 def _typed(value: Value) -> Any:
-    """A program that reads "False" would take it for true."""
     if isinstance(value, list):
         return list(map(_typed, value))
-    if value and _LITERAL.fullmatch(value):
-        return json.loads(value.lower())
-    return value
+    if value is None:
+        return None
+    if _WHOLE.fullmatch(value):
+        return int(value)
+    if _NUMBER.fullmatch(value):
+        return float(value)
+    return _WORDS.get(value.lower(), value)

@@ -51,10 +51,10 @@ class Plan(NamedTuple):
     sample_seed: int
     race_share: float = RACE_SHARE
 
-    @property
-    def most_explored(self) -> float:
-        """How many trials it can run without repeating a setting."""
-        return len(self.seeds) * min(self.budget // len(self.seeds), self.space.size)
+    def most_explored(self, dropped: int = 0) -> float:
+        """How many trials it can run without repeating a setting. `dropped` ones lie outside its present space."""
+        seeds = len(self.seeds)
+        return dropped + seeds * min((self.budget - dropped) // seeds, self.space.size)
 
     @staticmethod
     def of(settings: Settings) -> Plan:

@@ -7,9 +7,12 @@ from rla.runtime.extras import check_installed
 from rla.sweep.distributions import Choice
 from rla.sweep.folder import Launch, Sweep
 from rla.sweep.recorded import masked, recorded_settings
+from rla.sweep.search.journal import Journal
 from rla.sweep.search.plan import Objective, Plan, search_name
 from rla.sweep.search.result import latest_search, read_result
 from rla.sweep.search.searcher import MAX_BAD_AT_FIRST
+from rla.sweep.search.space import key_of
+from rla.sweep.search.strategy import RACE, TEST
 from rla.sweep.settings import Settings
 from rla.sweep.space import Trial, trials_for
 from rla.sweep.values import check_size
@@ -60,8 +63,37 @@ def continuing(sweep: Sweep, settings: Settings, extends: bool) -> tuple[Setting
         # The first command, typed again, must not take back what was added since.
         typed = [launch for launch in sweep.launches() if launch.search == latest.search and not launch.extends]
         if typed and _growing(recorded_settings(typed[-1])) == _growing(settings):
-            return settings._replace(**{key: getattr(recorded, key) for key in GROWING}), True
+            settings, extends = settings._replace(**{key: getattr(recorded, key) for key in GROWING}), True
+    if is_same_search:
+        _check_change_counts(latest, Plan.of(recorded), Plan.of(settings))
     return settings, extends
+
+
+def _check_change_counts(latest: Launch, earlier: Plan, plan: Plan) -> None:
+    """Once exploring is over, the old winner would be given as the answer to the new question."""
+    before, after = _exploration(earlier), _exploration(plan)
+    changed = [what for what in after if after[what] != before[what]]
+    steps = [step for step in Journal(latest).read_new() if step.kind != TEST]
+    is_spent = sum(len(step.trials) for step in steps) + len(plan.seeds) > plan.budget
+    if changed and steps and (is_spent or (steps[-1].kind == RACE and steps[-1].budget == plan.budget)):
+        raise ConfigError(
+            f"The search {latest.sweep.name!r} has no trials left for new settings in a budget of {plan.budget:,}, "
+            f"so a change of {changed[0]} would have no effect. Raise --budget too, or use another --name."
+        )
+
+
+def _exploration(plan: Plan) -> dict[str, object]:
+    """What decides on new settings, in whichever order its values were typed."""
+    values = {
+        name: set(map(repr, dimension.values)) if isinstance(dimension, Choice) else dimension
+        for name, dimension in plan.space.dimensions.items()
+    }
+    return {
+        "its values": (values, set(map(key_of, plan.space.listed))),
+        "--seeds": set(plan.seeds),
+        "--sampler": plan.sampler,
+        "--sample-seed": plan.sample_seed,
+    }
 
 
 def with_fresh_retries(launch: Launch, plan: Plan) -> Launch:
@@ -69,7 +101,7 @@ def with_fresh_retries(launch: Launch, plan: Plan) -> Launch:
     result = read_result(launch.sweep)
     if not result or result.winner:
         return launch
-    if sum(bool(trial.problem) for trial in result.trials) < min(MAX_BAD_AT_FIRST, plan.most_explored):
+    if sum(bool(trial.problem) for trial in result.trials) < min(MAX_BAD_AT_FIRST, plan.most_explored()):
         return launch
     return launch._replace(retries=launch.retries + len(launch.sweep.launch_files()))
 

@@ -17,7 +17,8 @@ from rla.sweep.search.ranking import BAD, Pick, rank
 from rla.sweep.search.scores import Score, read_score
 from rla.sweep.search.strategy import RACE, TEST, Step, final_test, tuning_picks
 from rla.sweep.space import identifying, trials_for
-from rla.sweep.values import Cell
+from rla.sweep.values import Cell, describe_setting
+from rla.text import notices
 
 EXPLORING, RACING, TESTING, FINISHED = "exploring", "racing", "testing", "finished"
 
@@ -94,13 +95,22 @@ def read_result(sweep: Sweep) -> Result | None:
     plan = Plan.of(settings)
     trials = {trial.id: (step.kind, trial) for step in journal.read_new() for trial in step.trials}
     scores: dict[str, Score] = {}
+    was_retried = False
     for key in trials:
-        if score := read_score(sweep, key, read_state(sweep.trial_folder(key)), plan.objective):
+        state = read_state(sweep.trial_folder(key))
+        was_retried = was_retried or state.attempt > 1
+        if score := read_score(sweep, key, state, plan.objective):
             scores[key] = score
     steps = journal.scored(scores, plan.objective.sign)
     winner = winner_of(plan, steps)
     if winner:
         winner = winner._replace(command=trials_for(settings, [winner.setting])[0].command)
+    if winner and winner.is_chosen:
+        tuning = tuning_picks(steps)
+        notes = [*winner.notes, *_untried(plan, tuning)]
+        if was_retried:
+            notes += _overtaken(plan, tuning, winner)
+        winner = winner._replace(notes=notes)
     return Result(
         plan.objective.metric,
         plan.objective.direction,
@@ -140,6 +150,29 @@ def winner_of(plan: Plan, steps: Sequence[Step]) -> Winner | None:
     if any(pick.score is None for pick in test.picks):
         return winner
     return _with_test_score(winner, [sign * score for score in _counted(test.picks, worst)], sign * worst)
+
+
+def _untried(plan: Plan, tuning: Sequence[Pick]) -> list[str]:
+    """Not of a list that is longer than the budget, which was meant to be sampled from."""
+    untried = []
+    for name, dimension in plan.space.dimensions.items():
+        if isinstance(dimension, Choice) and len(dimension.values) <= plan.budget:
+            tried = {repr(pick.setting.get(name)) for pick in tuning}
+            untried += [describe_setting({name: value}) for value in dimension.values if repr(value) not in tried]
+    if not untried:
+        return []
+    return [f"No trial had {notices.first_of(untried)}. A larger --budget goes on exploring."]
+
+
+def _overtaken(plan: Plan, tuning: Sequence[Pick], winner: Winner) -> list[str]:
+    """A trial that had failed may have been mended since the choice."""
+    leaders = rank(plan.space, tuning)
+    if not leaders or leaders[0].setting == winner.setting:
+        return []
+    return [
+        f"Trials were run again after it was chosen, and {describe_setting(leaders[0].setting)} now leads. "
+        "A larger --budget chooses anew."
+    ]
 
 
 def _counted(picks: Sequence[Pick], worst: float) -> list[float]:

@@ -15,7 +15,7 @@ from rla.sweep.folder import Launch
 from rla.sweep.passwords import as_stored
 from rla.sweep.process import POLL_SECONDS
 from rla.sweep.recorded import recorded_settings
-from rla.sweep.search.journal import Journal, StoredStep
+from rla.sweep.search.journal import Journal, StoredStep, setting_of
 from rla.sweep.search.plan import Plan
 from rla.sweep.search.scores import NOT_A_NUMBER, NOT_LOGGED, Score, finished_runs, keep_score, read_score
 from rla.sweep.search.strategy import next_step
@@ -93,7 +93,7 @@ class Searcher:
             if score and self._changed is None:
                 self._inherited.append(score)
             was_given_up = state.status == INTERRUPTED and state.record.get("source") == self._launch.source
-            if score and (was_given_up or not is_due(self._launch, job, state)):
+            if score and (was_given_up or self._is_dropped(trial) or not is_due(self._launch, job, state)):
                 self._scores[trial.id] = score
                 continue
             self._pending[trial.id] = job
@@ -102,6 +102,10 @@ class Searcher:
             else:
                 waiting.append(job)
         return held + waiting
+
+    def _is_dropped(self, trial: Trial) -> bool:
+        """One of its values has been taken out of the search, such as a misspelt one."""
+        return self.plan.space.locate(setting_of(trial)) is None
 
     def _collect_scores(self) -> bool:
         """True if a trial has ended."""
@@ -151,7 +155,8 @@ class Searcher:
         if any(score.value is not None for score in self._scores.values()):
             return False
         first = [self._scores[trial.id] for trial in itertools.takewhile(lambda t: t.id in self._scores, self.trials)]
-        has_too_many = len(first) >= min(len(self._inherited) + MAX_BAD_AT_FIRST, self.plan.most_explored)
+        most = self.plan.most_explored(dropped=sum(map(self._is_dropped, self.trials)))
+        has_too_many = len(first) >= min(len(self._inherited) + MAX_BAD_AT_FIRST, most)
         unlogged = _count(first, NOT_LOGGED)
         is_unknown = unlogged and not _count(list(self._scores.values()), NOT_A_NUMBER)
         if is_unknown and (has_too_many or unlogged >= _count(self._inherited, NOT_LOGGED) + MAX_UNLOGGED_AT_FIRST):

@@ -86,7 +86,7 @@ def _number(cell: Cell) -> float:
 
 class Space:
     def __init__(self, dimensions: Mapping[str, Choice | Range], listed: Sequence[Cell] = ()) -> None:
-        self.dimensions = dict(dimensions)
+        self.dimensions, self.listed = dict(dimensions), listed
         self.axes: list[Numbers | Options] = [Options(listed)] if listed else []
         for name, dimension in dimensions.items():
             if isinstance(dimension, Range):
