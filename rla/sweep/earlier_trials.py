@@ -11,6 +11,7 @@ from rla.sweep.attempts import read_state
 from rla.sweep.folder import Sweep
 from rla.sweep.passwords import as_stored, holds_secrets
 from rla.sweep.space import Trial, identifying
+from rla.sweep.values import arguments
 from rla.text import notices
 from rla.text.redaction import MASK
 from rla.text.redaction.commands import mask_command
@@ -74,7 +75,7 @@ def _key(trial: Trial) -> str:
 
 def _is_same_trial(trial: Trial, earlier: Trial, ids: set[str], end: int) -> bool:
     """The same values in another style are another trial."""
-    has_same_style = set(earlier.command[end:]) <= set(trial.command)
+    has_same_style = set(earlier.command[end:]) <= set(arguments(trial.params, "hydra"))
     return earlier.id == trial.id or (_passes_null(trial) and has_same_style and earlier.id not in ids)
 
 

@@ -42,7 +42,9 @@ def prepare(settings: Settings, config: Config, trials: list[Trial], new_source:
     learn(secret for trial in trials if holds_secrets(masked, trial) for secret in secrets_of(trial.command))
     learn_environment()
     live = LiveSource(words, config, sweep.root)
-    _warn_of_values_not_passed(template_of(settings, [trial.params for trial in trials]), live)
+    template = template_of(settings, [trial.params for trial in trials])
+    _warn_of_values_not_passed(template, live)
+    _warn_of_values_lost(template, trials)
     _refuse_what_would_be_stored(settings, trials)
     sweep.create()
     number = max(numbered(sweep.sources), default=0)
@@ -82,6 +84,17 @@ def _warn_of_values_not_passed(template: CommandTemplate, live: LiveSource) -> N
                 f"{name} only fills in {{{name}}} in the command, and the project has an option of that name. "
                 f"If the script needs the value too, add --{name} '{{{name}}}' to the command."
             )
+
+
+def _warn_of_values_lost(template: CommandTemplate, trials: Sequence[Trial]) -> None:
+    """With `sh -c 'python train.py --lr {lr}'`, every seed would be the script's own."""
+    if not template.loses_arguments():
+        return
+    if names := list(dict.fromkeys(name for trial in trials for name in template.rest_of(trial.params))):
+        notices.warn(
+            f"the shell's code does not pass on all that is added to the command ({notices.first_of(names)}). "
+            f'Write {{{names[0]}}} in it, or end it with "$@" and one more word: sh -c \'... "$@"\' sh'
+        )
 
 
 def _refuse_what_would_be_stored(settings: Settings, trials: Sequence[Trial]) -> None:

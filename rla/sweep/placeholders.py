@@ -13,6 +13,9 @@ from rla.sweep.values import Cell, Value
 # Not a shell's or Hydra's `${name}`, nor `{{name}}`.
 _PLACEHOLDER = re.compile(r"(?<![${])\{(\w[\w./@-]*)\}")
 _SHELLS = ("sh", "bash", "dash", "zsh", "ksh")
+#: Where a shell's code takes its arguments.
+_READS_ARGUMENTS = re.compile(r"\$\{?[!#]?[0-9@*]|\bgetopts\b|\bfor \w+\s*(;|do\b)")
+_ALL_ARGUMENTS, _FIRST_WORD = re.compile(r"\$\{?[@*]"), re.compile(r"\$\{?0")
 
 
 def is_python(program: str) -> bool:
@@ -52,6 +55,15 @@ class CommandTemplate:
     def rest_of(self, cell: Cell) -> Cell:
         """The values that are passed as arguments."""
         return {name: value for name, value in cell.items() if name not in self._consumed}
+
+    def loses_arguments(self) -> bool:
+        """Whether it is a shell's code that drops words added to the command. The first after the code is its `$0`."""
+        for index, code in enumerate(self._command):
+            if self._interpreter_of(index) in _SHELLS:
+                is_last = index == len(self._command) - 1
+                drops_first = is_last and _ALL_ARGUMENTS.search(code) and not _FIRST_WORD.search(code)
+                return bool(drops_first) or not _READS_ARGUMENTS.search(code)
+        return False
 
     def _text(self, index: int, name: str, value: Value) -> str:
         if not isinstance(value, str):

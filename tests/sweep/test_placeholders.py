@@ -106,6 +106,23 @@ def test_a_value_that_only_names_a_folder_is_noticed(project, capsys, words, war
     assert ("add --lr '{lr}'" in capsys.readouterr().err) == warns
 
 
+@pytest.mark.parametrize(
+    ("words", "warns"),
+    [
+        (["train --lr {lr}"], True),
+        (['train --lr {lr} "$@"'], True),
+        (["train --lr {lr} --seed {seed}"], False),
+        (['train --lr {lr} "$@"', "sh"], False),
+        (['train --lr {lr} "$0" "$@"'], False),
+        (["train --lr {lr} --seed ${1}"], False),
+    ],
+)
+def test_a_seed_that_a_shell_would_drop_is_noticed(project, capsys, words, warns):
+    settings = Settings("s", ["sh", "-c", *words], grid={"lr": ["1"]}, seeds=["0"])
+    launcher.prepare(settings, load_config(None), trials_of(settings), new_source=False)
+    assert ("Write {seed} in it" in capsys.readouterr().err) == warns
+
+
 def test_a_secret_in_a_placeholder_arrives_and_is_not_stored(project):
     seen = project.folder.parent / "seen"
     project.write("job.sh", f'echo "$@" | tee -a {seen}')
@@ -126,6 +143,7 @@ def test_null_reaches_hydra(project):
     ("command", "style", "cell", "then", "now"),
     [
         (["echo"], "hydra", {"a": None, "b": "1"}, ["b=1"], ["echo", "a=null", "b=1"]),
+        (["echo", "{b}"], "hydra", {"a": None, "b": "1"}, ["b=1"], ["echo", "1", "a=null"]),
         (["echo", "o/{a}"], "flags", {"a": "1"}, ["--a", "1"], ["echo", "o/1"]),
     ],
 )
