@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 import rla
+from rla.store.manifest import without
 from rla.sweep.distributions import Choice, Range
 from rla.viewer import sweeps
 from rla.viewer.site import run_id
@@ -241,5 +242,20 @@ def test_a_search_is_followed_to_its_winner_and_a_grid_is_read_and_exported(fold
 
     page.goto(f"{url}#page=sweep&sweep=gird")
     expect(page.locator(".error")).to_contain_text("Did you mean 'grid'?")
+
+    # As if an extension had chosen a winner that needs no test runs.
+    step = json.loads((last_step / "step.json").read_text())
+    tried = [json.loads(file.read_text())["trials"][0]["params"] for file in last_step.parent.glob("[12]/step.json")]
+    other = next(without(params, ["seed"]) for params in tried if params["lr"] != step["winner"]["lr"])
+    held.mkdir()
+    (held / "step.json").write_text(json.dumps(step | {"trials": [], "winner": other}))
+    (settings,) = folder.glob("search/launches/*.settings")
+    settings.write_text(json.dumps(json.loads(settings.read_text()) | {"test_seeds": 0}))
+    held.rename(last_step.with_name(str(int(last_step.name) + 1)))
+    page.goto(f"{url}#page=sweep&sweep=search")
+    expect(page.locator(".key")).to_contain_text("an earlier winner's test")
+    expect(page.locator(".key")).not_to_contain_text("on a test seed")
+    expect(page.locator("tr", has_text="Test seeds")).to_have_text("Test seedsNone")
+
     folder.rename(tmp_path / "gone")
     expect(page.get_by_text("No sweeps yet")).to_be_visible()

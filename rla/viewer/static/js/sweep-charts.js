@@ -63,15 +63,18 @@ function pointsOf({ trials }) {
 
 function shapeOf(trial) {
   if (trial.is_bad) return "bad";
-  if (trial.kind === "test") return "test";
-  return trial.is_of_winner ? "winner" : "trial";
+  if (!trial.is_of_winner) return "trial";
+  return trial.kind === "test" ? "test" : "winner";
 }
 
-function meaningsOf({ search }, points) {
+function meaningsOf({ search, trials }, points) {
+  const best = search?.winner?.is_chosen ? "winner" : "leader";
+  const hasEarlierWinner = trials.some((trial) => trial.kind === "test" && !trial.is_of_winner);
+  const other = hasEarlierWinner ? "Tuning trial, or an earlier winner's test" : "Tuning trial";
   const meanings = {
-    trial: search ? "Tuning trial" : "Finished trial",
-    winner: `The ${search?.winner?.is_chosen ? "winner" : "leader"} on a tuning seed`,
-    test: "The winner on a test seed, drawn beside its values",
+    trial: search ? other : "Finished trial",
+    winner: `The ${best} on a tuning seed`,
+    test: `The ${best} on a test seed, drawn beside its values`,
     bad: "Bad trial, without a score",
   };
   return Object.entries(meanings).filter(([shape]) => points.some((point) => point.shape === shape));

@@ -17,7 +17,7 @@ export function progressPanel({ counts, trials, search }) {
   const share = ([status, count]) => el("span.status", { "data-status": status, "data-key": status, style: { flex: count } });
   const label = ([status, count]) => el("span.status", { "data-status": status, "data-key": status }, `${rounded(count)} ${status}`);
   // A search adds its trials as it goes.
-  const coming = search && search.phase !== "finished" ? Math.max(search.budget + search.test_seeds - trials.length, 0) : 0;
+  const coming = search && search.phase !== "finished" ? toCome(search, trials) : 0;
   return section(
     "Progress",
     el("div.shares", {}, counts.map(share), coming > 0 && el("span", { style: { flex: coming } })),
@@ -26,9 +26,19 @@ export function progressPanel({ counts, trials, search }) {
   );
 }
 
-function plan({ phase, budget, spent, test_seeds: testSeeds }, trials) {
+/** An extended search also holds the tests of earlier winners. */
+const winnersTests = (trials) => trials.filter((trial) => trial.kind === "test" && trial.is_of_winner);
+
+function toCome({ budget, test_seeds: testSeeds }, trials) {
+  const tuning = trials.filter((trial) => trial.kind && trial.kind !== "test");
+  return Math.max(budget - tuning.length, 0) + Math.max(testSeeds - winnersTests(trials).length, 0);
+}
+
+function plan({ phase, budget, spent, test_seeds: wanted }, trials) {
   const step = (name) => el("li", { "aria-current": name === phase ? "step" : null }, name);
-  const tested = trials.filter((trial) => trial.kind === "test" && (trial.score !== null || trial.is_bad)).length;
+  const tests = winnersTests(trials);
+  const tested = tests.filter((trial) => trial.score !== null || trial.is_bad).length;
+  const testSeeds = Math.max(wanted, tests.length);
   const rows = [
     ["Phase", [el("ol.phases", {}, Object.keys(PHASES).map(step)), el("span.muted", {}, PHASES[phase])]],
     ["Budget", `${rounded(spent)} of ${counted(budget, "tuning trial")} spent`],
