@@ -114,7 +114,8 @@ def test_values_are_corrected_while_the_budget_lasts_and_refused_after(project, 
     assert "None of the first" in quick("--grid", "act=Relu", budget=3, status=1)
     assert "The winner of job" in quick("--grid", "act=no,yes", budget=3)
     assert len(list(project.root.glob("sweeps/job/trials/*/*/attempt.json"))) == 3
-    assert "The winner of job" in quick("--random", "act=choice(yes, no)", budget=3)
+    output = quick("--random", "act=choice(yes, no)", budget=3)
+    assert "The winner of job" in output and "Outside a sweep, spell --act " in output
     assert isinstance(json.loads(sweep("best", "--json"))["params"]["act"], bool)
     assert "a change of its values" in quick("--grid", "act=tanh", budget=3, status=1)
     for option in ("--sample-seed=1", "--sampler=random", "--seeds=2"):

@@ -12,7 +12,7 @@ from rla.sweep.distributions import Choice
 from rla.sweep.folder import Sweep
 from rla.sweep.search.plan import Objective
 from rla.sweep.settings import Settings
-from rla.sweep.switches import TRUTHS
+from rla.sweep.switches import TRUTHS, grouped
 from rla.sweep.values import Value, describe_setting
 
 if TYPE_CHECKING:
@@ -48,7 +48,10 @@ def describe_result(sweep: Sweep, result: Result) -> str:
         lines.append(f"  It has no score until its {counted(len(winner.test_seeds), 'test seed')} have ended.")
     lines.append(f"  While tuning: {tuning}, which tends to flatter it.")
     lines += [f"  {note}" for note in winner.notes]
-    return "\n".join([*lines, f"  {shlex.join(winner.command)}"])
+    lines.append(f"  {shlex.join(winner.command)}")
+    if switches := [f"--{name} {value}" for _, name, value in grouped(winner.command) if name in winner.setting]:
+        lines.append(f"  Outside a sweep, spell {' and '.join(switches)} as the script wants it.")
+    return "\n".join(lines)
 
 
 def result_as_json(sweep: Sweep, result: Result) -> dict[str, Any]:
