@@ -1,10 +1,12 @@
 import json
+import os
 import sys
 from collections import Counter
 
 import pytest
 
 import rla
+from rla.sweep.backends.slurm_commands import environment_for_sbatch
 from tests.redaction.searching import leaks
 from tests.sweep.clusters import Slurm
 from tests.sweep.trials import WITH_START, attempts, finish
@@ -54,9 +56,37 @@ def test_trials_beyond_a_sites_limits_are_submitted_as_places_come_free(project,
     # A job that is over still counts, until Slurm forgets it.
     slurm.start(cpus=8, settings="MaxArraySize=5\nMaxJobCount=7\nMinJobAge=2")
     project.write("job.sh", 'echo "$2" >> "$STARTS"\n')
-    output = sweeps.rla("sweep", "--name", "s", "--seeds", 8, "--backend", "slurm", "--", "sh", "job.sh")
+    options = ["--name", "s", "--seeds", 8, "--backend", "slurm", "--option", "partition=main"]
+    users_defaults = {"SBATCH_PARTITION": "none", "SBATCH_JOB_NAME": "mine", "SQUEUE_NAMES": "x", "SQUEUE_STATES": "S"}
+    output = sweeps.rla("sweep", *options, "--", "sh", "job.sh", env=users_defaults)
     assert "not submitted yet, because of Slurm's answer (MaxJobCount)" in output and "8 finished" in output
     assert sorted(sweeps.starts()) == [[str(seed)] for seed in range(8)]
     (record,) = project.root.glob("sweeps/s/launches/*.slurm")
     arrays = Counter(job.partition("_")[0] for job in json.loads(record.read_bytes())["jobs"].values())
     assert 1 < max(arrays.values()) <= 5 and arrays.total() == 8
+
+
+def test_a_launcher_in_a_job_passes_on_nothing_of_that_job(monkeypatch):
+    kept = ["SLURM_CONF", "SLURM_MPI_TYPE", "SBATCH_ACCOUNT"]
+    hidden = ["SLURM_JOB_ID", "SLURM_ARRAY_JOB_ID", "SLURM_CPU_BIND", "SLURM_MEM_PER_NODE", "SBATCH_TIMELIMIT"]
+    for name in kept + hidden:
+        monkeypatch.setenv(name, "1")
+    with environment_for_sbatch({"time": "30"}):
+        assert [name for name in kept + hidden if name in os.environ] == kept
+    assert os.environ.keys() >= set(hidden)
+
+
+@pytest.mark.parametrize(("queue", "status", "message"), [("7", 0, "not submitted yet"), ("", 1, "takes no job")])
+def test_a_users_limit_is_waited_out_unless_it_is_zero(project, sweeps, tmp_path, queue, status, message):
+    # A real one needs an accounting database. These are the words of Slurm 22.05.
+    refusal = "sbatch: error: QOSMaxSubmitJobPerUserLimit\nallocation failure: Job violates accounting/QOS policy"
+    for name, text in {
+        "sbatch": f"echo '{refusal}' >&2; exit 1",
+        "squeue": f"printf '{queue}'",
+        "scontrol": "",
+    }.items():
+        project.write(tmp_path / "bin" / name, f"#!/bin/sh\n{text}\n").chmod(0o755)
+    project.script("")
+    path = f"{tmp_path / 'bin'}:{os.environ['PATH']}"
+    output = sweeps.run("--seeds", 2, "--backend", "slurm", "--detach", status=status, env={"PATH": path})
+    assert message in output and "(QOSMaxSubmitJobPerUserLimit)" in output

@@ -18,7 +18,16 @@ from rla.errors import ConfigError, UsageError
 from rla.runtime.extras import check_installed
 from rla.store import reader
 from rla.store.lock import locked
-from rla.sweep.backends.slurm_commands import ARRAY_SIZE, call, largest_array, passing_refusal, read_queue, room_for
+from rla.sweep.backends.slurm_commands import (
+    ARRAY_SIZE,
+    call,
+    environment_for_sbatch,
+    is_barred,
+    largest_array,
+    passing_refusal,
+    read_queue,
+    room_for,
+)
 from rla.sweep.backends.slurm_job import CANCEL_SIGNAL, TIME_SIGNAL, run_job
 from rla.sweep.driver import Job
 from rla.sweep.folder import Launch, Sweep, read_record, write_record
@@ -80,8 +89,9 @@ class SlurmBackend:
         #: By trial: those that have no job yet, and the job of each that has one.
         self._unsubmitted: dict[str, Job] = {}
         self._awaited: dict[str, str] = {}
-        #: What keeps the unsubmitted ones back.
-        self._limit = ""
+        #: Why Slurm took no more at the last try, and the causes that the user has been told of.
+        self._refusal: str | None = None
+        self._told: set[str | None] = set()
         self._record = _Submitted({}, {})
         self._began = self._asked = time.monotonic()
 
@@ -90,11 +100,13 @@ class SlurmBackend:
         self._array_size = largest_array()
         self._unsubmitted = {job.trial.id: job for job in jobs}
         self._look()
-        if self._unsubmitted:
-            notices.remark(
-                f"{len(self._unsubmitted):,} of the trials are not submitted yet, because of {self._limit}. "
-                "A launcher that stays submits them as places come free. After --detach, launch again later."
+        if self._refusal and is_barred(self._refusal, self._options):
+            raise ConfigError(
+                f"Slurm takes no job of yours ({self._refusal}), though you have none in the queue. "
+                "Name another account, qos or partition with --option, or ask the administrator."
             )
+        if self._unsubmitted:
+            self._tell_of_unsubmitted()
 
     def add(self, jobs: Sequence[Job]) -> None:
         if jobs:
@@ -123,6 +135,18 @@ class SlurmBackend:
             if self._launch.is_cancelled:
                 raise
             notices.warn(f"{error} The jobs go on.")
+        if self._unsubmitted and self._refusal and self._refusal not in self._told:
+            self._tell_of_unsubmitted()
+
+    def _tell_of_unsubmitted(self) -> None:
+        self._told.add(self._refusal)
+        count, limit = len(self._unsubmitted), f"--jobs {self.at_a_time} and arrays of at most {self._array_size:,}"
+        if self._refusal:
+            limit = f"Slurm's answer ({self._refusal})"
+        notices.remark(
+            f"{count:,} of the trials {'is' if count == 1 else 'are'} not submitted yet, because of {limit}. "
+            "A launcher that stays submits them as places come free. After --detach, launch again later."
+        )
 
     def _look(self) -> None:
         """Forgets the jobs that are over, and fills their places."""
@@ -148,20 +172,17 @@ class SlurmBackend:
 
     def _submit_what_fits(self, free: int) -> int:
         """Slurm throttles each array by itself, so the arrays share the `free` places. Returns how many are left."""
-        self._limit = f"--jobs {self.at_a_time} and arrays of at most {self._array_size:,}"
-        while self._unsubmitted and free > 0 and not self._launch.is_cancelled:
+        self._refusal = None
+        while self._unsubmitted and free > 0 and not self._refusal and not self._launch.is_cancelled:
             arrays = math.ceil(len(self._unsubmitted) / self._array_size)
-            size, refusal = room_for(math.ceil(len(self._unsubmitted) / arrays), self._options)
+            size, self._refusal = room_for(math.ceil(len(self._unsubmitted) / arrays), self._options)
             if size:
                 places = min(max(free // arrays, 1), size)
                 try:
                     self._submit(list(itertools.islice(self._unsubmitted.values(), size)), places)
                     free -= places
                 except _RefusedForNow as error:  # others were quicker
-                    refusal = str(error)
-            if refusal:
-                self._limit = f"Slurm's answer ({refusal})"
-                break
+                    self._refusal = str(error)
         return free
 
     def _throttled(self, in_queue: Collection[str]) -> dict[str, int]:
@@ -199,7 +220,8 @@ class SlurmBackend:
             # submitit pickles each job into the sweep's folder.
             with in_environment(self._launch.command, [job.trial for job in jobs]) as trials:
                 stored = [job._replace(trial=trial) for job, trial in zip(jobs, trials, strict=True)]
-                handles = executor.map_array(run_job, [self._launch] * len(jobs), stored)
+                with environment_for_sbatch(self._options):
+                    handles = executor.map_array(run_job, [self._launch] * len(jobs), stored)
         except submitit.core.utils.FailedJobError as error:
             if refusal := passing_refusal(str(error)):
                 raise _RefusedForNow(refusal) from None

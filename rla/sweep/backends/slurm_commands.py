@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import re
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rla.errors import UsageError
@@ -15,13 +17,40 @@ ARRAY_SIZE = 1000
 # The limits of a user, an account or a QOS are named like QOSMaxSubmitJobPerUserLimit. The others are MaxJobCount's.
 _FULL = re.compile(r"\w*SubmitJob\w*|Resource temporarily unavailable|Unable to create job record")
 _SILENT = re.compile("Socket timed out|Unable to contact slurm controller")
+_PER_USER = ("AssocMaxSubmitJobLimit", "QOSMaxSubmitJobPerUserLimit")
+
+# What Slurm tells a job about itself. A job that is submitted from there would inherit whatever it is not told anew.
+_OF_THIS_JOB = re.compile(
+    r"SLURM_(ARRAY_|CPU|DISTRIBUTION|GPU|GTIDS|HET_|JOB|LAUNCH_|LOCALID|MEM_|NNODES|NODE|NPROCS|NTASKS|PROCID|PTY_"
+    r"|RESTART_COUNT|SRUN_|STEP|TASK|THREADS_|TRES_)"
+)
+#: The variables that overrule an option in a batch script, less SBATCH_, where they are not just its name in capitals.
+_MEMORY = ("MEM_PER_NODE", "MEM_PER_CPU", "MEM_PER_GPU")
+_VARIABLES = {"time": ("TIMELIMIT",), "mem": _MEMORY, "mem_per_cpu": _MEMORY, "mem_per_gpu": _MEMORY}
+_OWN_VARIABLES = ("ARRAY_INX", "JOB_NAME", "OUTPUT", "ERROR", "NO_REQUEUE", "WAIT")
 
 
 def call(*command: str) -> subprocess.CompletedProcess[str]:
+    # A user's defaults for these would hide jobs, show those that are over, or ask before each cancel.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(("SQUEUE_", "SCANCEL_"))}
     try:
-        return subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace")
+        return subprocess.run(command, capture_output=True, encoding="utf-8", errors="replace", env=environment)
     except OSError as error:
         raise UsageError(f"Cannot run {command[0]} ({error.strerror}). Do this on the cluster's login node.") from None
+
+
+@contextlib.contextmanager
+def environment_for_sbatch(options: Mapping[str, Any]) -> Iterator[None]:
+    """Hides what would overrule the options, or pass for the new job's own. submitit takes no environment."""
+    endings = [ending for key in options for ending in _VARIABLES.get(key, (key.upper(),))]
+    names = {f"SBATCH_{ending}" for ending in (*endings, *_OWN_VARIABLES)}
+    if "SLURM_JOB_ID" in os.environ:
+        names.update(filter(_OF_THIS_JOB.match, os.environ))
+    hidden = {name: os.environ.pop(name) for name in names if name in os.environ}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
 
 
 def read_queue(job_name: str) -> dict[str, str]:
@@ -67,10 +96,22 @@ def room_for(count: int, options: Mapping[str, Any]) -> tuple[int, str | None]:
     return taken, cause
 
 
+def is_barred(cause: str, options: Mapping[str, Any]) -> bool:
+    """Whether the user's limit is 0, as sites set it for an account that is not to be used. No place will come free."""
+
+    def has_no_jobs() -> bool:
+        result = call("squeue", "--all", "--noheader", "--format=%i", f"--user={os.getuid()}")
+        return not (result.returncode or result.stdout)
+
+    # Before and after, since jobs come and go meanwhile.
+    return cause in _PER_USER and has_no_jobs() and _refusal_of(1, options) == cause and has_no_jobs()
+
+
 def _refusal_of(count: int, options: Mapping[str, Any]) -> str | None:
     words = [f"--array=0-{count - 1}"] if count > 1 else []
     for key, value in options.items():
         flag = "--" + key.replace("_", "-")
         words.append(flag if value is True else f"{flag}={value}")
-    result = call("sbatch", "--test-only", *words, "--wrap=true")
+    with environment_for_sbatch(options):
+        result = call("sbatch", "--test-only", *words, "--wrap=true")
     return passing_refusal(result.stderr) if result.returncode else None
