@@ -138,7 +138,7 @@ class StepLoop:
         self._run.folder.text.note(f"stopped by {signal.Signals(number).name} with {done:,} steps done and saved.")
         self._signals.hand_over(number)
         self.release()
-        raise SystemExit(128 + number)
+        raise SystemExit(self._signals.exit_status(number))
 
     def _stop_signal(self) -> int | None:
         return self._group.stopped_by if self._group else self._run.status.stop_signal

@@ -66,8 +66,10 @@ def _prepare_worker(users_function: Callable[[int], object] | None, worker_id: i
     handle(STOP_SIGNALS, lambda *_: None)
     handle([signal.SIGVTALRM], lambda *_: os._exit(0))
     threading.Thread(target=_exit_after, args=(owner,), name="rla-owner", daemon=True).start()
-    # torch's own watch is on the parent. That may be a fork server, which dies of the signal.
-    loaded("torch.utils.data._utils.worker").ManagerWatchdog.is_alive = lambda self: True
+    # torch's own watch is on the parent. A fork server dies of the signal, so then it must not count. Otherwise it is
+    # needed: `owner.join` also waits for whatever the owner has forked since.
+    if os.getppid() != owner.pid:
+        loaded("torch.utils.data._utils.worker").ManagerWatchdog.is_alive = lambda self: True
     if users_function is not None:
         users_function(worker_id)
 

@@ -108,6 +108,16 @@ def handling(numbers: Collection[int], handler: Handler) -> Iterator[None]:
         set_handlers(earlier)
 
 
+@contextlib.contextmanager
+def blocking(numbers: Iterable[int]) -> Iterator[None]:
+    """In this thread, and in the programs that it starts meanwhile. POSIX only."""
+    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
+
+
 def unless_ignored(numbers: Iterable[int]) -> list[int]:
     """nohup ignores SIGHUP, and means it."""
     return [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
@@ -212,6 +222,10 @@ class StopSignals:
             handle([signal.SIGTERM, job.number], job.on_signal_after_save)
             _lingering[:] = [job]
 
+    def exit_status(self, number: int) -> int:
+        """After `release`, for a loop that the signal has stopped."""
+        return (self._job and self._job.exit_status) or 128 + number
+
     def release(self) -> None:
         self._is_active = False
         if not sys.is_finalizing() and _is_main_thread():
@@ -226,7 +240,7 @@ class StopSignals:
             self._pass_on(number, frame)
             return
         if self._job:
-            self._job.note_signal(number)
+            self._job.on_signal_within_step(number)
         if not self._has_signal:
             self._on_first(number, frame)
         elif number == signal.SIGINT and is_interactive():

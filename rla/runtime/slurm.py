@@ -6,6 +6,9 @@ import os
 import re
 import subprocess
 
+_PREEMPTED = re.compile(rb"\bPreemptTime=\d")
+_ENDING_WITHOUT_REASON = re.compile(rb"\bJobState=(COMPLETING|CANCELLED) Reason=None\b")
+
 
 def own_job() -> str | None:
     # The last task of an array has the array's own number as its plain id.
@@ -17,11 +20,21 @@ def own_job() -> str | None:
 
 def is_preempted() -> bool:
     """Whether the job is in its GraceTime. If it exits then, Slurm does not requeue it."""
+    return _PREEMPTED.search(_description()) is not None
+
+
+def is_cancelled() -> bool:
+    """Whether somebody has ended the job. Its time limit would be given as the reason."""
+    description = _description()
+    return _ENDING_WITHOUT_REASON.search(description) is not None and not _PREEMPTED.search(description)
+
+
+def _description() -> bytes:
     job = own_job()
     if job is None:
-        return False
+        return b""
+    environment = os.environ | {"SLURM_TIME_FORMAT": "standard"}  # a user's own may begin with a word
     try:
-        description = subprocess.run(["scontrol", "show", "job", job], capture_output=True).stdout
+        return subprocess.run(["scontrol", "show", "job", job], capture_output=True, env=environment).stdout
     except OSError:  # as in a container
-        return False
-    return re.search(rb"\bPreemptTime=\d", description) is not None
+        return b""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
+import os
 import signal
 import sys
 import time
@@ -11,7 +11,7 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from rla.runtime.slurm import is_preempted
+from rla.runtime.slurm import is_cancelled, is_preempted
 from rla.text import notices
 
 # A job that is cancelled is killed well before.
@@ -36,17 +36,29 @@ class SubmititJob:
     def __init__(self, number: int, requeue: Requeue) -> None:
         #: The signal that asks for the job to be requeued.
         self.number = number
+        #: submitit's local executor starts a job again if it exits with this.
+        self.exit_status: int | None = None
+        self._is_local = os.environ.get("SUBMITIT_EXECUTOR") == "local"
         self._requeue = requeue
         self._is_asked = False
         self._has_answered = False
         #: Nothing is left to wait for.
         self._is_over = False
 
-    def note_signal(self, number: int) -> None:
+    def _note_signal(self, number: int) -> None:
         if number == self.number:
             self._is_asked = True
         elif number == signal.SIGTERM and self._is_asked:
             self._is_over = True
+
+    def on_signal_within_step(self, number: int) -> None:
+        """A SIGTERM after the request means that time is up. The step may never end, so the answer cannot wait."""
+        self._note_signal(number)
+        if self._is_over:
+            try:
+                self.answer()
+            except Exception:
+                self._has_answered = False  # it raises again after the save
 
     def note_saved(self, number: int) -> None:
         """That signal has stopped the loop. It may have come before the loop, or to another rank."""
@@ -60,15 +72,21 @@ class SubmititJob:
             return
         self._has_answered = True
         was_over, self._is_over = self._is_over, True
+        if was_over and is_cancelled():
+            return  # Slurm would take it back
         # It returns in all tasks but the first. The run's own exit follows.
-        with contextlib.suppress(SystemExit):
+        try:
             self._requeue(self.number, None)
+        except SystemExit as request:
+            if self._is_local and isinstance(request.code, int):
+                self.exit_status = request.code
+        else:
             self._is_over = was_over
 
     def on_signal_after_save(self, number: int, frame: FrameType | None) -> None:
         if number == signal.SIGTERM:
             self._is_over = True
-        self.note_signal(number)
+        self._note_signal(number)
         self.answer()
 
     def linger(self) -> None:
@@ -76,6 +94,8 @@ class SubmititJob:
 
         After an exit nobody would requeue the job, and Slurm may kill the other tasks in mid-save.
         """
+        if self._is_local:
+            return
         if not (self._is_over or self._is_asked):
             name = signal.Signals(self.number).name
             notices.show(sys.stderr, f"rla: waiting for the {name} on which submitit requeues. SIGTERM exits.\n")

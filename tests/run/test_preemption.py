@@ -5,7 +5,9 @@ import threading
 import pytest
 
 import rla
-from tests.support import steps_in_every_view, wait_for_line
+from rla.runtime import slurm
+from rla.runtime.submitit_job import SubmititJob
+from tests.support import history, steps_in_every_view, wait_for_line
 
 LOOP = """
     state = {"done": 0}
@@ -63,7 +65,9 @@ def test_signals_to_the_group_spare_dataloader_workers_which_still_end_with_the_
         import multiprocessing, torch
 
         def note_start(worker):
-            print("worker", os.getpid(), flush=True)
+            watchdog = torch.utils.data._utils.worker.ManagerWatchdog()
+            watchdog.manager_pid = -1  # as if its parent had died
+            os.write(1, f"worker stays={watchdog.is_alive()}\\n".encode())
 
         if __name__ == "__main__":
             os.environ["SLURM_JOB_ID"] = "1"
@@ -82,8 +86,51 @@ def test_signals_to_the_group_spare_dataloader_workers_which_still_end_with_the_
                         run.log({"batch": next(batches).item()})
     """).spawn(start_new_session=True)
     out, err = process.communicate(timeout=200)  # a worker that lived on would keep the pipes open
-    assert process.returncode == 130 and "Error" not in err and out.count("worker ") == 2, err
+    assert process.returncode == 130 and "Error" not in err, err
+    assert out.count("worker stays=False") == out.count("worker stays=True") == 1  # a fork server may die
     assert (project.only_run().status, project.only_run().checkpoints()) == ("interrupted", [5])
+
+
+def test_submitit_requeues_after_the_save_or_once_time_is_up(project):
+    project.script("""
+        import submitit
+
+        class Training:
+            is_requeued = False
+
+            def checkpoint(self):
+                self.is_requeued = True
+                return submitit.helpers.DelayedSubmission(Training())
+
+            def __call__(self):
+                with rla.start("task", resume="auto") as run:
+                    run.track(state={})
+                    for step in run.steps(4):
+                        for name in {1: ["SIGUSR2"], 2: ["SIGUSR2", "SIGTERM"]}.get(step, []):
+                            signal.raise_signal(getattr(signal, name))
+                        run.log({"pid": os.getpid(), "is_requeued": int(self.is_requeued)})
+
+        executor = submitit.LocalExecutor("logs")
+        executor.update_parameters(timeout_min=30)
+        job = executor.submit(Training())
+        while job.state == "RUNNING":
+            time.sleep(0.05)
+    """).run()
+    rows = history(project.only_run())
+    assert (project.only_run().status, rows["pid"].nunique()) == ("finished", 3)
+    assert list(rows["is_requeued"]) == [0, 0, 1, 0]
+
+
+@pytest.mark.parametrize(
+    ("description", "requeues"),
+    [("None PreemptTime=None", 0), ("TimeLimit PreemptTime=None", 1), ("None PreemptTime=2026-03-01", 1)],
+)
+def test_a_submitit_job_that_is_cancelled_before_its_save_stays_cancelled(monkeypatch, description, requeues):
+    monkeypatch.setattr(slurm, "_description", lambda: f"JobState=COMPLETING Reason={description}".encode())
+    calls = []
+    job = SubmititJob(signal.SIGUSR2, lambda *_: calls.append(None))
+    job.on_signal_within_step(signal.SIGUSR2), job.on_signal_within_step(signal.SIGTERM), job.answer()
+    assert len(calls) == requeues
 
 
 def test_sigusr2_stays_the_scripts_own(project):
