@@ -4,15 +4,19 @@ import contextlib
 import getpass
 import os
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
 import psutil
 import pytest
 
+from rla.config import load_config
 from rla.errors import ConfigError
 from rla.sync import SFTPHandler
-from rla.sync.transports import sign_in
+from rla.sync.remote import remote_of
+from rla.sync.transports import connect, openssh, sign_in
+from rla.sync.transports.sftp_client import SftpClient
 from tests.run.training import train
 from tests.support import PASSWORD, files_under, wait_for_line, wait_until
 from tests.sync.servers import make_key
@@ -53,10 +57,10 @@ def use_config(remote, *blocks, **settings):
 
 
 @contextlib.contextmanager
-def serving(socket, *command):
+def serving(path, *command):
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as process:
         try:
-            wait_until(socket.exists)
+            wait_until(path.exists)
             yield
         finally:
             process.kill()
@@ -101,12 +105,24 @@ def test_an_open_master_is_used_and_left_open(remote, sockets, password):
     # The key stands for a second factor, which only the user's own sign-in has.
     with serving(sockets / "lab", "ssh", "-N", "-i", remote.server.folder / "client", "lab"):
         train(), remote.rla("push"), remote.assert_mirrors()
+        before = psutil.Process().children()
+        with SFTPHandler("lab", None, None) as handler:
+            for child in set(psutil.Process().children()) - set(before):
+                child.terminate()  # as a scheduler does
+            handler.upload_file(str(remote.root), ".", "rla_config.yaml")
         check(remote)
         # With a password, paramiko has its turn first, but only once.
         assert log_of(remote.server).count("Accepted") == (3 if password else 2)
     output = check(remote, status=1)
     assert "did not let" in output and PASSWORD not in output
     assert password or ("ControlMaster" in output and output.endswith("  ssh lab\n"))
+
+
+def test_paramiko_gets_past_a_master_that_hangs(remote, sockets, monkeypatch):
+    use_config(remote, host("lab", remote.server, f"ControlPath {sockets}/master"))
+    monkeypatch.setattr(openssh, "Watchdog", lambda _, hang_up, real=openssh.Watchdog: real(0.05, hang_up))
+    with socket.create_server(str(sockets / "master"), family=socket.AF_UNIX):
+        check(remote)
 
 
 def test_a_proxy_command_that_needs_a_shell(remote, monkeypatch, without_paramiko):
@@ -191,6 +207,15 @@ def test_a_key_that_ssh_refuses_still_works_and_ssh_is_not_asked_again(remote):
     Path(remote.settings["key_file"]).chmod(0o644)
     check(remote), check(remote)
     assert wait_until(lambda: log_of(remote.server).count("[preauth]")) == 1
+
+
+def test_a_read_beyond_the_end_of_a_small_file_takes_few_requests(remote, project, monkeypatch):
+    project.write(remote.root / "small", "text")
+    sent, send = [], SftpClient.send
+    monkeypatch.setattr(SftpClient, "send", lambda *request: sent.append(None) or send(*request))
+    with contextlib.closing(connect(remote_of(load_config("rla_config.yaml")))) as transport:
+        assert transport.read_bytes("small", 0, 1 << 24) == b"text"
+    assert len(sent) < 200
 
 
 def test_without_an_ssh_program(remote, monkeypatch):

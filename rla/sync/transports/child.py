@@ -10,7 +10,7 @@ import subprocess
 import threading
 from collections.abc import Sequence
 
-from rla.runtime.process import after_fork
+from rla.runtime.process import END_SIGNALS, after_fork, blocking
 
 # A scheduler signals every process of a job, and the last push comes after that.
 _IGNORING_SIGNALS = "trap '' HUP INT TERM USR1 USR2; exec \"$@\""
@@ -35,7 +35,8 @@ class Child:
         self._processes: list[subprocess.Popen[bytes]] = []
         self._lock = threading.Lock()
         _running.add(self)
-        with theirs, errors, lifeline:
+        # Through a master, ssh sets handlers even for signals that are ignored. But it inherits that they are blocked.
+        with theirs, errors, lifeline, blocking(END_SIGNALS):
             # A script's `setdefaulttimeout` would make them non-blocking.
             for end in (self.socket, theirs, self._errors, errors, lifeline):
                 end.setblocking(True)

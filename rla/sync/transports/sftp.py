@@ -126,7 +126,7 @@ class SftpTransport(ServerTransport):
     def _read_range(self, handle: bytes, offset: int, end: int) -> Chunks:
         block = self._large_block() if end - offset >= _LARGE_BYTES else SAFE_BLOCK_BYTES
         in_flight: deque[tuple[Pending, int]] = deque()
-        asked = offset
+        asked, is_first_short = offset, True
         while offset < end:
             while asked < end and asked - offset < _BYTES_IN_FLIGHT:
                 size = min(block, end - asked)
@@ -143,7 +143,9 @@ class SftpTransport(ServerTransport):
             offset += len(data)
             if len(data) != wanted:  # a server may send less than was asked for
                 in_flight.clear()
-                asked, block = offset, len(data)
+                # Mostly the file has ended, and blocks as small as its rest would be thousands of requests.
+                asked, block = offset, max(len(data), SAFE_BLOCK_BYTES) if is_first_short else len(data)
+                is_first_short = False
 
     def _write_from(self, handle: bytes, offset: int, chunks: Iterable[bytes]) -> None:
         in_flight: deque[tuple[Pending, int]] = deque()

@@ -27,9 +27,12 @@ def open_client(remote: Remote) -> SftpClient:
     for way in _ways(remote):
         try:
             client = SftpClient(way(remote), remote)
-        except (BadHostKeyError, NoSftpError, SilenceError):
+        except (BadHostKeyError, NoSftpError):
             raise
         except SyncError as error:
+            # ssh also waits for a master or an agent that hangs. paramiko needs neither.
+            if isinstance(error, SilenceError) and way is _paramiko:
+                raise
             errors[way] = error
         else:
             _last_worked[repr(remote)] = way
@@ -56,6 +59,6 @@ def _most_telling(remote: Remote, of_ssh: SyncError | None, of_paramiko: SyncErr
     if of_ssh is None or remote.password or isinstance(of_paramiko, UnusableKeyError):
         return of_paramiko
     # paramiko got further, or has the fingerprint of an unknown host.
-    if isinstance(of_paramiko, SignInError) and not isinstance(of_ssh, DeniedError):
+    if isinstance(of_paramiko, SignInError) and not isinstance(of_ssh, DeniedError | SilenceError):
         return of_paramiko
     return of_ssh
