@@ -90,3 +90,11 @@ def test_a_users_limit_is_waited_out_unless_it_is_zero(project, sweeps, tmp_path
     path = f"{tmp_path / 'bin'}:{os.environ['PATH']}"
     output = sweeps.run("--seeds", 2, "--backend", "slurm", "--detach", status=status, env={"PATH": path})
     assert message in output and "(QOSMaxSubmitJobPerUserLimit)" in output
+
+
+def test_a_root_that_slurm_cannot_name_is_refused(project, sweeps, tmp_path):
+    project.write(tmp_path / "bin" / "sbatch", "#!/bin/sh\n").chmod(0o755)
+    project.script("")
+    path = f"{tmp_path / 'bin'}:{os.environ['PATH']}"
+    output = sweeps.run("--root", "a\\b", "--seeds", 1, "--backend", "slurm", status=1, env={"PATH": path})
+    assert "without a backslash" in output

@@ -96,6 +96,9 @@ class SlurmBackend:
         self._began = self._asked = time.monotonic()
 
     def start(self, launch: Launch, jobs: Sequence[Job]) -> None:
+        # Slurm drops it from the name of a job's log, and then cannot start the job.
+        if "\\" in str(launch.sweep.folder):
+            raise ConfigError(f"Slurm cannot write to {launch.sweep.folder}. Use a --root without a backslash.")
         self._launch = launch
         self._array_size = largest_array()
         self._unsubmitted = {job.trial.id: job for job in jobs}
