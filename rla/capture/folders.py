@@ -6,7 +6,8 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,13 +18,52 @@ from rla.store.atomic import make_folder
 _WORD = re.compile(r"[^\W_]+")
 
 
-@dataclass
+@dataclass(eq=False)
 class _Curve:
     #: What goes before the tag in its key.
     prefix: str
     #: The folder that writes it, relative to the file of claims, and the attempt in which it last did.
     place: str
     attempt: int
+
+
+class _Curves:
+    """Those of one tag. They are indexed, since a script may have a folder for each of thousands of seeds."""
+
+    def __init__(self, base: Path) -> None:
+        self._base = base
+        self._first: _Curve | None = None
+        self._by_place: dict[str, _Curve] = {}
+        self._by_likeness: dict[Hashable, set[_Curve]] = defaultdict(set)
+
+    def grant(self, place: str, attempt: int) -> _Curve:
+        if place not in self._by_place:
+            curve = self._take_over(place, attempt) or _Curve(self._prefix(place), place, attempt)
+            self._first = self._first or curve
+            self._by_place[place] = curve
+            for likeness in _likenesses(place):
+                self._by_likeness[likeness].add(curve)
+        curve = self._by_place[place]
+        curve.place, curve.attempt = place, attempt
+        return curve
+
+    def _take_over(self, place: str, attempt: int) -> _Curve | None:
+        """The curve of an earlier attempt's folder that this one replaces."""
+        groups = (self._by_likeness[likeness] for likeness in _likenesses(place))
+        curve = next((only for group in groups if len(group) == 1 for only in group), None)
+        if curve is None or curve.attempt >= attempt:
+            return None
+        del self._by_place[curve.place]
+        for likeness in _likenesses(curve.place):
+            self._by_likeness[likeness].remove(curve)
+        return curve
+
+    def _prefix(self, place: str) -> str:
+        if self._first is None:
+            return ""
+        folder = os.path.normpath(self._base / place)
+        name = Path(os.path.relpath(folder, (self._base / self._first.place).parent)).as_posix()
+        return f"{os.path.basename(folder) if name == '.' else name}/"
 
 
 class Folders:
@@ -35,7 +75,7 @@ class Folders:
     def __init__(self, file: Path, attempt: int) -> None:
         self._file, self._attempt = file, attempt
         self._offset = 0
-        self._curves: dict[tuple[str, str], list[_Curve]] = {}
+        self._curves: dict[tuple[str, str], _Curves] = defaultdict(lambda: _Curves(file.parent))
         self._keys: dict[tuple[str, str, str], str] = {}
 
     def key_for(self, library: str, folder: str, tag: str) -> str:
@@ -68,35 +108,14 @@ class Folders:
 
     def _grant(self, library: str, tag: str, place: str, attempt: int = 0) -> _Curve:
         """The claims of an older release have no attempt."""
-        curves = self._curves.setdefault((library, tag), [])
-        curve = next((curve for curve in curves if curve.place == place), None) or _left_for(place, attempt, curves)
-        if curve is None:
-            curve = _Curve(f"{self._name(place, curves[0].place)}/" if curves else "", place, attempt)
-            curves.append(curve)
-        curve.place, curve.attempt = place, attempt
-        return curve
-
-    def _name(self, place: str, first: str) -> str:
-        folder = os.path.normpath(self._file.parent / place)
-        name = Path(os.path.relpath(folder, (self._file.parent / first).parent)).as_posix()
-        return os.path.basename(folder) if name == "." else name
+        return self._curves[library, tag].grant(place, attempt)
 
 
-def _left_for(place: str, attempt: int, curves: list[_Curve]) -> _Curve | None:
-    """The curve of an earlier attempt's folder that this one replaces. Scripts put the time or a count in its name."""
-    for likeness in (_unnumbered_folders, _unnumbered_words, os.path.basename):
-        curves = [curve for curve in curves if likeness(curve.place) == likeness(place)]
-        if len(curves) == 1:
-            return curves[0] if curves[0].attempt < attempt else None
-    return None
-
-
-def _unnumbered_folders(place: str) -> list[str | None]:
-    return [_unless_numbered(name) for name in Path(place).parts]
-
-
-def _unnumbered_words(place: str) -> list[str | None]:
-    return [_unless_numbered(word) for word in _WORD.findall(place)]
+def _likenesses(place: str) -> list[Hashable]:
+    """What it shares with folders that are ever more like it. Scripts put the time or a count in their names."""
+    folders = tuple(map(_unless_numbered, Path(place).parts))
+    words = tuple(map(_unless_numbered, _WORD.findall(place)))
+    return [(folders,), (folders, words), (folders, words, os.path.basename(place))]
 
 
 def _unless_numbered(name: str) -> str | None:
